@@ -1,0 +1,1 @@
+"""The optimizers. They see kernels through `protocols.Gram` and know nothing of files."""
