@@ -1,0 +1,72 @@
+"""A data file, and the options that say how to read it."""
+
+import codecs
+import os
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+
+FORMATS = ("csv", "libsvm", "parquet")
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """A CSV, TSV, LIBSVM or Parquet file, or a converted row store, with options for reading it.
+
+    A column is given by its name, or by its position in the file: 0 is the first and -1 the last.
+    An option left at None is worked out from the start of the file.
+
+    Parameters
+    ----------
+    path : the file, plain or compressed with gzip, bzip2 or xz.
+    label : the column of labels. By default the last, unless the labels are passed separately.
+    weight : the column of row weights.
+    ignore : columns to leave out.
+    categorical : columns to read as text, even where they hold numbers.
+    encoding : the encoding of a text file.
+    format : "csv" (any delimiter), "libsvm" or "parquet".
+    header : whether a row of names comes before the data.
+    delimiter : the character between cells; " " stands for any run of spaces and tabs.
+    decimal : the decimal mark, "." or ",". The other may then group thousands.
+    missing : the spellings of a gap besides an empty cell, in place of the usual ones.
+    zero_based : whether LIBSVM indices start at 0.
+    """
+
+    path: str | os.PathLike[str]
+    _: KW_ONLY
+    label: int | str | None = None
+    weight: int | str | None = None
+    ignore: Sequence[int | str] = ()
+    categorical: Sequence[int | str] = ()
+    encoding: str = "utf-8"
+    format: str | None = None
+    header: bool | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    missing: Sequence[str] | None = None
+    zero_based: bool | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "path", os.fspath(self.path))
+        for option in ("ignore", "categorical", "missing"):
+            value = getattr(self, option)
+            if value is not None:
+                values = (value,) if isinstance(value, str | int) else tuple(value)
+                object.__setattr__(self, option, values)
+        if self.delimiter == r"\t":  # as a shell passes it
+            object.__setattr__(self, "delimiter", "\t")
+        if self.format not in (None, *FORMATS):
+            raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {self.format!r}.")
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"decimal must be '.' or ',', not {self.decimal!r}.")
+        if self.delimiter is not None and (
+            len(self.delimiter) != 1 or not self.delimiter.isascii() or self.delimiter in '"\r\n'
+        ):
+            raise ValueError(
+                f"delimiter must be one ASCII character, such as ';', not {self.delimiter!r}."
+            )
+        try:
+            codecs.lookup(self.encoding)
+        except LookupError:
+            raise ValueError(
+                f"Unknown encoding {self.encoding!r}. Common ones are utf-8, cp1252 and utf-16."
+            ) from None
