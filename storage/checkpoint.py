@@ -1,0 +1,158 @@
+"""A job's folder: its lock, its last two checkpoints, its status and its stores."""
+
+import json
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from oocmkl.storage import files
+from oocmkl.storage.archive import Archive, DamagedFile, Streamed, read_archive, write_archive
+from oocmkl.storage.files import PathLike
+
+KIND = "checkpoint"
+VERSION = 1
+
+# Everything we write lies in this subfolder, which the marker shows to be ours.
+JOB_FOLDER = "oocmkl-job"
+MARKER = "made-by-oocmkl"
+LOCK = "lock"
+STATUS = "status.json"
+NEXT, LATEST, PREVIOUS = "next.checkpoint", "latest.checkpoint", "previous.checkpoint"
+STORES = "stores"
+
+# `read_status` takes the lock for an instant. Waiting longer outlasts that more surely, and
+# delays the refusal of a second job.
+LOCK_WAIT_SECONDS = 0.5
+PROBE_WAIT_SECONDS = 0.03
+
+
+class WorkdirInUse(OSError):
+    """Another process or thread is running a job in this folder."""
+
+
+class Workdir:
+    """Sole use of a job's folder, as a context manager. The system frees the lock on a kill."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path).absolute()
+        self._job = self.path / JOB_FOLDER
+        self._latest_is_damaged = False
+
+    def __enter__(self) -> Self:
+        self._job.mkdir(parents=True, exist_ok=True)
+        if any(self._job.iterdir()) and not (self._job / MARKER).exists():
+            raise FileExistsError(
+                f"{self._job} holds files that oocmkl did not write. Choose another workdir."
+            )
+        (self._job / MARKER).open("ab").close()
+        lock = _try_lock(self._job, LOCK_WAIT_SECONDS)
+        if lock is None:
+            raise WorkdirInUse(
+                f"The workdir {self.path} is in use by another running job. "
+                "Wait for that to end, or give each job its own workdir."
+            )
+        self._lock = lock
+        for leftover in (self._job / NEXT, *self._job.glob(files.TEMPORARY_PATTERN)):
+            leftover.unlink(missing_ok=True)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._lock.release()
+
+    def save(self, header: dict[str, Any], arrays: Mapping[str, np.ndarray | Streamed]) -> None:
+        """Write a checkpoint durably, and keep the one before it."""
+        try:
+            write_archive(self._job / NEXT, KIND, VERSION, header, arrays)
+        except OSError as error:
+            raise OSError(
+                error.errno,
+                f"Cannot write a checkpoint in {self.path}: {error.strerror or error}. Earlier "
+                "checkpoints are intact: make room there, and the same call resumes.",
+            ) from error
+        if (self._job / LATEST).exists() and not self._latest_is_damaged:
+            (self._job / LATEST).replace(self._job / PREVIOUS)
+        (self._job / NEXT).replace(self._job / LATEST)
+        self._latest_is_damaged = False
+        files.sync_folder(self._job)
+
+    def load(self) -> Archive | None:
+        """The newest sound checkpoint, or None if none was ever written."""
+        checkpoint, self._latest_is_damaged = _load(self._job)
+        return checkpoint
+
+    def folder(self, name: str) -> Path:
+        """A folder for a store, made if need be, which lasts as long as the checkpoints."""
+        folder = self._job / STORES / name
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def write_status(self, status: dict[str, Any]) -> None:
+        """Publish progress for `read_status`. It is not synced, so it is cheap."""
+        files.write_json(self._job / STATUS, {"version": VERSION, "status": status}, durable=False)
+
+
+def read_status(path: PathLike) -> dict[str, Any]:
+    """The job's last status, if any, with "running" added."""
+    job = _existing_job(path)
+    try:
+        content = json.loads((job / STATUS).read_bytes())
+    except (FileNotFoundError, ValueError):  # not written yet, or torn by a power cut
+        content = {"version": VERSION, "status": {}}
+    if content["version"] > VERSION:
+        raise ValueError(
+            f"{path} holds a job of version {content['version']}, and this oocmkl reads up to "
+            f"version {VERSION}. Upgrade oocmkl."
+        )
+    lock = _try_lock(job, PROBE_WAIT_SECONDS)
+    if lock is not None:
+        lock.release()
+    return content["status"] | {"running": lock is None}
+
+
+def load_checkpoint(path: PathLike) -> Archive | None:
+    """Like `Workdir.load`, for a job that may be running."""
+    return _load(_existing_job(path))[0]
+
+
+def _existing_job(path: PathLike) -> Path:
+    job = Path(path, JOB_FOLDER)
+    if not (job / MARKER).exists():
+        raise FileNotFoundError(f"{path} holds no oocmkl job. Give the workdir of a training run.")
+    return job
+
+
+def _try_lock(job: Path, seconds: float) -> Any:
+    """The job's lock, now held, or None if someone else keeps it for this long."""
+    import filelock
+
+    lock = filelock.FileLock(job / LOCK, thread_local=False)
+    try:
+        lock.acquire(timeout=seconds, poll_interval=seconds / 10)
+    except filelock.Timeout:
+        return None
+    return lock
+
+
+def _load(job: Path) -> tuple[Archive | None, bool]:
+    """The newest sound checkpoint, and whether it is the one before the latest."""
+    faults = []
+    for name in LATEST, PREVIOUS:
+        try:
+            checkpoint = read_archive(job / name, KIND, VERSION)
+        except FileNotFoundError:
+            continue
+        except DamagedFile as error:
+            faults.append(str(error))
+            continue
+        if name == PREVIOUS:
+            state = "damaged" if faults else "missing"
+            warnings.warn(f"{job / LATEST} is {state}; using the one before it.", stacklevel=3)
+        return checkpoint, name == PREVIOUS
+    if faults:
+        raise DamagedFile(
+            f"No checkpoint can be read. {' '.join(faults)} To start over, delete {job}."
+        )
+    return None, False
