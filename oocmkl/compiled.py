@@ -1,0 +1,30 @@
+"""The one way in which this project compiles a function."""
+
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from numba import njit
+
+# Compiled code from these files is inlined into other files' functions. numba's cache watches
+# only a function's own file, so their digest goes into the name of every cache entry.
+_SHARED_SOURCES = ("lanes.py", "kernels/profiles.py", "kernels/metrics.py")
+_DIGEST = zlib.crc32(b"".join((Path(__file__).parent / f).read_bytes() for f in _SHARED_SOURCES))
+
+# Without the runtime a function cannot allocate, and pays for no reference counts.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function that Python calls. It works in place and releases the GIL."""
+    function.__qualname__ += f"_{_DIGEST:x}"
+    try:
+        return njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # No cache folder is writable.
+        return njit(**_OPTIONS)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function that only compiled functions call."""
+    return njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)

@@ -1,0 +1,77 @@
+"""The base kernels of a model, as arrays."""
+
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+
+import numpy as np
+
+from oocmkl.kernels.external import External
+from oocmkl.kernels.metrics import COSINE, DOT, EXTERNAL
+
+
+@dataclass(frozen=True)
+class Bank:
+    """Kernels in families that share a metric and features, and so share their distances."""
+
+    # One entry per family.
+    metric: np.ndarray
+    start: np.ndarray  # family f reads the columns features[start[f]:stop[f]]
+    stop: np.ndarray
+    gain: np.ndarray
+    offset: np.ndarray
+    features: np.ndarray
+    # Family f has the kernels kernel_start[f]:kernel_start[f + 1].
+    kernel_start: np.ndarray
+    # One entry per kernel: gamma, a polynomial's degree, or a place in an external stack.
+    parameter: np.ndarray
+    externals: dict[int, External] = field(default_factory=dict)
+
+    @classmethod
+    def single(cls, metric: int, features: np.ndarray, parameter: np.ndarray) -> "Bank":
+        """One family."""
+        one = np.ones(1, np.int64)
+        bounds = np.array([0, len(parameter)])
+        gain, offset = np.ones(1), np.zeros(1)
+        return cls(one * metric, one * 0, one * len(features), gain, offset, features, bounds, parameter)
+
+    @classmethod
+    def served_by(cls, external: External, n_kernels: int) -> "Bank":
+        bank = cls.single(EXTERNAL, np.empty(0, np.int64), np.arange(float(n_kernels)))
+        return replace(bank, externals={0: external})
+
+    def __len__(self) -> int:
+        return len(self.parameter)
+
+    @cached_property
+    def family(self) -> np.ndarray:
+        """Each kernel's family."""
+        return np.repeat(np.arange(len(self.metric)), np.diff(self.kernel_start))
+
+    @cached_property
+    def is_power(self) -> np.ndarray:
+        """Per family: its kernels are powers of an inner product."""
+        return (self.metric == DOT) | (self.metric == COSINE)
+
+    def columns(self, family: int) -> np.ndarray:
+        return self.features[self.start[family] : self.stop[family]]
+
+    def sum_over_features(self, per_feature: np.ndarray) -> np.ndarray:
+        """Per family: the sum of a value over its columns."""
+        values = np.append(per_feature[self.features], 0.0)
+        sums = np.add.reduceat(values, np.column_stack([self.start, self.stop]).ravel())[::2]
+        return np.where(self.stop > self.start, sums, 0.0)
+
+    def spread_over_features(self, per_family: np.ndarray, n_features: int) -> np.ndarray:
+        """Per column: the sum of a value over the families that read it."""
+        used = np.flatnonzero(per_family)
+        total = np.zeros(n_features)
+        for family in used:
+            total[self.columns(family)] += per_family[family]
+        return total
+
+    def sum_over_kernels(self, per_kernel: np.ndarray) -> np.ndarray:
+        """Per family: the sum of a value over its kernels."""
+        return np.add.reduceat(per_kernel, self.kernel_start[:-1])
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "externals"}

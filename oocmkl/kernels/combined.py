@@ -1,0 +1,178 @@
+"""Sums and products: the kernel K_d that weights make of a bank, and its derivatives in d."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from oocmkl.kernels.bank import Bank
+from oocmkl.kernels.batch import Batch, dense
+from oocmkl.kernels.evaluator import Evaluator, ExponentialPart
+from oocmkl.kernels.layout import TILE_FEATURES, Layout, Traits
+from oocmkl.kernels.matrix import KernelMatrix, Workspace, spans
+from oocmkl.kernels.metrics import EXTERNAL, SQUARED
+from oocmkl.kernels.terms import Basis, Terms, each_exponent, summed
+from oocmkl.solvers.workers import Workers
+
+# Terms evaluated at once for a derivative: their margins on a tile stay in the cache.
+TERMS_AT_ONCE = 256
+
+# The side of the blocks in which a product's derivative is taken.
+BLOCK_SIDE = 512
+
+# Takes a matrix to one number for each of its slots.
+Functional = Callable[[KernelMatrix], Any]
+
+
+class _Separately:
+    """Linear functionals of each slot of some terms, however many there are."""
+
+    def __init__(self, layout: Layout, terms: Terms) -> None:
+        self.size = terms.n_slots
+        self.pieces = [(slots, layout.evaluator(t)) for slots, t in terms.pieces(TERMS_AT_ONCE)]
+
+    def measure(self, space: Workspace, functional: Functional) -> np.ndarray:
+        result = np.empty(self.size)
+        # With many pieces each gets one thread; with few, each spreads over all of them.
+        inner = alone(space) if len(self.pieces) >= 2 * space.workers.threads else space
+
+        def one(piece: tuple[np.ndarray, Evaluator]) -> None:
+            result[piece[0]] = functional(KernelMatrix(piece[1], inner))
+
+        (serial(space) if inner is space else space.workers).map(one, self.pieces)
+        return result
+
+
+def serial(space: Workspace) -> Workers:
+    return Workers(1, space.workers.check)
+
+
+def alone(space: Workspace) -> Workspace:
+    """The part of a workspace that one thread may use by itself."""
+    return replace(space, workers=serial(space), memory=space.memory // space.workers.threads)
+
+
+def _strip_height(matrix: KernelMatrix, width: int) -> int:
+    return max(1, matrix.space.share // (16 * matrix.evaluator.n_slots * max(width, 1)))
+
+
+def _bilinear(rows: np.ndarray, u: np.ndarray, columns: np.ndarray, v: np.ndarray) -> Functional:
+    def functional(matrix: KernelMatrix) -> np.ndarray:
+        strips = spans(len(rows), _strip_height(matrix, 1))
+        return sum(matrix.apply(rows[s], columns, v[None])[:, 0] @ u[s] for s in strips)
+
+    return functional
+
+
+def _contraction(rows: np.ndarray, columns: np.ndarray, W: np.ndarray) -> Functional:
+    def functional(matrix: KernelMatrix) -> np.ndarray:
+        strips = spans(len(columns), _strip_height(matrix, len(rows)))
+        return sum(np.tensordot(matrix.block(rows, columns[s]), W[s], 2) for s in strips)
+
+    return functional
+
+
+class Sum:
+    """K_d = sum of d_k scale_k K_k."""
+
+    def __init__(self, bank: Bank, traits: Traits, scales: np.ndarray) -> None:
+        self.bank, self.scales = bank, scales
+        self.layout, self.basis = Layout(bank, traits), Basis(bank, traits.dtype)
+
+    @cached_property
+    def _separately(self) -> _Separately:
+        return _Separately(self.layout, self.basis.terms)
+
+    def evaluator(self, d: np.ndarray) -> Evaluator:
+        return self.layout.evaluator(self.basis.summed(d * self.scales))
+
+    def measure(self, space: Workspace, functional: Functional) -> np.ndarray:
+        """A linear functional of each base kernel, before its scale."""
+        return self.basis.to_kernels(self._separately.measure(space, functional))
+
+    def contract(
+        self, space: Workspace, d: np.ndarray, rows: np.ndarray, columns: np.ndarray, W: np.ndarray
+    ) -> np.ndarray:
+        """For each k, the sum of W times dK/dd_k; W has the shape (columns, rows)."""
+        return self.scales * self.measure(space, _contraction(rows, columns, W))
+
+    def bilinear(
+        self, space: Workspace, d: np.ndarray, rows: np.ndarray, u: np.ndarray, columns: np.ndarray, v: np.ndarray
+    ) -> np.ndarray:
+        """For each k, u' dK/dd_k v."""
+        return self.scales * self.measure(space, _bilinear(rows, u, columns, v))
+
+
+class Product:
+    """K_d = exp(-sum of d_k D_k)."""
+
+    def __init__(self, bank: Bank, traits: Traits) -> None:
+        self.bank, self.traits = bank, traits
+        # With one metric the product is one kernel of that metric, on stretched columns.
+        self.metric = int(bank.metric[0]) if (bank.metric == bank.metric[0]).all() else EXTERNAL
+
+    @cached_property
+    def _exponents(self) -> tuple[Layout, Terms]:
+        return Layout(self.bank, self.traits), each_exponent(self.bank)
+
+    @cached_property
+    def _separately(self) -> _Separately:
+        return _Separately(*self._exponents)
+
+    def evaluator(self, d: np.ndarray) -> Evaluator:
+        bank = self.bank
+        if self.metric == EXTERNAL or not d.any():
+            layout, terms = self._exponents
+            exponent = layout.evaluator(summed(terms, d))
+            return Evaluator([ExponentialPart(exponent, self.traits.dtype)], 1)
+        rates = bank.sum_over_kernels(d * bank.parameter)
+        weights = bank.spread_over_features(rates, len(self.traits.mean))
+        one = Bank.single(self.metric, np.flatnonzero(weights), np.ones(1))
+        layout = Layout(one, self.traits, np.sqrt(weights) if self.metric == SQUARED else weights)
+        return layout.evaluator(Basis(one, self.traits.dtype).terms)
+
+    def contract(
+        self, space: Workspace, d: np.ndarray, rows: np.ndarray, columns: np.ndarray, W: np.ndarray
+    ) -> np.ndarray:
+        K = KernelMatrix(self.evaluator(d), space).block(rows, columns)[0]
+        return -self._separately.measure(space, _contraction(rows, columns, W * K))
+
+    def bilinear(
+        self, space: Workspace, d: np.ndarray, rows: np.ndarray, u: np.ndarray, columns: np.ndarray, v: np.ndarray
+    ) -> np.ndarray:
+        own = alone(space)
+        matrix = KernelMatrix(self.evaluator(d), own)
+        width = len(self.traits.mean)
+        by_moments = self.metric == SQUARED and (width <= TILE_FEATURES or not self.traits.sparse)
+        side = max(1, min(BLOCK_SIDE, own.share // (16 * width if by_moments else 1)))
+
+        def strip(r: slice) -> np.ndarray:
+            total = np.zeros(width if by_moments else len(self.bank))
+            panel = matrix.panel(rows[r])
+            X = self._centred(Batch(space.rows, rows[r])) if by_moments else None
+            for c in spans(len(columns), side):
+                K = panel.block(columns[c])[0]
+                if X is not None:
+                    total += _moments(K, X, u[r], self._centred(Batch(space.columns, columns[c])), v[c])
+                else:
+                    W = K * np.outer(v[c], u[r])
+                    total += self._separately.measure(own, _contraction(rows[r], columns[c], W))
+            return total
+
+        total = np.sum(space.workers.map(strip, spans(len(rows), side)), axis=0)
+        if by_moments:
+            total = self.bank.parameter * self.bank.sum_over_features(total)[self.bank.family]
+        return -total
+
+    def _centred(self, batch: Batch) -> np.ndarray:
+        return dense(batch.features) - self.traits.mean
+
+
+def _moments(K: np.ndarray, X: np.ndarray, u: np.ndarray, Z: np.ndarray, v: np.ndarray) -> np.ndarray:
+    """For each feature, the sum of v_j K_ji u_i (x_i - z_j)^2, by one matrix product."""
+    left = np.column_stack([X * u[:, None], u]).astype(K.dtype)
+    mixed = (K @ left).astype(float)
+    from_rows = (v.astype(K.dtype) @ K * u) @ (X * X)
+    return from_rows + v @ (Z * (Z * mixed[:, -1:] - 2 * mixed[:, :-1]))

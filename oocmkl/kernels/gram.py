@@ -1,0 +1,90 @@
+"""The solvers' view of a combined kernel on the training rows (see `solvers.protocols.Gram`)."""
+
+import numpy as np
+
+from oocmkl.kernels.combined import Product, Sum
+from oocmkl.kernels.matrix import KernelMatrix, Workspace
+from oocmkl.kernels.remembered import RememberedMatrix
+from oocmkl.solvers.protocols import Panel
+
+
+class StreamedGram:
+    """Keeps only K_d beta: new weights need a new pass, but any number of kernels will do.
+
+    Tasks in one group share their weights, and so their kernel work.
+    """
+
+    keeps_each, n_margins = False, 1
+
+    def __init__(
+        self, kernel: Sum | Product, space: Workspace, group_of: np.ndarray, column_memory: int = 0
+    ) -> None:
+        self.kernel, self.space, self.group_of = kernel, space, group_of
+        self.dtype, self.n_kernels = space.dtype, len(kernel.bank)
+        self.cost = kernel.evaluator(np.ones(self.n_kernels)).cost
+        self._column_memory = column_memory // (int(group_of.max()) + 1)
+        self._weights: dict[int, np.ndarray] = {}
+        self._matrices: dict[int, KernelMatrix | RememberedMatrix] = {}
+
+    def set_weights(self, group: int, d: np.ndarray) -> None:
+        self._matrices.pop(group, None)  # Its columns go before the new ones come.
+        matrix = KernelMatrix(self.kernel.evaluator(d), self.space)
+        self._weights[group] = d
+        self._matrices[group] = (
+            RememberedMatrix(matrix, self._column_memory) if self._column_memory else matrix
+        )
+
+    def mixture(self, task: int) -> np.ndarray:
+        return np.ones(1)
+
+    def panel(self, task: int, rows: np.ndarray) -> Panel:
+        return self._matrices[self.group_of[task]].panel(rows)
+
+    def apply(self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray) -> np.ndarray:
+        result = np.zeros((1, len(beta), len(rows)))
+        for group, matrix in self._matrices.items():
+            own = beta[tasks := self.group_of == group]
+            if (used := own.any(axis=0)).any():
+                result[:, tasks] = matrix.apply(rows, columns[used], own[:, used])
+        return result
+
+    def bilinear(
+        self, task: int, rows: np.ndarray, u: np.ndarray, columns: np.ndarray, v: np.ndarray
+    ) -> np.ndarray:
+        d = self._weights[self.group_of[task]]
+        return self.kernel.bilinear(self.space, d, rows, u, columns, v)
+
+    def to_kernels(self, values: np.ndarray) -> np.ndarray:
+        raise NotImplementedError("A streamed kernel keeps no margins by kernel.")
+
+    def block(self, d: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return KernelMatrix(self.kernel.evaluator(d), self.space).block(rows, rows)[0]
+
+    def contract(self, d: np.ndarray, rows: np.ndarray, W: np.ndarray) -> np.ndarray:
+        return self.kernel.contract(self.space, d, rows, rows, W)
+
+
+class KeptGram(StreamedGram):
+    """Keeps the margins of each function in a sum's basis, so new weights cost no kernel work."""
+
+    keeps_each = True
+    kernel: Sum
+
+    def __init__(self, kernel: Sum, space: Workspace, group_of: np.ndarray) -> None:
+        super().__init__(kernel, space, group_of)
+        self.n_margins = kernel.basis.size
+        self._each = KernelMatrix(kernel.layout.evaluator(kernel.basis.terms), space)
+        self._mixtures: dict[int, np.ndarray] = {}
+
+    def set_weights(self, group: int, d: np.ndarray) -> None:
+        super().set_weights(group, d)
+        self._mixtures[group] = self.kernel.basis.to_slots(d * self.kernel.scales)
+
+    def mixture(self, task: int) -> np.ndarray:
+        return self._mixtures[self.group_of[task]]
+
+    def apply(self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray) -> np.ndarray:
+        return self._each.apply(rows, columns, beta)
+
+    def to_kernels(self, values: np.ndarray) -> np.ndarray:
+        return self.kernel.scales * self.kernel.basis.to_kernels(values)

@@ -1,0 +1,179 @@
+"""A kernel matrix that is never formed: its products and blocks, in batches, on all threads."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from oocmkl.kernels.batch import Batch
+from oocmkl.kernels.evaluator import Evaluator
+from oocmkl.kernels.profiles import Sink
+from oocmkl.kernels.tiles import NO_TOTALS, TILE, aligned
+from oocmkl.lanes import LANES, padded
+from oocmkl.solvers.workers import Workers
+from oocmkl.storage.rows import Rows
+
+# Estimated seconds of one call into compiled code. Longer delays a stop and balances threads
+# worse; shorter adds overhead.
+CALL_SECONDS = 0.1
+
+# Less estimated work than this is not worth waking another thread for.
+LEAST_SHARED_SECONDS = 3e-4
+
+# More rows in a batch would push its margins out of the second-level cache.
+MOST_ROWS = 4096
+
+_FIRST_COLUMN = Sink.copying(np.arange(1))
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """The two sides of a kernel matrix, and what may be spent on evaluating it."""
+
+    rows: Rows
+    columns: Rows
+    workers: Workers
+    memory: int
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(self.rows.dtype)
+
+    @property
+    def share(self) -> int:
+        """Bytes for one batch: each thread holds two, and two sets of held batches are shared."""
+        return self.memory // (4 * self.workers.threads)
+
+
+def spans(count: int, size: int) -> Iterator[slice]:
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    out = aligned(shape, dtype)
+    out.fill(0)
+    return out
+
+
+class KernelMatrix:
+    def __init__(self, evaluator: Evaluator, space: Workspace) -> None:
+        self.evaluator, self.space, self.cost = evaluator, space, evaluator.cost
+        self.row_bytes = evaluator.row_bytes + int(space.columns.row_bytes) + 16
+
+    def pack(self, side: Rows, index: np.ndarray) -> Any:
+        return self.evaluator.pack(Batch(side, index))
+
+    def batch_size(self, count: int, others: int, most: int, extra_bytes: int = 0) -> int:
+        """How many of `count` rows go into a batch that meets `others` on the other side."""
+        seconds = self.cost * max(others, 1)
+        threads = self.space.workers.threads
+        pieces = max(1, min(threads, int(count * seconds / LEAST_SHARED_SECONDS)))
+        size = min(most, self.space.share // (self.row_bytes + extra_bytes))
+        size = max(1, min(size, max(2 * LANES, int(CALL_SECONDS / seconds))))
+        rounds = -(-count // (size * pieces))
+        even = max(1, -(-count // max(1, rounds * pieces)))
+        grain = TILE if even > 2 * TILE else LANES if size >= LANES else 1
+        return min(-(-even // grain) * grain, max(size // grain * grain, even))
+
+    def apply(self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray) -> np.ndarray:
+        """K(rows, columns) beta for each slot: an array of shape (slots, tasks, rows)."""
+        space, shape = self.space, (self.evaluator.n_slots, len(beta))
+        result = np.zeros((*shape, len(rows)))
+        longest = max(LANES, int(CALL_SECONDS / (self.cost * TILE)))
+        width = max(1, min(self.evaluator.most_columns, space.share // self.row_bytes, longest))
+        held = max(width, space.memory // 4 // self.row_bytes // width * width)
+        height = self.batch_size(
+            len(rows), min(width, len(columns)), MOST_ROWS, 12 * shape[0] * shape[1]
+        )
+
+        def add(batches: list[tuple[Any, Sink]], span: slice) -> None:
+            packed, count = self.pack(space.rows, rows[span]), span.stop - span.start
+            # The odd width keeps the slots from sharing cache sets.
+            out = zeros((*shape, padded(count) + LANES // 2), space.dtype)
+            totals = np.zeros(out.shape)
+            for batch, sink in batches:
+                space.workers.check()
+                self.evaluator.add(packed, batch, sink, out, totals)
+                if self.evaluator.most_columns <= 1024:  # Parts that leave the totals to us.
+                    totals += out
+                    out.fill(0)
+            result[:, :, span] += totals[:, :, :count]
+
+        for group in spans(len(columns), held):
+            index, sink = columns[group], Sink.weighting(beta[:, group])
+            batches = [
+                (self.pack(space.columns, index[span]), sink.between(span.start, span.stop))
+                for span in spans(len(index), width)
+            ]
+            space.workers.map(partial(add, batches), spans(len(rows), height))
+            del batches
+        return result
+
+    def block(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return self.panel(rows).block(columns)
+
+    def diagonal(self, rows: np.ndarray) -> np.ndarray:
+        return self.panel(rows).diagonal()
+
+    def panel(self, rows: np.ndarray) -> "Panel":
+        return Panel(self, rows)
+
+
+class Panel:
+    """Some rows of a kernel matrix, kept packed if they fit, for any number of columns."""
+
+    def __init__(self, matrix: KernelMatrix, rows: np.ndarray) -> None:
+        self.matrix, self.rows, space = matrix, rows, matrix.space
+        self.held = None
+        if len(rows) * matrix.row_bytes <= space.memory // 4:
+            self.held = matrix.pack(space.rows, rows)
+
+    def block(self, columns: np.ndarray) -> np.ndarray:
+        """The entries, in an array of shape (slots, columns, rows)."""
+        shape = (self.matrix.evaluator.n_slots, len(columns), padded(len(self.rows)))
+        out = aligned(shape, self.matrix.space.dtype)
+        self.fill(columns, out, np.arange(len(columns)))
+        return out[:, :, : len(self.rows)]
+
+    def diagonal(self) -> np.ndarray:
+        """K(x, x), in an array of shape (slots, rows)."""
+        matrix, space, slots = self.matrix, self.matrix.space, self.matrix.evaluator.n_slots
+        result = np.empty((slots, len(self.rows)), space.dtype)
+        size = len(self.rows) if self.held is not None else space.share // matrix.row_bytes
+        for span in spans(len(self.rows), max(1, size)):
+            space.workers.check()
+            packed = self.held or matrix.pack(space.rows, self.rows[span])
+            out = zeros((slots, 1, padded(span.stop - span.start)), space.dtype)
+            matrix.evaluator.add_diagonal(packed, _FIRST_COLUMN, out)
+            result[:, span] = out[:, 0, : span.stop - span.start]
+        return result
+
+    def fill(self, columns: np.ndarray, out: np.ndarray, targets: np.ndarray) -> None:
+        """Write column j to `out[:, targets[j]]`, whose rows are padded to whole vectors."""
+        matrix, space, evaluator = self.matrix, self.matrix.space, self.matrix.evaluator
+
+        def whole_columns(span: slice) -> None:
+            out[:, targets[span]] = 0
+            packed = matrix.pack(space.columns, columns[span])
+            evaluator.add(self.held, packed, Sink.copying(targets[span]), out, NO_TOTALS)
+
+        def some_rows(span: slice) -> None:
+            packed, count = matrix.pack(space.rows, self.rows[span]), span.stop - span.start
+            for some in spans(len(columns), width):
+                space.workers.check()
+                sink = Sink.copying(np.arange(some.stop - some.start))
+                piece = zeros((evaluator.n_slots, len(sink.target), padded(count)), space.dtype)
+                evaluator.add(packed, matrix.pack(space.columns, columns[some]), sink, piece, NO_TOTALS)
+                out[:, targets[some], span] = piece[:, :, :count]
+
+        if self.held is not None:
+            width = matrix.batch_size(len(columns), len(self.rows), evaluator.most_columns)
+            space.workers.map(whole_columns, spans(len(columns), width))
+        else:
+            width = max(1, min(evaluator.most_columns, 512, space.share // matrix.row_bytes))
+            piece_bytes = evaluator.n_slots * width * space.dtype.itemsize
+            height = matrix.batch_size(len(self.rows), width, MOST_ROWS, piece_bytes)
+            out[:, targets, len(self.rows) :] = 0
+            space.workers.map(some_rows, spans(len(self.rows), height))

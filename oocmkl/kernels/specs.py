@@ -1,0 +1,94 @@
+"""What users write to describe kernels.
+
+Every kernel takes `features` (column positions, names, patterns such as "gene_*" or a view's name;
+all columns by default) and a `name` for reports. A sequence of gammas gives one base kernel each.
+"""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import numpy as np
+
+Gamma = float | Sequence[float] | np.ndarray
+
+
+@dataclass(frozen=True)
+class Spec:
+    _: KW_ONLY
+    features: Any = None
+    name: str | None = None
+
+
+@dataclass(frozen=True)
+class RBF(Spec):
+    """exp(-gamma |x - z|^2). With no gamma, a few widths are chosen from the data."""
+
+    gamma: Gamma | None = None
+
+
+@dataclass(frozen=True)
+class Laplacian(Spec):
+    """exp(-gamma |x - z|_1). With no gamma, a few widths are chosen from the data."""
+
+    gamma: Gamma | None = None
+
+
+@dataclass(frozen=True)
+class ChiSquared(Spec):
+    """exp(-gamma sum((x - z)^2 / (x + z))) on histograms. Bins empty in both count 0."""
+
+    gamma: Gamma | None = None
+
+
+@dataclass(frozen=True)
+class Polynomial(Spec):
+    """(gamma x.z + coef0)^degree."""
+
+    degree: int = 2
+    gamma: Gamma = 1.0
+    coef0: float = 1.0
+
+
+@dataclass(frozen=True)
+class Linear(Spec):
+    """x.z."""
+
+
+@dataclass(frozen=True, eq=False)
+class Precomputed(Spec):
+    """source[x[j], z[j]], where `features=j` is a column of row numbers.
+
+    `source` is an array, a memory map, a Zarr array or the path of one, and is read in place. A
+    third axis holds several kernels. In a product it holds the distance D of exp(-D).
+    """
+
+    source: Any = field(repr=False)
+
+    def __deepcopy__(self, _: object) -> "Precomputed":
+        return self  # scikit-learn's `clone` must not copy a matrix larger than memory.
+
+
+class Kernel:
+    """The base of your own kernel. Define `__call__` or, for exp(-D), `distance`.
+
+    Both take two dense arrays of rows, cut down to `features`, and return one value for each pair
+    in an array of shape (len(A), len(B)). They are called from several threads at once. Only a
+    kernel with a `distance` can join a product.
+
+    Set `raw = True` if the columns hold codes and not measurements: they are then never scaled,
+    and stay out of other kernels' default features.
+    """
+
+    raw = False
+    features: Any = None
+    name: str | None = None
+
+    def __init__(self, *, features: Any = None, name: str | None = None) -> None:
+        self.features, self.name = features, name
+
+    def __call__(self, A: np.ndarray, B: np.ndarray) -> np.ndarray:
+        return np.exp(-self.distance(A, B))
+
+    def distance(self, A: np.ndarray, B: np.ndarray) -> np.ndarray:
+        raise NotImplementedError(f"{type(self).__name__} must define __call__ or distance")

@@ -1,0 +1,205 @@
+"""Explicit SIMD for numba: a value that holds `LANES` floats.
+
+LLVM will not vectorize an arg-max or `exp`, and keeps no accumulators in registers across a
+gathered loop. It does split these vectors over whatever registers the processor has. Arithmetic
+operators work on them, and broadcast a scalar operand.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin, models, register_model
+
+# Four AVX2 registers of float32: enough independent work to hide latency, without spilling.
+LANES = 32
+
+_FUSE = ("contract",)
+_INDEX = ir.IntType(32)
+
+
+def padded(count: int) -> int:
+    """The length of an array that holds `count` values in whole vectors."""
+    return -(-count // LANES) * LANES
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: types.Float) -> None:
+        self.dtype = dtype
+        super().__init__(f"Lanes({dtype})")
+
+
+@register_model(Lanes)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, LANES))
+
+
+def _common(*operands: Any) -> Lanes | None:
+    return next((operand for operand in operands if isinstance(operand, Lanes)), None)
+
+
+def _broadcast(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> Any:
+    if isinstance(kind, Lanes):
+        return value
+    empty = ir.Constant(context.get_value_type(lanes), ir.Undefined)
+    first = builder.insert_element(empty, context.cast(builder, value, kind, lanes.dtype), _INDEX(0))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INDEX, LANES), None))
+
+
+def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
+    """The code generator that calls `emit(builder, *vectors)` on broadcast operands."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = zip(values, signature.args, strict=True)
+        return emit(builder, *(_broadcast(context, builder, *p, signature.return_type) for p in pairs))
+
+    return generate
+
+
+def _define_operator(function: Any, instruction: str) -> None:
+    class Template(AbstractTemplate):
+        def generic(self, operands: Any, _: Any) -> Any:
+            return (lanes := _common(*operands)) and lanes(*operands)
+
+    infer_global(function)(Template)
+    generate = _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=_FUSE))
+    for operands in ((Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)):
+        lower_builtin(function, *operands)(generate)
+
+
+for _name, _instruction in (("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv")):
+    _define_operator(getattr(operator, _name), _instruction)
+    _define_operator(getattr(operator, f"i{_name}"), _instruction)
+
+
+def _bits(vector: Any) -> int:
+    return 32 if isinstance(vector.type.element, ir.FloatType) else 64
+
+
+def _call(builder: Any, name: str, result: Any, vector: Any) -> Any:
+    full_name = f"llvm.{name}.v{LANES}f{_bits(vector)}"
+    kind = ir.FunctionType(result, [vector.type])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, full_name), [vector])
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    kind, index_kind = signature.args[:2]
+    array = context.make_array(kind)(context, builder, values[0])
+    index = context.cast(builder, values[1], index_kind, types.intp)
+    vector = context.get_value_type(Lanes(kind.dtype))
+    return builder.bitcast(builder.gep(array.data, [index]), vector.as_pointer())
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    """The vector at a flat, unchecked `index` of a contiguous array."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, signature, values), align=4)
+
+    return (Lanes(array.dtype)(array, index), generate) if array.layout == "C" else None
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """Write a vector, or a scalar to every lane, at a flat, unchecked `index`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        vector = _broadcast(context, builder, values[2], value, Lanes(array.dtype))
+        builder.store(vector, _address(context, builder, signature, values), align=4)
+
+    return (types.none(array, index, value), generate) if array.layout == "C" else None
+
+
+@intrinsic
+def full(_: Any, like: Any, value: Any) -> Any:
+    """`value` in every lane, in the float type of the array `like`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _broadcast(context, builder, values[1], value, signature.return_type)
+
+    return Lanes(like.dtype)(like, value), generate
+
+
+def _if_greater(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), then, otherwise)
+
+
+@intrinsic
+def if_greater(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    return a(a, b, then, otherwise), _lanewise(_if_greater)
+
+
+@intrinsic
+def maximum(_: Any, a: Any, b: Any) -> Any:
+    return a(a, b), _lanewise(lambda builder, x, y: _if_greater(builder, x, y, x, y))
+
+
+@intrinsic
+def minimum(_: Any, a: Any, b: Any) -> Any:
+    return a(a, b), _lanewise(lambda builder, x, y: _if_greater(builder, y, x, x, y))
+
+
+@intrinsic
+def absolute(_: Any, a: Any) -> Any:
+    return a(a), _lanewise(lambda builder, x: _call(builder, "fabs", x.type, x))
+
+
+@intrinsic
+def root(_: Any, a: Any) -> Any:
+    return a(a), _lanewise(lambda builder, x: _call(builder, "sqrt", x.type, x))
+
+
+@intrinsic
+def largest(_: Any, a: Any) -> Any:
+    """The largest lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector, width = values[0], LANES
+        while width := width // 2:
+            turn = ir.VectorType(_INDEX, LANES)([(k + width) % LANES for k in range(LANES)])
+            turned = builder.shuffle_vector(vector, vector, turn)
+            vector = _if_greater(builder, vector, turned, vector, turned)
+        return builder.extract_element(vector, _INDEX(0))
+
+    return a.dtype(a), generate
+
+
+@cache
+def _exp2_coefficients(degree: int) -> list[float]:
+    """A polynomial for 2^f on [-1/2, 1/2], highest power first, that is exactly 1 at 0."""
+    nodes = np.polynomial.chebyshev.chebpts1(degree) / 2
+    return [*np.polyfit(nodes, np.expm1(nodes * np.log(2)) / nodes, degree - 1).tolist(), 1.0]
+
+
+def _exp2(builder: Any, x: Any) -> Any:
+    # The floor keeps results, and their products with coefficients, clear of slow subnormals.
+    mantissa, degree, floor = (23, 6, -60.0) if _bits(x) == 32 else (52, 12, -500.0)
+    integers = ir.VectorType(ir.IntType(_bits(x)), LANES)
+
+    def constant(value: float, kind: Any = x.type) -> Any:
+        return kind([value] * LANES)
+
+    x = _if_greater(builder, x, constant(floor), x, constant(floor))
+    # Adding this rounds x to an integer and leaves it in the lowest bits.
+    rounder = constant(1.5 * 2.0**mantissa)
+    rounded = builder.fadd(x, rounder)
+    fraction = builder.fsub(x, builder.fsub(rounded, rounder))
+    power, *rest = map(constant, _exp2_coefficients(degree))
+    for coefficient in rest:
+        power = builder.fadd(builder.fmul(power, fraction, flags=_FUSE), coefficient, flags=_FUSE)
+    exponent = builder.shl(builder.bitcast(rounded, integers), constant(mantissa, integers))
+    return builder.bitcast(builder.add(builder.bitcast(power, integers), exponent), x.type)
+
+
+@intrinsic
+def exp2(_: Any, a: Any) -> Any:
+    """2^a for a <= 0, to within rounding."""
+    return a(a), _lanewise(_exp2)

@@ -1,0 +1,116 @@
+"""The threads of one fit or prediction."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any, ClassVar, Self, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class _Batch:
+    def __init__(self, function: Callable[[Any], Any], items: list[Any]) -> None:
+        self.function, self.items = function, items
+        self.results: list[Any] = [None] * len(items)
+        self.started = self.finished = 0
+        self.error: BaseException | None = None
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+class Workers:
+    """A pool whose `map` may be nested: a thread that waits for one takes work from any.
+
+    That is what lets the SMO and a kernel pass share the cores, with whichever ends first helping
+    the other. `check` is called before each item, and raises to abandon the work.
+    """
+
+    _open: ClassVar[int] = 0
+    _shared: ClassVar[threading.Lock] = threading.Lock()
+    _blas_limit: ClassVar[Any] = None
+
+    def __init__(self, threads: int = 1, check: Callable[[], None] = lambda: None) -> None:
+        self.threads, self.check = threads, check
+        self._batches: list[_Batch] = []
+        self._changed = threading.Condition()
+        self._helpers: list[threading.Thread] = []
+        self._closing = False
+
+    def __enter__(self) -> Self:
+        with Workers._shared:
+            if Workers._open == 0:  # Our threads each call BLAS, which must not start its own.
+                Workers._blas_limit = _blas().limit(limits=1)
+            Workers._open += 1
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._changed:
+            self._closing = True
+            self._changed.notify_all()
+        for helper in self._helpers:
+            helper.join()
+        with Workers._shared:
+            Workers._open -= 1
+            if Workers._open == 0:
+                Workers._blas_limit.restore_original_limits()
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        batch = _Batch(function, list(items))
+        if self.threads == 1 or len(batch.items) <= 1:
+            return [self._checked(function, item) for item in batch.items]
+        with self._changed:
+            while len(self._helpers) < self.threads - 1:
+                rank = len(self._helpers) + 1
+                self._helpers.append(threading.Thread(target=self._help, args=(rank,), daemon=True))
+                self._helpers[-1].start()
+            self._batches.append(batch)
+            self._changed.notify_all()
+            while batch.finished < len(batch.items):
+                if batch.started < len(batch.items):
+                    self._run_next(batch)
+                elif self._batches:
+                    self._run_next(self._batches[-1])
+                else:
+                    self._changed.wait()
+        if batch.error is not None:
+            raise batch.error
+        return batch.results
+
+    def _checked(self, function: Callable[[Item], Result], item: Item) -> Result:
+        self.check()
+        return function(item)
+
+    def _help(self, rank: int) -> None:
+        with self._changed:
+            while not self._closing:
+                # Pools that are open at once divide the cores.
+                crowded = Workers._open > 1 and (rank + 1) * Workers._open > (os.cpu_count() or 1)
+                if self._batches and not crowded:
+                    self._run_next(self._batches[-1])
+                else:
+                    self._changed.wait()
+
+    def _run_next(self, batch: _Batch) -> None:
+        """Called with the lock, which is let go while the item runs."""
+        position = batch.started
+        batch.started += 1
+        if batch.started == len(batch.items):
+            self._batches.remove(batch)
+        self._changed.release()
+        try:
+            if batch.error is None:
+                batch.results[position] = self._checked(batch.function, batch.items[position])
+        except BaseException as error:
+            batch.error = batch.error or error
+        finally:
+            self._changed.acquire()
+        batch.finished += 1
+        if batch.finished == len(batch.items):
+            self._changed.notify_all()
