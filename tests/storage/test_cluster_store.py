@@ -1,0 +1,89 @@
+import os
+
+import numpy as np
+import psutil
+import pytest
+from oocmkl.storage.blocks import BlockStore
+from oocmkl.storage.cluster import active_client, task_memory
+from oocmkl.storage.rows import MemoryRows
+from scipy.spatial.distance import cdist
+
+distributed = pytest.importorskip("distributed")
+
+LIMIT = 600 * 2**20
+X = np.random.default_rng(0).normal(size=(400, 4))
+GAMMAS = np.linspace(0.1, 1, 20)
+
+
+@pytest.fixture(scope="module")
+def client():
+    with (
+        distributed.LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            memory_limit=LIMIT,
+        ) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        yield client
+
+
+def open_store(folder, block, check=lambda: None):
+    options = {"memory": 2**33, "threads": 2, "disk": None, "check": check}
+    return BlockStore.open(folder, "rbf", None, MemoryRows(X), 20, np.float32, block, **options)
+
+
+def test_workers_fill_the_store_though_one_is_killed(client, tmp_path):
+    log, gammas = tmp_path / "log", GAMMAS
+    log.mkdir()
+
+    def block(A, B):
+        (log / f"{os.getpid()}-{psutil.Process().memory_info().rss}").touch()
+        if A[0, 0] != B[0, 0]:
+            try:
+                (log.parent / "killed").touch(exist_ok=False)
+                psutil.Process().kill()
+            except FileExistsError:
+                pass
+        return np.exp(-np.multiply.outer(gammas, ((A[:, None] - B) ** 2).sum(2)))
+
+    shares, every = [], np.arange(len(X))
+    with open_store(tmp_path / "stores", block) as store:
+        store.fill(shares.append)
+        assert store.filled == 1 == shares[-1]
+        result = store.read(every, every)
+    wanted = [np.exp(-gamma * cdist(X, X, "sqeuclidean")) for gamma in GAMMAS]
+    np.testing.assert_allclose(result, wanted, atol=1e-6)
+    pids, sizes = np.array([path.name.split("-") for path in log.iterdir()], np.int64).T
+    assert (tmp_path / "killed").exists()
+    assert os.getpid() not in pids and len(set(pids)) >= 2
+    assert sizes.max() < LIMIT
+
+
+def test_an_error_on_a_worker_and_a_stop_reach_the_caller(client, tmp_path):
+    def block(A, B):
+        raise FloatingPointError("overflow in a kernel")
+
+    with open_store(tmp_path / "a", block) as store, pytest.raises(FloatingPointError):
+        store.fill()
+
+    def check():
+        if shares:
+            raise KeyboardInterrupt
+
+    shares = []
+    with open_store(tmp_path / "b", lambda A, B: np.ones((20, len(A), len(B))), check) as store:
+        with pytest.raises(KeyboardInterrupt):
+            store.fill(shares.append)
+        assert 0 < store.filled < 1
+
+
+def test_a_task_keeps_to_its_workers_limit(client):
+    assert active_client() is client
+    assert client.submit(lambda: active_client() is None).result()
+    assert 0 < client.submit(task_memory, 2**33, 2**20).result() < LIMIT / 2
+    with pytest.raises(ValueError, match="memory_limit"):
+        client.submit(task_memory, 2**33, LIMIT).result()
