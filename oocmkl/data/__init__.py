@@ -1,7 +1,8 @@
 """From what users bring (arrays, DataFrames, files, named views) to numbers."""
 
+from oocmkl.data.conversion import convert
 from oocmkl.data.datafile import DataFile
 from oocmkl.data.dataset import Dataset, open_prediction, open_training
 from oocmkl.data.schema import Schema
 
-__all__ = ["DataFile", "Dataset", "Schema", "open_prediction", "open_training"]
+__all__ = ["DataFile", "Dataset", "Schema", "convert", "open_prediction", "open_training"]

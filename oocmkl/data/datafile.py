@@ -70,3 +70,8 @@ class DataFile:
             raise ValueError(
                 f"Unknown encoding {self.encoding!r}. Common ones are utf-8, cp1252 and utf-16."
             ) from None
+
+
+def option(name: str) -> str:
+    """An option's two spellings, for a message."""
+    return f"--{name.replace('_', '-')} (in Python, DataFile(path, {name}=...))"

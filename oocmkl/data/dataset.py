@@ -1,13 +1,23 @@
 """Open what the user brings, for training or for prediction."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from oocmkl.data.schema import Layout, Schema
+from oocmkl.data.conversion import is_array_path, is_converted, read_file, stored
+from oocmkl.data.datafile import DataFile
+from oocmkl.data.encoded import SideBySide
+from oocmkl.data.encoding import adapt, encode, learn, report_near_twins
+from oocmkl.data.frames import is_frame, read_frame
+from oocmkl.data.job import Job
+from oocmkl.data.labels import decode_labels, label_names, refuse_gaps
+from oocmkl.data.schema import Schema, listing
+from oocmkl.data.selection import Request
+from oocmkl.data.table import Raw, Table
 from oocmkl.storage.sources import Source, as_source
 
 
@@ -31,9 +41,22 @@ def open_training(
     check: Callable[[], None],
     report: Callable[[str], None],
 ) -> Dataset:
-    """Open X and learn its schema."""
-    source = as_source(X)
-    return Dataset(source, Schema([Layout(source.shape[1])]))
+    """Open X and learn its schema.
+
+    With `labelled`, labels come from the file; they are None for an array or a DataFrame. A large
+    file is converted into a row store under `folder()`, where a later call finds it.
+    """
+    job = Job(memory, threads, folder, check, report)
+    view_names = _view_names(X) if _has_views(X) else None
+    raws = _open_all(X, view_names, None, labelled, "", job)
+    layouts = [learn(raw, report) for raw in raws]
+    source = _join([encode(raw, layout, report) for raw, layout in zip(raws, layouts, strict=True)])
+    holder = _holder_of_labels(raws) if labelled else None
+    text_labels = label_names(holder) if holder else None
+    if holder and text_labels:
+        report_near_twins(text_labels, f"{holder.title}: the label column", report)
+    labels = decode_labels(holder, None, report) if holder else None
+    return Dataset(source, Schema(layouts, view_names, text_labels), labels, _weights(raws))
 
 
 def open_prediction(
@@ -48,11 +71,104 @@ def open_prediction(
     report: Callable[[str], None],
     owner: str = "the model",
 ) -> Dataset:
-    """Open X and encode it as the training data was."""
-    source = as_source(X)
-    if source.shape[1] != schema.n_inputs:
+    """Open X and encode it as the training data was. Messages call the model `owner`."""
+    job = Job(memory, threads, folder, check, report)
+    given, wanted = _view_names(X) if _has_views(X) else None, schema.view_names
+    if set(given or ()) != set(wanted or ()):
+        raise ValueError(f"X has {_views(given)}, but {owner} is expecting {_views(wanted)}.")
+    raws = _open_all(X, wanted, schema, labelled, owner, job)
+    pairs = zip(raws, schema.layouts, strict=True)
+    source = _join([adapt(raw, layout, owner, report) for raw, layout in pairs])
+    if not labelled:
+        return Dataset(source, schema)
+    holder = _holder_of_labels(raws)
+    labels = decode_labels(holder, schema.text_labels, report) if holder else None
+    return Dataset(source, schema, labels, _weights(raws))
+
+
+def _has_views(X: Any) -> bool:
+    return isinstance(X, Mapping) and not hasattr(X, "shape")  # SciPy's DOK matrix is a dict
+
+
+def _view_names(X: Mapping[Any, Any]) -> list[str]:
+    if not X or not all(isinstance(name, str) and name for name in X):
+        raise ValueError("A dict of views needs at least one view, and a string to name each.")
+    return list(X)
+
+
+def _views(names: list[str] | None) -> str:
+    return "no named views" if names is None else f"the views {listing(names)}"
+
+
+def _open_all(
+    X: Any,
+    view_names: list[str] | None,
+    schema: Schema | None,
+    labelled: bool,
+    owner: str,
+    job: Job,
+) -> list[Raw]:
+    inputs = {"X": X} if view_names is None else {f"View {name!r}": X[name] for name in view_names}
+    text_labels = schema is not None and schema.text_labels is not None
+    raws = []
+    for i, (title, data) in enumerate(inputs.items()):
+        expected = None if schema is None else schema.layouts[i]
+        is_path = isinstance(data, str | os.PathLike)
+        file = data if isinstance(data, DataFile) else DataFile(data if is_path else title)
+        request = Request(file, labelled, expected, text_labels, owner, view_names is not None)
+        if is_path or isinstance(data, DataFile):
+            raws.append(_open_path(request, job, 1 / len(inputs)))
+        elif is_frame(data):
+            raws.append(read_frame(data, replace(request, labelled=False), job))
+        else:
+            raws.append(_array(as_source(data), title))
+    lengths = {title: raw.source.shape[0] for title, raw in zip(inputs, raws, strict=True)}
+    if len(set(lengths.values())) > 1:
+        counts = "; ".join(f"{title} has {length:,}" for title, length in lengths.items())
+        raise ValueError(f"The views must have the same rows. {counts}.")
+    return raws
+
+
+def _open_path(request: Request, job: Job, share: float) -> Raw:
+    file = request.file
+    if not is_array_path(Path(file.path)):
+        return read_file(request, job, share)
+    source = as_source(file.path)
+    raw = stored(source, file) if is_converted(source) else _array(source, str(file.path))
+    origin = raw.table.origin
+    label = None if str(file.label) in (str(origin.label), origin.label_name) else file.label
+    if label is not None or file.weight is not None or file.ignore or file.categorical:
         raise ValueError(
-            f"X has {source.shape[1]} features, but {owner} is expecting "
-            f"{schema.n_inputs} features as input."
+            f"{file.path} is an array or a converted store, so label, weight, ignore and "
+            "categorical do not apply. Give them when converting a table."
         )
-    return Dataset(source, schema)
+    return raw
+
+
+def _array(source: Source, title: str) -> Raw:
+    return Raw(title, source, Table(source.shape[1]))
+
+
+def _join(sources: list[Source]) -> Source:
+    return sources[0] if len(sources) == 1 else SideBySide(sources)
+
+
+def _holder_of_labels(raws: list[Raw]) -> Raw | None:
+    """The first input with labels. Others that have them must agree, or their rows differ."""
+    holders = [raw for raw in raws if raw.labels is not None]
+    for other in holders[1:]:
+        one, two = (decode_labels(raw, None, lambda _: None) for raw in (holders[0], other))
+        if np.any(one != two):
+            raise ValueError(
+                f"{holders[0].title} and {other.title} have different labels in row "
+                f"{np.argmax(one != two) + 1}. Views must have the same rows in the same order."
+            )
+    return holders[0] if holders else None
+
+
+def _weights(raws: list[Raw]) -> np.ndarray | None:
+    for raw in raws:
+        if raw.weights is not None:
+            refuse_gaps(raw.weights, "weight", raw)
+            return raw.weights
+    return None

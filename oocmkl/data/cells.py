@@ -1,0 +1,71 @@
+"""The meaning of one cell: a gap, a number, a date or a category."""
+
+import math
+import re
+import unicodedata
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from enum import Enum
+
+GAPS = ("?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
+# Longer text is cut, so that a column of essays cannot fill the memory before it is left out.
+LONGEST_CATEGORY = 200
+
+_GROUPED = {
+    mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{other}'\s])\d{{3}}(\1\d{{3}})*([{mark}]\d*)?")
+    for mark, other in (".,", ",.")
+}
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:.*)?")
+
+
+class Kind(Enum):
+    NUMBER = "numbers"
+    DATE = "dates"
+    TEXT = "text"
+
+
+@dataclass(frozen=True)
+class NumberStyle:
+    """A way to write numbers: the decimal mark, and whether thousands may be grouped."""
+
+    decimal: str = "."
+    grouped: bool = False
+
+    def read(self, cell: str) -> float | None:
+        """The number in a stripped cell, or None if there is none."""
+        cell = cell.replace("\N{MINUS SIGN}", "-")
+        if self.grouped and (match := _GROUPED[self.decimal].fullmatch(cell)):
+            cell = cell.replace(match[1], "")
+        if self.decimal == ",":
+            if "." in cell:
+                return None
+            cell = cell.replace(",", ".")
+        try:
+            return None if "_" in cell else float(cell)
+        except ValueError:
+            return None
+
+
+def read_date(cell: str) -> float | None:
+    """Seconds since 1970 for an ISO 8601 date, in UTC unless it has an offset; otherwise None."""
+    if not _ISO_DATE.fullmatch(cell):
+        return None
+    try:
+        moment = datetime.fromisoformat(cell)
+    except ValueError:
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def category(value: object) -> str:
+    """One spelling for a value, whether it came as text or as a number. Empty for a gap."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    return unicodedata.normalize("NFC", str(value).strip())[:LONGEST_CATEGORY]
+
+
+def loosely(text: str) -> str:
+    """What is left of a spelling without case, character width and a final full stop."""
+    return unicodedata.normalize("NFKC", text).casefold().rstrip(".")
