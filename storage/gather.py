@@ -181,12 +181,12 @@ class _Gathering:
             run, complete = self.next_run(pieces)
             if run:
                 rows, places = _join(run, self.empty_block())
-                ranking = np.argsort(places)
+                joined, ranking = MemoryRows(rows), np.argsort(places)
                 for span in self.spans(len(ranking)):
                     where[places[ranking[span]]] = np.arange(span.start, span.stop) + edges[-1]
-                    self.copy(MemoryRows(rows), ranking[span], writer, check)
+                    self.copy(joined, ranking[span], writer, check)
                 edges.append(writer.n_rows)
-                del rows, places, ranking  # before the next run is collected
+                del rows, joined, places, ranking  # before the next run is collected
         return writer.finish({}), edges
 
     def merge(

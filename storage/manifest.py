@@ -1,7 +1,7 @@
 """The versioned, checksummed description of a row store, finished or not."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +66,7 @@ class Manifest:
         if not isinstance(content, dict) or attributes.get("checksum") != _checksum(content):
             raise damaged(path, "is altered")
         arrays = {name: Layout(**layout) for name, layout in content["arrays"].items()}
-        return cls(**content | {"arrays": arrays})
+        return replace(cls(**content), arrays=arrays)
 
 
 def _checksum(content: dict[str, Any]) -> int:
