@@ -15,7 +15,8 @@ _GROUPED = {
     mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{other}'\s])\d{{3}}(\1\d{{3}})*([{mark}]\d*)?")
     for mark, other in (".,", ",.")
 }
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:.*)?")
+_YEAR_FIRST_DATE = re.compile(r"\d{4}[-/]\d\d[-/]\d\d([T ]\d\d:.*)?")
+_TO_ASCII = str.maketrans("\N{MINUS SIGN}\uff0b\uff0d\uff0e", "-+-.")  # and full-width signs
 
 
 class Kind(Enum):
@@ -33,7 +34,8 @@ class NumberStyle:
 
     def read(self, cell: str) -> float | None:
         """The number in a stripped cell, or None if there is none."""
-        cell = cell.replace("\N{MINUS SIGN}", "-")
+        if not cell.isascii():
+            cell = cell.translate(_TO_ASCII)
         if self.grouped and (match := _GROUPED[self.decimal].fullmatch(cell)):
             cell = cell.replace(match[1], "")
         if self.decimal == ",":
@@ -47,11 +49,11 @@ class NumberStyle:
 
 
 def read_date(cell: str) -> float | None:
-    """Seconds since 1970 for an ISO 8601 date, in UTC unless it has an offset; otherwise None."""
-    if not _ISO_DATE.fullmatch(cell):
+    """Seconds since 1970 for a year-first date, in UTC unless it has an offset; otherwise None."""
+    if not _YEAR_FIRST_DATE.fullmatch(cell):
         return None
     try:
-        moment = datetime.fromisoformat(cell)
+        moment = datetime.fromisoformat(cell.replace("/", "-"))
     except ValueError:
         return None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

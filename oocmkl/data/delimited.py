@@ -208,7 +208,9 @@ class DelimitedReader:
                 f"column with {option(role)}."
             )
         wanted = (
-            "a finite number" if selection.kinds[column] is Kind.NUMBER else "a YYYY-MM-DD date"
+            "a plain, finite number"
+            if selection.kinds[column] is Kind.NUMBER
+            else "a YYYY-MM-DD date"
         )
         is_first = line == self.dialect.skip + 1 and self.dialect.names is None
         return (

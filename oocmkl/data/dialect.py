@@ -23,7 +23,8 @@ _PLAIN = NumberStyle()
 _STYLES = (_PLAIN, NumberStyle(","), NumberStyle(".", True), NumberStyle(",", True))
 _NUMERAL = re.compile(r"[-+\N{MINUS SIGN}]?[\d.,'\s]*\d([eE][-+]?\d+)?")
 # "$12", "(3.5)", "3.5-", "45%", "1.7 m": meant as numbers, so not to be taken for categories.
-_DECORATED = re.compile(r"[-+($€£¥\s]*\d[\d.,'\s]*[^\d]{0,6}")
+# Dates and versions, such as "04.05.2024", are not among them.
+_DECORATED = re.compile(r"(?!\d+\.\d\d?\.\d)[-+($€£¥\s]*\d[\d.,'\s]*[^\d]{0,6}")
 
 
 @dataclass(frozen=True)
@@ -192,24 +193,26 @@ class _Top:
         leading = self.rows[:MOST_LEADING_ROWS]
         first_data = next((i for i, row in enumerate(leading) if self._is_data(row)), 0)
         after_title = next((i for i, row in enumerate(leading) if not self._is_title(row)), 0)
+        # Without a header below it, a full row with one word in it is data with gaps.
+        first_full = next((i for i in range(after_title) if self._is_full(leading[i])), after_title)
         if file.header is False:
-            return None, after_title
+            return None, first_full
         place = self._place_of_known_names(request)
         if place is None:
             worded = [i for i in range(first_data) if self._is_worded(leading[i])]
             place = max(worded, key=lambda i: self._filled(leading[i]), default=None)
         if place is None or self._is_title(leading[place]):
             place = after_title
-            whole = len(leading[place].cells) >= self.width
+            whole = self._is_full(leading[place])
             if not (whole and (file.header or self._has_unclear_header(place, request, report))):
-                return None, place
+                return None, first_full
         start = place + 1
         while start < first_data and self._is_note(leading[start]):
             start += 1
         return leading[place], start
 
     def _column(self, rows: list[_Row], column: int) -> list[str]:
-        cells = (row.cells[column] for row in rows if len(row.cells) >= self.width)
+        cells = (row.cells[column] for row in rows if self._is_full(row))
         return [cell for cell in cells if cell not in self.gaps]
 
     def _kind(self, cells: list[str]) -> Kind:
@@ -227,12 +230,18 @@ class _Top:
         cells = [row.cells[c] for c in self.numeric if c < len(row.cells)]
         cells = [cell for cell in cells if cell not in self.gaps]
         numbers = sum(
-            self.style.read(cell) is not None or read_date(cell) is not None for cell in cells
+            self.style.read(cell) is not None
+            or read_date(cell) is not None
+            or _DECORATED.fullmatch(cell) is not None
+            for cell in cells
         )
         return numbers, len(cells) - numbers
 
     def _filled(self, row: _Row) -> int:
         return sum(map(bool, row.cells))
+
+    def _is_full(self, row: _Row) -> bool:
+        return len(row.cells) >= self.width
 
     def _is_title(self, row: _Row) -> bool:
         short = self._filled(row) == 1 and (len(row.cells) < self.width or self.width > 2)
@@ -241,11 +250,11 @@ class _Top:
     def _is_data(self, row: _Row) -> bool:
         numbers, words = self._tally(row)
         is_metadata = self._filled(row) <= 2 < self.width - 1 and row.cells[0].endswith(":")
-        return len(row.cells) >= self.width and numbers > words and not is_metadata
+        return self._is_full(row) and numbers > words and not is_metadata
 
     def _is_worded(self, row: _Row) -> bool:
         numbers, words = self._tally(row)
-        return len(row.cells) >= self.width and words > numbers
+        return self._is_full(row) and words > numbers
 
     def _is_note(self, row: _Row) -> bool:
         """Whether a row under the header holds units or the like."""
@@ -262,7 +271,7 @@ class _Top:
         known = set(map(loosely, known))
         for place, row in enumerate(self.rows[:MOST_LEADING_ROWS] if known else ()):
             shared = known.intersection(map(loosely, row.cells))
-            if len(row.cells) >= self.width and 2 * len(shared) > len(known):
+            if self._is_full(row) and 2 * len(shared) > len(known):
                 return place
         return None
 

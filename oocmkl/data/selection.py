@@ -68,6 +68,8 @@ def select(
     file, expected = request.file, request.expected
     if expected is None:
         features, label, weight = _for_training(request, names, count)
+        if names and label is not None and file.label is None:
+            report(f"{file.path}: the labels are taken from the last column, {names[label]!r}.")
         forced = {position(file, column, names, count) for column in file.categorical}
         kinds = {c: Kind.TEXT if c in forced else kind_of(c) for c in features}
         text_label = label in forced
