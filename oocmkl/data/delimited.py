@@ -20,20 +20,29 @@ from oocmkl.data import text
 from oocmkl.data.arrays import coded, floats
 from oocmkl.data.cells import Kind, category, read_date
 from oocmkl.data.datafile import option
-from oocmkl.data.dialect import sniff, split_rows, squeeze
+from oocmkl.data.dialect import DELIMITERS, sniff, split_rows, squeeze
 from oocmkl.data.job import Job, arrow
 from oocmkl.data.selection import Request, select
 from oocmkl.data.table import Piece
+from oocmkl.storage.budget import format_size
 
 # Arrow's cost for each column of each piece outweighs its speed in a table wider than this.
 MOST_ARROW_COLUMNS = 1000
 # Shorter text is read cell by cell in less time than Arrow takes to import.
 FEWEST_ARROW_CHARACTERS = 2**16
+# Bytes of memory for each column's name, summary and sampled cells.
+COLUMN_COST = 768
 
 
 class DelimitedReader:
     def __init__(self, request: Request, head: list[str], job: Job) -> None:
         self.file, self.job = request.file, job
+        width = max(line.count(mark) for line in head for mark in self.file.delimiter or DELIMITERS)
+        if width * COLUMN_COST > max(job.memory, 2**20):
+            raise ValueError(
+                f"{self.file.path} has about {width + 1:,} columns, which need a memory budget of "
+                f"{format_size(width * COLUMN_COST + 2**20)}. Raise it, or save the rows as .npy."
+            )
         self.dialect = dialect = sniff(head, request, job.report)
         if dialect.has_row_names and self.file.label not in (0, "0"):
             job.report(f"{self.file.path}: the first column has no name, and is left out.")

@@ -12,7 +12,7 @@ Parsed = TypeVar("Parsed")
 
 # Bytes of memory that one character of text may cost while it is parsed, in the worst case of
 # one-digit cells, with room for what the allocator holds on to.
-PARSING_COST = 48
+PARSING_COST = 80
 # Small pieces pay more for each call into Arrow; large ones delay a request to stop.
 SMALLEST_PIECE, LARGEST_PIECE = 2**17, 2**22
 

@@ -44,7 +44,8 @@ class LibsvmReader:
                 f"{file.path} is LIBSVM text, where each line starts with its label. The options "
                 "label, weight, ignore and categorical are for tables."
             )
-        rows = self._parse("".join(head).rstrip("\n") + "\n", 1).features
+        first_row = next((i for i, line in enumerate(head) if line.partition("#")[0].strip()), 0)
+        rows = self._parse(head[first_row].rstrip("\n") + "\n", first_row + 1).features
         first_index = 0 if file.zero_based else 1
         if (
             request.expected

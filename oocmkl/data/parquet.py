@@ -1,4 +1,8 @@
-"""Read Parquet files, a batch of rows at a time."""
+"""Read Parquet files.
+
+Arrow holds megabytes of pages for each column that it is reading, so a row group is read one
+column at a time, and then handed on by rows.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,14 +11,19 @@ from typing import Any
 import numpy as np
 
 from oocmkl.data.arrays import coded, floats
-from oocmkl.data.cells import Kind, category
+from oocmkl.data.cells import Kind
 from oocmkl.data.job import Job, arrow
 from oocmkl.data.selection import Request, column_names, select
-from oocmkl.data.table import Piece
+from oocmkl.data.table import LABEL, MOST_LABELS, Piece
 from oocmkl.data.text import open_bytes
+from oocmkl.storage.spill import Spill
 
-# Without a buffer Arrow loads a whole row group. With one it holds about a page of each column.
-BUFFER_BYTES = 2**14
+# Without a buffer Arrow loads a row group's whole column.
+BUFFER_BYTES = 2**16
+# Cells decoded at once: enough to hide the cost of a call, few enough that long text is no burden.
+BATCH_ROWS = 2**13
+# A row group that takes more of the budget than this goes through a temporary file.
+GROUP_SHARE = 1 / 4
 TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
@@ -39,20 +48,19 @@ class ParquetReader:
 
     def pieces(self, start: int) -> Iterator[Piece]:
         """The rows from `start` on."""
-        names = [self.fields[column].name for column in self.selection.columns]
-        size = max(1, self.job.piece_size // len(names))
+        step = max(1, self.job.piece_size // len(self.selection.columns))
         with self._open() as parquet:
-            row = 0
+            end = 0
             for group in range(parquet.num_row_groups):
-                if row + (n_rows := parquet.metadata.row_group(group).num_rows) <= start:
-                    row += n_rows
+                first, end = end, end + parquet.metadata.row_group(group).num_rows
+                if end <= max(start, first):
                     continue
-                threaded = self.job.threads > 1
-                for batch in parquet.iter_batches(size, [group], names, use_threads=threaded):
-                    self.job.check()
-                    row += len(batch)
-                    if row > start:
-                        yield self._piece(batch.slice(max(0, len(batch) - (row - start))), row)
+                values, texts = self._read_group(parquet, group, end - first)
+                for row in range(max(start, first), end, step):
+                    block = np.array(values[:, row - first : row - first + step].T)
+                    self._refuse_infinity(block, row)
+                    yield self.selection.piece(block, texts, row + len(block))
+                del values  # before the next group is read
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
@@ -81,25 +89,46 @@ class ParquetReader:
             )
         return Kind.TEXT
 
-    def _piece(self, batch: Any, end: int) -> Piece:
-        selection = self.selection
-        values = np.empty((len(batch), len(selection.columns)), order="F")
-        gaps = {"", *map(category, self.file.missing or ())}
+    def _read_group(
+        self, parquet: Any, group: int, n_rows: int
+    ) -> tuple[np.ndarray, dict[int, list[str]]]:
+        """A row group as columns by rows, on disk if it is large, and its text columns' values."""
+        selection, job = self.selection, self.job
+        spill = Spill(int(job.memory * GROUP_SHARE), job.folder)
+        values = spill.zeros((len(selection.columns), n_rows), np.float64)
         texts = {}
         for place, column in enumerate(selection.columns):
-            cells = batch.column(self.fields[column].name)
-            if selection.kinds[column] is Kind.TEXT:
-                values[:, place], words = coded(cells)
-                texts[place] = ["" if word in gaps else word for word in words]
-            else:
-                values[:, place] = _numbers(cells)
-        if np.isinf(values).any():
-            row, place = np.argwhere(np.isinf(values))[0]
+            known = self.table.vocabularies.get(place if place < self.table.count else LABEL)
+            seen = {word: code for code, word in enumerate(known.counts if known else ())}
+            is_text = selection.kinds[column] is Kind.TEXT
+            row, names = 0, [self.fields[column].name]
+            for batch in parquet.iter_batches(BATCH_ROWS, [group], names, use_threads=False):
+                job.check()
+                cells = batch.column(0)
+                read = self._places(cells, seen) if is_text else _numbers(cells)
+                values[place, row : row + len(read)] = read
+                row += len(read)
+            if is_text:
+                texts[place] = list(seen)
+        return values, texts
+
+    def _places(self, cells: Any, seen: dict[str, int]) -> np.ndarray:
+        """Each cell's place in `seen`, which grows. Values too many to count share the last."""
+        places, words = coded(cells)
+        gaps = {"", *(self.file.missing or ())}
+        for word in words:
+            if word not in gaps and len(seen) <= MOST_LABELS:
+                seen.setdefault(word, len(seen))
+        lookup = [np.nan if word in gaps else seen.get(word, MOST_LABELS) for word in words]
+        return np.array([*lookup, np.nan])[np.nan_to_num(places, nan=-1).astype(np.intp)]
+
+    def _refuse_infinity(self, block: np.ndarray, first_row: int) -> None:
+        if np.isinf(block).any():
+            row, place = np.argwhere(np.isinf(block))[0]
+            column = self.selection.describe(self.selection.columns[place])
             raise ValueError(
-                f"{self.file.path}, row {end - len(batch) + row + 1}, "
-                f"{selection.describe(selection.columns[place])}: infinity cannot be trained on."
+                f"{self.file.path}, row {first_row + row + 1}, {column}: infinity is not allowed."
             )
-        return selection.piece(values, texts, end)
 
 
 def _numbers(cells: Any) -> np.ndarray:

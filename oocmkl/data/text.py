@@ -25,7 +25,7 @@ DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
 HEAD_LINES, HEAD_CHARACTERS = 2000, 2**18
 FEWEST_HEAD_LINES = 3
 # A row is parsed whole, at up to this many bytes of memory for each character.
-ROW_COST = 16
+ROW_COST = 40
 LINES_BETWEEN_CHECKS = 1000
 
 

@@ -181,3 +181,13 @@ def test_a_wide_schema_stays_small(desk):
     schema = desk.train(desk.file("1 1:1\n2 1400000:1\n")).schema
     assert len(json.dumps(schema.to_json())) < 500
     assert schema.positions(-1).tolist() == [1_399_999]
+
+
+def test_parquet_with_an_identifier_and_a_late_category(desk):
+    n = 12_000
+    path = desk.folder / "data.parquet"
+    pd.DataFrame({"id": [f"r{i}" for i in range(n)], "c": ["u", "v"] * (n // 2)}).to_parquet(path)
+    trained = desk.train(path, labelled=False)
+    assert trained.schema.feature_names() == ["c=u", "c=v"]
+    pd.DataFrame({"id": "r", "c": ["u", *(f"new{i}" for i in range(n)), "v"]}).to_parquet(path)
+    assert desk.predict(path, trained).X.tolist() == [[1, 0]] + [[0, 0]] * n + [[0, 1]]
