@@ -2,15 +2,20 @@
 
 import zlib
 from collections.abc import Callable
-from pathlib import Path
+from importlib.resources import files
 from typing import Any
 
 from numba import njit
 
 # Compiled code from these files is inlined into other files' functions. numba's cache watches
 # only a function's own file, so their digest goes into the name of every cache entry.
-_SHARED_SOURCES = ("lanes.py", "kernels/profiles.py", "kernels/metrics.py")
-_DIGEST = zlib.crc32(b"".join((Path(__file__).parent / f).read_bytes() for f in _SHARED_SOURCES))
+_SHARED_SOURCES = (
+    files("oocmkl") / "lanes.py",
+    files("oocmkl") / "kernels" / "profiles.py",
+    files("oocmkl") / "kernels" / "metrics.py",
+    files("oocmkl.solvers") / "duals.py",
+)
+_DIGEST = zlib.crc32(b"".join(source.read_bytes() for source in _SHARED_SOURCES))
 
 # Without the runtime a function cannot allocate, and pays for no reference counts.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}

@@ -49,7 +49,9 @@ def _broadcast(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) 
     if isinstance(kind, Lanes):
         return value
     empty = ir.Constant(context.get_value_type(lanes), ir.Undefined)
-    first = builder.insert_element(empty, context.cast(builder, value, kind, lanes.dtype), _INDEX(0))
+    first = builder.insert_element(
+        empty, context.cast(builder, value, kind, lanes.dtype), _INDEX(0)
+    )
     return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INDEX, LANES), None))
 
 
@@ -58,7 +60,9 @@ def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pairs = zip(values, signature.args, strict=True)
-        return emit(builder, *(_broadcast(context, builder, *p, signature.return_type) for p in pairs))
+        return emit(
+            builder, *(_broadcast(context, builder, *p, signature.return_type) for p in pairs)
+        )
 
     return generate
 

@@ -2,7 +2,10 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -42,6 +45,7 @@ class Workers:
         self._changed = threading.Condition()
         self._helpers: list[threading.Thread] = []
         self._closing = False
+        self.profile: defaultdict[str, float] = defaultdict(float)
 
     def __enter__(self) -> Self:
         with Workers._shared:
@@ -82,6 +86,22 @@ class Workers:
         if batch.error is not None:
             raise batch.error
         return batch.results
+
+    @contextmanager
+    def timing(self, name: str, pairs: int = 0) -> Iterator[None]:
+        """Add this thread's processor time, and the pairs of rows it covers, to `profile`."""
+        started = time.thread_time()
+        yield
+        with self._changed:
+            self.profile[name] += time.thread_time() - started
+            if pairs:
+                self.profile["pass_pairs" if name == "pass" else "column_pairs"] += pairs
+
+    def alone(self) -> "Workers":
+        """The calling thread by itself, for work that is already one item of a `map`."""
+        one = Workers(1, self.check)
+        one.profile, one._changed = self.profile, self._changed
+        return one
 
     def _checked(self, function: Callable[[Item], Result], item: Item) -> Result:
         self.check()

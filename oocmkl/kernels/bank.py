@@ -32,7 +32,9 @@ class Bank:
         one = np.ones(1, np.int64)
         bounds = np.array([0, len(parameter)])
         gain, offset = np.ones(1), np.zeros(1)
-        return cls(one * metric, one * 0, one * len(features), gain, offset, features, bounds, parameter)
+        return cls(
+            one * metric, one * 0, one * len(features), gain, offset, features, bounds, parameter
+        )
 
     @classmethod
     def served_by(cls, external: External, n_kernels: int) -> "Bank":

@@ -44,4 +44,6 @@ def stretched(block: Any, stretch: np.ndarray | None) -> Any:
         return block
     if isinstance(block, np.ndarray):
         return block * stretch
-    return type(block)((block.data * stretch[block.indices], block.indices, block.indptr), block.shape)
+    return type(block)(
+        (block.data * stretch[block.indices], block.indices, block.indptr), block.shape
+    )

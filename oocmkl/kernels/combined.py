@@ -14,7 +14,6 @@ from oocmkl.kernels.layout import TILE_FEATURES, Layout, Traits
 from oocmkl.kernels.matrix import KernelMatrix, Workspace, spans
 from oocmkl.kernels.metrics import EXTERNAL, SQUARED
 from oocmkl.kernels.terms import Basis, Terms, each_exponent, summed
-from oocmkl.solvers.workers import Workers
 
 # Terms evaluated at once for a derivative: their margins on a tile stay in the cache.
 TERMS_AT_ONCE = 256
@@ -26,7 +25,7 @@ BLOCK_SIDE = 512
 Functional = Callable[[KernelMatrix], Any]
 
 
-class _Separately:
+class Separately:
     """Linear functionals of each slot of some terms, however many there are."""
 
     def __init__(self, layout: Layout, terms: Terms) -> None:
@@ -41,27 +40,35 @@ class _Separately:
         def one(piece: tuple[np.ndarray, Evaluator]) -> None:
             result[piece[0]] = functional(KernelMatrix(piece[1], inner))
 
-        (serial(space) if inner is space else space.workers).map(one, self.pieces)
+        (space.workers.alone() if inner is space else space.workers).map(one, self.pieces)
         return result
-
-
-def serial(space: Workspace) -> Workers:
-    return Workers(1, space.workers.check)
 
 
 def alone(space: Workspace) -> Workspace:
     """The part of a workspace that one thread may use by itself."""
-    return replace(space, workers=serial(space), memory=space.memory // space.workers.threads)
+    return replace(
+        space, workers=space.workers.alone(), memory=space.memory // space.workers.threads
+    )
 
 
 def _strip_height(matrix: KernelMatrix, width: int) -> int:
     return max(1, matrix.space.share // (16 * matrix.evaluator.n_slots * max(width, 1)))
 
 
-def _bilinear(rows: np.ndarray, u: np.ndarray, columns: np.ndarray, v: np.ndarray) -> Functional:
+def bilinear_form(
+    rows: np.ndarray, u: np.ndarray, columns: np.ndarray, v: np.ndarray
+) -> Functional:
     def functional(matrix: KernelMatrix) -> np.ndarray:
         strips = spans(len(rows), _strip_height(matrix, 1))
         return sum(matrix.apply(rows[s], columns, v[None])[:, 0] @ u[s] for s in strips)
+
+    return functional
+
+
+def diagonal_sum(rows: np.ndarray, weights: np.ndarray) -> Functional:
+    def functional(matrix: KernelMatrix) -> np.ndarray:
+        strips = spans(len(rows), _strip_height(matrix, 1))
+        return sum(matrix.diagonal(rows[s]) @ weights[s] for s in strips)
 
     return functional
 
@@ -78,12 +85,12 @@ class Sum:
     """K_d = sum of d_k scale_k K_k."""
 
     def __init__(self, bank: Bank, traits: Traits, scales: np.ndarray) -> None:
-        self.bank, self.scales = bank, scales
+        self.bank, self.scales, self.dtype = bank, scales, traits.dtype
         self.layout, self.basis = Layout(bank, traits), Basis(bank, traits.dtype)
 
     @cached_property
-    def _separately(self) -> _Separately:
-        return _Separately(self.layout, self.basis.terms)
+    def _separately(self) -> Separately:
+        return Separately(self.layout, self.basis.terms)
 
     def evaluator(self, d: np.ndarray) -> Evaluator:
         return self.layout.evaluator(self.basis.summed(d * self.scales))
@@ -99,17 +106,23 @@ class Sum:
         return self.scales * self.measure(space, _contraction(rows, columns, W))
 
     def bilinear(
-        self, space: Workspace, d: np.ndarray, rows: np.ndarray, u: np.ndarray, columns: np.ndarray, v: np.ndarray
+        self,
+        space: Workspace,
+        d: np.ndarray,
+        rows: np.ndarray,
+        u: np.ndarray,
+        columns: np.ndarray,
+        v: np.ndarray,
     ) -> np.ndarray:
         """For each k, u' dK/dd_k v."""
-        return self.scales * self.measure(space, _bilinear(rows, u, columns, v))
+        return self.scales * self.measure(space, bilinear_form(rows, u, columns, v))
 
 
 class Product:
     """K_d = exp(-sum of d_k D_k)."""
 
     def __init__(self, bank: Bank, traits: Traits) -> None:
-        self.bank, self.traits = bank, traits
+        self.bank, self.traits, self.dtype = bank, traits, traits.dtype
         # With one metric the product is one kernel of that metric, on stretched columns.
         self.metric = int(bank.metric[0]) if (bank.metric == bank.metric[0]).all() else EXTERNAL
 
@@ -118,8 +131,8 @@ class Product:
         return Layout(self.bank, self.traits), each_exponent(self.bank)
 
     @cached_property
-    def _separately(self) -> _Separately:
-        return _Separately(*self._exponents)
+    def _separately(self) -> Separately:
+        return Separately(*self._exponents)
 
     def evaluator(self, d: np.ndarray) -> Evaluator:
         bank = self.bank
@@ -140,7 +153,13 @@ class Product:
         return -self._separately.measure(space, _contraction(rows, columns, W * K))
 
     def bilinear(
-        self, space: Workspace, d: np.ndarray, rows: np.ndarray, u: np.ndarray, columns: np.ndarray, v: np.ndarray
+        self,
+        space: Workspace,
+        d: np.ndarray,
+        rows: np.ndarray,
+        u: np.ndarray,
+        columns: np.ndarray,
+        v: np.ndarray,
     ) -> np.ndarray:
         own = alone(space)
         matrix = KernelMatrix(self.evaluator(d), own)
@@ -155,7 +174,9 @@ class Product:
             for c in spans(len(columns), side):
                 K = panel.block(columns[c])[0]
                 if X is not None:
-                    total += _moments(K, X, u[r], self._centred(Batch(space.columns, columns[c])), v[c])
+                    total += _moments(
+                        K, X, u[r], self._centred(Batch(space.columns, columns[c])), v[c]
+                    )
                 else:
                     W = K * np.outer(v[c], u[r])
                     total += self._separately.measure(own, _contraction(rows[r], columns[c], W))
@@ -170,7 +191,9 @@ class Product:
         return dense(batch.features) - self.traits.mean
 
 
-def _moments(K: np.ndarray, X: np.ndarray, u: np.ndarray, Z: np.ndarray, v: np.ndarray) -> np.ndarray:
+def _moments(
+    K: np.ndarray, X: np.ndarray, u: np.ndarray, Z: np.ndarray, v: np.ndarray
+) -> np.ndarray:
     """For each feature, the sum of v_j K_ji u_i (x_i - z_j)^2, by one matrix product."""
     left = np.column_stack([X * u[:, None], u]).astype(K.dtype)
     mixed = (K @ left).astype(float)

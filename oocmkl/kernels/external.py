@@ -114,7 +114,9 @@ class _Packed:
     def diagonal(self) -> np.ndarray:
         starts = range(0, len(self.batch), DIAGONAL_BLOCK)
         pieces = (self.batch.between(start, start + DIAGONAL_BLOCK) for start in starts)
-        return np.hstack([self.source.values(p, p, self.which).diagonal(0, 1, 2).copy() for p in pieces])
+        return np.hstack(
+            [self.source.values(p, p, self.which).diagonal(0, 1, 2).copy() for p in pieces]
+        )
 
     @cached_property
     def inverse_length(self) -> np.ndarray:

@@ -17,16 +17,25 @@ class StreamedGram:
     keeps_each, n_margins = False, 1
 
     def __init__(
-        self, kernel: Sum | Product, space: Workspace, group_of: np.ndarray, column_memory: int = 0
+        self,
+        kernel: Sum | Product,
+        space: Workspace,
+        group_of: np.ndarray,
+        column_memory: int = 0,
+        alike: bool = False,
     ) -> None:
+        """`alike` promises that all groups will have the same weights."""
+        self._matrix_of = 0 * group_of if alike else group_of
         self.kernel, self.space, self.group_of = kernel, space, group_of
         self.dtype, self.n_kernels = space.dtype, len(kernel.bank)
         self.cost = kernel.evaluator(np.ones(self.n_kernels)).cost
-        self._column_memory = column_memory // (int(group_of.max()) + 1)
+        self._column_memory = column_memory // (int(self._matrix_of.max()) + 1)
         self._weights: dict[int, np.ndarray] = {}
         self._matrices: dict[int, KernelMatrix | RememberedMatrix] = {}
 
     def set_weights(self, group: int, d: np.ndarray) -> None:
+        if group not in self._matrix_of:
+            return
         self._matrices.pop(group, None)  # Its columns go before the new ones come.
         matrix = KernelMatrix(self.kernel.evaluator(d), self.space)
         self._weights[group] = d
@@ -38,12 +47,12 @@ class StreamedGram:
         return np.ones(1)
 
     def panel(self, task: int, rows: np.ndarray) -> Panel:
-        return self._matrices[self.group_of[task]].panel(rows)
+        return self._matrices[self._matrix_of[task]].panel(rows)
 
     def apply(self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray) -> np.ndarray:
         result = np.zeros((1, len(beta), len(rows)))
         for group, matrix in self._matrices.items():
-            own = beta[tasks := self.group_of == group]
+            own = beta[tasks := self._matrix_of == group]
             if (used := own.any(axis=0)).any():
                 result[:, tasks] = matrix.apply(rows, columns[used], own[:, used])
         return result
@@ -51,7 +60,7 @@ class StreamedGram:
     def bilinear(
         self, task: int, rows: np.ndarray, u: np.ndarray, columns: np.ndarray, v: np.ndarray
     ) -> np.ndarray:
-        d = self._weights[self.group_of[task]]
+        d = self._weights[self._matrix_of[task]]
         return self.kernel.bilinear(self.space, d, rows, u, columns, v)
 
     def to_kernels(self, values: np.ndarray) -> np.ndarray:

@@ -117,7 +117,9 @@ class Layout:
             parts.append(self._tiled(terms if tiled.all() else terms.take(tiled)))
         for family in np.unique(terms.family[~tiled]):
             own = terms.take(slice(*np.searchsorted(terms.family, [family, family + 1])))
-            parts.append(self._wide(family, own) if self.wide[family] else self._external(family, own))
+            parts.append(
+                self._wide(family, own) if self.wide[family] else self._external(family, own)
+            )
         return Evaluator(parts, terms.n_slots)
 
     def _profiles(self, terms: Terms, start: np.ndarray) -> Profiles:

@@ -88,6 +88,10 @@ class KernelMatrix:
             len(rows), min(width, len(columns)), MOST_ROWS, 12 * shape[0] * shape[1]
         )
 
+        def timed(batches: list[tuple[Any, Sink]], width: int, span: slice) -> None:
+            with space.workers.timing("pass", width * (span.stop - span.start)):
+                add(batches, span)
+
         def add(batches: list[tuple[Any, Sink]], span: slice) -> None:
             packed, count = self.pack(space.rows, rows[span]), span.stop - span.start
             # The odd width keeps the slots from sharing cache sets.
@@ -96,9 +100,8 @@ class KernelMatrix:
             for batch, sink in batches:
                 space.workers.check()
                 self.evaluator.add(packed, batch, sink, out, totals)
-                if self.evaluator.most_columns <= 1024:  # Parts that leave the totals to us.
-                    totals += out
-                    out.fill(0)
+                totals += out
+                out.fill(0)
             result[:, :, span] += totals[:, :, :count]
 
         for group in spans(len(columns), held):
@@ -107,7 +110,7 @@ class KernelMatrix:
                 (self.pack(space.columns, index[span]), sink.between(span.start, span.stop))
                 for span in spans(len(index), width)
             ]
-            space.workers.map(partial(add, batches), spans(len(rows), height))
+            space.workers.map(partial(timed, batches, len(index)), spans(len(rows), height))
             del batches
         return result
 
@@ -155,9 +158,14 @@ class Panel:
         matrix, space, evaluator = self.matrix, self.matrix.space, self.matrix.evaluator
 
         def whole_columns(span: slice) -> None:
-            out[:, targets[span]] = 0
-            packed = matrix.pack(space.columns, columns[span])
-            evaluator.add(self.held, packed, Sink.copying(targets[span]), out, NO_TOTALS)
+            with space.workers.timing("columns", len(self.rows) * (span.stop - span.start)):
+                out[:, targets[span]] = 0
+                packed = matrix.pack(space.columns, columns[span])
+                evaluator.add(self.held, packed, Sink.copying(targets[span]), out, NO_TOTALS)
+
+        def timed_rows(span: slice) -> None:
+            with space.workers.timing("columns", len(columns) * (span.stop - span.start)):
+                some_rows(span)
 
         def some_rows(span: slice) -> None:
             packed, count = matrix.pack(space.rows, self.rows[span]), span.stop - span.start
@@ -165,7 +173,9 @@ class Panel:
                 space.workers.check()
                 sink = Sink.copying(np.arange(some.stop - some.start))
                 piece = zeros((evaluator.n_slots, len(sink.target), padded(count)), space.dtype)
-                evaluator.add(packed, matrix.pack(space.columns, columns[some]), sink, piece, NO_TOTALS)
+                evaluator.add(
+                    packed, matrix.pack(space.columns, columns[some]), sink, piece, NO_TOTALS
+                )
                 out[:, targets[some], span] = piece[:, :, :count]
 
         if self.held is not None:
@@ -176,4 +186,4 @@ class Panel:
             piece_bytes = evaluator.n_slots * width * space.dtype.itemsize
             height = matrix.batch_size(len(self.rows), width, MOST_ROWS, piece_bytes)
             out[:, targets, len(self.rows) :] = 0
-            space.workers.map(some_rows, spans(len(self.rows), height))
+            space.workers.map(timed_rows, spans(len(self.rows), height))

@@ -19,7 +19,12 @@ FEW_ROWS = 4096
 
 @compiled
 def _add_columns(
-    held: np.ndarray, slots: np.ndarray, rows: np.ndarray, sink: Sink, out: np.ndarray, line: np.ndarray
+    held: np.ndarray,
+    slots: np.ndarray,
+    rows: np.ndarray,
+    sink: Sink,
+    out: np.ndarray,
+    line: np.ndarray,
 ) -> None:
     for column in range(len(slots)):
         source = held[slots[column]]

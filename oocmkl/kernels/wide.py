@@ -86,7 +86,9 @@ class WidePart:
             _add_overlaps(self.metric, rows.by_feature, ranges, start, Z.data, block)
             self._finish(block[:, :n], rows, columns)
         elif self.metric >= DOT or self.centre is not None:
-            np.matmul(columns.X if self.metric >= DOT else -2 * columns.X, rows.X.T, out=block[:, :n])
+            np.matmul(
+                columns.X if self.metric >= DOT else -2 * columns.X, rows.X.T, out=block[:, :n]
+            )
             self._finish(block[:, :n], rows, columns)
         else:
             self._add_differences(rows.X, columns.X, block)
@@ -108,7 +110,9 @@ class WidePart:
         block *= self.gain
         block += self.offset
         if self.metric == COSINE:
-            x, z = (np.sqrt(np.maximum(p.own * self.gain + self.offset, TINY)) for p in (rows, columns))
+            x, z = (
+                np.sqrt(np.maximum(p.own * self.gain + self.offset, TINY)) for p in (rows, columns)
+            )
             block /= x
             block /= z[:, None]
 
@@ -119,5 +123,7 @@ class WidePart:
         for start in range(0, X.shape[1], SLAB):
             x, z = (tiles.pack(rows[:, start : start + SLAB]) for rows in (X, Z))
             width = x.values.shape[1]
-            family = tiles.Families(zero + self.metric, zero, zero + width, np.arange(width), one, one, ~yes)
+            family = tiles.Families(
+                zero + self.metric, zero, zero + width, np.arange(width), one, one, ~yes
+            )
             tiles.add_tiles(family, identity, x, z, sink, block[None], tiles.NO_TOTALS, work)

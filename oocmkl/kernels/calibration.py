@@ -1,0 +1,122 @@
+"""What a sample of rows says about the kernels: widths, scales, faults and the precision needed."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from oocmkl.kernels.bank import Bank
+from oocmkl.kernels.catalogue import Catalogue, label
+from oocmkl.kernels.combined import Product, Separately, Sum, bilinear_form, diagonal_sum
+from oocmkl.kernels.layout import Layout, Traits
+from oocmkl.kernels.matrix import KernelMatrix, Workspace
+from oocmkl.kernels.metrics import DOT, EXTERNAL
+from oocmkl.kernels.terms import each_exponent, each_kernel
+
+# Rows that fix widths and variances, and the fewer that are looked at as a dense matrix.
+SAMPLE_ROWS, DENSE_ROWS = 512, 128
+
+# Kernel values above this would overflow float32 once they are summed.
+LARGEST_VALUE = 1e30
+
+# Asymmetry, or a negative eigenvalue, above this share of the largest one is not rounding.
+FLAW = 1e-4
+
+
+@dataclass(frozen=True)
+class Sample:
+    space: Workspace
+    traits: Traits
+    rows: np.ndarray
+    weights: np.ndarray  # sum to 1
+
+    @property
+    def few(self) -> np.ndarray:
+        return self.rows[:: -(-len(self.rows) // DENSE_ROWS)]
+
+
+def with_widths(catalogue: Catalogue, sample: Sample) -> Bank:
+    """The bank with its missing gammas set.
+
+    They are powers of two, so that the folds of a search tend to agree on them.
+    """
+    bank, lacking = catalogue.bank, catalogue.lacking_widths()
+    if not len(lacking):
+        return bank
+    terms = each_exponent(bank).take(bank.kernel_start[lacking])
+    terms = terms._replace(slot=np.arange(len(lacking)), weight=np.ones(len(lacking)))
+    mean = bilinear_form(sample.rows, sample.weights, sample.rows, sample.weights)
+    distance = Separately(Layout(bank, sample.traits), terms).measure(sample.space, mean)
+    factor = np.ones(len(bank.metric))
+    factor[lacking] = 2.0 ** -np.round(np.log2(np.where(distance > 0, distance, 1)))
+    return replace(bank, parameter=bank.parameter * factor[bank.family])
+
+
+def refuse_overflow(catalogue: Catalogue, reach: np.ndarray) -> None:
+    """`reach` is each column's largest size."""
+    bank = catalogue.bank
+    base = np.maximum(bank.gain * bank.sum_over_features(reach**2) + bank.offset, 1)[bank.family]
+    digits = np.log10(base) * bank.parameter * (bank.metric[bank.family] == DOT)
+    if digits.max() > np.log10(LARGEST_VALUE):
+        raise ValueError(
+            f"Kernel {label(catalogue.spec_of(int(digits.argmax())))!r} can reach 1e{digits.max():.0f}, "
+            'which overflows. Scale the features (scale="auto"), or lower its gamma or degree.'
+        )
+
+
+def check_externals(catalogue: Catalogue, sample: Sample, product: bool) -> np.ndarray:
+    """Refuse a user's kernel that is no kernel. Return a mask of those that look constant."""
+    bank, constant = catalogue.bank, np.zeros(len(catalogue.bank), bool)
+    if not bank.externals:
+        return constant
+    layout, terms = Layout(bank, sample.traits), each_kernel(bank)
+    for k in np.flatnonzero(bank.metric[bank.family] == EXTERNAL):
+        one = terms.take(slice(k, k + 1))._replace(slot=np.zeros(1, np.int64))
+        K = KernelMatrix(layout.evaluator(one), sample.space).block(sample.few, sample.few)[0]
+        K, size, fault = K.astype(float), np.abs(K).max(), None
+        if np.abs(K - K.T).max() > FLAW * size:
+            fault = "is not symmetric. Use (K + K.T) / 2"
+        elif product and K.min() < -FLAW * size:
+            fault = "has negative entries, but in a product it must hold the distance D of exp(-D)"
+        elif (
+            not product and (spectrum := np.linalg.eigvalsh(K))[0] < -FLAW * np.abs(spectrum).max()
+        ):
+            fault = (
+                f"is indefinite: a sample has the eigenvalue {spectrum[0]:.3g}. Clip its negative "
+                "eigenvalues or add to its diagonal; if it holds distances, use exp(-gamma D)"
+            )
+        if fault:
+            raise ValueError(f"Kernel {catalogue.names()[k]!r} {fault}.")
+        constant[k] = K.min() == K.max()
+    return constant
+
+
+def scales(kernel: Sum, sample: Sample, normalize: str | None, constant: np.ndarray) -> np.ndarray:
+    """What each base kernel is multiplied by."""
+    space, rows, weights = sample.space, sample.rows, sample.weights
+    if normalize == "trace":
+        n = space.rows.shape[0]
+        size = kernel.measure(space, diagonal_sum(np.arange(n), np.ones(n)))
+    elif normalize == "variance":
+        own = kernel.measure(space, diagonal_sum(rows, weights))
+        size = own - kernel.measure(space, bilinear_form(rows, weights, rows, weights))
+        # A kernel on rare features can look constant on the sample alone.
+        size = np.where(size > 100 * np.finfo(space.dtype).eps * own, size, own / len(rows))
+    else:
+        return np.ones(len(constant))
+    return 1 / np.where((size > 0) & ~constant, size, 1)
+
+
+def rounding(
+    kernel: Sum | Product, sample: Sample, d: np.ndarray, n_rows: int, enough: float
+) -> float:
+    """The error that float32 leaves in a margin, for coefficients of size 1.
+
+    A cheap upper bound is returned if it is below `enough`.
+    """
+    matrix = KernelMatrix(kernel.evaluator(d), sample.space)
+    unit, own = float(np.finfo(np.float32).eps), float(matrix.diagonal(sample.rows).max())
+    if (bound := unit * own * np.sqrt(n_rows)) <= enough:
+        return float(bound)
+    K = matrix.block(sample.few, sample.few)[0].astype(float)
+    np.fill_diagonal(K, 0)
+    return float(unit * np.sqrt(n_rows * np.mean(K**2) + own**2))

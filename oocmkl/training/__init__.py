@@ -1,0 +1,1 @@
+"""Training: joins data, kernels, solvers and storage."""

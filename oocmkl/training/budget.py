@@ -1,0 +1,64 @@
+"""How one fit divides its memory."""
+
+from dataclasses import dataclass
+
+from oocmkl.storage.budget import format_size
+
+MIB = 1 << 20
+
+# Held whatever the budget, in bytes: index arrays and their temporaries; the weights' vectors and
+# the bank; statistics and scaling; the interpreter's own objects and the threads' stacks.
+PER_ROW, PER_KERNEL, PER_GROUP_KERNEL, PER_FEATURE, FIXED = 64, 130, 50, 120, 8 * MIB
+
+# The least to share out after that, and the rows that must fit in it for batches to make sense.
+LEAST_FREE, LEAST_ROWS = 16 * MIB, 64
+
+# Freed memory is not all returned at once, so only this much of the rest is planned with.
+USABLE = 0.85
+
+
+@dataclass(frozen=True)
+class Budget:
+    total: int
+    held: int
+
+    @classmethod
+    def of(
+        cls,
+        memory: int,
+        n_rows: int,
+        n_features: int,
+        row_bytes: int,
+        n_kernels: int,
+        n_groups: int,
+        extra: int,
+    ) -> "Budget":
+        held = FIXED + extra + PER_ROW * n_rows + PER_FEATURE * n_features
+        held += (PER_KERNEL + PER_GROUP_KERNEL * n_groups) * n_kernels
+        least = held + max(LEAST_FREE, LEAST_ROWS * row_bytes)
+        if memory < least:
+            raise ValueError(
+                f"A memory budget of {format_size(memory)} is too small for {n_rows:,} rows, "
+                f"{n_features:,} features and {n_kernels:,} kernels. "
+                f'The least that would do is memory="{-(-least // MIB)}MiB".'
+            )
+        return cls(memory, held)
+
+    @property
+    def free(self) -> int:
+        return int(USABLE * (self.total - self.held))
+
+    @property
+    def rows(self) -> int:
+        """For the rows. If they need more they are mapped from disk, which is nearly as fast."""
+        return self.free // 4
+
+    @property
+    def state(self) -> int:
+        """For margins and coefficients, likewise."""
+        return self.free // 5
+
+    @property
+    def workspace(self) -> int:
+        """For batches of rows on their way through the kernels."""
+        return self.free // 5

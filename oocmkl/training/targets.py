@@ -1,0 +1,154 @@
+"""Labels and row weights, checked, and the dual problem that they make."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.utils import column_or_1d
+
+from oocmkl.solvers.duals import Dual
+from oocmkl.solvers.state import Zeros
+from oocmkl.training.settings import Settings
+
+MOST_CLASSES = 5000
+
+# With more classes than this, and fewer than two rows for each, the column is not a label.
+SUSPICIOUS_CLASSES = 100
+
+# A regressor's C and epsilon when none is given, in standard deviations of the targets.
+DEFAULT_COST, DEFAULT_EPSILON = 1.0, 0.1
+
+
+@dataclass(frozen=True)
+class Targets:
+    values: np.ndarray  # places in `classes`, or numbers to regress on
+    classes: np.ndarray | None
+    weights: np.ndarray  # by row; 0 leaves the row out
+    class_weights: np.ndarray
+
+    @classmethod
+    def of(cls, y: Any, weights: Any, n_rows: int, settings: Settings) -> "Targets":
+        y = column_or_1d(y.compute() if hasattr(y, "compute") else np.asarray(y), warn=True)
+        if len(y) != n_rows:
+            raise ValueError(
+                f"X and y have inconsistent numbers of samples: {n_rows} and {len(y)}."
+            )
+        weights = _row_weights(weights, n_rows)
+        if settings.regression:
+            try:
+                y = np.asarray(y, float)
+            except (TypeError, ValueError) as error:
+                raise ValueError(f"Regression needs numbers as targets: {error}.") from None
+        _refuse_gaps(y)
+        if settings.regression:
+            return cls(y, None, weights, np.ones(1))
+        classes = _classes(y if weights.all() else y[weights > 0])
+        codes = np.searchsorted(classes, y).clip(max=len(classes) - 1).astype(np.int32)
+        by_class = _class_weights(settings.class_weight, classes, codes, weights)
+        if not by_class.all():
+            weights = weights * (by_class[codes] > 0)
+        return cls(codes, classes, weights, by_class)
+
+    @property
+    def n_tasks(self) -> int:
+        return 1 if self.classes is None or len(self.classes) == 2 else len(self.classes)
+
+    @property
+    def unit(self) -> float:
+        if self.classes is not None:
+            return 1.0
+        mean = np.average(self.values, weights=self.weights)
+        return float(np.sqrt(np.average((self.values - mean) ** 2, weights=self.weights))) or 1.0
+
+    def cost(self, settings: Settings) -> float:
+        return DEFAULT_COST * self.unit if settings.C is None else float(settings.C)
+
+    def dual(self, rows: np.ndarray, settings: Settings, zeros: Zeros) -> Dual:
+        """The problem on the user's rows `rows`. Several classes are each one against the rest."""
+        values, costs = self.values[rows], zeros((len(rows),), float)
+        targets = zeros((self.n_tasks, len(rows)), float)
+        np.multiply(self.weights[rows], self.cost(settings), out=costs)
+        if self.classes is None:
+            targets[0] = values
+            epsilon = DEFAULT_EPSILON * self.unit if settings.epsilon is None else settings.epsilon
+            return Dual(targets, costs, float(epsilon), True, self.unit)
+        costs *= self.class_weights[values]
+        for task, positive in enumerate([1] if self.n_tasks == 1 else range(self.n_tasks)):
+            targets[task] = np.where(values == positive, 1, -1)
+        return Dual(targets, costs, 0.0, False, 1.0)
+
+
+def _row_weights(given: Any, n_rows: int) -> np.ndarray:
+    weights = np.asarray(1.0 if given is None else given, float)
+    if weights.shape not in ((), (n_rows,)):
+        raise ValueError(f"sample_weight has the shape {weights.shape}; it must be {(n_rows,)}.")
+    weights = np.broadcast_to(weights, n_rows)
+    if not (good := (weights >= 0) & (weights < np.inf)).all():
+        row = int(good.argmin())
+        raise ValueError(
+            f"Row weights must be finite and not negative; row {row} has {weights[row]}."
+        )
+    if not weights.any():
+        raise ValueError("Every row weight is zero. At least one must be a non-zero number.")
+    return weights
+
+
+def _refuse_gaps(y: np.ndarray) -> None:
+    if y.dtype.kind == "f":
+        missing = ~np.isfinite(y)
+    elif y.dtype.kind == "O":
+        missing = np.array(
+            [v is None or (v == v) is not True and not isinstance(v, np.generic) for v in y]
+        )
+    else:
+        return
+    if missing.any():
+        row = int(missing.argmax())
+        what = "infinity" if y.dtype.kind == "f" and np.isinf(y[row]) else "NaN"
+        raise ValueError(
+            f"Input y contains {what} at row {row}. Remove that row, or give it a label."
+        )
+
+
+def _classes(y: np.ndarray) -> np.ndarray:
+    try:
+        classes = np.unique(y)
+    except TypeError:
+        raise ValueError(
+            "The labels mix text and numbers. Make them all one or the other."
+        ) from None
+    cure = "For numbers use regression (MKLRegressor, or --task regression); or choose another label column."
+    if len(classes) > MOST_CLASSES or len(classes) > max(SUSPICIOUS_CLASSES, len(y) // 2):
+        raise ValueError(
+            f"Unknown label type: {len(classes):,} classes in {len(y):,} rows are too many. {cure}"
+        )
+    if classes.dtype.kind == "f" and (classes % 1).any():
+        raise ValueError(f"Unknown label type: continuous, with {len(classes):,} classes. {cure}")
+    if len(classes) < 2:
+        raise ValueError(
+            f"The labels hold only one class, {classes.tolist()[0]!r}. Training needs two or more."
+        )
+    return classes
+
+
+def _class_weights(
+    given: Any, classes: np.ndarray, codes: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    if given is None:
+        return np.ones(len(classes))
+    if isinstance(given, str) and given == "balanced":
+        totals = np.bincount(codes, weights, len(classes))
+        return totals.sum() / (len(classes) * totals)
+    if not isinstance(given, dict):
+        raise ValueError(f'class_weight must be None, "balanced" or a dict, not {given!r}.')
+    labels = classes.tolist()
+    if (unknown := [key for key in given if key not in labels]) and any(
+        c not in given for c in labels
+    ):
+        raise ValueError(f"class_weight names {unknown}, but the classes are {labels}.")
+    by_class = np.array([given.get(label, 1.0) for label in labels], float)
+    if not ((by_class >= 0) & (by_class < np.inf)).all() or np.count_nonzero(by_class) < 2:
+        raise ValueError(
+            f"Class weights must be finite and not negative, and two above 0: {given}."
+        )
+    return by_class

@@ -1,0 +1,225 @@
+"""The SVM at fixed weights: sweeps of working sets, each solved while the last one's pass runs.
+
+A working set is a run of neighbouring rows, which settles narrow kernels, and free support vectors
+from everywhere, which keep wide kernels from oscillating.
+"""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oocmkl.solvers import gap, smo
+from oocmkl.solvers.duals import Dual
+from oocmkl.solvers.margins import Margins
+from oocmkl.solvers.protocols import Gram
+from oocmkl.solvers.state import Audience, SvmState
+from oocmkl.solvers.workers import Workers
+
+
+def K(name, default):
+    return float(os.environ.get(name, default))
+
+
+# The share of a working set that is drawn from everywhere.
+FAR_SHARE = K("FAR", 0.2)
+
+# Rows clear of the margin by this, plus a share of the relative gap, are left out.
+BAND, BAND_PER_GAP = K("BAND", 0.1), K("BPG", 0.5)
+CBAND = K("CBAND", 1)
+
+# With fewer rows than this, leaving some out costs more in extra sweeps than it saves.
+LEAST_TO_SLEEP = 1024
+
+# What a sweep of several working sets can hope to leave of the gap; solving them better is waste.
+SWEEP_REDUCTION = K("RED", 0.2)
+
+# The SMO's loosest tolerance, in units of the targets.
+LOOSEST = K("LOOSE", 0.3)
+
+# Rows that one working set's SMO may scan: a second or so, after which progress is measured.
+MOST_SCANS = 1 << 31
+
+
+@dataclass(frozen=True)
+class Limits:
+    working_set: int  # rows
+    cache: int  # bytes, for each working set being solved
+    scratch: int  # bytes of margins in flight
+
+
+class Reading(NamedTuple):
+    """One or more tasks' standing. The primal value is `linear - energy + gap`."""
+
+    linear: float
+    energy: float
+    gap: float
+    free_cost: float
+
+    @property
+    def dual(self) -> float:
+        return self.linear - self.energy
+
+
+class Svm:
+    def __init__(
+        self, gram: Gram, dual: Dual, state: SvmState, workers: Workers, limits: Limits, seed: int
+    ) -> None:
+        self.gram, self.dual, self.state, self.workers = gram, dual, state, workers
+        self.limits, self.seed = limits, seed
+        self.margins = Margins(gram, state, workers.threads, limits.scratch)
+        self._buffers: list[np.ndarray] = []
+
+    @property
+    def busy(self) -> bool:
+        return self.margins.behind or len(self._sweeping) > 0
+
+    @property
+    def _sweeping(self) -> np.ndarray:
+        return np.flatnonzero(self.state.swept < self.state.n_candidates)
+
+    def step(self) -> None:
+        """A slice of a pass, or a round of working sets. If interrupted, it has changed nothing."""
+        margins = self.margins
+        if len(self._sweeping) and len(margins.waiting) <= margins.slice_rows:
+            self._round()
+        else:
+            margins.advance()
+
+    def read(self, task: int) -> Reading:
+        return self._read(task)[0]
+
+    def estimate_intercepts(self) -> None:
+        """After a stop at any moment: the best intercepts that the margins in hand give."""
+        if self.state.audience != Audience.ALL:  # Otherwise the margins are being started afresh.
+            for task in range(len(self.state.beta)):
+                self.read(task)
+
+    def _read(self, task: int) -> tuple[Reading, np.ndarray]:
+        state, dual, rows = self.state, self.dual, self.margins.awake_rows
+        beta, targets = state.beta[task], dual.targets[task]
+        residual = self.margins.residuals(task, targets, rows)
+        state.intercept[task], own_gap, free_cost = gap.measure(dual, task, rows, beta, residual)
+        linear = targets @ beta - (dual.epsilon and dual.epsilon * np.abs(beta).sum())
+        energy = self.gram.mixture(task) @ state.energy[:, task]
+        return Reading(float(linear), float(energy), own_gap, free_cost), residual
+
+    def begin_sweep(self, wanted: dict[int, float], unsettled: float, live: list[int]) -> None:
+        """Start on the tasks in `wanted`, each aiming at that gap relative to its objective.
+
+        `unsettled` is the relative gap of the whole problem, and `live` its unfinished tasks.
+        """
+        state, margins, n = self.state, self.margins, len(self.state.awake)
+        if not state.stale and len(margins.awake_rows) < n:
+            margins.set_awake(np.ones(n, bool))
+        awake = np.zeros(n, bool)
+        for task in wanted if state.stale else live:
+            reading, residual = self._read(task)
+            primal = max(reading.dual + reading.gap, 1e-300)
+            band = self.dual.unit * (BAND + BAND_PER_GAP * max(unsettled, reading.gap / primal))
+            marks = state.candidate[task]
+            marks[:] = False
+            arguments = (margins.awake_rows, state.beta[task], residual, state.intercept[task])
+            gap.mark_unsettled(
+                self.dual, task, *arguments, band if n > LEAST_TO_SLEEP else np.inf, marks
+            )
+            awake |= marks
+            if CBAND != 1 and n > LEAST_TO_SLEEP:
+                gap.mark_unsettled(self.dual, task, *arguments, band * CBAND, marks)
+            if task in wanted:
+                state.n_candidates[task], state.swept[task] = np.count_nonzero(marks), 0
+                state.tolerance[task] = self._tolerance(task, reading, wanted[task] * primal)
+        if not state.stale and awake.any() and not awake.all():
+            margins.set_awake(awake)
+        state.sweeps += 1
+
+    def _tolerance(self, task: int, reading: Reading, wanted: float) -> float:
+        """An SMO tolerance is not a gap: each free support vector adds its cost times a violation."""
+        if self.state.n_candidates[task] > self.limits.working_set:
+            wanted = max(wanted, SWEEP_REDUCTION * reading.gap)
+        tolerance = 2 * wanted / (reading.free_cost + self.dual.costs[0])
+        return float(self.state.caution[task] * min(tolerance, LOOSEST * self.dual.unit))
+
+    def _working_set(self, task: int) -> tuple[np.ndarray, int]:
+        """The next rows for a task, and how many of its candidates they use up."""
+        state, size = self.state, self.limits.working_set
+        candidates = np.flatnonzero(state.candidate[task])
+        if len(candidates) <= size:
+            return candidates, len(candidates)
+        remaining = len(candidates) - state.swept[task]
+        count = -(-remaining // -(-remaining // int(size * (1 - FAR_SHARE))))
+        # Each sweep cuts the runs in other places, so that no two neighbours stay apart.
+        origin = int(state.sweeps * 0.618 % 1 * len(candidates)) + state.swept[task]
+        near = candidates[(origin + np.arange(count)) % len(candidates)]
+        random = np.random.default_rng([self.seed, state.rounds, task])
+        drawn = candidates[
+            random.integers(len(candidates), size=min(8 * size, 2 * len(candidates)))
+        ]
+        beta = np.abs(state.beta[task, drawn])
+        free = (beta > 0) & (beta < self.dual.costs[drawn])
+        # A few rows of any kind let a run that holds one class only get started.
+        far = np.concatenate([drawn[:64], drawn[free]])[: int(size * FAR_SHARE)]
+        return np.union1d(near, far), count
+
+    def _round(self) -> None:
+        state, margins, tasks = self.state, self.margins, self._sweeping
+        sets, counts = zip(*map(self._working_set, tasks), strict=True)
+        rows = sets[0] if len(sets) == 1 else np.unique(np.concatenate(sets))
+        # The working sets get the pending change first; the other rows, while those are solved.
+        urgent = np.zeros(len(state.awake), bool)
+        urgent[rows] = True
+        is_urgent = urgent[margins.waiting]
+        first, rest = margins.waiting[is_urgent], margins.waiting[~is_urgent]
+        early = margins.effect(first)
+
+        def solve(task: int, own: np.ndarray) -> np.ndarray:
+            residual = margins.residuals(task, self.dual.targets[task], own) - state.intercept[task]
+            if len(first):
+                late = own >= first[0]
+                change = self.gram.mixture(task) @ early[:, task]
+                residual[late] -= change[np.searchsorted(first, own[late])]
+            return self._solve(task, own, residual)
+
+        jobs: list[Callable[[], Any]] = [
+            partial(solve, *job) for job in zip(tasks, sets, strict=True)
+        ]
+        if len(rest):
+            jobs.insert(1, partial(margins.effect, rest))
+        solutions = self.workers.map(lambda job: job(), jobs)
+        margins.deliver(first, early)
+        if len(rest):
+            margins.deliver(rest, solutions.pop(1))
+
+        change = np.zeros((len(state.beta), len(rows)))
+        for task, own, beta in zip(tasks, sets, solutions, strict=True):
+            change[task, np.searchsorted(rows, own)] = beta - state.beta[task, own]
+            state.beta[task, own] = beta
+        state.swept[tasks] += counts
+        state.rounds += 1
+        if (moved := change.any(axis=0)).any():
+            margins.record(rows[moved], change[:, moved])
+
+    def _solve(self, task: int, rows: np.ndarray, residual: np.ndarray) -> np.ndarray:
+        dtype, state = self.gram.dtype, self.state
+        try:
+            buffer = self._buffers.pop()
+        except IndexError:
+            buffer = np.empty(self.limits.cache // dtype.itemsize, dtype)
+        try:
+            return smo.solve(
+                self.dual,
+                task,
+                rows,
+                state.beta[task, rows],
+                residual,
+                partial(self.gram.panel, task),
+                buffer,
+                state.tolerance[task],
+                MOST_SCANS,
+                self.workers,
+            )
+        finally:
+            self._buffers.append(buffer)
