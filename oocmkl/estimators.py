@@ -56,6 +56,7 @@ class _MKL(BaseEstimator):
 
     def _adopt(self, model: Model, parameters: dict[str, Any]) -> Self:
         self._model, self._parameters, self._profile = model, parameters, model.outcome.profile
+        self._extras = dict(model.extras)
         description, outcome, n_tasks = model.description, model.outcome, len(model.intercept)
         weights = np.broadcast_to(model.weights, (n_tasks, model.weights.shape[1]))
         self.kernel_weights_ = np.array(weights[0] if n_tasks == 1 else weights)
@@ -129,7 +130,7 @@ class _MKL(BaseEstimator):
 
     def save(self, path: Any) -> None:
         """Write one self-contained file, which `oocmkl.load` reads."""
-        write_model(path, self._fitted, self._parameters)
+        write_model(path, replace(self._fitted, extras=self._extras), self._parameters)
 
     def _outputs(self, X: Any, finish: Any) -> Any:
         return decisions(self._fitted, X, finish, self.memory, self.n_jobs, type(self).__name__)

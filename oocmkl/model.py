@@ -79,6 +79,7 @@ class Model:
     intercept: np.ndarray
     outcome: Outcome
     folder: Any = field(default=None, compare=False)  # keeps a temporary store of vectors alive
+    extras: dict[str, Any] = field(default_factory=dict)  # JSON that a caller saves with it
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the vectors themselves, since their store goes with this process."""

@@ -128,6 +128,7 @@ def write_model(path: Any, model: Model, parameters: dict[str, Any]) -> None:
     header, arrays = describe(model.description, model.classes)
     outcome = model.outcome
     header |= {"parameters": parameters, "solves": outcome.solves, "reason": outcome.reason}
+    header["extras"] = model.extras
     arrays |= {
         name: getattr(model, name) for name in ("weights", "support", "coefficients", "intercept")
     }
@@ -157,5 +158,6 @@ def read_model(path: Any, kernels: Any) -> tuple[Model, dict[str, Any]]:
         arrays["coefficients"],
         arrays["intercept"],
         Outcome(objective, gap, header["solves"], header["reason"], arrays["history"]),
+        extras=header["extras"],
     )
     return model, header["parameters"]
