@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from oocmkl.solvers.regularizers import Regularizer
+from oocmkl.solvers.norms import conjugate, norm
+from oocmkl.solvers.regularizers import LpNorm, Regularizer
 from oocmkl.solvers.state import Stage, WeightState
 from oocmkl.solvers.svm import K, Reading
 
@@ -24,7 +25,7 @@ LEAST_FRACTION = 1e-3
 
 # The weights move once the SVM's gap is below theirs times this. A sum forgives a rough gradient;
 # a product would be led to another local optimum.
-ROUGHNESS = {"sum": K("RS", 4), "product": K("RP", 0.5)}
+ROUGHNESS = {"sum": K("RS", 1000), "product": K("RP", 0.5)}
 
 # A product's steps are scaled by d + this share of its mean, which lets zeros rise again.
 SCALE_FLOOR = 0.05
@@ -37,6 +38,37 @@ class Method:
     spectral: bool = True
     nonmonotone: bool = True
     precision_tuning: bool = True
+    logarithmic: bool = False  # not published: see `_logarithmic_target`
+
+
+def _log(values: np.ndarray) -> np.ndarray:
+    return np.log(np.maximum(values, 1e-30 * values.max() + 1e-300))
+
+
+def _logarithmic_target(w: WeightState, q: np.ndarray, r: LpNorm) -> np.ndarray:
+    """The spectral step in log d, for a smooth norm, where no weight is zero at the optimum.
+
+    There q_k is proportional to d_k^(p-1). The secant says how q_k falls as d_k rises, as
+    d_k^-a, and the step solves that model. At a = 2 it is the update of Kloft et al.
+    """
+    log_d, log_q, elasticity = _log(w.d), _log(q), K("A0", 0.7)
+    if len(w.anchor_gradient):
+        share = np.minimum(w.d, w.anchor) ** r.p + 1e-300
+        share /= share.sum()
+        moved, turned = log_d - _log(w.anchor), log_q - _log(-w.anchor_gradient)
+        moved -= share @ moved
+        secant = -(share @ (moved * turned)) / (share @ moved**2 + 1e-300)
+        elasticity = float(np.clip(secant, w.step / K("AF", 4), 2))
+    w.step = elasticity
+    # A weight that starts at zero could never rise.
+    log_d = np.maximum(log_d, log_d.max() - 30)
+    log_d += (log_q - (r.p - 1) * log_d) / (r.p - 1 + elasticity)
+    target = np.exp(log_d - log_d[w.allowed].max()) * w.allowed
+    size = 1.0
+    if r.lam is not None:  # lam |d| = |q|, in the conjugate norm, at the optimum.
+        best = norm(np.maximum(q, 0), conjugate(r.p)) / r.lam
+        size = np.sqrt(best * (norm(w.d, r.p) or best))
+    return target * (size / norm(target, r.p))
 
 
 @dataclass(frozen=True)
@@ -113,6 +145,16 @@ class Spg:
 
     def move(self, w: WeightState, q: np.ndarray) -> None:
         """One iteration: a spectral step along the gradient, and one projection."""
+        r = self.regularizer
+        smooth_norm = isinstance(r, LpNorm) and K("LP", 1.05) <= r.p < np.inf
+        if self.method.logarithmic and self.combine == "sum" and smooth_norm and q.max() > 0:
+            assert isinstance(r, LpNorm)
+            target = _logarithmic_target(w, q, r)
+            w.anchor, w.anchor_gradient, w.direction = w.d, -q, target - w.d
+            w.descent = max(q @ w.direction + r.value(w.d) - r.value(target), 1e-300)
+            w.stage = Stage.SEARCHING
+            self._try(w, 1.0)
+            return
         gradient = (self.regularizer.gradient(w.d) - q) * w.allowed
         metric = w.d + SCALE_FLOOR * (w.d.mean() or 1) if self.combine == "product" else 1.0
         w.step = self._step_length(w, gradient, q, metric)

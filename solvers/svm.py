@@ -25,11 +25,11 @@ def K(name, default):
 
 
 # The share of a working set that is drawn from everywhere.
-FAR_SHARE = K("FAR", 0.2)
+FAR_SHARE = K("FAR", 0.1)
 
 # Rows clear of the margin by this, plus a share of the relative gap, are left out.
 BAND, BAND_PER_GAP = K("BAND", 0.1), K("BPG", 0.5)
-CBAND = K("CBAND", 1)
+CBAND = K("CBAND", 0.2)
 
 # With fewer rows than this, leaving some out costs more in extra sweeps than it saves.
 LEAST_TO_SLEEP = 1024
