@@ -44,8 +44,11 @@ def open_training(
     """Open X and learn its schema.
 
     With `labelled`, labels come from the file; they are None for an array or a DataFrame. A large
-    file is converted into a row store under `folder()`, where a later call finds it.
+    file is converted into a row store under `folder()`, where a later call finds it. A Dataset is
+    returned as it is, so that several fits can share one reading.
     """
+    if isinstance(X, Dataset):
+        return X
     job = Job(memory, threads, folder, check, report)
     view_names = _view_names(X) if _has_views(X) else None
     raws = _open_all(X, view_names, None, labelled, "", job)
@@ -72,6 +75,8 @@ def open_prediction(
     owner: str = "the model",
 ) -> Dataset:
     """Open X and encode it as the training data was. Messages call the model `owner`."""
+    if isinstance(X, Dataset) and X.schema == schema:
+        return X
     job = Job(memory, threads, folder, check, report)
     given, wanted = _view_names(X) if _has_views(X) else None, schema.view_names
     if set(given or ()) != set(wanted or ()):

@@ -34,6 +34,10 @@ def decode_labels(raw: Raw, trained: Sequence[str] | None, report: Report) -> np
         if trained is not None:
             names = _respell(names, trained, raw.title, report)
         return np.array(names)[values.astype(np.intp)]
+    return whole_if_possible(values)
+
+
+def whole_if_possible(values: np.ndarray) -> np.ndarray:
     whole = np.abs(values).max() < LARGEST_EXACT_INTEGER and (values == np.floor(values)).all()
     return values.astype(np.int64) if whole else values
 

@@ -1,0 +1,49 @@
+"""Class probabilities from decision values."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import log_softmax
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """softmax(slope * value + offset) over the classes. For two, this is Platt's sigmoid.
+
+    The classes share one slope, so that rare ones borrow strength from the rest.
+    """
+
+    slope: float
+    offsets: list[float]  # one for each column of decision values
+
+    @classmethod
+    def fit(cls, values: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> "Calibration":
+        """From the decision values (rows, tasks) of held-out rows, and their places in classes_."""
+        from scipy.optimize import minimize
+
+        n_rows, n_tasks = values.shape
+        n_classes, shares = max(n_tasks, 2), weights / weights.sum()
+        # Targets that stop short of 1 keep the slope finite when the classes are separable.
+        doubt = 1 / (np.bincount(codes)[codes] + 2)
+        targets = np.repeat(doubt[:, None] / (n_classes - 1), n_classes, axis=1)
+        targets[np.arange(n_rows), codes] = 1 - doubt
+        spread = float(values.std()) or 1.0
+
+        def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
+            logs = _log_probabilities(x[0] / spread * values + x[1:])
+            errors = (shares[:, None] * (np.exp(logs) - targets))[:, -n_tasks:]
+            gradient = np.append((errors * values).sum() / spread, errors.sum(axis=0))
+            return -shares @ (targets * logs).sum(axis=1), gradient
+
+        x = minimize(loss, np.zeros(1 + n_tasks), jac=True, method="L-BFGS-B", tol=1e-10).x
+        return cls(float(x[0] / spread), x[1:].tolist())
+
+    def probabilities(self, values: np.ndarray) -> np.ndarray:
+        """A column for each class."""
+        return np.exp(_log_probabilities(self.slope * values + self.offsets))
+
+
+def _log_probabilities(logits: np.ndarray) -> np.ndarray:
+    if logits.shape[1] == 1:
+        logits = np.hstack([np.zeros_like(logits), logits])
+    return log_softmax(logits, axis=1)

@@ -1,0 +1,227 @@
+"""Every command and its help. Each imports its work late, so that --help needs only click."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+from click import argument, option
+
+from oocmkl.cli import options as shared
+from oocmkl.cli.options import EXISTING, FOLDER, NEW_FILE
+from oocmkl.cli.process import Program
+
+
+@click.group(cls=Program, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="oocmkl")
+def main() -> None:
+    """Train SVMs that learn their kernel, on data of any size.
+
+    \b
+      oocmkl train train.csv --out model.mkl
+      oocmkl evaluate model.mkl test.csv
+      oocmkl predict model.mkl new.csv
+
+    Exit codes: 0 done, 1 bad input or a fault of the system, 2 bad usage, 75 stopped early and
+    can resume, 130 interrupted.
+    """
+
+
+@main.command()
+@option("--out", "-o", type=NEW_FILE, required=True, help="The model file to write.")
+@shared.labelled_data
+@shared.one_point
+@shared.problem
+@option("--calibrate", is_flag=True, help="Learn probabilities too, from up to five more fits.")
+@shared.workdir
+@option("--checkpoint-every", type=float, metavar="SECONDS", help="Default: 60.")
+@option("--max-time", type=click.FloatRange(0), metavar="SECONDS", help="Stop after this long.")
+@shared.running
+@shared.as_json
+def train(**options: Any) -> None:
+    """Learn a model from DATA.
+
+    DATA is CSV, TSV, LIBSVM or Parquet, compressed or not; a .npy or .zarr array; or a folder from
+    `oocmkl convert`. Text columns, gaps and scaling need no preparation.
+
+    \b
+      oocmkl train sales.csv --label sold --out sales.mkl
+      oocmkl train rows.svm -k rbf -k polynomial:degree=3 -p 1 -C 10 --out rows.mkl
+      oocmkl train big.csv.gz --memory 1GiB --workdir run --out big.mkl
+    """
+    from oocmkl.cli import training
+
+    training.train(options)
+
+
+@main.command()
+@argument("model", type=EXISTING)
+@option(
+    "--output",
+    type=click.Choice(["label", "decision", "probability"]),
+    default="label",
+    help="Default: label. Probabilities need a model trained with --calibrate.",
+)
+@option("--out", "-o", type=NEW_FILE, help="Write here, and not to standard output.")
+@shared.data
+@shared.kernels_again
+@shared.resources
+@option("--json", "as_json", is_flag=True, help="Print one JSON value on each line.")
+def predict(**options: Any) -> None:
+    """Print one prediction for each row of DATA.
+
+    Where there is a number for each class, they are tab-separated, in the order of the classes
+    that `oocmkl inspect` shows.
+    """
+    from oocmkl.cli import predicting
+
+    predicting.predict(options)
+
+
+@main.command()
+@argument("model", type=EXISTING)
+@shared.labelled_data
+@shared.kernels_again
+@shared.resources
+@shared.as_json
+def evaluate(**options: Any) -> None:
+    """Score MODEL on the labelled rows of DATA."""
+    from oocmkl.cli import predicting
+
+    predicting.evaluate(options)
+
+
+@main.command("cross-validate")
+@option("--folds", type=click.IntRange(2, 1000), default=5, help="Default: 5.")
+@shared.labelled_data
+@shared.many_points
+@shared.problem
+@shared.running
+@shared.as_json
+def cross_validate(**options: Any) -> None:
+    """Score settings on held-out parts of DATA.
+
+    \b
+      oocmkl cross-validate sales.csv -C 1,10,100 -p 1,2
+    """
+    from oocmkl.cli import training
+
+    training.cross_validate(options)
+
+
+@main.command()
+@argument("model", type=EXISTING)
+@shared.by_view
+@option("--top", type=click.IntRange(1), help="Weights to show. Default: 10, or all in JSON.")
+@shared.kernels_again
+@shared.as_json
+def inspect(**options: Any) -> None:
+    """Show a model's settings, gap and kernel weights."""
+    from oocmkl.cli import predicting
+
+    predicting.inspect(options)
+
+
+@main.command()
+@shared.labelled_data
+@shared.one_point
+@shared.problem
+@shared.workdir
+@shared.as_json
+def plan(**options: Any) -> None:
+    """Show the memory, disk and time that training needs."""
+    from oocmkl.cli import training
+
+    training.plan(options)
+
+
+@main.command()
+@argument("workdir", type=EXISTING)
+@option("--export", "out", type=NEW_FILE, help="Write the last checkpoint as a model file.")
+@shared.kernels_again
+@shared.as_json
+def status(**options: Any) -> None:
+    """Show a running or stopped job, or export its model."""
+    from oocmkl.cli import jobs
+
+    jobs.status(options)
+
+
+@main.command()
+@argument("data", type=EXISTING)
+@option("--out", "-o", type=FOLDER, required=True, help="The folder to write, such as rows.zarr.")
+@option("--unlabelled", is_flag=True, help="The file has no labels.")
+@shared.reading
+@shared.resources
+@shared.quiet
+@shared.as_json
+def convert(**options: Any) -> None:
+    """Parse a file once, into a row store for many jobs.
+
+    After an interruption, the same command goes on from where it was.
+    """
+    from oocmkl.cli import jobs
+
+    jobs.convert(options)
+
+
+@main.command()
+@shared.as_json
+def demo(as_json: bool) -> None:
+    """Train and score a model on bundled real data."""
+    from oocmkl.cli import training
+
+    training.demo(as_json)
+
+
+@main.group()
+def plot() -> None:
+    """Draw kernel weights, convergence or the path over p."""
+
+
+picture = option("--out", "-o", type=NEW_FILE, required=True, help="A .png, .svg or .pdf file.")
+
+
+@plot.command()
+@argument("model", type=EXISTING)
+@picture
+@shared.by_view
+@shared.kernels_again
+def weights(out: Path, **options: Any) -> None:
+    """Each kernel's share of the weight."""
+    from oocmkl.cli import pictures
+
+    pictures.weights(out, options)
+
+
+@plot.command()
+@argument("model", type=EXISTING)
+@picture
+@shared.kernels_again
+def convergence(out: Path, **options: Any) -> None:
+    """The gap and the support vectors against time."""
+    from oocmkl.cli import pictures
+
+    pictures.convergence(out, options)
+
+
+@plot.command()
+@picture
+@shared.by_view
+@shared.labelled_data
+@option("-C", "--C", "C", type=float, help="The cost of errors.")
+@option(
+    "-p",
+    "--p",
+    "norms",
+    type=shared.numbers,
+    metavar="LIST",
+    default="1,1.1,1.33,1.5,2,4",
+    show_default=True,
+)
+@shared.problem
+@shared.running
+def path(out: Path, **options: Any) -> None:
+    """Train on DATA for each p, and draw how the weights move."""
+    from oocmkl.cli import pictures
+
+    pictures.path(out, options)

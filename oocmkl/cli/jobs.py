@@ -1,0 +1,57 @@
+"""The commands for long jobs: status and convert."""
+
+import sys
+import time
+
+from oocmkl.cli.options import Options
+from oocmkl.cli.output import check_writable, show
+from oocmkl.cli.process import note, resumable_if
+from oocmkl.storage.checkpoint import read_status
+
+# Seconds between two lines of a conversion in a log.
+LINE_SECONDS = 10.0
+
+
+def status(options: Options) -> None:
+    report = read_status(options["workdir"])
+    if report.get("state", "running") == "running" and not report["running"]:
+        report["state"] = "stopped"  # It had no chance to say why.
+    report.setdefault("state", "preparing")
+    if out := options["out"]:
+        from oocmkl.cli.models import load_model
+
+        check_writable(out, options)
+        load_model(options, "workdir").save(out)
+        report["model"] = str(out)
+    show(report, options["as_json"])
+
+
+def convert(options: Options) -> None:
+    from tqdm import tqdm
+
+    from oocmkl import data
+    from oocmkl.cli.inputs import data_files
+    from oocmkl.storage.rows import RowStore
+
+    hidden = options["quiet"] or not sys.stderr.isatty()
+    with resumable_if(True), tqdm(unit=" rows", unit_scale=True, disable=hidden) as bar:
+        logged = time.monotonic()
+
+        def progress(rows: int) -> None:
+            nonlocal logged
+            bar.update(rows - bar.n)
+            if hidden and not options["quiet"] and time.monotonic() - logged >= LINE_SECONDS:
+                note(f"{rows:,} rows")
+                logged = time.monotonic()
+
+        out = data.convert(
+            data_files(options),
+            options["out"],
+            labelled=not options["unlabelled"],
+            memory=options["memory"],
+            n_jobs=options["n_jobs"],
+            progress=progress,
+            report=note,
+        )
+    rows, columns = RowStore(out).shape
+    show({"store": str(out), "rows": rows, "features": columns}, options["as_json"])

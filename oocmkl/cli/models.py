@@ -1,0 +1,144 @@
+"""From options to an estimator, and from a fitted one to a report."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import click
+import numpy as np
+
+from oocmkl.cli import specs
+from oocmkl.cli.inputs import Labelled, open_labelled
+from oocmkl.cli.options import Options, given, numbers
+from oocmkl.cli.process import note
+from oocmkl.estimators import MKLClassifier, MKLRegressor, load
+
+# Options that the estimators take as they are.
+PARAMETERS = (
+    *("combine", "C", "p", "lam", "tol", "max_kernels", "random_state", "memory", "n_jobs"),
+    *("store", "store_dir", "disk", "workdir", "checkpoint_every"),
+)
+
+# Whole numbers pass for classes if there are up to FEW of them, or up to MANY with ROWS_EACH rows.
+FEW_CLASSES, MANY_CLASSES, ROWS_EACH = 20, 100, 3
+
+# The weights that a text report lists.
+TOP_WEIGHTS = 10
+
+
+@contextmanager
+def open_problem(options: Options) -> Iterator[tuple[Any, Labelled]]:
+    """An unfitted estimator and its data, with the cluster in use if there is one."""
+    parameters = _parameters(options)
+    MKLRegressor(**parameters)._settings()  # A bad one is refused before the data is read.
+    with ExitStack() as stack:
+        if options.get("scheduler"):
+            stack.enter_context(_client(options["scheduler"]))
+        data = stack.enter_context(open_labelled(options))
+        if _is_regression(options, data.y):
+            yield MKLRegressor(**parameters, **given(options, "epsilon")), data
+        else:
+            by_class = _class_weight(options["class_weight"], data.y)
+            shared = options["shared_weights"]
+            yield MKLClassifier(**parameters, class_weight=by_class, shared_weights=shared), data
+
+
+def _client(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ImportError("--scheduler needs dask.distributed: pip install distributed") from None
+    return Client(address)
+
+
+def _parameters(options: Options) -> Options:
+    parameters = given(options, *PARAMETERS)
+    parameters |= {"kernels": specs.kernels(options), "verbose": not options.get("quiet", True)}
+    if options["precomputed"]:
+        if parameters["kernels"]:
+            raise click.UsageError("With --precomputed, DATA holds all the kernels. Name no more.")
+        parameters["kernels"] = "precomputed"
+    if options["regularizer"]:
+        if given(options, "p", "norms"):
+            raise click.UsageError("--regularizer takes the place of -p. Give one of them.")
+        parameters |= {"regularizer": specs.regularizer(options), "lam": None}
+    for name, value in given(options, "scale", "normalize").items():
+        parameters[name] = None if value == "none" else value
+    if init := options["init"]:
+        parameters["init"] = init if init.isalpha() else numbers(init)
+    return parameters
+
+
+def _is_regression(options: Options, y: np.ndarray) -> bool:
+    for_classes = any(options.get(name) for name in ("class_weight", "shared_weights", "calibrate"))
+    for_classes |= options["task"] == "classification"
+    for_numbers = options["task"] == "regression" or options["epsilon"] is not None
+    if for_classes and for_numbers:
+        raise click.UsageError(
+            "--epsilon is for regression only; --class-weight, --shared-weights and --calibrate "
+            "are for classification only."
+        )
+    if for_classes or for_numbers or not is_continuous(y):
+        return for_numbers
+    note("The labels are continuous, so this is regression. --task classification overrides that.")
+    return True
+
+
+def is_continuous(y: np.ndarray) -> bool:
+    """Whether labels are plainly measurements, and neither classes nor identifiers."""
+    if y.dtype.kind not in "iu":
+        return y.dtype.kind == "f"
+    values = np.unique(y)
+    if len(values) <= np.clip(len(y) // ROWS_EACH, FEW_CLASSES, MANY_CLASSES):
+        return False
+    numbered = int(values[-1]) - int(values[0]) + 1 == len(values)
+    return not numbered and not len(values) == len(y) > MANY_CLASSES
+
+
+def _class_weight(flags: tuple[str, ...], y: np.ndarray) -> Any:
+    if flags in ((), ("balanced",)):
+        return flags[0] if flags else None
+    try:
+        pairs = [flag.rsplit("=", 1) for flag in flags]
+        return {(k if y.dtype.kind == "U" else float(k)): float(weight) for k, weight in pairs}
+    except ValueError:
+        raise click.UsageError("--class-weight takes 'balanced', or LABEL=WEIGHT.") from None
+
+
+def load_model(options: Options, name: str = "model") -> Any:
+    try:
+        return load(options[name], specs.kernels(options), **given(options, "memory", "n_jobs"))
+    except ValueError as error:
+        if "kernels=" not in str(error):
+            raise
+        raise ValueError(f"{error} Here, repeat its --kernel or --kernel-file.") from None
+
+
+def summary(estimator: Any, as_json: bool, by: str = "kernel", top: int | None = None) -> dict:
+    """What training found, and the largest weights: all of them for a program that reads JSON."""
+    classes, table = getattr(estimator, "classes_", None), estimator.weight_table(by)
+    if (
+        not as_json
+        and classes is not None
+        and "class" in table
+        and len(table["name"]) > (top or TOP_WEIGHTS)
+    ):
+        means = {k: table[k].reshape(len(classes), -1).mean(axis=0) for k in ("weight", "share")}
+        names = table["name"][: len(means["share"])]
+        table = {"name": names, "mean_weight": means["weight"], "mean_share": means["share"]}
+    shares = [*table.values()][-1]
+    rows = np.argsort(-shares, kind="stable")[: top or (None if as_json else TOP_WEIGHTS)]
+    columns = [column[rows].tolist() for column in table.values()]
+    weights = np.atleast_2d(estimator.kernel_weights_)
+    return {
+        "task": "regression" if classes is None else "classification",
+        "classes": None if classes is None else classes.tolist(),
+        "features": int(estimator.n_features_in_),
+        "kernels": weights.shape[1],
+        "kernels_in_use": int(weights.any(axis=0).sum()),
+        "support_vectors": len(estimator.support_),
+        "objective": estimator.objective_,
+        "duality_gap": estimator.duality_gap_,
+        "stop_reason": estimator.stop_reason_,
+        "weights": [dict(zip(table, row, strict=True)) for row in zip(*columns, strict=True)],
+    }

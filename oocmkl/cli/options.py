@@ -1,0 +1,153 @@
+"""The options that several commands share. One that is left out keeps the library's default."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+from click import option
+
+Options = dict[str, Any]
+
+EXISTING = click.Path(exists=True, path_type=Path)
+NEW_FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+def numbers(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise ValueError(f"{text!r} is not a list of numbers such as 1,10,100.") from None
+
+
+def given(options: Options, *names: str) -> Options:
+    """Those of these options that the user gave."""
+    return {name: options[name] for name in names if options.get(name) not in (None, ())}
+
+
+def _together(*decorators: Callable) -> Callable:
+    def decorate(command: Callable) -> Callable:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+as_json = option("--json", "as_json", is_flag=True, help="Print JSON.")
+quiet = option("--quiet", "-q", is_flag=True, help="Show no progress.")
+by_view = option(
+    "--by",
+    type=click.Choice(["kernel", "view"]),
+    default="kernel",
+    help="Give a weight for each kernel, or add up those with one name.",
+)
+
+reading = _together(
+    option("--label", metavar="COLUMN", help="Name or position (0 is first). Default: the last."),
+    option("--weight", metavar="COLUMN", help="The column of row weights."),
+    option("--ignore", metavar="COLUMN", multiple=True, help="Leave a column out. Repeatable."),
+    option("--categorical", metavar="COLUMN", multiple=True, help="Read it as text. Repeatable."),
+    option("--encoding", metavar="NAME", help="Of text that is not UTF-8, such as cp1252."),
+    option(
+        "--format", type=click.Choice(["csv", "libsvm", "parquet"]), help="Default: by content."
+    ),
+    option("--header/--no-header", default=None, help="Whether the columns have a row of names."),
+    option("--delimiter", metavar="CHARACTER", help="What lies between cells."),
+    option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
+    option("--missing", metavar="TEXT", multiple=True, help="How a gap is spelled. Repeatable."),
+    option("--zero-based/--one-based", default=None, help="Where LIBSVM indices start."),
+)
+
+data = _together(
+    click.argument("data", type=EXISTING, required=False),
+    option(
+        "--view",
+        metavar="NAME=FILE",
+        multiple=True,
+        help="In place of DATA: one of several files with the same rows. Repeatable. "
+        "Columns are then written NAME/COLUMN.",
+    ),
+    reading,
+)
+
+labelled_data = _together(
+    data,
+    option("--label-file", type=EXISTING, help="Labels as .npy, .zarr or one on each line."),
+    option("--weight-file", type=EXISTING, help="Row weights, in the same forms."),
+)
+
+resources = _together(
+    option("--memory", metavar="SIZE", help="Such as 512MiB. Default: half of what is free."),
+    option("--threads", "n_jobs", type=int, help="Default: all cores."),
+)
+
+
+def _kernels(text: str) -> Callable:
+    return _together(
+        option("--kernel", "-k", metavar="SPEC", multiple=True, help=text),
+        option("--kernel-file", type=EXISTING, help="The same, as [[kernel]] tables in TOML."),
+    )
+
+
+kernels_again = _kernels("Each precomputed kernel of the model, as in training.")
+
+problem = _together(
+    option(
+        "--task",
+        type=click.Choice(["classification", "regression"]),
+        help="Default: regression if the labels are plainly continuous.",
+    ),
+    _kernels(
+        "rbf, laplacian, chi-squared, polynomial, linear or precomputed, with settings as in "
+        "rbf:gamma=0.5,2:features=age,0..9:name=clinic. Repeatable. Default: a bank from the data."
+    ),
+    option("--precomputed", is_flag=True, help="DATA is a stack of kernels of shape (n, n, M)."),
+    option("--combine", type=click.Choice(["sum", "product"]), help="Default: sum."),
+    option("--lam", type=float, help="Penalize the weights' norm in place of bounding it."),
+    option(
+        "--regularizer",
+        metavar="SPEC",
+        help="In place of the norm: l1, elastic-net or logdet, as in elastic-net:l1_ratio=0.9.",
+    ),
+    option("--max-kernels", type=int, help="The most kernels with a weight above zero."),
+    option("--epsilon", type=float, help="Regression errors up to this size cost nothing."),
+    option("--class-weight", metavar="LABEL=W", multiple=True, help="Repeatable, or 'balanced'."),
+    option("--shared-weights", is_flag=True, help="One set of kernel weights for all classes."),
+    option("--tol", type=float, help="The relative duality gap at which training stops."),
+    option("--scale", type=click.Choice(["auto", "none"]), help="Feature scaling."),
+    option(
+        "--normalize",
+        type=click.Choice(["variance", "cosine", "trace", "none"]),
+        help="Kernel scaling.",
+    ),
+    option("--init", metavar="WEIGHTS", help="uniform, random, or numbers such as 0.5,0.5."),
+    option("--seed", "random_state", type=click.IntRange(min=0), default=0, help="Default: 0."),
+    resources,
+    option(
+        "--store",
+        type=click.Choice(["auto", "always", "never"]),
+        help="Keep kernel blocks on disk. Default: where it pays.",
+    ),
+    option("--store-dir", type=FOLDER, help="A folder of stored kernels that jobs share."),
+    option("--disk", metavar="SIZE", help="The most that stored kernels may take."),
+)
+
+_COST, _NORM = "The cost of errors.", "The weights' norm, from 1 (few kernels) to inf (all alike)."
+
+one_point = _together(
+    option("-C", "--C", "C", type=float, help=_COST),
+    option("-p", "--p", "p", type=float, help=_NORM),
+)
+
+many_points = _together(
+    option("-C", "--C", "costs", type=numbers, metavar="LIST", help=f"{_COST} Such as 1,10,100."),
+    option("-p", "--p", "norms", type=numbers, metavar="LIST", help=f"{_NORM} Such as 1,2."),
+)
+
+workdir = option("--workdir", type=FOLDER, help="Keep checkpoints here. The same command resumes.")
+
+running = _together(
+    option("--scheduler", metavar="ADDRESS", help="Use the workers of this Dask scheduler."), quiet
+)

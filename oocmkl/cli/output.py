@@ -1,0 +1,74 @@
+"""Reports on standard output, as text or JSON, and the check on a file to be written."""
+
+import json
+import math
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from oocmkl.cli.options import Options, given
+from oocmkl.cli.process import printable
+
+# The items of a list that a text report spells out.
+MOST_ITEMS = 30
+
+
+def show(report: dict[str, Any], as_json: bool) -> None:
+    """Print facts. In text, a list of dicts becomes a table below the others."""
+    if as_json:
+        click.echo(json.dumps(_strict(report), indent=2))
+        return
+    tables = {k: v for k, v in report.items() if isinstance(v, list) and v and type(v[0]) is dict}
+    facts = {k: v for k, v in report.items() if k not in tables and v is not None}
+    _columns([(_title(name), _cell(value)) for name, value in facts.items()])
+    for rows in tables.values():
+        click.echo()
+        _columns([[*map(_title, rows[0])], *([*map(_cell, row.values())] for row in rows)])
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    if isinstance(value, dict):
+        return {name: _strict(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_strict(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value
+
+
+def _title(name: str) -> str:
+    return name.replace("_", " ")
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(printable, value[:MOST_ITEMS])) + ", ..." * (len(value) > MOST_ITEMS)
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return "unknown" if math.isnan(value) else format(value, ".4g" if value < 1e4 else ".0f")
+    return printable(value)
+
+
+def _columns(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def check_writable(out: Path, options: Options) -> None:
+    """Fail now, and not after the work, if `out` cannot be replaced or is one of the inputs."""
+    inputs = [*given(options, "data", "model", "label_file", "weight_file", "kernel_file").values()]
+    inputs += [Path(view.partition("=")[2]) for view in options.get("view", ())]
+    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
+        raise ValueError(f"{out} is an input of this command. Write to another file.")
+    if out.exists() and not out.is_file():
+        raise ValueError(f"{out} is not a regular file. Write to another path.")
+    try:
+        tempfile.TemporaryFile(dir=out.parent).close()
+    except OSError as error:
+        raise OSError(f"Cannot write {out}: {error.strerror}: {out.parent}") from None

@@ -1,0 +1,34 @@
+"""The plot commands."""
+
+from pathlib import Path
+
+from oocmkl import plots
+from oocmkl.cli.models import load_model, open_problem
+from oocmkl.cli.options import Options
+from oocmkl.cli.output import check_writable
+from oocmkl.estimators import fit_path
+
+SUFFIXES = (".png", ".svg", ".pdf")
+
+
+def _check(out: Path, options: Options) -> None:
+    if out.suffix.lower() not in SUFFIXES:
+        raise ValueError(f"{out} must end in one of {', '.join(SUFFIXES)}.")
+    check_writable(out, options)
+
+
+def weights(out: Path, options: Options) -> None:
+    _check(out, options)
+    plots.plot_weights(load_model(options), by=options["by"]).savefig(out)
+
+
+def convergence(out: Path, options: Options) -> None:
+    _check(out, options)
+    plots.plot_convergence(load_model(options)).savefig(out)
+
+
+def path(out: Path, options: Options) -> None:
+    _check(out, options)
+    with open_problem(options) as (estimator, data):
+        fits = fit_path(estimator, data.X, data.y, p=options["norms"], sample_weight=data.weights)
+    plots.plot_path(fits, by=options["by"]).savefig(out)

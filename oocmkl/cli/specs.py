@@ -1,0 +1,97 @@
+"""Kernels and regularizers from flags such as `rbf:gamma=1,4:name=wide`, or from a TOML file."""
+
+import inspect
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from oocmkl.cli.options import Options, given, numbers
+from oocmkl.data.schema import suggestion
+from oocmkl.kernels import RBF, ChiSquared, Laplacian, Linear, Polynomial, Precomputed
+from oocmkl.regularizers import L1, ElasticNet, LogDet
+
+KERNELS = {
+    "rbf": RBF,
+    "laplacian": Laplacian,
+    "chi-squared": ChiSquared,
+    "polynomial": Polynomial,
+    "linear": Linear,
+    "precomputed": Precomputed,
+}
+REGULARIZERS = {"l1": L1, "elastic-net": ElasticNet, "logdet": LogDet}
+
+# How a flag's text becomes each setting. All others are floats.
+_READERS: dict[str, Any] = {
+    "name": str,
+    "source": str,
+    "features": lambda text: [int(f) if re.fullmatch(r"-?\d+", f) else f for f in text.split(",")],
+    "gamma": numbers,
+    "degree": int,
+    "rows": int,
+}
+
+
+def kernels(options: Options) -> list[Any] | None:
+    """Those of the file, then those of the flags."""
+    entries = _file_entries(options["kernel_file"]) if options["kernel_file"] else []
+    entries += [_flag_entry(flag) for flag in options["kernel"]]
+    for entry in entries:
+        if "features" in entry:
+            entry["features"] = _with_ranges(entry["features"])
+    return [_build(KERNELS, entry) for entry in entries] or None
+
+
+def regularizer(options: Options) -> Any:
+    return _build(REGULARIZERS, given(options, "lam") | _flag_entry(options["regularizer"]))
+
+
+def _flag_entry(flag: str) -> dict[str, Any]:
+    kind, *settings = re.split(r":(?=\w+=)", flag)  # A path or a name may hold a colon.
+    entry: dict[str, Any] = {"type": kind}
+    for setting in settings:
+        name, _, text = setting.partition("=")
+        try:
+            entry[name] = _READERS.get(name, float)(text)
+        except ValueError:
+            raise ValueError(f"In {flag!r}, {text!r} is no value for {name!r}.") from None
+    return entry
+
+
+def _file_entries(path: Path) -> list[dict[str, Any]]:
+    try:
+        content = tomllib.loads(path.read_text("utf-8-sig"))
+    except ValueError as error:
+        raise ValueError(f"{path} is not TOML in UTF-8: {error}") from None
+    entries = content.pop("kernel", None)
+    if content or not isinstance(entries, list) or {type(entry) for entry in entries} != {dict}:
+        raise ValueError(f'{path} must hold only [[kernel]] tables, with a type such as "rbf".')
+    for entry in entries:
+        if "source" in entry:
+            entry["source"] = str(path.parent / str(entry["source"]))
+    return entries
+
+
+def _with_ranges(features: Any) -> Any:
+    """Turn "3..5" into the columns 3, 4 and 5."""
+    if isinstance(features, list):
+        picked = [_with_ranges(feature) for feature in features]
+        return picked[0] if len(picked) == 1 else picked
+    if isinstance(features, str) and (ends := re.fullmatch(r"(\d{1,7})\.\.(\d{1,7})", features)):
+        return list(range(int(ends[1]), int(ends[2]) + 1))
+    return features
+
+
+def _build(kinds: dict[str, Any], entry: dict[str, Any]) -> Any:
+    kind = str(entry.pop("type", "")).lower()
+    if kind not in kinds:
+        raise ValueError(
+            f"Unknown type {kind!r}. {suggestion(kind, list(kinds))} "
+            "Settings follow it, as in TYPE:NAME=VALUE."
+        )
+    known = inspect.signature(kinds[kind]).parameters
+    if unknown := [name for name in entry if name not in known]:
+        raise ValueError(f"{kind} has no setting {unknown[0]!r}. It takes {', '.join(known)}.")
+    if lacking := [n for n, p in known.items() if p.default is p.empty and n not in entry]:
+        raise ValueError(f"{kind} needs the setting {lacking[0]!r}.")
+    return kinds[kind](**entry)

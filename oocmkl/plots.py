@@ -1,0 +1,113 @@
+"""Pictures of fitted estimators. Each is a matplotlib Figure, to be saved with `savefig`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+try:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator, PercentFormatter
+except ImportError as error:
+    raise ImportError("Pictures need matplotlib: pip install matplotlib") from error
+
+__all__ = ["plot_convergence", "plot_path", "plot_weights"]
+
+# Users' names are drawn as they are, whatever dollar signs they hold.
+_PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+# More than these cannot be read: the characters of a name, and the classes named on an axis.
+_LONGEST_NAME, _MOST_NAMED_CLASSES = 40, 40
+
+_WIDTH_INCHES, _DOTS_PER_INCH = 8.0, 150
+
+
+def plot_weights(estimator: Any, *, by: str = "kernel", top: int = 20) -> Figure:
+    """The `top` largest shares of the weight: bars or, with weights for each class, a grid."""
+    names, shares = _shares(estimator, by)
+    shown = _largest(shares.mean(axis=0), top)
+    figure = _figure(1.6 + 0.28 * len(shown))
+    axes = figure.subplots()
+    if (shares == shares[0]).all():
+        bars = axes.barh(range(len(shown)), shares[0, shown])
+        axes.bar_label(bars, fmt="{:.1%}", padding=3)
+        axes.set(xlabel="Share of the total weight", xmargin=0.12, ylim=(len(shown) - 0.5, -0.5))
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+    else:
+        image = axes.imshow(shares[:, shown].T, aspect="auto", cmap="Blues", vmin=0)
+        figure.colorbar(image, label="Share", format=PercentFormatter(1))
+        ticks = range(0, len(shares), -(-len(shares) // _MOST_NAMED_CLASSES))
+        labels = [_short(estimator.classes_[tick]) for tick in ticks]
+        crowded = len(labels) * max(map(len, labels)) > 55
+        axes.set_xticks(ticks, labels, rotation=90 * crowded, **_PLAIN)
+        axes.set_xlabel("Class")
+    axes.set_yticks(range(len(shown)), [_short(names[k]) for k in shown], **_PLAIN)
+    axes.set_title(_title(by, len(shown), len(names)))
+    return figure
+
+
+def plot_convergence(estimator: Any) -> Figure:
+    """The relative duality gap and the number of support vectors against time."""
+    history = estimator.history_
+    if not len(history["seconds"]):
+        raise ValueError("Training stopped before it had measured a gap: there is nothing to draw.")
+    figure = _figure(5.0)
+    above, below = figure.subplots(2, sharex=True, height_ratios=[2, 1])
+    gaps = np.maximum(history["gap"], estimator.tol / 1000)  # A gap of 0 has no logarithm.
+    above.semilogy(history["seconds"], gaps, marker=".")
+    above.axhline(estimator.tol, color="grey", linestyle="--", label="tol")
+    above.set(title="Convergence", ylabel="Relative duality gap")
+    above.legend()
+    below.plot(history["seconds"], history["support_vectors"], marker=".")
+    below.set(xlabel="Seconds", ylabel="Support vectors", ymargin=0.1)
+    below.set_ylim(bottom=0)
+    below.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+    return figure
+
+
+def plot_path(estimators: Sequence[Any], *, by: str = "kernel", top: int = 10) -> Figure:
+    """Shares of the weight against p, averaged over classes, for the result of `fit_path`."""
+    fits = sorted(estimators, key=lambda estimator: estimator.p)
+    if len({fit.p for fit in fits}) != len(fits) or len(fits) < 2:
+        raise ValueError("A path needs two or more values of p, each once, and one value of C.")
+    names = _shares(fits[0], by)[0]
+    shares = np.array([_shares(fit, by)[1].mean(axis=0) for fit in fits])
+    shown = _largest(shares.max(axis=0), top)
+    figure = _figure(4.5)
+    axes = figure.subplots()
+    lines = axes.plot(shares[:, shown], marker="o")
+    axes.set_xticks(range(len(fits)), [f"{fit.p:g}" for fit in fits])
+    axes.set(xlabel="p", ylabel="Share of the total weight")
+    axes.set_title(_title(by, len(shown), len(names)))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    # The names go in afterwards, since a legend drops those that begin with an underscore.
+    legend = figure.legend(lines, ["name"] * len(lines), loc="outside right upper")
+    for text, kernel in zip(legend.get_texts(), shown, strict=True):
+        text.set(text=_short(names[kernel]), **_PLAIN)
+    return figure
+
+
+def _figure(height: float) -> Figure:
+    return Figure((_WIDTH_INCHES, height), dpi=_DOTS_PER_INCH, layout="constrained")
+
+
+def _shares(estimator: Any, by: str) -> tuple[np.ndarray, np.ndarray]:
+    """The names, and a row of shares for each set of weights."""
+    table = estimator.weight_table(by)
+    shares = table["share"].reshape(len(np.atleast_2d(estimator.kernel_weights_)), -1)
+    return table["name"][: shares.shape[1]], shares
+
+
+def _largest(values: np.ndarray, top: int) -> np.ndarray:
+    if top < 1:
+        raise ValueError(f"top must be 1 or more, not {top!r}.")
+    return np.argsort(-values, kind="stable")[:top]
+
+
+def _short(name: Any) -> str:
+    text = " ".join(str(name).split())
+    return text if len(text) <= _LONGEST_NAME else f"{text[: _LONGEST_NAME - 1]}…"
+
+
+def _title(by: str, shown: int, total: int) -> str:
+    return f"Weight by {by}" + f": the largest {shown} of {total:,}" * (shown < total)
