@@ -1,0 +1,50 @@
+"""The benchmarks' pictures."""
+
+from pathlib import Path
+
+from tools.report import Row
+
+DOTS_PER_INCH = 110
+
+
+def draw_comparison(rows: list[Row], path: Path) -> None:
+    """Each side's latest training time on each problem."""
+    from matplotlib.figure import Figure
+
+    latest = {(row["problem"], row["side"]): row for row in rows if "side" in row}
+    problems = list(dict.fromkeys(problem for problem, _ in latest))
+    figure = Figure((8, 1.6 + 0.28 * len(problems)), layout="constrained")
+    axes = figure.subplots()
+    for colour, side in enumerate(dict.fromkeys(side for _, side in latest)):
+        axes.plot([], [], "o", color=f"C{colour}", label=side)
+        for height, problem in enumerate(problems):
+            row = latest.get((problem, side), {})
+            if marker := row and {None: "o", "time limit": ">"}.get(row.get("ended")):
+                axes.plot(row["fit_seconds"], height, marker, color=f"C{colour}")
+    axes.set(xscale="log", xlabel="seconds to train (a triangle: stopped unfinished)")
+    axes.set_yticks(range(len(problems)), problems)
+    axes.invert_yaxis()
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    figure.savefig(path, dpi=DOTS_PER_INCH)
+
+
+def draw_scaling(rows: list[Row], path: Path) -> None:
+    """Each method's time against the number of rows, and of kernels."""
+    from matplotlib.figure import Figure
+
+    figure = Figure((9, 3.6), layout="constrained")
+    for axes, size in zip(figure.subplots(1, 2), ("rows", "kernels"), strict=True):
+        runs = [row for row in rows if row["part"] == size]
+        for colour, method in enumerate(dict.fromkeys(row["method"] for row in runs)):
+            own = [row for row in runs if row["method"] == method]
+            sizes, seconds = [row[size] for row in own], [row["seconds"] for row in own]
+            axes.loglog(sizes, seconds, color=f"C{colour}", label=method)
+            for row in own:
+                marker = "o" if row["ended"] == "converged" else "^"
+                axes.plot(row[size], row["seconds"], marker, color=f"C{colour}")
+        axes.set(xlabel=size, ylabel="seconds (a triangle: unfinished)")
+        axes.grid(alpha=0.3)
+        if runs:
+            axes.legend(frameon=False)
+    figure.savefig(path, dpi=DOTS_PER_INCH)
