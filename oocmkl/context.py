@@ -5,7 +5,7 @@ import signal
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 from oocmkl.solvers.workers import Workers
 from oocmkl.storage.budget import claim
 from oocmkl.storage.checkpoint import Workdir
+from oocmkl.storage.cluster import task_memory
 
 log = logging.getLogger("oocmkl")
 
@@ -25,13 +26,16 @@ class Stop(InterruptedError):
 
 
 class Context:
+    """Made by `open_context`. What is entered on `stack` lasts until the call ends."""
+
     def __init__(
         self, memory: int, threads: int, workdir: Workdir | None, stack: ExitStack
     ) -> None:
         self.memory, self.threads, self.workdir, self.stack = memory, threads, workdir, stack
         self.started, self.deadline = time.monotonic(), float("inf")
         self.signalled: int | None = None
-        self.stoppable = True
+        self.cancelled: Callable[[], bool] = lambda: False
+        self._stoppable = True
         self.workers = stack.enter_context(Workers(threads, self.check))
         self._temporary: Path | None = None
         self._lock = threading.Lock()
@@ -41,10 +45,22 @@ class Context:
         return time.monotonic() - self.started
 
     def check(self) -> None:
-        if self.stoppable and self.signalled is not None:
+        """Raise `Stop` if it is time to. Long work calls this several times a second."""
+        if not self._stoppable:
+            return
+        if self.signalled is not None or self.cancelled():
             raise Stop("interrupted")
-        if self.stoppable and time.monotonic() > self.deadline:
+        if time.monotonic() > self.deadline:
             raise Stop("max_time")
+
+    @contextmanager
+    def unstoppable(self) -> Iterator[None]:
+        """For the short work that a stop itself needs."""
+        before, self._stoppable = self._stoppable, False
+        try:
+            yield
+        finally:
+            self._stoppable = before
 
     def folder(self, name: str) -> Path:
         """A place for a store: in the workdir if there is one, and otherwise for this call only."""
@@ -57,12 +73,16 @@ class Context:
         (self._temporary / name).mkdir(exist_ok=True)
         return self._temporary / name
 
+    def input_folder(self) -> Path:
+        """Where a large text file is converted into rows."""
+        return self.folder("input")
+
     def reading(self) -> dict[str, Any]:
         """The keywords that `oocmkl.data` takes."""
         return {
             "memory": self.memory // 2,
             "threads": self.threads,
-            "folder": lambda: self.folder("input"),
+            "folder": self.input_folder,
             "check": self.check,
             "report": log.warning,
         }
@@ -86,12 +106,13 @@ class Context:
 
 @contextmanager
 def open_context(memory: Any, n_jobs: int | None, workdir: Any = None) -> Iterator[Context]:
+    """Claim memory, threads and the workdir. On a Dask worker its limit caps the memory."""
     context = None
     try:
         with ExitStack() as stack:
             resources = stack.enter_context(claim(memory, n_jobs))
             job = None if workdir is None else stack.enter_context(Workdir(workdir))
-            yield (context := Context(resources.memory, resources.threads, job, stack))
+            yield (context := Context(task_memory(resources.memory), resources.threads, job, stack))
     finally:
         if context is not None and context.signalled is not None:
             signal.raise_signal(context.signalled)

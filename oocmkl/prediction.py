@@ -11,8 +11,9 @@ import numpy as np
 from oocmkl.context import open_context
 from oocmkl.data import open_prediction
 from oocmkl.kernels.external import FromMatrix
+from oocmkl.lazy import ChunkPredictor, map_chunks
 from oocmkl.model import Model
-from oocmkl.storage.budget import format_size
+from oocmkl.storage.budget import require_memory
 from oocmkl.storage.matrices import open_matrix
 
 Finish = Callable[[np.ndarray], np.ndarray]
@@ -26,18 +27,22 @@ def row_numbers(count: int) -> np.ndarray:
     return np.arange(float(count))[:, None]
 
 
+def _least_memory(model: Model) -> int:
+    return LEAST_FIXED + PER_FEATURE * model.vectors.shape[1] + PER_KERNEL * model.weights.size
+
+
 def _with_stack(model: Model, X: Any, owner: str) -> tuple[Model, np.ndarray]:
     description, matrix = model.description, open_matrix(X)
-    wanted = (description.stack_width, len(description.scales))
-    if (matrix.shape[1], matrix.count) != wanted:
+    width, count = description.stack_width, len(description.scales)
+    if (matrix.shape[1], matrix.count) != (width, count):
         raise ValueError(
-            f"X has {matrix.shape[1]} features, but {owner} is expecting {wanted[0]} features as input: "
-            f"the shape must be (n_new, {wanted[0]}, {wanted[1]}), not {(*matrix.shape, matrix.count)}."
+            f"X has {matrix.shape[1]} features, but {owner} is expecting {width} features as "
+            f"input: the shape must be (n_new, {width}, {count}), "
+            f"not {(*matrix.shape, matrix.count)}."
         )
     source = FromMatrix(matrix, 0, "precomputed", cosine=False, symmetric=False)
-    return replace(model, description=description.with_bank(externals={0: source})), row_numbers(
-        matrix.shape[0]
-    )
+    description = description.with_bank(externals={0: source})
+    return replace(model, description=description), row_numbers(matrix.shape[0])
 
 
 def decision_batches(
@@ -45,73 +50,39 @@ def decision_batches(
 ) -> Iterator[tuple[np.ndarray, Any, Any]]:
     """Decision values (rows, tasks), with the same rows' labels and weights if `labelled`."""
     with open_context(memory, n_jobs) as context:
-        least = LEAST_FIXED + PER_FEATURE * model.vectors.shape[1] + PER_KERNEL * model.weights.size
-        if context.memory < least:
-            raise ValueError(
-                f"A memory budget of {format_size(context.memory)} is too small for this model. "
-                f'The least that would do is memory="{-(-least // (1 << 20))}MiB".'
-            )
+        require_memory(context.memory, least := _least_memory(model), "this model")
         if model.description.stack_width is not None:
             model, X = _with_stack(model, X, owner)
+        context.memory -= least - LEAST_FIXED
         data = open_prediction(
             X, model.description.schema, labelled=labelled, owner=owner, **context.reading()
         )
-        context.memory -= least - LEAST_FIXED
         done = 0
         for values in model.decisions(data.source, context):
             span, done = slice(done, done + len(values)), done + len(values)
-            yield (
-                values,
-                *(None if part is None else part[span] for part in (data.labels, data.weights)),
-            )
+            labels, weights = (a if a is None else a[span] for a in (data.labels, data.weights))
+            yield values, labels, weights
 
 
-def _now(
-    X: Any, model: Model, finish: Finish, memory: Any, n_jobs: int | None, owner: str
+def _outputs(
+    X: Any, memory: Any, *, model: Model, finish: Finish, n_jobs: int | None, owner: str
 ) -> np.ndarray:
-    return np.concatenate(
-        [finish(v) for v, _, _ in decision_batches(model, X, False, memory, n_jobs, owner)]
-    )
-
-
-def _one_chunk(X: Any, model: Model, **keywords: Any) -> np.ndarray:
-    return (
-        _now(X, model, **keywords)
-        if X.shape[0]
-        else keywords["finish"](np.empty((0, len(model.intercept))))
-    )
+    batches = decision_batches(model, X, False, memory, n_jobs, owner)
+    return np.concatenate([finish(values) for values, _, _ in batches])
 
 
 def decisions(
     model: Model, X: Any, finish: Finish, memory: Any, n_jobs: int | None, owner: str
 ) -> Any:
     """`finish` of the decision values: an array, or for a Dask array a lazy one."""
+    outputs = partial(_outputs, model=model, finish=finish, owner=owner)
     da = sys.modules.get("dask.array")
     if da is None or not isinstance(X, da.Array) or model.description.stack_width is not None:
-        return _now(X, model, finish, memory, n_jobs, owner)
-    import dask
-
+        return outputs(X, memory, n_jobs=n_jobs)
     width = model.description.schema.n_inputs
     if X.ndim != 2 or X.shape[1] != width:
         raise ValueError(
             f"X has the shape {X.shape}, but {owner} is expecting {width} features as input."
         )
-    empty = finish(np.empty((0, len(model.intercept))))
-    task = partial(_one_chunk, finish=finish, memory=chunk_memory(memory), n_jobs=1, owner=owner)
-    held = dask.delayed(model, traverse=False, pure=False)
-    axes = {"new_axes": {"t": empty.shape[1]}} if empty.ndim == 2 else {}
-    return da.blockwise(
-        task,
-        "it"[: empty.ndim],
-        X.rechunk({1: -1}),
-        "ij",
-        held,
-        None,
-        concatenate=True,
-        meta=empty,
-        **axes,
-    )
-
-
-def chunk_memory(memory: Any) -> Any:
-    return memory
+    predictor = ChunkPredictor(partial(outputs, n_jobs=1), _least_memory(model), memory, n_jobs)
+    return map_chunks(X, predictor, finish(np.empty((0, len(model.intercept)))))

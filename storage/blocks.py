@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from filelock import BaseFileLock
 from numpy.typing import DTypeLike
+
 from oocmkl.storage.catalog import Request, stored_share
 from oocmkl.storage.chunks import Chunks
 from oocmkl.storage.cluster import active_client, run_tasks, task_memory

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from oocmkl.storage import machine
 from oocmkl.storage.machine import available_memory
 
-__all__ = ["Resources", "available_memory", "claim", "format_size", "parse_size"]
+__all__ = ["Resources", "available_memory", "claim", "format_size", "parse_size", "require_memory"]
 
 # The default budget's share of free memory. The rest is for the user and for the page cache,
 # through which every store is read.
@@ -50,6 +50,14 @@ def format_size(size: int) -> str:
     power = min(max(int(size).bit_length() - 1, 0) // 10, len(_PREFIXES))
     unit = f"{_PREFIXES[power - 1]}iB" if power else "B"
     return f"{size / 1024**power:.1f}".removesuffix(".0") + f" {unit}"
+
+
+def require_memory(memory: int, least: int, purpose: str) -> None:
+    if memory < least:
+        raise ValueError(
+            f"A memory budget of {format_size(memory)} is too small for {purpose}. "
+            f'The least that would do is memory="{-(-least // 2**20)}MiB".'
+        )
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from filelock import BaseFileLock
+
 from oocmkl.storage.files import to_json
 from oocmkl.storage.layout import MOST_BANDS, Layout
 from oocmkl.storage.room import NoRoom, make_room

@@ -85,13 +85,18 @@ class Workdir:
 
     def folder(self, name: str) -> Path:
         """A folder for a store, made if need be, which lasts as long as the checkpoints."""
-        folder = self._job / STORES / name
+        folder = store_folder(self.path, name)
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
     def write_status(self, status: dict[str, Any]) -> None:
         """Publish progress for `read_status`. It is not synced, so it is cheap."""
         files.write_json(self._job / STATUS, {"version": VERSION, "status": status}, durable=False)
+
+
+def store_folder(path: PathLike, name: str) -> Path:
+    """Where the job in the workdir `path` keeps a store, if it has one of this name."""
+    return Path(path, JOB_FOLDER, STORES, name)
 
 
 def read_status(path: PathLike) -> dict[str, Any]:

@@ -1,9 +1,13 @@
-"""Hand bounded batches of tasks to the workers of a Dask cluster, when the user has one."""
+"""Working with the user's Dask cluster: finding it, keeping to its limits, and running tasks."""
 
 from __future__ import annotations
 
+import math
 import sys
-from collections.abc import Callable, Iterable, Iterator
+import time
+import uuid
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -11,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from oocmkl.storage.budget import format_size
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, Future
 
 # Tasks in flight for each worker thread: enough that none idles, few enough to stop soon.
 TASKS_PER_THREAD = 2
@@ -22,38 +26,77 @@ WORKER_MEMORY_SHARE = 1 / 3
 PATIENCE = 0.25
 
 
-def active_client() -> Client | None:
-    """The user's client. None inside a task, where waiting for other tasks could deadlock."""
-    if "distributed" not in sys.modules:
-        return None
-    from distributed import default_client, get_worker
-
-    with suppress(ValueError):
-        get_worker()
-        return None
-    with suppress(ValueError):
-        return default_client()
+def _this_worker() -> Any:
+    """The Dask worker whose task this thread is running, or None."""
+    if distributed := sys.modules.get("distributed"):
+        with suppress(ValueError):
+            return distributed.get_worker()
     return None
 
 
-def task_memory(most: int, mapped: int) -> int:
-    """The bytes, up to `most`, that the calling task may use beside `mapped` bytes of files.
+def active_client() -> Client | None:
+    """The user's client. None inside a task, where waiting for other tasks could deadlock."""
+    if (distributed := sys.modules.get("distributed")) and _this_worker() is None:
+        with suppress(ValueError):
+            return distributed.default_client()
+    return None
+
+
+def task_memory(most: int, beside: int = 0, least: int = 1) -> int:
+    """The bytes, up to `most`, that the caller may use if it is a task that also holds `beside`.
 
     Dask counts mapped files against a worker's limit, and restarts a worker that passes it.
     """
-    from distributed import get_worker
-
-    worker = get_worker()
-    limit = worker.memory_manager.memory_limit
-    if not limit:
+    worker = _this_worker()
+    if worker is None or not (limit := worker.memory_manager.memory_limit):
         return most
     share = WORKER_MEMORY_SHARE / worker.state.nthreads
-    if mapped >= share * limit:
+    if beside + least > share * limit:
         raise ValueError(
-            f"A Dask worker's memory_limit is {format_size(limit)}, but this kernel store needs "
-            f"more than {format_size(int(mapped / share))}. Raise it, or use fewer threads."
+            f"A Dask worker's memory_limit is {format_size(limit)}, but this work needs more than "
+            f"{format_size(int((beside + least) / share))}. Raise it, or use fewer threads."
         )
-    return min(most, int(share * limit) - mapped)
+    return min(most, int(share * limit) - beside)
+
+
+def worker_threads(client: Client) -> int:
+    """The tasks that the cluster can run at once now."""
+    return sum(client.nthreads().values())
+
+
+def ended(futures: Collection[Future]) -> list[Future]:
+    """Those that have ended, in any way, after waiting a moment for the first."""
+    from distributed import wait
+
+    if not futures:
+        time.sleep(PATIENCE)
+        return []
+    with suppress(TimeoutError, CancelledError):
+        wait(list(futures), PATIENCE, "FIRST_COMPLETED")
+    return [future for future in futures if future.done()]
+
+
+class Flag:
+    """A sign from the client to its running tasks, which may look at it as often as they like."""
+
+    def __init__(self) -> None:
+        self._name = f"oocmkl-{uuid.uuid4().hex}"
+        self._raised, self._asked_at = False, -math.inf
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_asked_at": -math.inf}  # Another machine has another clock.
+
+    def raise_it(self) -> None:
+        from distributed import Event
+
+        Event(self._name).set()
+
+    def is_raised(self) -> bool:
+        from distributed import Event
+
+        if not self._raised and time.monotonic() - self._asked_at > PATIENCE:
+            self._raised, self._asked_at = Event(self._name).is_set(), time.monotonic()
+        return self._raised
 
 
 def run_tasks(
@@ -63,21 +106,17 @@ def run_tasks(
 
     The scheduler runs the tasks of a killed worker again, so `task` must be idempotent.
     """
-    from distributed import wait
-
     arguments = iter(arguments)
     running: set = set()
     try:
         while True:
             check()
-            room = TASKS_PER_THREAD * max(1, sum(client.nthreads().values())) - len(running)
+            room = TASKS_PER_THREAD * max(1, worker_threads(client)) - len(running)
             for argument in islice(arguments, max(room, 0)):
                 running.add(client.submit(task, argument, pure=False))
             if not running:
                 return
-            with suppress(TimeoutError):
-                wait(running, PATIENCE, "FIRST_COMPLETED")
-            for future in [future for future in running if future.done()]:
+            for future in ended(running):
                 future.result()
                 running.remove(future)
                 yield

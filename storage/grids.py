@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.sparse import issparse
+
 from oocmkl.storage import files
 from oocmkl.storage.chunks import CHECKSUM_BYTES
 from oocmkl.storage.cluster import active_client
-from scipy.sparse import issparse
 
 if TYPE_CHECKING:
     import dask.array

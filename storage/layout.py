@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import DTypeLike
+
 from oocmkl.storage.chunks import CHECKSUM_BYTES
 
 # Larger chunks mean fewer files and maps; smaller ones are filled more lazily and lose less work

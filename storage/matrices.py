@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
+from xxhash import xxh3_128_hexdigest
+
 from oocmkl.storage.chunks import MAX_OPEN_MAPS
 from oocmkl.storage.entries import Picks, copy_entries, pick
 from oocmkl.storage.grids import Grid, as_grid
-from xxhash import xxh3_128_hexdigest
 
 # A fingerprint samples a few runs along each axis: runs, so that it decodes few chunks.
 SAMPLE_RUNS = 4

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
+from xxhash import xxh3_64_intdigest as digest
+
 from oocmkl.storage.protocols import Block, Source
 from oocmkl.storage.sources import batches
-from xxhash import xxh3_64_intdigest as digest
 
 # Bytes of rows hashed between two chances to stop; more save only a little overhead.
 BATCH_BYTES = 2**20

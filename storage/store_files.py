@@ -13,13 +13,14 @@ from pathlib import Path
 
 import numpy as np
 from filelock import BaseFileLock, FileLock, Timeout
+from xxhash import xxh3_64_hexdigest
+
 from oocmkl.storage.chunks import Chunks, create_array
 from oocmkl.storage.files import TEMPORARY_PATTERN
 from oocmkl.storage.layout import Layout
 from oocmkl.storage.rows import Rows, RowStore, RowWriter
 from oocmkl.storage.sources import batches
 from oocmkl.storage.zarr_format import METADATA
-from xxhash import xxh3_64_hexdigest
 
 FORMAT = "oocmkl kernel store"
 VERSION = 1

@@ -13,6 +13,7 @@ from itertools import product
 from typing import TYPE_CHECKING
 
 import numpy as np
+
 from oocmkl.storage.chunks import Chunks
 from oocmkl.storage.protocols import Block, Source
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from oocmkl.storage.budget import format_size
+from oocmkl.storage.budget import require_memory
 
 MIB = 1 << 20
 
@@ -21,6 +21,7 @@ USABLE = 0.85
 class Budget:
     total: int
     held: int
+    least: int  # the smallest total that would do
 
     @classmethod
     def of(
@@ -36,13 +37,9 @@ class Budget:
         held = FIXED + extra + PER_ROW * n_rows + PER_FEATURE * n_features
         held += (PER_KERNEL + PER_GROUP_KERNEL * n_groups) * n_kernels
         least = held + max(LEAST_FREE, LEAST_ROWS * row_bytes)
-        if memory < least:
-            raise ValueError(
-                f"A memory budget of {format_size(memory)} is too small for {n_rows:,} rows, "
-                f"{n_features:,} features and {n_kernels:,} kernels. "
-                f'The least that would do is memory="{-(-least // MIB)}MiB".'
-            )
-        return cls(memory, held)
+        sizes = f"{n_rows:,} rows, {n_features:,} features and {n_kernels:,} kernels"
+        require_memory(memory, least, sizes)
+        return cls(memory, held, least)
 
     @property
     def free(self) -> int:
@@ -62,3 +59,13 @@ class Budget:
     def workspace(self) -> int:
         """For batches of rows on their way through the kernels."""
         return self.free // 5
+
+    @property
+    def store(self) -> int:
+        """For the tiles of a kernel store that is being filled."""
+        return self.free // 8
+
+    @property
+    def model(self) -> int:
+        """For the support vectors, and again for their coefficients. The rest goes to disk."""
+        return self.free // 6

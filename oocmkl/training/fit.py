@@ -1,30 +1,86 @@
 """A whole fit, or a path of them on one prepared problem."""
 
+import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from oocmkl.context import Context, open_context
-from oocmkl.data import open_training
+from oocmkl.context import Context, Stop, open_context
+from oocmkl.data import Dataset, open_training
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.model import Model
 from oocmkl.prediction import row_numbers
 from oocmkl.solvers.norms import norm
+from oocmkl.storage.blocks import BlockStore, NoRoom
+from oocmkl.storage.cluster import active_client
 from oocmkl.storage.matrices import open_matrix
+from oocmkl.storage.rows import DamagedStore
 from oocmkl.storage.spill import Spill
-from oocmkl.training import plan, resume, stored
-from oocmkl.training.problem import Input, Problem, prepare, user_rows
-from oocmkl.training.results import make_model
+from oocmkl.training import plan, stored
+from oocmkl.training.budget import Budget
+from oocmkl.training.cluster import ClusterRun, suits_cluster
+from oocmkl.training.given import Input
+from oocmkl.training.problem import Problem, user_rows
+from oocmkl.training.results import make_model, of_each_group
+from oocmkl.training.resume import open_job
 from oocmkl.training.run import Run
 from oocmkl.training.settings import Settings
+from oocmkl.training.supervisor import Supervisor
 from oocmkl.training.targets import Targets
+
+
+def fit(X: Any, y: Any, weights: Any, points: Sequence[Settings]) -> Iterator[Model]:
+    """A model for each of `points`, which differ only in C and p. Each starts from the last."""
+    settings = max(points, key=lambda point: point.C or 0)  # The one that needs most precision.
+    with open_context(settings.memory, settings.n_jobs, settings.workdir) as context:
+        context.defer_signals()
+        given = _read(X, y, weights, settings, context)
+        problem, preamble, saved = open_job(given, settings, context)
+        targets, budget = given.targets, given.budget
+        del given
+        rows = user_rows(targets, problem.order)
+        kernel, strategy, store = _serve_kernel(problem, budget, targets.n_tasks, settings, context)
+        context.workers.profile["prepare"] = context.elapsed
+        # Preparation cannot be resumed, so the clock stops nothing until there is a model.
+        if settings.max_time is not None:
+            context.deadline = context.started + settings.max_time
+
+        client = active_client()
+        if client is not None and store is not None:  # Otherwise it fills as it is read.
+            with suppress(Stop):  # The run meets it again, and leaves a checkpoint.
+                store.fill()
+
+        def new_run(point: Settings) -> Run | ClusterRun:
+            zeros = Spill(budget.state, lambda: context.folder("spill")).zeros
+            dual = targets.dual(rows, point, zeros)
+            if client is not None and suits_cluster(problem, strategy, targets.n_tasks, point):
+                return ClusterRun(client, problem, budget, dual, zeros, point)
+            return Run(problem, kernel, strategy, dual, zeros, point, context)
+
+        last: tuple[np.ndarray, np.ndarray, float] | None = None
+        for point in points:
+            supervisor = Supervisor(new_run(point), preamble, point, context)
+            if saved is not None:
+                supervisor.resume(saved)
+            elif last is not None:
+                _warm_start(supervisor.run, *last, targets.cost(point), point)
+            saved = last = None
+            arrays, reason = supervisor.solve()
+            del supervisor  # Its caches make room for the model.
+            about = (problem.description, targets.classes, problem.rows, rows)
+            model = make_model(*about, arrays, reason, budget.model)
+            model.outcome.profile.update(context.workers.profile)
+            last = arrays["svm.beta"], of_each_group(arrays, "d"), targets.cost(point)
+            del arrays
+            yield model
 
 
 def open_labelled(
     X: Any, y: Any, weights: Any, settings: Settings, context: Context
-) -> tuple[Any, Targets, Any]:
+) -> tuple[Dataset, Targets, Any]:
     """The dataset, its targets, and the stack of kernels if X is one."""
     stack = None
     if settings.stacked:
@@ -32,8 +88,8 @@ def open_labelled(
         n = matrix.shape[0] if y is None else np.shape(y)[0]
         if matrix.shape != (n, n):
             raise ValueError(
-                f'With kernels="precomputed" and {n} labels, X must be square, of shape ({n}, {n}, M). '
-                f"It has the shape {(*matrix.shape, matrix.count)}."
+                f'With kernels="precomputed" and {n} labels, X must be square, of shape '
+                f"({n}, {n}, M). It has the shape {(*matrix.shape, matrix.count)}."
             )
         X = row_numbers(n)
     data = open_training(X, labelled=y is None, **context.reading())
@@ -45,80 +101,49 @@ def open_labelled(
     return replace(data, labels=None), Targets.of(y, weights, data.source.shape[0], settings), stack
 
 
-def _kernel(
-    problem: Problem, given: Input, settings: Settings, context: Context
-) -> tuple[Sum | Product, plan.Strategy]:
-    kernel, budget = problem.description.kernel(problem.traits), given.budget
-    sizes = (given.n_rows, int(problem.rows.row_bytes), given.targets.n_tasks)
-    strategy = plan.choose(
-        kernel, *sizes, budget, context.threads, settings, stored.is_stored(problem, settings)
-    )
-    if strategy.store:
-        kernel = stored.stored_kernel(problem, budget.free // 8, settings, context)
-    return kernel, strategy
+def _read(X: Any, y: Any, weights: Any, settings: Settings, context: Context) -> Input:
+    def read() -> Input:
+        return Input.of(*open_labelled(X, y, weights, settings, context), settings, context)
+
+    try:
+        return read()
+    except DamagedStore as error:
+        if str(converted := context.input_folder()) not in str(error):
+            raise
+    shutil.rmtree(converted)  # An earlier call's copy of the user's file, which can be made again.
+    return read()
 
 
-def fit(X: Any, y: Any, weights: Any, points: Sequence[Settings]) -> Iterator[Model]:
-    """A model for each of `points`, which differ only in C and p. Each starts from the last."""
-    settings = max(points, key=lambda point: point.C or 0)  # The one that needs most precision.
-    with open_context(settings.memory, settings.n_jobs, settings.workdir) as context:
-        context.defer_signals()
-        given = Input.of(*open_labelled(X, y, weights, settings, context), settings, context)
-        targets, saved, static = given.targets, None, None
-        if context.workdir is None:
-            problem = prepare(given, settings, context)
-        else:
-            facts = resume.identity(given, settings)
-            if (saved := context.workdir.load()) is None:
-                problem = prepare(given, settings, context)
-                resume.keep_rows(problem.rows, context)
-            else:
-                resume.refuse_changes(saved, facts, settings)
-                problem = resume.restore_problem(saved, given, settings, context)
-            static = resume.static_part(problem, given, settings, facts)
-        kernel, strategy = _kernel(problem, given, settings, context)
-        rows, budget = user_rows(targets, problem.order), given.budget
-        del given
-        context.workers.profile["prepare"] = context.elapsed
-        # Preparation cannot be resumed, so the clock stops nothing until there is a model to return.
-        if settings.max_time is not None:
-            context.deadline = context.started + settings.max_time
-
-        warm = None
-        for point in points:
-            zeros = Spill(budget.state, lambda: context.folder("spill")).zeros
-            run = Run(
-                problem, kernel, strategy, targets.dual(rows, point, zeros), zeros, point, context
-            )
-            if saved is not None:
-                run.resume(saved.header, saved.arrays)
-            elif warm is not None:
-                run.start_from(
-                    warm[0] * targets.cost(point), [_feasible(d, point) for d in warm[1]]
-                )
-            saved, stopped = None, run.solve(static)
-            state, history = run.state, run.history_array()
-            del run  # Its caches make room for the model.
-            if len(points) > 1:
-                warm = state.svm.beta / targets.cost(point), [w.d for w in state.weights]
-            arrays = state.arrays()
-            model = make_model(
-                problem.description,
-                targets.classes,
-                problem.rows,
-                rows,
-                arrays,
-                history,
-                stopped,
-                budget.free // 6,
-            )
-            model.outcome.profile.update(context.workers.profile)
-            yield model
+def _serve_kernel(
+    problem: Problem, budget: Budget, n_tasks: int, settings: Settings, context: Context
+) -> tuple[Sum | Product, plan.Strategy, BlockStore | None]:
+    kernel = problem.description.kernel(problem.traits)
+    sizes = (len(problem.order), int(problem.rows.row_bytes), n_tasks)
+    found = stored.is_stored(problem, settings, context)
+    strategy = plan.choose(kernel, *sizes, budget, context.threads, settings, found)
+    if not strategy.store:
+        return kernel, strategy, None
+    try:
+        store = stored.open_store(problem, budget.store, settings, context)
+    except NoRoom:  # The planner cannot see the room that other fits have been promised.
+        if settings.store == "always":
+            raise
+        return _serve_kernel(problem, budget, n_tasks, replace(settings, store="never"), context)
+    return stored.kernel_from(store, problem), strategy, store
 
 
-def _feasible(d: np.ndarray, settings: Settings) -> np.ndarray:
-    return (
-        d / (norm(d, settings.p) or 1)
-        if settings.constrained
-        else settings.penalty.project(d, 1e-30)
-    )
+def _warm_start(
+    run: Run | ClusterRun,
+    beta: np.ndarray,
+    weights: np.ndarray,
+    old_cost: float,
+    cost: float,
+    point: Settings,
+) -> None:
+    """Start from another point's solution, made feasible for this one. `beta` is used up."""
+    beta /= old_cost  # In two steps, so that a coefficient at its bound stays exactly there.
+    beta *= cost
+    if point.constrained:
+        run.start_from(beta, [d / (norm(d, point.p) or 1) for d in weights])
+    else:
+        run.start_from(beta, [point.penalty.project(d, 1e-30) for d in weights])

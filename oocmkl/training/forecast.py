@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from oocmkl.context import open_context
+from oocmkl.context import Context, open_context
+from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
 from oocmkl.storage.blocks import store_bytes
 from oocmkl.storage.budget import format_size
 from oocmkl.storage.rows import MemoryRows
+from oocmkl.storage.sources import Source
 from oocmkl.training import plan
 from oocmkl.training.fit import open_labelled
-from oocmkl.training.problem import Input, budget_for, prepare, starting_weights
+from oocmkl.training.given import Input, budget_for
+from oocmkl.training.problem import Problem, prepare, starting_weights
 from oocmkl.training.settings import Settings
 
 # The sample: runs of rows from all over the data, up to so many rows or bytes.
@@ -22,6 +25,13 @@ RUNS, SAMPLE_ROWS, SAMPLE_BYTES = 16, 4096, 8 << 20
 
 # Estimated seconds of kernel work that are timed.
 TIMED_SECONDS = 0.2
+
+# What a file holds beside rows and their state, in bytes: for each kernel of each task, for each
+# feature, and in all.
+PER_KERNEL, PER_FEATURE, HEADER = 80, 24, 64 << 10
+
+# Two checkpoints are kept while a third is written. Each also has two row numbers for each row.
+CHECKPOINTS, CHECKPOINT_PER_ROW = 3, 16
 
 
 @dataclass(frozen=True)
@@ -59,55 +69,77 @@ class Plan:
 def forecast(X: Any, y: Any, settings: Settings) -> Plan:
     with open_context(settings.memory, settings.n_jobs) as context:
         data, targets, stack = open_labelled(X, y, None, settings, context)
-        source, n = data.source, int(np.count_nonzero(targets.weights))
-        length = max(1, min(SAMPLE_ROWS, SAMPLE_BYTES // max(int(source.row_bytes), 1)) // RUNS)
-        starts = range(0, source.shape[0], max(length, source.shape[0] // RUNS))
-        blocks = [source.read(start, min(start + length, source.shape[0])) for start in starts]
-        sample = MemoryRows(sparse.vstack(blocks) if source.sparse else np.concatenate(blocks))
-        index = np.concatenate(
-            [start + np.arange(b.shape[0]) for start, b in zip(starts, blocks, strict=True)]
-        )
+        source, n, n_tasks = data.source, int(np.count_nonzero(targets.weights)), targets.n_tasks
+        sample, index = _sample(source)
         few = replace(targets, values=targets.values[index], weights=np.ones(len(index)))
         given = Input.of(replace(data, source=sample), few, stack, settings, context)
         budget = budget_for(context.memory, n, source, given.catalogue, targets, settings)
         # Rounding grows with the root of the rows, so the sample is held to a tighter tolerance.
-        problem = prepare(
-            given, replace(settings, tol=settings.tol * np.sqrt(len(index) / n)), context
-        )
+        tighter = replace(settings, tol=settings.tol * float(np.sqrt(len(index) / n)))
+        problem = prepare(given, tighter, context)
 
         kernel, dtype = problem.description.kernel(problem.traits), problem.traits.dtype
-        row_bytes, n_kernels, n_tasks = (
-            int(problem.rows.row_bytes),
-            len(kernel.bank),
-            targets.n_tasks,
-        )
+        row_bytes = int(problem.rows.row_bytes)
+        if source.sparse:  # The sample's rows may be emptier than the rest.
+            row_bytes = max(row_bytes, int(source.row_bytes))
         strategy = plan.choose(
             kernel, n, row_bytes, n_tasks, budget, context.threads, settings, False
         )
-        space = Workspace(problem.rows, problem.rows, context.workers, strategy.workspace)
-        matrix = KernelMatrix(kernel.evaluator(starting_weights(problem, settings)), space)
-        rows = np.random.default_rng(0).permutation(len(index))
-        columns = rows[: max(8, int(TIMED_SECONDS / (matrix.cost * len(rows))))]
-        matrix.apply(rows[:1], rows[:1], np.ones((1, 1)))  # Loads the compiled code.
-        started = time.perf_counter()
-        matrix.apply(rows, columns, np.ones((1, len(columns))))
-        pass_seconds = (time.perf_counter() - started) * n**2 / (len(rows) * len(columns))
+        entry_seconds = _time_one_entry(problem, kernel, strategy, settings, context)
+        converted = sum(file.stat().st_size for file in context.input_folder().rglob("*"))
 
-    on_disk, fixed = n * row_bytes > budget.rows, 40 * n_kernels * n_tasks + 16 * source.shape[1]
-    model_bytes = n * (row_bytes + 8 * n_tasks + 8) + fixed + (64 << 10)
-    # Rows are sorted through a second copy, and support vectors may need a third.
-    disk = n * row_bytes * (2 if on_disk else settings.workdir is not None)
-    disk += max(0, strategy.state_bytes * (strategy.state_bytes > budget.state))
-    disk += 3 * (strategy.state_bytes + 32 * n + fixed) * (settings.workdir is not None)
-    disk += (store_bytes(n, n_kernels, dtype) + n * row_bytes) * strategy.store
-    sizes = (n, source.shape[1], n_kernels, n_tasks, dtype.name, context.threads)
-    return Plan(
-        *sizes,
-        strategy.store,
-        on_disk,
-        budget.total,
-        strategy.memory,
-        disk,
-        pass_seconds,
-        model_bytes,
+    n_kernels, rows_bytes, kept = len(kernel.bank), n * row_bytes, settings.workdir is not None
+    description = HEADER + PER_KERNEL * n_kernels * n_tasks + PER_FEATURE * source.shape[1]
+    checkpoint = description + strategy.state_bytes + CHECKPOINT_PER_ROW * n
+    on_disk = rows_bytes > budget.rows
+    disk = (
+        converted,
+        rows_bytes * (2 if on_disk else kept),  # They are sorted through a second copy.
+        strategy.state_bytes * (strategy.state_bytes > budget.state),
+        CHECKPOINTS * checkpoint * kept,
+        (store_bytes(n, n_kernels, dtype) + rows_bytes) * strategy.store,
     )
+    return Plan(
+        rows=n,
+        features=source.shape[1],
+        kernels=n_kernels,
+        tasks=n_tasks,
+        dtype=dtype.name,
+        threads=context.threads,
+        store=bool(strategy.store),
+        rows_on_disk=on_disk,
+        memory_budget=budget.total,
+        memory=int(strategy.memory),
+        disk=int(sum(disk)),
+        pass_seconds=entry_seconds * n**2,
+        # A file's sparse indices have 64 bits, so its rows may be half as large again.
+        model_bytes=description + rows_bytes * (2 + source.sparse) // 2 + 8 * n * (n_tasks + 1),
+    )
+
+
+def _sample(source: Source) -> tuple[MemoryRows, np.ndarray]:
+    """Runs of rows from all over the data, and their row numbers."""
+    n, row_bytes = source.shape[0], max(int(source.row_bytes), 1)
+    length = max(1, min(SAMPLE_ROWS, SAMPLE_BYTES // row_bytes) // RUNS)
+    runs = [range(n)[start : start + length] for start in range(0, n, max(length, n // RUNS))]
+    blocks = [source.read(run.start, run.stop) for run in runs]
+    joined = sparse.vstack(blocks) if source.sparse else np.concatenate(blocks)
+    return MemoryRows(joined), np.concatenate(runs)
+
+
+def _time_one_entry(
+    problem: Problem,
+    kernel: Sum | Product,
+    strategy: plan.Strategy,
+    settings: Settings,
+    context: Context,
+) -> float:
+    space = Workspace(problem.rows, problem.rows, context.workers, strategy.workspace)
+    matrix = KernelMatrix(kernel.evaluator(starting_weights(problem, settings)), space)
+    # Out of their spatial order, the rows let no tile be skipped.
+    rows = np.random.default_rng(0).permutation(len(problem.order))
+    columns = rows[: max(8, int(TIMED_SECONDS / (matrix.cost * len(rows))))]
+    matrix.apply(rows[:1], rows[:1], np.ones((1, 1)))  # Loads the compiled code.
+    started = time.perf_counter()
+    matrix.apply(rows, columns, np.ones((1, len(columns))))
+    return (time.perf_counter() - started) / (len(rows) * len(columns))

@@ -1,4 +1,4 @@
-"""From a solver's state, or from a checkpoint, to a model."""
+"""From a run's arrays, or from a checkpoint, to a model."""
 
 import tempfile
 from collections.abc import Mapping
@@ -13,31 +13,64 @@ from oocmkl.kernels.matrix import spans
 from oocmkl.model import Description, Model, Outcome
 from oocmkl.model_file import classes_in, description_in
 from oocmkl.solvers.state import Stage
-from oocmkl.storage.checkpoint import JOB_FOLDER, STORES, load_checkpoint
+from oocmkl.storage.checkpoint import load_checkpoint, store_folder
 from oocmkl.storage.gather import gather_rows
 from oocmkl.storage.rows import MemoryRows, Rows, RowStore
+from oocmkl.storage.spill import Spill
+from oocmkl.training.resume import rows_name
 
+# Bytes of support vectors copied at once.
 BATCH_BYTES = 2 << 20
 
+# The ways for a run to end by itself. Only these leave a measured gap.
+ENDINGS = ("converged", "stalled")
 
-def _support_vectors(rows: Rows, support: np.ndarray, memory: int) -> tuple[Rows, Any]:
-    """The rows, and the temporary folder that holds them if they do not fit in memory."""
-    width, row_bytes, folders = rows.shape[1], max(int(rows.row_bytes), 1), []
+
+def of_each_group(arrays: Mapping[str, np.ndarray], field: str) -> np.ndarray:
+    """A field of `WeightState`, with a row for each group of tasks."""
+    n_groups = sum(name.endswith(".stage") for name in arrays)
+    return np.array([arrays[f"weights{group}.{field}"] for group in range(n_groups)])
+
+
+def ending(arrays: Mapping[str, np.ndarray]) -> str:
+    """How a finished run ended."""
+    return "stalled" if Stage.STALLED in of_each_group(arrays, "stage") else "converged"
+
+
+def _outcome(arrays: Mapping[str, np.ndarray], reason: str) -> Outcome:
+    def each(field: str) -> np.ndarray:
+        return of_each_group(arrays, field)
+
+    objective = gap = np.nan
+    if reason in ENDINGS:
+        objective = float(each("objective").sum())
+        gap = float(((each("svm_gap") + each("weights_gap")) / each("scale")).max())
+    return Outcome(objective, gap, int(each("solves").sum()), reason, np.array(arrays["history"]))
+
+
+class _Overflow:
+    """A temporary folder, made on first use, that lasts as long as the model that holds it."""
+
+    def __init__(self) -> None:
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
+
+    def __call__(self) -> Path:
+        if self._folder is None:
+            self._folder = tempfile.TemporaryDirectory(prefix="oocmkl-", ignore_cleanup_errors=True)
+        return Path(self._folder.name)
+
+
+def _support_vectors(rows: Rows, support: np.ndarray, memory: int, folder: _Overflow) -> Rows:
+    width, row_bytes = rows.shape[1], max(int(rows.row_bytes), 1)
     if not len(support):
         empty = np.empty((0, width), rows.dtype)
-        return MemoryRows(csr_array(empty) if rows.sparse else empty), None
-
-    def folder() -> Path:
-        folders.append(tempfile.TemporaryDirectory(prefix="oocmkl-", ignore_cleanup_errors=True))
-        return Path(folders[-1].name)
-
-    blocks = (
-        rows.take(support[span]) for span in spans(len(support), BATCH_BYTES // row_bytes + 1)
-    )
+        return MemoryRows(csr_array(empty) if rows.sparse else empty)
+    step = min(BATCH_BYTES, memory // 4) // row_bytes + 1
+    blocks = (rows.take(support[span]) for span in spans(len(support), step))
     order = np.arange(len(support))
     return gather_rows(
         blocks, order, width, rows.dtype, rows.sparse, row_bytes, memory, folder, lambda: None
-    ), folders
+    )
 
 
 def make_model(
@@ -45,50 +78,40 @@ def make_model(
     classes: np.ndarray | None,
     rows: Rows,
     user_rows: np.ndarray,
-    state: Mapping[str, np.ndarray],
-    history: np.ndarray,
-    stopped: str,
+    arrays: Mapping[str, np.ndarray],
+    reason: str,
     memory: int,
 ) -> Model:
-    """`state` is `State.arrays()`; `stopped` is the reason to give if it is unfinished."""
-    n_groups = sum(name.endswith(".stage") for name in state)
-
-    def each(name: str) -> np.ndarray:
-        return np.array([state[f"weights{group}.{name}"] for group in range(n_groups)])
-
-    stages, beta = each("stage"), state["svm.beta"]
-    reason, objective, gap = stopped, np.nan, np.nan
-    if stages.min() >= Stage.CONVERGED:
-        reason = "converged" if stages.max() == Stage.CONVERGED else "stalled"
-        objective = each("objective").sum()
-        gap = ((each("svm_gap") + each("weights_gap")) / each("scale")).max()
+    """Support vectors, and likewise their coefficients, go to disk if `memory` is too small."""
+    beta, folder = arrays["svm.beta"], _Overflow()
     support = np.flatnonzero(beta.any(axis=0))
-    vectors, folder = _support_vectors(rows, support, memory)
-    outcome = Outcome(float(objective), float(gap), int(each("solves").sum()), reason, history)
-    intercept = np.array(state["svm.intercept"])
+    coefficients = Spill(memory, folder).zeros((len(beta), len(support)), float)
+    for task, own in enumerate(beta):
+        coefficients[task] = own[support]
     return Model(
-        description,
-        classes,
-        each("d"),
-        vectors,
-        user_rows[support],
-        beta[:, support],
-        intercept,
-        outcome,
-        folder,
+        description=description,
+        classes=classes,
+        weights=of_each_group(arrays, "d"),
+        vectors=_support_vectors(rows, support, memory, folder),
+        support=user_rows[support],
+        coefficients=coefficients,
+        intercept=np.array(arrays["intercept"]),
+        outcome=_outcome(arrays, reason),
+        folder=folder,
     )
 
 
-def model_from_workdir(workdir: Any, kernels: Any) -> tuple[Model, dict[str, Any]]:
-    """The model of a job's last checkpoint. The job may be running."""
+def model_from_workdir(
+    workdir: Any, kernels: Any, memory: Any = None
+) -> tuple[Model, dict[str, Any]]:
+    """The model of a job's last checkpoint, and its parameters. The job may be running."""
     if (saved := load_checkpoint(workdir)) is None:
         raise ValueError(f"The job in {workdir} has written no checkpoint yet.")
     header, arrays = saved.header, saved.arrays
-    rows = RowStore(Path(workdir, JOB_FOLDER, STORES, f"rows-{header['dtype']}"))
-    with open_context(None, 1) as context:
-        description, classes = description_in(header, arrays, kernels), classes_in(header, arrays)
-        history, memory = np.array(arrays["history"]), context.memory // 4
-        model = make_model(
-            description, classes, rows, arrays["user_rows"], arrays, history, "checkpoint", memory
-        )
+    rows = RowStore(store_folder(workdir, rows_name(header["dtype"])))
+    description, classes = description_in(header, arrays, kernels), classes_in(header, arrays)
+    reason = header["state"] if header["state"] in ENDINGS else "checkpoint"
+    with open_context(memory, 1) as context:
+        share = context.memory // 4
+        model = make_model(description, classes, rows, arrays["user_rows"], arrays, reason, share)
     return model, header["parameters"]

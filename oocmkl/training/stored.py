@@ -1,6 +1,5 @@
 """Serving a bank's kernels from the Zarr store."""
 
-import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,17 +9,22 @@ import numpy as np
 from oocmkl.context import Context
 from oocmkl.kernels.bank import Bank
 from oocmkl.kernels.combined import Product, Sum
-from oocmkl.kernels.external import FromFunction, FromMatrix, FromStore
+from oocmkl.kernels.evaluator import Evaluator
+from oocmkl.kernels.external import FromStore
 from oocmkl.kernels.layout import Layout, Traits
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
 from oocmkl.kernels.terms import each_exponent, each_kernel
 from oocmkl.solvers.workers import Workers
 from oocmkl.storage.blocks import BlockStore, stored_share
 from oocmkl.storage.budget import parse_size
-from oocmkl.storage.cluster import active_client
+from oocmkl.storage.checkpoint import store_folder
 from oocmkl.storage.rows import MemoryRows
+from oocmkl.training import fingerprints
 from oocmkl.training.problem import Problem
 from oocmkl.training.settings import Settings
+
+# The name of a job's own folder of kernel stores.
+KERNELS = "kernels"
 
 # The store lists its kernels' names, for people who open it, up to this many.
 MOST_NAMED = 10_000
@@ -38,7 +42,7 @@ class BlockFunction:
         return {"bank": self.bank, "traits": self.traits, "product": self.product}
 
     @cached_property
-    def _evaluator(self) -> Any:
+    def _evaluator(self) -> Evaluator:
         terms = each_exponent(self.bank) if self.product else each_kernel(self.bank)
         return Layout(self.bank, self.traits).evaluator(terms)
 
@@ -49,71 +53,30 @@ class BlockFunction:
         return matrix.block(np.arange(B.shape[0]), np.arange(A.shape[0]))
 
 
-def fingerprint(source: Any) -> str:
-    """What identifies a user's matrix or kernel: for a class, its state and its code."""
-    if isinstance(source, FromMatrix):
-        return source.matrix.fingerprint()
-    assert isinstance(source, FromFunction)
-    return fingerprint_object(source.kernel)
-
-
-def fingerprint_object(instance: Any) -> str:
-    import joblib
-
-    methods = [
-        v
-        for kind in type(instance).__mro__[:-2]
-        for v in vars(kind).values()
-        if hasattr(v, "__code__")
-    ]
-    codes = [method.__code__ for method in methods]
-    constants = [[c for c in code.co_consts if isinstance(c, int | float)] for code in codes]
-    facts = (
-        type(instance).__qualname__,
-        vars(instance),
-        [code.co_code for code in codes],
-        constants,
-    )
-    try:
-        return str(joblib.hash(facts))
-    except Exception as error:
-        raise ValueError(
-            f"A workdir or a store must recognize {type(instance).__name__} again, so its "
-            f"attributes must be picklable: {error}"
-        ) from error
-
-
-def store_key(problem: Problem) -> str:
+def _key(problem: Problem) -> str:
+    """What the stored values depend on, apart from the rows."""
     description = problem.description
-    bank, digest = description.catalogue.bank, hashlib.sha256()
-    for values in bank.arrays().values():
-        digest.update(len(values).to_bytes(8) + values.tobytes())
-    externals = [fingerprint(source) for source in bank.externals.values()]
-    digest.update(
-        repr(
-            (description.combine, description.cosine, externals, problem.traits.dtype.name)
-        ).encode()
-    )
-    return digest.hexdigest()[:32]
+    bank = description.catalogue.bank
+    form = [description.combine, description.cosine, problem.traits.dtype.name]
+    return fingerprints.digest(*bank.arrays().values(), fingerprints.of_externals(bank), form)
 
 
-def is_stored(problem: Problem, settings: Settings) -> bool:
-    """Whether most of these kernels are in `store_dir` already."""
-    if settings.store_dir is None or settings.store != "auto":
+def is_stored(problem: Problem, settings: Settings, context: Context) -> bool:
+    """Whether most of these kernels are in a store that the planner may choose."""
+    folder = settings.store_dir or (context.workdir and store_folder(context.workdir.path, KERNELS))
+    if not folder or settings.store != "auto":
         return False
-    return stored_share(settings.store_dir, store_key(problem), problem.rows) > 0.5
+    return stored_share(folder, _key(problem), problem.rows) > 0.5
 
 
-def stored_kernel(
-    problem: Problem, memory: int, settings: Settings, context: Context
-) -> Sum | Product:
-    """The problem's kernel, read from a store that stays open until the call ends."""
-    description, traits = problem.description, problem.traits
-    bank, product = description.catalogue.bank, description.combine == "product"
+def open_store(problem: Problem, memory: int, settings: Settings, context: Context) -> BlockStore:
+    """The store of the problem's kernels, which stays open until the call ends."""
+    catalogue, traits = problem.description.catalogue, problem.traits
+    bank, product = catalogue.bank, problem.description.combine == "product"
     store = BlockStore.open(
-        settings.store_dir or context.folder("kernels"),
-        store_key(problem),
-        description.catalogue.names() if len(bank) <= MOST_NAMED else None,
+        settings.store_dir or context.folder(KERNELS),
+        _key(problem),
+        catalogue.names() if len(bank) <= MOST_NAMED else None,
         problem.rows,
         len(bank),
         traits.dtype,
@@ -123,8 +86,12 @@ def stored_kernel(
         disk=None if settings.disk is None else parse_size(settings.disk),
         check=context.check,
     )
-    context.stack.enter_context(store)
-    if active_client() is not None:  # Otherwise it fills as it is read.
-        store.fill()
-    served = Bank.served_by(FromStore(store), len(bank))
-    return Product(served, traits) if product else Sum(served, traits, description.scales)
+    return context.stack.enter_context(store)
+
+
+def kernel_from(store: BlockStore, problem: Problem) -> Sum | Product:
+    description = problem.description
+    served = Bank.served_by(FromStore(store), len(description.scales))
+    if description.combine == "product":
+        return Product(served, problem.traits)
+    return Sum(served, problem.traits, description.scales)

@@ -1,0 +1,53 @@
+"""Short texts by which a job or a store knows its inputs again."""
+
+import json
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from oocmkl.kernels.bank import Bank
+from oocmkl.kernels.external import FromFunction, FromMatrix
+
+
+def digest(*parts: Any) -> str:
+    """Of arrays, and of anything that JSON holds."""
+    total = xxhash.xxh3_128()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            total.update(len(part).to_bytes(8))
+            total.update(np.ascontiguousarray(part).data)
+        else:
+            total.update(json.dumps(part).encode())
+    return total.hexdigest()
+
+
+def of_externals(bank: Bank) -> list[str]:
+    """Of the user's own matrices and kernel classes."""
+    return [_of_external(source) for source in bank.externals.values()]
+
+
+def _of_external(source: Any) -> str:
+    if isinstance(source, FromMatrix):
+        return source.matrix.fingerprint()
+    assert isinstance(source, FromFunction)
+    return of_object(source.kernel)
+
+
+def of_object(instance: Any) -> str:
+    """Of a user's object: its state, and the code of its class."""
+    import joblib
+
+    members = (member for kind in type(instance).__mro__[:-2] for member in vars(kind).values())
+    codes = [member.__code__ for member in members if hasattr(member, "__code__")]
+    code_facts = [
+        (code.co_code, code.co_names, [c for c in code.co_consts if isinstance(c, int | float)])
+        for code in codes
+    ]
+    try:
+        return str(joblib.hash((type(instance).__qualname__, vars(instance), code_facts)))
+    except Exception as error:
+        raise ValueError(
+            f"A workdir or a store must recognize {type(instance).__name__} again, so its "
+            f"attributes must be picklable: {error}"
+        ) from error
