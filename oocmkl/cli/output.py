@@ -50,7 +50,11 @@ def _cell(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
-        return "unknown" if math.isnan(value) else format(value, ".4g" if value < 1e4 else ".0f")
+        return (
+            "unknown"
+            if math.isnan(value)
+            else format(value, ".0f" if 1e4 <= abs(value) < 1e9 else ".4g")
+        )
     return printable(value)
 
 
