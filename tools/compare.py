@@ -25,15 +25,16 @@ from tools.problems import PROBLEMS, SMALL, Problem
 from tools.report import Row, parser_for, read_results, run_parts
 from tools.sides import DenseLoop, EasyMkl, Oocmkl, Side, Svc, measure
 
-# SVC's tolerance is not a gap. These, for Intel's and for scikit-learn's, end near a gap of 1e-3.
+# SVC's tolerance is not a gap. These end near a gap of 1e-3, in Intel's and in scikit-learn's.
+# Fashion-MNIST keeps their default: its peers solve other binary problems than ours.
 PEER_TOLS = {
-    "covtype-svm-50k": (0.01, 0.01),
-    "a9a-svm": (0.1, 0.1),
-    "w8a-svm": (0.01, 0.01),
-    "ijcnn1-svm": (0.01, 0.01),
-    "cod-rna-svm": (0.1, 0.1),
-    "fashion-mnist-svm-15k": (0.001, 0.001),
-    "fashion-mnist-svm": (0.001, 0.001),
+    "covtype-svm-50k": 0.0003,
+    "a9a-svm": 0.06,
+    "w8a-svm": 0.0025,
+    "ijcnn1-svm": 0.005,
+    "cod-rna-svm": 0.02,
+    "fashion-mnist-svm-15k": 0.001,
+    "fashion-mnist-svm": 0.001,
 }
 SPARSE = ("a9a-svm", "w8a-svm")
 DEFAULT_PROBLEMS = [*(name for name in PEER_TOLS if name != "fashion-mnist-svm"), *SMALL]
@@ -61,10 +62,10 @@ def contest(name: str, problem: Problem, peers: dict[str, Side], args: Namespace
 def one_kernel(args: Namespace) -> Iterator[Row]:
     means = args.memory, args.threads
     for name in filter(PEER_TOLS.__contains__, args.problems):
-        intel_tol, tol = (args.peer_tol,) * 2 if args.peer_tol else PEER_TOLS[name]
-        peers: dict[str, Side] = {"intelex": Svc(*means, intel_tol, intel=True)}
+        tol = args.peer_tol or PEER_TOLS[name]
+        peers: dict[str, Side] = {"intelex": Svc(*means, tol, intel=True)}
         if name in SPARSE:
-            peers["intelex-sparse"] = Svc(*means, intel_tol, intel=True, sparse=True)
+            peers["intelex-sparse"] = Svc(*means, tol, intel=True, sparse=True)
         peers["SVC"] = Svc(*means, tol, sparse=name in SPARSE)
         yield from contest(name, PROBLEMS[name](args.data).with_rows(args.rows), peers, args)
 

@@ -51,31 +51,22 @@ def sparse_rows(n_rows: int, width: int) -> Labelled:
     return X, y
 
 
-def fit_and_predict(meter: Meter, generate: Any, shape: tuple[int, int], settings: Row) -> Row:
-    X, y = generate(100, shape[1] // 100 + 400)
-    oocmkl.MKLClassifier(kernels=settings.get("kernels")).fit(X, y).predict(X)
+def fit_and_predict(meter: Meter, generate: Any, shape: tuple[int, int], memory: int) -> Row:
+    X, y = generate(100, min(shape[1], 2000))
+    oocmkl.MKLClassifier().fit(X, y).predict(X)
     X, y = generate(*shape)
     with meter.phase("fit"):
-        model = oocmkl.MKLClassifier(**settings).fit(X, y)
+        model = oocmkl.MKLClassifier(memory=memory).fit(X, y)
     with meter.phase("predict"):
         accuracy = float(np.mean(model.predict(X) == y))
-    return {
-        "training_accuracy": accuracy,
-        "objective": model.objective_,
-        "reported_gap": model.duality_gap_,
-    }
-
-
-def _run(generate: Any, shape: tuple[int, int], **settings: Any) -> Row:
-    outcome = isolated(fit_and_predict, generate, shape, settings)
-    return {"rows": shape[0], "features": shape[1]} | outcome.figures | (outcome.value or {})
+    return {"training_accuracy": accuracy, "reported_gap": model.duality_gap_}
 
 
 def _within_budget(form: str, generate: Any, shape: tuple[int, int], args: Namespace) -> Row:
-    row = {"form": form, "budget_MiB": args.memory / MIB} | _run(
-        generate, shape, memory=args.memory
-    )
-    return row | {"held": "ended" not in row and row["peak_MiB"] <= row["budget_MiB"]}
+    outcome = isolated(fit_and_predict, generate, shape, args.memory, limit=args.limit)
+    row = {"form": form, "rows": shape[0], "features": shape[1], "budget_MiB": args.memory / MIB}
+    held = outcome.value is not None and outcome.added_memory <= args.memory
+    return row | outcome.figures | (outcome.value or {}) | {"held": held}
 
 
 def wide(args: Namespace) -> Iterator[Row]:
@@ -93,7 +84,7 @@ def cliff(args: Namespace) -> Iterator[Row]:
     one_matrix = 4 * len(problem.y) ** 2
     for matrices in (10, 5.5, 4.5, 1.1, 0.9, 0.25):
         budget = int(matrices * one_matrix)
-        outcome = isolated(measure, Oocmkl(budget, args.threads), problem)
+        outcome = isolated(measure, Oocmkl(budget, args.threads), problem, limit=args.limit)
         row = problem.size | {"budget_in_matrices": matrices, "budget_MiB": budget / MIB}
         yield row | outcome.figures
 
@@ -114,7 +105,7 @@ def load_capped(meter: Meter, cap: Cap, width: int, path: Path) -> np.ndarray:
 
 
 def portable(args: Namespace) -> Iterator[Row]:
-    shape = 1500, int(40_000 * args.scale)
+    shape = int(5000 * args.scale), 8000
     with tempfile.TemporaryDirectory() as folder, memory_cap(512 * MIB) as cap:
         path = Path(folder, "model.mkl")
         expected = isolated(train_and_save, shape, path).value
@@ -199,6 +190,7 @@ def main() -> None:
     add = parser.add_argument
     add("--scale", type=float, default=1, help="a factor on each part's size")
     add("--memory", type=parse_size, default="256MiB", help="default: %(default)s")
+    add("--limit", type=float, default=120, help="seconds of a fit in wide, sparse and cliff")
     add("--threads", type=int, default=cpu_count(), help="for cliff")
     run_parts(parser.parse_args(), PARTS)
 

@@ -3,7 +3,8 @@
 problems  named problems, with the threads' time split by activity; the gap is the one reported
 threads   one thread against more
 pass      kernel entries per second when nothing can be skipped, beside this machine's limit:
-          NumPy's float32 matrix product and exp, on as many threads
+          NumPy's float32 matrix product and exp, on as many threads. A faster exp than
+            NumPy's can beat that, so the product alone is shown too
 startup   whole processes of the command line, with compiled code cached and without
 """
 
@@ -76,15 +77,17 @@ def _best_seconds(work: Callable[[], Any]) -> float:
     return min(repeat(work, number=1, repeat=3))
 
 
-def machine_limit(width: int, entries: int, n_threads: int) -> float:
-    """Entries per second of exp(A B), with the operands and the result left in the cache."""
+def machine_limit(width: int, entries: int, n_threads: int, exp: bool) -> float:
+    """Entries per second of A B or exp(A B), with the operands and the result left in the cache."""
 
     def work(shape: tuple[int, int], count: int, seed: int) -> None:
         random = np.random.default_rng(seed)
         A = random.random((shape[0], width), np.float32) / -width
         B, block = random.random((width, shape[1]), np.float32), np.empty(shape, np.float32)
         for _ in range(count):
-            np.exp(np.matmul(A, B, out=block), out=block)
+            np.matmul(A, B, out=block)
+            if exp:
+                np.exp(block, out=block)
 
     def rate(shape: tuple[int, int]) -> float:
         count = entries // (n_threads * shape[0] * shape[1]) + 1
@@ -105,11 +108,12 @@ def pass_rate(meter: Meter, width: int, scale: float, n_threads: int) -> Row:
     probe = random.random((int(scale * 2e7 / (width + 50)), width), np.float32)
     entries = len(probe) * len(model.support_)
     ours = entries / _best_seconds(lambda: model.decision_function(probe))
-    limit = machine_limit(width, entries // 3, n_threads)
+    limit = machine_limit(width, entries // 5, n_threads, exp=True)
     return {
         "million_entries_per_second": ours / 1e6,
         "machine_limit": limit / 1e6,
         "percent_of_limit": 100 * ours / limit,
+        "product_alone": machine_limit(width, entries // 5, n_threads, exp=False) / 1e6,
     }
 
 
