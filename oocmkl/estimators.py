@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from oocmkl.kernels.catalogue import label
+from oocmkl.kernels.specs import label
 from oocmkl.model import Model
 from oocmkl.model_file import read_model, write_model
 from oocmkl.prediction import decision_batches, decisions
@@ -29,9 +29,16 @@ _ADVICE = {
     "interrupted": "With a workdir, the same call goes on from here.",
 }
 
+_NO_WEIGHT = (
+    "Every kernel's weight is 0, so the model predicts a constant. Weaken the regularizer (lam) "
+    "or raise C."
+)
+
+_HISTORY = ("seconds", "objective", "gap", "support_vectors")
+
 
 class _MKL(BaseEstimator):
-    _method = Method()
+    _method = Method(logarithmic=True)
 
     memory: Any
     n_jobs: int | None
@@ -50,14 +57,17 @@ class _MKL(BaseEstimator):
     def _finish(self, model: Model, settings: Settings) -> Self:
         self._adopt(model, settings.to_json())
         if (reason := self.stop_reason_) != "converged":
-            message = f"Training stopped early ({reason}) with a gap of {self.duality_gap_:.3g}. {_ADVICE[reason]}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            stopped = f"Training stopped early ({reason}) with a gap of {self.duality_gap_:.3g}."
+            warnings.warn(f"{stopped} {_ADVICE[reason]}", ConvergenceWarning, stacklevel=3)
+        elif not model.weights.any():
+            warnings.warn(_NO_WEIGHT, UserWarning, stacklevel=3)
         return self
 
     def _adopt(self, model: Model, parameters: dict[str, Any]) -> Self:
-        self._model, self._parameters, self._profile = model, parameters, model.outcome.profile
-        self._extras = dict(model.extras)
-        description, outcome, n_tasks = model.description, model.outcome, len(model.intercept)
+        description, outcome = model.description.without_stack(), model.outcome
+        self._model, self._parameters = replace(model, description=description), parameters
+        self._extras, self._profile = dict(model.extras), outcome.profile
+        n_tasks = len(model.intercept)
         weights = np.broadcast_to(model.weights, (n_tasks, model.weights.shape[1]))
         self.kernel_weights_ = np.array(weights[0] if n_tasks == 1 else weights)
         order = np.argsort(model.support)
@@ -67,9 +77,7 @@ class _MKL(BaseEstimator):
             self.intercept_ -= model.linear_coefficients() @ description.scaler.offset
         self.objective_, self.duality_gap_ = outcome.objective, outcome.gap
         self.n_svm_solves_, self.stop_reason_ = outcome.solves, outcome.reason
-        self.history_ = dict(
-            zip(("seconds", "objective", "gap", "support_vectors"), outcome.history.T, strict=True)
-        )
+        self.history_ = dict(zip(_HISTORY, outcome.history.T, strict=True))
         self.n_features_in_ = description.stack_width or description.schema.n_inputs
         self.__dict__.pop("feature_names_in_", None)
         if (names := description.schema.input_names) is not None:
@@ -98,7 +106,9 @@ class _MKL(BaseEstimator):
     @property
     def feature_importances_(self) -> np.ndarray:
         """For each column of X, the summed weight of the kernels that read it."""
-        return self._fitted.importances()
+        if self._fitted.description.stack_width is not None:
+            raise AttributeError("A stack of kernels has no features. See kernel_weights_.")
+        return self._model.importances()
 
     def weight_table(self, by: str = "kernel") -> dict[str, np.ndarray]:
         """The columns name, weight, share and, with over two classes, class: ready for a DataFrame.
@@ -197,13 +207,14 @@ class MKLClassifier(ClassifierMixin, _MKL):
 
 
 class _Labeller:
+    """From decision values to labels. A class, so that it can be sent to a Dask worker."""
+
     def __init__(self, classes: np.ndarray) -> None:
         self.classes = classes
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        return self.classes[
-            values.argmax(axis=1) if values.shape[1] > 1 else 1 * (values[:, 0] > 0)
-        ]
+        places = values.argmax(axis=1) if values.shape[1] > 1 else 1 * (values[:, 0] > 0)
+        return self.classes[places]
 
 
 class MKLRegressor(RegressorMixin, _MKL):
@@ -277,6 +288,8 @@ def fit_path(
     The data is read, scaled and ordered once, stored kernels are shared, and each fit starts from
     the one before.
     """
+    if not isinstance(estimator, _MKL):
+        raise ValueError(f"fit_path takes an MKLClassifier or MKLRegressor, not {estimator!r:.80}.")
     settings = estimator._settings()
     if settings.workdir is not None:
         raise ValueError("A path keeps no checkpoints. Leave workdir out; store_dir keeps kernels.")
@@ -285,7 +298,8 @@ def fit_path(
     points = [replace(settings, C=cost, p=norm) for cost, norm in product(costs, norms)]
     if not points:
         raise ValueError("C and p must each hold at least one value.")
+    models = list(fit(X, y, sample_weight, points))
     return [
         clone(estimator).set_params(C=point.C, p=point.p)._finish(model, point)
-        for model, point in zip(fit(X, y, sample_weight, points), points, strict=True)
+        for model, point in zip(models, points, strict=True)
     ]

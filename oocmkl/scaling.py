@@ -1,6 +1,6 @@
 """Column statistics from one pass, and the feature scaling made from them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,24 +18,81 @@ MOST_BATCH_BYTES = 2 << 20
 # float32 must still tell apart values this fraction of a column's range.
 RESOLUTION = 1e-5
 
+# The sizes whose squares, and sums of those, float32 holds; and the same for float64.
+FLOAT32_RANGE, LARGEST_FEATURE = (1e-15, 1e15), 1e140
 
-def small_batches(source: Source, memory: int) -> Any:
+# float32 holds every whole number up to this.
+LARGEST_FLOAT32_CODE = 2**24
+
+
+def small_batches(source: Source, memory: int) -> Iterator[tuple[int, Any]]:
     return batches(source, min(memory, max(MOST_BATCH_BYTES, 16 * int(source.row_bytes))))
 
 
-def refuse_non_finite(block: Any, start: int) -> None:
+def first_where(block: Any, test: Callable[[np.ndarray], np.ndarray]) -> tuple | None:
+    """The row, column and value of a block's first stored entry that passes the test."""
     values = block if isinstance(block, np.ndarray) else block.data
-    if np.isfinite(values).all():
-        return
-    where = np.argwhere(~np.isfinite(values))[0]
-    row, column = (
-        where if values.ndim == 2 else (block.tocoo().row[where[0]], block.indices[where[0]])
-    )
-    what = "NaN" if np.isnan(values[tuple(where)]) else "infinity"
-    raise ValueError(
-        f"X contains {what} at row {start + row}, column {column}. Fill or remove it; "
-        "gaps are filled only in a DataFrame or a table file."
-    )
+    if not (passed := test(values)).any():
+        return None
+    at = np.unravel_index(passed.argmax(), passed.shape)
+    if values.ndim == 2:
+        return *at, values[at]
+    return np.searchsorted(block.indptr, at[0], "right") - 1, block.indices[at], values[at]
+
+
+def refuse_non_finite(block: Any, start: int) -> None:
+    """`start` is the number of the block's first row."""
+    if found := first_where(block, lambda values: ~np.isfinite(values)):
+        row, column, value = found
+        raise ValueError(
+            f"X contains {'NaN' if np.isnan(value) else 'infinity'} at row {start + row}, column "
+            f"{column}. Fill or remove it; gaps are filled only in a DataFrame or a table file."
+        )
+
+
+class _Tally:
+    """Running sums over each column. Blocks are float64, and rows have weights above zero."""
+
+    def __init__(self, width: int) -> None:
+        self.total, self.square, self.origin = np.zeros((3, width))
+        self.low, self.high = np.full(width, np.inf), np.full(width, -np.inf)
+        self.nonzeros, self.count = np.zeros(width, np.int64), 0
+
+    def add_dense(self, block: np.ndarray, weights: np.ndarray) -> None:
+        """This overwrites the block."""
+        np.minimum(self.low, block.min(axis=0), out=self.low)
+        np.maximum(self.high, block.max(axis=0), out=self.high)
+        self.nonzeros += np.count_nonzero(block, axis=0)
+        if self.count == 0:  # Sums about a real row keep the variance of large values.
+            self.origin = block[0].copy()
+        block -= self.origin
+        self.total += weights @ block
+        self.square += weights @ np.square(block, out=block)
+        self.count += len(block)
+
+    def add_sparse(self, block: csr_array, weights: np.ndarray) -> None:
+        columns, values = block.indices, block.data
+        weighted = values * np.repeat(weights, np.diff(block.indptr))
+        np.minimum.at(self.low, columns, values)
+        np.maximum.at(self.high, columns, values)
+        np.add.at(self.nonzeros, columns, 1)
+        np.add.at(self.total, columns, weighted)
+        np.add.at(self.square, columns, weighted * values)
+        self.count += block.shape[0]
+
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and greatest values, with the zeros that a sparse block does not store."""
+        has_zeros = self.nonzeros < self.count
+        low = np.minimum(self.low, 0, out=self.low, where=has_zeros)
+        return low, np.maximum(self.high, 0, out=self.high, where=has_zeros)
+
+
+def _bytes_of(block: Any) -> list[memoryview]:
+    """Streams whose digests do not depend on where the blocks were cut."""
+    if isinstance(block, np.ndarray):
+        return [block.data]
+    structure = (block.indices, np.diff(block.indptr))
+    return [block.data.data, *(part.astype(np.int64).data for part in structure)]
 
 
 @dataclass(frozen=True)
@@ -54,55 +111,30 @@ class Statistics:
     def of(
         cls, source: Source, weights: np.ndarray, memory: int, check: Callable[[], None]
     ) -> "Statistics":
-        width = source.shape[1]
-        total, square, origin = np.zeros((3, width))
-        low, high = np.full(width, np.inf), np.full(width, -np.inf)
-        nonzeros, count = np.zeros(width, np.int64), 0
+        tally = _Tally(source.shape[1])
+        add = tally.add_sparse if source.sparse else tally.add_dense
         digests = [xxhash.xxh3_128(str(source.shape).encode()) for _ in range(3)]
         for start, block in small_batches(source, memory // 4):
             check()
             block = block.astype(float) if source.sparse else np.array(block, float, order="C")
             refuse_non_finite(block, start)
-            parts = [block]
-            if source.sparse:
-                parts = [
-                    block.data,
-                    *(a.astype(np.int64) for a in (block.indices, np.diff(block.indptr))),
-                ]
-            for digest, part in zip(digests, parts, strict=False):
-                digest.update(part.data)
-            w = weights[start : start + block.shape[0]]
-            if not w.all():
-                block, w = block[w > 0], w[w > 0]
-            if source.sparse:
-                j, x, w = block.indices, block.data, np.repeat(w, np.diff(block.indptr))
-                for operation, sums, values in (
-                    (np.add, total, w * x),
-                    (np.add, square, w * x * x),
-                    (np.add, nonzeros, 1),
-                    (np.minimum, low, x),
-                    (np.maximum, high, x),
-                ):
-                    operation.at(sums, j, values)
-            elif len(w):
-                low, high = np.minimum(low, block.min(axis=0)), np.maximum(high, block.max(axis=0))
-                nonzeros += np.count_nonzero(block, axis=0)
-                if count == 0:  # Sums about a real row keep the variance of large values.
-                    origin = block[0].copy()
-                block -= origin
-                total += w @ block
-                square += w @ np.square(block, out=block)
-            count += block.shape[0]
-        has_zeros = nonzeros < count
-        low[has_zeros], high[has_zeros] = (
-            np.minimum(low, 0)[has_zeros],
-            np.maximum(high, 0)[has_zeros],
-        )
-        total /= weights.sum()
-        variance = np.maximum(square / weights.sum() - total**2, 0)
-        density = (nonzeros / count).astype(np.float32)
-        digest_text = "".join(digest.hexdigest() for digest in digests)
-        return cls(origin + total, variance, low, high, density, source.sparse, digest_text)
+            for digest, stream in zip(digests, _bytes_of(block), strict=False):
+                digest.update(stream)
+            own = weights[start : start + block.shape[0]]
+            if own.any():
+                with np.errstate(over="ignore", invalid="ignore"):  # Refused below.
+                    add(block if own.all() else block[own > 0], own[own > 0])
+        low, high = tally.bounds()
+        if (reach := np.maximum(high, -low)).max() > LARGEST_FEATURE:
+            raise ValueError(
+                f"Column {reach.argmax()} of X reaches {reach.max():.3g}, and the limit is "
+                f"{LARGEST_FEATURE:g}. Rescale it, or remove the value if it marks a gap."
+            )
+        mean = tally.total / weights.sum()
+        variance = np.maximum(tally.square / weights.sum() - mean**2, 0)
+        density = (tally.nonzeros / tally.count).astype(np.float32)
+        joined = "".join(digest.hexdigest() for digest in digests)
+        return cls(tally.origin + mean, variance, low, high, density, source.sparse, joined)
 
 
 @dataclass(frozen=True)
@@ -164,5 +196,7 @@ class Scaler:
 
     def fits_float32(self, stats: Statistics, roles: Roles) -> bool:
         span, reach = (stats.high - stats.low) * self.factor, self.reach(stats)
-        blurred = (span > 0) & (reach * np.finfo(np.float32).eps > RESOLUTION * span)
-        return not (blurred | (reach > np.where(roles.codes, 2**24, 1e15))).any()
+        smallest, largest = FLOAT32_RANGE
+        least_span = np.maximum(reach * np.finfo(np.float32).eps / RESOLUTION, smallest)
+        too_large = reach > np.where(roles.codes, LARGEST_FLOAT32_CODE, largest)
+        return not (too_large | ((span > 0) & (span < least_span))).any()

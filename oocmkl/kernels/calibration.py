@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from oocmkl.kernels.bank import Bank
-from oocmkl.kernels.catalogue import Catalogue, label
+from oocmkl.kernels.catalogue import Catalogue
 from oocmkl.kernels.combined import Product, Separately, Sum, bilinear_form, diagonal_sum
 from oocmkl.kernels.layout import Layout, Traits
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
-from oocmkl.kernels.metrics import DOT, EXTERNAL
+from oocmkl.kernels.metrics import ABSOLUTE, DOT, EXTERNAL, SQUARED
+from oocmkl.kernels.specs import label
 from oocmkl.kernels.terms import each_exponent, each_kernel
 
 # Rows that fix widths and variances, and the fewer that are looked at as a dense matrix.
@@ -57,53 +58,72 @@ def refuse_overflow(catalogue: Catalogue, reach: np.ndarray) -> None:
     base = np.maximum(bank.gain * bank.sum_over_features(reach**2) + bank.offset, 1)[bank.family]
     digits = np.log10(base) * bank.parameter * (bank.metric[bank.family] == DOT)
     if digits.max() > np.log10(LARGEST_VALUE):
+        name = label(catalogue.spec_of(int(digits.argmax())))
         raise ValueError(
-            f"Kernel {label(catalogue.spec_of(int(digits.argmax())))!r} can reach 1e{digits.max():.0f}, "
-            'which overflows. Scale the features (scale="auto"), or lower its gamma or degree.'
+            f"Kernel {name!r} can reach 1e{digits.max():.0f}, which overflows. "
+            'Scale the features (scale="auto"), or lower its gamma or degree.'
         )
 
 
 def check_externals(catalogue: Catalogue, sample: Sample, product: bool) -> np.ndarray:
-    """Refuse a user's kernel that is no kernel. Return a mask of those that look constant."""
+    """Refuse a user's kernel that is no kernel. Return a mask of those that are constant."""
     bank, constant = catalogue.bank, np.zeros(len(catalogue.bank), bool)
     if not bank.externals:
         return constant
     layout, terms = Layout(bank, sample.traits), each_kernel(bank)
     for k in np.flatnonzero(bank.metric[bank.family] == EXTERNAL):
         one = terms.take(slice(k, k + 1))._replace(slot=np.zeros(1, np.int64))
-        K = KernelMatrix(layout.evaluator(one), sample.space).block(sample.few, sample.few)[0]
-        K, size, fault = K.astype(float), np.abs(K).max(), None
-        if np.abs(K - K.T).max() > FLAW * size:
-            fault = "is not symmetric. Use (K + K.T) / 2"
-        elif product and K.min() < -FLAW * size:
-            fault = "has negative entries, but in a product it must hold the distance D of exp(-D)"
-        elif (
-            not product and (spectrum := np.linalg.eigvalsh(K))[0] < -FLAW * np.abs(spectrum).max()
-        ):
-            fault = (
-                f"is indefinite: a sample has the eigenvalue {spectrum[0]:.3g}. Clip its negative "
-                "eigenvalues or add to its diagonal; if it holds distances, use exp(-gamma D)"
-            )
-        if fault:
+        matrix = KernelMatrix(layout.evaluator(one), sample.space)
+        K = matrix.block(sample.few, sample.few)[0].astype(float)
+        if fault := _fault(K, product):
             raise ValueError(f"Kernel {catalogue.names()[k]!r} {fault}.")
-        constant[k] = K.min() == K.max()
+        constant[k] = K.min() == K.max() and _is_constant(matrix, K[0, 0])
     return constant
 
 
-def scales(kernel: Sum, sample: Sample, normalize: str | None, constant: np.ndarray) -> np.ndarray:
-    """What each base kernel is multiplied by."""
+def _fault(K: np.ndarray, product: bool) -> str | None:
+    rounding = FLAW * np.abs(K).max()
+    if np.abs(K - K.T).max() > rounding:
+        return "is not symmetric. Use (K + K.T) / 2"
+    if product and K.min() < -rounding:
+        return "has negative entries, but in a product it must hold the distance D of exp(-D)"
+    if product and (K.diagonal() + K.diagonal()[:, None] - 2 * K).max() > 4 * rounding:
+        return "holds similarities, but in a product it must hold the distance D of exp(-D)"
+    if not product and (spectrum := np.linalg.eigvalsh(K))[0] < -FLAW * np.abs(spectrum).max():
+        return (
+            f"is indefinite: a sample has the eigenvalue {spectrum[0]:.3g}. Clip its negative "
+            "eigenvalues or add to its diagonal; if it holds distances, use exp(-gamma D)"
+        )
+    return None
+
+
+def _is_constant(matrix: KernelMatrix, value: float) -> bool:
+    """A sample misses rare rows. The diagonal and one column show if any differs from the first."""
+    rows = np.arange(matrix.space.rows.shape[0])
+    column = matrix.block(rows, rows[:1])
+    return bool((column == value).all() and (matrix.diagonal(rows) == value).all())
+
+
+def scales(kernel: Sum, sample: Sample, normalize: str, constant: np.ndarray) -> np.ndarray:
+    """What each base kernel is multiplied by to have a trace or a variance of 1."""
     space, rows, weights = sample.space, sample.rows, sample.weights
     if normalize == "trace":
         n = space.rows.shape[0]
         size = kernel.measure(space, diagonal_sum(np.arange(n), np.ones(n)))
-    elif normalize == "variance":
+    else:
         own = kernel.measure(space, diagonal_sum(rows, weights))
         size = own - kernel.measure(space, bilinear_form(rows, weights, rows, weights))
         # A kernel on rare features can look constant on the sample alone.
         size = np.where(size > 100 * np.finfo(space.dtype).eps * own, size, own / len(rows))
-    else:
-        return np.ones(len(constant))
     return 1 / np.where((size > 0) & ~constant, size, 1)
+
+
+def blur(bank: Bank, traits: Traits) -> float:
+    """The most that rounding typical features to float32 changes an exponential kernel."""
+    sharpest = np.maximum.reduceat(bank.parameter, bank.kernel_start[:-1])
+    length = np.sqrt(bank.sum_over_features(traits.square.astype(float)))
+    slope = np.select([bank.metric == SQUARED, bank.metric == ABSOLUTE], [sharpest**0.5, sharpest])
+    return float(np.finfo(np.float32).eps) * float((slope * length).max())
 
 
 def rounding(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
 import numpy as np
 
@@ -43,6 +43,11 @@ class FromMatrix:
     symmetric: bool  # on the rows in use, so that a column can be read as a contiguous row
     cost: float = READ_COST
 
+    @property
+    def count(self) -> int:
+        """The number of kernels."""
+        return self.matrix.count
+
     def values(self, rows: Batch, columns: Batch, which: np.ndarray) -> np.ndarray:
         x, z = self._numbers(rows, axis=0), self._numbers(columns, axis=1)
         if self.symmetric:
@@ -53,14 +58,14 @@ class FromMatrix:
 
     def _numbers(self, batch: Batch, axis: int) -> np.ndarray:
         given = dense(select(batch.features, np.array([self.column])))[:, 0]
-        numbers = given.astype(np.int64)
-        wrong = (numbers != given) | (numbers < 0) | (numbers >= self.matrix.shape[axis])
+        wrong = (given != np.floor(given)) | (given < 0) | (given >= self.matrix.shape[axis])
         if wrong.any():
             raise ValueError(
-                f"Column {self.column} must hold row numbers of the matrix of kernel {self.name!r}, "
-                f"whose shape is {self.matrix.shape}, but it holds {given[wrong][0]:g}."
+                f"Column {self.column} must hold row numbers of the matrix of kernel "
+                f"{self.name!r}, whose shape is {self.matrix.shape}, but it holds "
+                f"{given[wrong][0]:g}."
             )
-        return numbers
+        return given.astype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -71,11 +76,14 @@ class FromFunction:
     cosine: bool
     as_distance: bool
     cost: float = FUNCTION_COST
+    count: ClassVar[int] = 1
 
     def values(self, rows: Batch, columns: Batch, which: np.ndarray) -> np.ndarray:
         A, B = (dense(select(batch.features, self.columns)) for batch in (rows, columns))
         function = self.kernel.distance if self.as_distance else self.kernel
-        values = np.asarray(function(A, B), dtype=rows.dtype)
+        given = function(A, B)
+        with np.errstate(over="ignore"):
+            values = np.asarray(given, dtype=rows.dtype)
         if values.shape != (len(A), len(B)):
             raise ValueError(
                 f"Kernel {self.name!r} returned shape {values.shape} for {len(A)} and {len(B)} "
@@ -96,7 +104,9 @@ class FromStore:
 
 
 def _finite(values: np.ndarray, name: str) -> np.ndarray:
-    if not np.isfinite(values.sum()):
+    with np.errstate(over="ignore", invalid="ignore"):
+        total = values.sum()
+    if not np.isfinite(total):
         raise ValueError(
             f"Kernel {name!r} has values that are NaN, infinite or too large for {values.dtype}. "
             "Repair or rescale them."

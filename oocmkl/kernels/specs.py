@@ -6,9 +6,13 @@ all columns by default) and a `name` for reports. A sequence of gammas gives one
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from itertools import islice
 from typing import Any
 
 import numpy as np
+
+# Columns that a kernel's default name lists.
+SHOWN_FEATURES = 4
 
 Gamma = float | Sequence[float] | np.ndarray
 
@@ -92,3 +96,31 @@ class Kernel:
 
     def distance(self, A: np.ndarray, B: np.ndarray) -> np.ndarray:
         raise NotImplementedError(f"{type(self).__name__} must define __call__ or distance")
+
+
+Exponential = RBF | Laplacian | ChiSquared
+
+BUILT_IN = {kind.__name__: kind for kind in (RBF, Laplacian, ChiSquared, Polynomial, Linear)}
+
+
+def is_external(spec: Any) -> bool:
+    """Whether its values come from the user, so that no file can hold it."""
+    return isinstance(spec, Precomputed | Kernel)
+
+
+def label(spec: Any) -> str:
+    """The kernel's name, or one made from its kind and features."""
+    if spec.name is not None:
+        return str(spec.name)
+    kind = type(spec).__name__ + (f"{spec.degree}" if isinstance(spec, Polynomial) else "")
+    return kind if spec.features is None else f"{kind}[{_shown(spec.features)}]"
+
+
+def _shown(features: Any) -> str:
+    if isinstance(features, slice):
+        parts = [features.start, features.stop, features.step][: 3 if features.step else 2]
+        return ":".join("" if part is None else str(part) for part in parts)
+    if not isinstance(features, list | tuple) and np.ndim(features) == 0:
+        return str(features)
+    first, more = map(_shown, islice(features, SHOWN_FEATURES)), len(features) - SHOWN_FEATURES
+    return ",".join(first) + (f",+{more}" if more > 0 else "")

@@ -2,30 +2,25 @@
 
 import numbers
 import os
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from oocmkl.kernels.catalogue import check_list
+from oocmkl.kernels.catalogue import Form
+from oocmkl.kernels.validation import check_kernels
 from oocmkl.solvers.regularizers import L1, ElasticNet, LogDet, LpNorm, Regularizer
 from oocmkl.solvers.spg import Method
 from oocmkl.storage.budget import parse_size
 
-# These belong to one run on one machine, so no file holds them.
-_OF_THE_RUN = {
-    "memory",
-    "n_jobs",
-    "workdir",
-    "store_dir",
-    "disk",
-    "store",
-    "max_time",
-    "checkpoint_every",
-    "verbose",
+# What a file holds: the parameters that define a model. The others belong to one run.
+_SAVED = ("combine", "p", "lam", "C", "tol", "scale", "normalize", "max_kernels")
+_OF_CLASSIFIERS, _OF_REGRESSORS = ("class_weight", "shared_weights"), ("epsilon",)
+_SAVED_REGULARIZERS: dict[type, tuple[str, ...]] = {
+    L1: ("lam",),
+    ElasticNet: ("lam", "l1_ratio"),
+    LogDet: ("lam", "epsilon", "rows"),
 }
-
-_REGULARIZERS = {kind.__name__: kind for kind in (L1, ElasticNet, LogDet)}
 
 
 def _number(
@@ -34,13 +29,14 @@ def _number(
     if value is None and none:
         return
     real = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if (
-        not real
-        or not (value > least if above else value >= least)
-        or not (infinite or value < np.inf)
-    ):
+    large_enough = real and (value > least if above else value >= least)
+    if not (large_enough and (infinite or value < np.inf)):
         wanted = f"a number above {least:g}" if above else f"a number from {least:g} up"
         raise ValueError(f"{name} must be {wanted}{' or None' * none}, not {value!r}.")
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
 def _one_of(name: str, value: Any, *choices: Any) -> None:
@@ -78,9 +74,9 @@ class Settings:
     shared_weights: bool = False
 
     def __post_init__(self) -> None:
-        if self.kernels is not None and not self.stacked:
-            check_list(self.kernels)
         _one_of("combine", self.combine, "sum", "product")
+        if self.kernels is not None and not self.stacked:
+            check_kernels(self.kernels, self.form.product)
         _one_of("scale", self.scale, "auto", None)
         _one_of("normalize", self.normalize, "variance", "cosine", "trace", None)
         _one_of("store", self.store, "auto", "always", "never")
@@ -92,20 +88,22 @@ class Settings:
         _number("tol", self.tol, 0, above=True)
         _number("checkpoint_every", self.checkpoint_every, 0, above=False, infinite=True)
         _number("max_time", self.max_time, 0, above=False, none=True, infinite=True)
-        if isinstance(self.init, str):
-            _one_of("init", self.init, "uniform", "random")
-        if not (
-            self.max_kernels is None
-            or (isinstance(self.max_kernels, numbers.Integral) and self.max_kernels > 0)
-        ):
+        self._check_init()
+        self._check_class_weight()
+        count = self.max_kernels
+        if not (count is None or (isinstance(count, int | np.integer) and count > 0)):
+            raise ValueError(f"max_kernels must be None or a count above 0, not {count!r}.")
+        seed = self.random_state
+        whole = isinstance(seed, int | np.integer) and seed >= 0
+        if not (whole or isinstance(seed, np.random.RandomState | None)):
             raise ValueError(
-                f"max_kernels must be None or a count above 0, not {self.max_kernels!r}."
+                f"random_state must be None, a RandomState or a count from 0 up, not {seed!r}."
             )
         if not isinstance(self.regularizer, Regularizer | None):
             raise ValueError(
                 f"regularizer must be None or from oocmkl.regularizers, not {self.regularizer!r}."
             )
-        if self.stacked and self.normalize == "cosine":
+        if self.stacked and self.form.cosine:
             raise ValueError(
                 'normalize="cosine" needs the kernel of each new row with itself, which a stack '
                 "lacks. Normalize the matrices beforehand, or use Precomputed kernels."
@@ -117,6 +115,31 @@ class Settings:
                 )
         if self.disk is not None:
             parse_size(self.disk)
+
+    def _check_init(self) -> None:
+        if isinstance(self.init, str):
+            _one_of("init", self.init, "uniform", "random")
+            return
+        d = np.asarray(self.init)
+        numeric = d.ndim == 1 and d.dtype.kind in "biuf"
+        if not (numeric and np.isfinite(d).all() and d.any() and d.min() >= 0):
+            raise ValueError(
+                'init must be "uniform", "random" or a weight for each base kernel, none negative '
+                f"and not all zero, not {self.init!r:.80}."
+            )
+
+    def _check_class_weight(self) -> None:
+        given = self.class_weight
+        if isinstance(given, dict):
+            for label, weight in given.items():
+                _number(f"class_weight[{label!r}]", weight, 0, above=False)
+        elif not (given is None or (isinstance(given, str) and given == "balanced")):
+            raise ValueError(f'class_weight must be None, "balanced" or a dict, not {given!r}.')
+
+    @property
+    def form(self) -> Form:
+        product = self.combine == "product"
+        return Form(product, cosine=self.normalize == "cosine" and not product)
 
     @property
     def stacked(self) -> bool:
@@ -132,43 +155,44 @@ class Settings:
         return self.combine == "sum" and self.regularizer is None and self.lam is None
 
     def draw_seed(self) -> int:
-        from sklearn.utils import check_random_state
-
-        if isinstance(self.random_state, numbers.Integral) and self.random_state >= 0:
+        if isinstance(self.random_state, int | np.integer):
             return int(self.random_state)
-        return int(check_random_state(self.random_state).randint(2**31))
+        return int((self.random_state or np.random).randint(2**31 - 1))
 
     def to_json(self) -> dict[str, Any]:
-        """The parameters that define the model, except the kernels."""
-        skipped = _OF_THE_RUN | {"kernels", "method"}
-        values = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in skipped}
-        if type(self.regularizer) in _REGULARIZERS.values():
-            values["regularizer"] = [type(self.regularizer).__name__, asdict(values["regularizer"])]
-        elif self.regularizer is not None:
-            values["regularizer"] = [type(self.regularizer).__name__, None]
+        """The parameters that define the model, except the kernels (docs/formats/model.md)."""
+        names = _SAVED + (_OF_REGRESSORS if self.regression else _OF_CLASSIFIERS)
+        saved = {name: _plain(getattr(self, name)) for name in names}
         if isinstance(self.class_weight, dict):
-            values["class_weight"] = [
-                [np.asarray(v).item() for v in pair] for pair in self.class_weight.items()
-            ]
-        if not isinstance(self.random_state, numbers.Integral):
-            values["random_state"] = None
-        values["p"] = "inf" if self.p == np.inf else self.p
-        if not isinstance(self.init, str):
-            values["init"] = np.asarray(self.init, float)
-        return {
-            k: v.tolist() if isinstance(v, np.ndarray | np.generic) else v
-            for k, v in values.items()
+            saved["class_weight"] = [list(map(_plain, pair)) for pair in self.class_weight.items()]
+        seeded = isinstance(self.random_state, int | np.integer)
+        return saved | {
+            "p": "inf" if self.p == np.inf else saved["p"],
+            "regularizer": _regularizer_to_json(self.regularizer),
+            "init": _plain(np.asarray(self.init)),
+            "random_state": int(self.random_state) if seeded else None,
         }
+
+
+def _regularizer_to_json(regularizer: Regularizer | None) -> list[Any] | None:
+    """Its class's name and keywords. A user's own has no keywords that a file could hold."""
+    if regularizer is None:
+        return None
+    names = _SAVED_REGULARIZERS.get(type(regularizer))
+    keywords = names and {name: _plain(getattr(regularizer, name)) for name in names}
+    return [type(regularizer).__name__, keywords]
 
 
 def parameters_in(saved: dict[str, Any]) -> dict[str, Any]:
     """An estimator's keywords from `Settings.to_json`. A user's own regularizer becomes None."""
-    values = saved | {"p": np.inf if saved["p"] == "inf" else saved["p"]}
-    for name in ("class_weight", "shared_weights") if values.pop("regression") else ("epsilon",):
-        del values[name]
-    if isinstance(values.get("class_weight"), list):
-        values["class_weight"] = dict(values["class_weight"])
-    name, keywords = values["regularizer"] or (None, None)
-    if keywords is not None and name == "L1":
-        keywords = {"lam": keywords["lam"]}
-    return values | {"regularizer": None if keywords is None else _REGULARIZERS[name](**keywords)}
+    names = (*_SAVED, *_OF_CLASSIFIERS, *_OF_REGRESSORS, "init", "random_state")
+    keywords = {name: saved[name] for name in names if name in saved}
+    if saved["p"] == "inf":
+        keywords["p"] = np.inf
+    if isinstance(saved.get("class_weight"), list):
+        keywords["class_weight"] = dict(saved["class_weight"])
+    name, own = saved["regularizer"] or (None, None)
+    if own is not None:
+        kinds = {kind.__name__: kind for kind in _SAVED_REGULARIZERS}
+        keywords["regularizer"] = kinds[name](**own)
+    return keywords

@@ -29,6 +29,8 @@ class Targets:
     @classmethod
     def of(cls, y: Any, weights: Any, n_rows: int, settings: Settings) -> "Targets":
         y = column_or_1d(y.compute() if hasattr(y, "compute") else np.asarray(y), warn=True)
+        if y.dtype.kind == "c":
+            raise ValueError("Complex data not supported: the targets must be real.")
         if len(y) != n_rows:
             raise ValueError(
                 f"X and y have inconsistent numbers of samples: {n_rows} and {len(y)}."
@@ -93,13 +95,17 @@ def _row_weights(given: Any, n_rows: int) -> np.ndarray:
     return weights
 
 
+def _is_gap(label: Any) -> bool:
+    """None, or a value that does not equal itself: NaN, NaT, and the NA of pandas."""
+    same = label == label
+    return label is None or not (isinstance(same, bool | np.bool_) and same)
+
+
 def _refuse_gaps(y: np.ndarray) -> None:
-    if y.dtype.kind == "f":
+    if y.dtype.kind in "fmM":
         missing = ~np.isfinite(y)
     elif y.dtype.kind == "O":
-        missing = np.array(
-            [v is None or (v == v) is not True and not isinstance(v, np.generic) for v in y]
-        )
+        missing = np.fromiter(map(_is_gap, y), bool, len(y))
     else:
         return
     if missing.any():
@@ -117,12 +123,15 @@ def _classes(y: np.ndarray) -> np.ndarray:
         raise ValueError(
             "The labels mix text and numbers. Make them all one or the other."
         ) from None
-    cure = "For numbers use regression (MKLRegressor, or --task regression); or choose another label column."
+    cure = (
+        "For numbers use regression (MKLRegressor, or --task regression); "
+        "or choose another label column."
+    )
     if len(classes) > MOST_CLASSES or len(classes) > max(SUSPICIOUS_CLASSES, len(y) // 2):
         raise ValueError(
             f"Unknown label type: {len(classes):,} classes in {len(y):,} rows are too many. {cure}"
         )
-    if classes.dtype.kind == "f" and (classes % 1).any():
+    if any(isinstance(label, float) and label % 1 for label in classes.tolist()):
         raise ValueError(f"Unknown label type: continuous, with {len(classes):,} classes. {cure}")
     if len(classes) < 2:
         raise ValueError(
@@ -136,19 +145,15 @@ def _class_weights(
 ) -> np.ndarray:
     if given is None:
         return np.ones(len(classes))
-    if isinstance(given, str) and given == "balanced":
+    if given == "balanced":
         totals = np.bincount(codes, weights, len(classes))
         return totals.sum() / (len(classes) * totals)
-    if not isinstance(given, dict):
-        raise ValueError(f'class_weight must be None, "balanced" or a dict, not {given!r}.')
     labels = classes.tolist()
-    if (unknown := [key for key in given if key not in labels]) and any(
-        c not in given for c in labels
-    ):
+    # A fold may lack a class that is named. If another goes unnamed too, it is a misspelling.
+    unknown = [key for key in given if key not in labels]
+    if unknown and any(label not in given for label in labels):
         raise ValueError(f"class_weight names {unknown}, but the classes are {labels}.")
     by_class = np.array([given.get(label, 1.0) for label in labels], float)
-    if not ((by_class >= 0) & (by_class < np.inf)).all() or np.count_nonzero(by_class) < 2:
-        raise ValueError(
-            f"Class weights must be finite and not negative, and two above 0: {given}."
-        )
+    if np.count_nonzero(by_class) < 2:
+        raise ValueError(f"At least two classes need a class_weight above 0: {given}.")
     return by_class

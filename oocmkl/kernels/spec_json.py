@@ -1,0 +1,54 @@
+"""Kernels as a file holds them (docs/formats/model.md).
+
+A sequence of gammas is left out: it may be a million long, and the bank's arrays have it already.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from oocmkl.kernels.specs import BUILT_IN, Linear, Polynomial, is_external, label
+
+EXTERNAL, SEQUENCE = "external", "sequence"
+
+
+def to_json(spec: Any) -> dict[str, Any]:
+    features = _plain(spec.features)
+    if is_external(spec):
+        return {"kind": EXTERNAL, "name": label(spec), "features": features}
+    kind = next(name for name, kind in BUILT_IN.items() if isinstance(spec, kind))
+    entry = {"kind": kind, "name": None if spec.name is None else label(spec), "features": features}
+    if not isinstance(spec, Linear):
+        gamma = spec.gamma
+        entry["gamma"] = None if gamma is None else SEQUENCE if np.ndim(gamma) else float(gamma)
+    if isinstance(spec, Polynomial):
+        entry |= {"degree": int(spec.degree), "coef0": float(spec.coef0)}
+    return entry
+
+
+def from_json(entry: dict[str, Any], gammas: np.ndarray) -> Any:
+    """A built-in kernel. `gammas` are those of its base kernels."""
+    keywords = {name: entry[name] for name in ("name", "gamma", "degree", "coef0") if name in entry}
+    if keywords.get("gamma") == SEQUENCE:
+        keywords["gamma"] = gammas
+    return BUILT_IN[entry["kind"]](features=features_in(entry), **keywords)
+
+
+def features_in(entry: dict[str, Any]) -> Any:
+    return _revived(entry["features"])
+
+
+def _plain(features: Any) -> Any:
+    if isinstance(features, slice):
+        return {"slice": [_plain(features.start), _plain(features.stop), _plain(features.step)]}
+    if isinstance(features, list | tuple):
+        return [item if type(item) is int else _plain(item) for item in features]
+    if features is None or isinstance(features, str):
+        return features
+    return np.asarray(features).tolist()
+
+
+def _revived(features: Any) -> Any:
+    if isinstance(features, dict):
+        return slice(*features["slice"])
+    return [_revived(item) for item in features] if isinstance(features, list) else features

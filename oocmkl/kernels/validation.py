@@ -1,0 +1,72 @@
+"""The user's list of kernels, checked before any data is read."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from oocmkl.kernels.specs import BUILT_IN, Exponential, Kernel, Polynomial, Precomputed, label
+
+MOST_DEGREE = 100
+
+
+def as_list(kernels: Any) -> list[Any]:
+    """One kernel or a sequence of them, as a list."""
+    known = (*BUILT_IN.values(), Precomputed, Kernel)
+    specs = [kernels] if isinstance(kernels, known) else kernels
+    if isinstance(specs, str) or not isinstance(specs, Sequence) or not specs:
+        raise ValueError(
+            'kernels must be None, "precomputed" or a list such as [RBF(), Linear()], '
+            f"not {kernels!r:.80}."
+        )
+    for spec in specs:
+        if not isinstance(spec, known):
+            raise ValueError(f"kernels holds {spec!r:.80}, which is no kernel. See oocmkl.kernels.")
+    return list(specs)
+
+
+def check_kernels(kernels: Any, product: bool) -> None:
+    for spec in as_list(kernels):
+        if isinstance(spec, Polynomial):
+            _check_polynomial(spec)
+        elif isinstance(spec, Exponential) and spec.gamma is not None:
+            gammas_of(spec)
+        elif isinstance(spec, Kernel) and not (_has(spec, "distance") or _has(spec, "__call__")):
+            raise ValueError(f"Kernel {label(spec)!r} must define __call__ or distance.")
+        if product and not (isinstance(spec, Exponential | Precomputed) or _has(spec, "distance")):
+            raise ValueError(
+                f"A product takes only kernels of the form exp(-D), which {label(spec)!r} "
+                f'({type(spec).__name__}) is not. Remove it, or use combine="sum".'
+            )
+
+
+def gammas_of(spec: Exponential | Polynomial) -> np.ndarray:
+    try:
+        gammas = np.atleast_1d(np.asarray(spec.gamma, float))
+    except (TypeError, ValueError):
+        gammas = np.empty(0)
+    if gammas.ndim != 1 or not len(gammas) or not 0 < gammas.min() <= gammas.max() < np.inf:
+        raise ValueError(
+            f"Kernel {label(spec)!r}: gamma must be a positive number or a sequence of them, "
+            f"not {spec.gamma!r:.80}."
+        )
+    return gammas
+
+
+def _has(spec: Any, method: str) -> bool:
+    """Whether this is a user's kernel that defines the method itself."""
+    return isinstance(spec, Kernel) and getattr(type(spec), method) is not getattr(Kernel, method)
+
+
+def _check_polynomial(spec: Polynomial) -> None:
+    gammas_of(spec)
+    if not isinstance(spec.degree, numbers.Real) or spec.degree not in range(1, MOST_DEGREE + 1):
+        raise ValueError(
+            f"A polynomial's degree must be 1, 2, ... {MOST_DEGREE}, not {spec.degree!r}."
+        )
+    if not isinstance(spec.coef0, numbers.Real) or not 0 <= float(spec.coef0) < np.inf:
+        raise ValueError(
+            f"Kernel {label(spec)!r}: coef0 must be 0 or more, or the kernel is not positive "
+            f"semi-definite; it is {spec.coef0!r}."
+        )
