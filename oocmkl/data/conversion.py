@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from copy import deepcopy
@@ -25,6 +26,7 @@ from oocmkl.storage.budget import claim
 from oocmkl.storage.flat import DamagedStore
 from oocmkl.storage.manifest import JOURNAL, Manifest
 from oocmkl.storage.rows import MemoryRows, RowStore, RowWriter
+from oocmkl.storage.sources import batches
 
 # Of the description that a converted store has in its attributes.
 VERSION = 1
@@ -99,7 +101,21 @@ def read_file(request: Request, job: Job, share: float) -> Raw:
     if Path(file.path).stat().st_size < 2 * limit and (raw := _collect(reader, file, job, limit)):
         return raw
     reader.table = empty
-    return stored(_write(reader, key, job.folder() / f"text-{key}", file, job, None), file)
+    out = job.folder() / f"text-{key}"
+    if RowStore.is_complete(out) and not _is_sound(out, file, job):
+        job.report(f"The converted copy of {file.path} is damaged, and is made again.")
+        shutil.rmtree(out)
+    return stored(_write(reader, key, out, file, job, None), file)
+
+
+def _is_sound(out: Path, file: DataFile, job: Job) -> bool:
+    """Whether an earlier call's store still matches its checksums, which reading verifies."""
+    try:
+        for _ in batches(stored(RowStore(out), file).source, job.memory // 4):
+            job.check()
+    except DamagedStore:
+        return False
+    return True
 
 
 def is_converted(source: object) -> TypeGuard[RowStore]:

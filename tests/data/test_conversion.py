@@ -143,3 +143,17 @@ def test_conversion_keeps_to_its_budget(desk):
     )
     command = [sys.executable, "-c", program, file.path, desk.folder / "out"]
     assert int(subprocess.check_output(command)) < 8 * 2**20
+
+
+@pytest.mark.parametrize("part", ["X/c/0/0", "columns/labels/c/0", "zarr.json"])
+def test_a_damaged_copy_of_a_large_file_is_made_again(desk, part):
+    file = desk.file("a,b,y\n" + "".join(f"{i},{i % 7},{i % 2}\n" for i in range(20_000)))
+    first = desk.train(file, memory=2**20)
+    X, labels = first.X.copy(), first.labels
+    (path,) = desk.scratch.glob(f"*/{part}")
+    with path.open("r+b") as stream:
+        stream.write(b"damage")
+    again = desk.train(file, memory=2**20)
+    assert any("damaged" in note for note in again.notes)
+    assert np.array_equal(again.X, X)
+    assert again.labels == labels

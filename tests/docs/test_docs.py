@@ -18,7 +18,7 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import scale
 
-from oocmkl import MKLClassifier, MKLRegressor
+from oocmkl import MKLClassifier, MKLRegressor, convert
 from oocmkl.cli import main
 
 ROOT = Path(__file__).parents[2]
@@ -40,6 +40,7 @@ def names(tmp_path, monkeypatch):
     X, y = train.iloc[:, :-1].to_numpy(), data.target[::4].to_numpy()
     np.save("rows.npy", X)
     np.save("labels.npy", y)
+    convert("train.csv", "rows.zarr")
     np.save("stack.npy", np.dstack([rbf_kernel(part) for part in np.hsplit(scale(X), 3)]))
     return {"__name__": "__main__", "X": X, "y": y, "X_new": test.iloc[:, :-1].to_numpy()}
 
