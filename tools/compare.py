@@ -11,7 +11,7 @@ at the time limit it is a lower bound. The peers come with the extra `oocmkl[pee
 """
 
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from math import isqrt
 from pathlib import Path
 
@@ -40,9 +40,11 @@ SPARSE = ("a9a-svm", "w8a-svm")
 DEFAULT_PROBLEMS = [*(name for name in PEER_TOLS if name != "fashion-mnist-svm"), *SMALL]
 
 
-def contest(name: str, problem: Problem, peers: dict[str, Side], args: Namespace) -> Iterator[Row]:
+def contest(
+    name: str, problem: Problem, peers: Mapping[str, Side], args: Namespace
+) -> Iterator[Row]:
     ours: Row = {}
-    for label, side in ({"oocmkl": Oocmkl(args.memory, args.threads)} | peers).items():
+    for label, side in {"oocmkl": Oocmkl(args.memory, args.threads), **peers}.items():
         if label in args.skip:
             continue
         limit = max(args.limit_factor * ours.get("fit_seconds", float("inf")), args.least_limit)

@@ -68,7 +68,7 @@ def report(problem: Problem, path: Path, args: Namespace, **settings: Any) -> Ro
     with memory_cap(args.cap) as cap:
         arguments = cap, path, problem.y, ball_in_shell(100), settings
         outcome = isolated(train_capped, *arguments, limit=args.limit, preloaded=False)
-    row = problem.size | {"file_MiB": path.stat().st_size / MIB, "cap_MiB": cap.size / MIB}
+    row: Row = problem.size | {"file_MiB": path.stat().st_size / MIB, "cap_MiB": cap.size / MIB}
     row |= {"enforced_by": cap.kind} | outcome.figures
     if outcome.value is not None:
         details, solution = outcome.value

@@ -74,7 +74,7 @@ class Problem:
             kernels.append(RBF(list(gammas), features=columns))
             kernels.extend(Polynomial(degree, features=columns) for degree in degrees)
         own = {key: getattr(self, key) for key in ("C", "p", "tol", "lam", "combine", "normalize")}
-        return (kind or MKLClassifier)(**{"kernels": kernels, "scale": None} | own | settings)
+        return (kind or MKLClassifier)(kernels, scale=None).set_params(**own | settings)
 
 
 def _split(problem: Problem) -> Problem:

@@ -110,7 +110,7 @@ def portable(args: Namespace) -> Iterator[Row]:
         path = Path(folder, "model.mkl")
         expected = isolated(train_and_save, shape, path).value
         outcome = isolated(load_capped, cap, shape[1], path, preloaded=False)
-        row = {"model_MiB": path.stat().st_size / MIB, "cap_MiB": cap.size / MIB}
+        row: Row = {"model_MiB": path.stat().st_size / MIB, "cap_MiB": cap.size / MIB}
     row |= {"enforced_by": cap.kind} | outcome.figures
     if outcome.value is not None:
         row["largest_difference"] = float(np.abs(outcome.value - expected).max())

@@ -116,7 +116,7 @@ class Svc(Side):
 def gram_matrices(problem: Problem, X: np.ndarray, dtype: type) -> np.ndarray:
     """Every base kernel between X and the training rows, whole."""
     grams: np.ndarray = np.empty((problem.n_kernels, len(X), len(problem.y)), dtype)
-    scales = kernel_scales(problem).astype(dtype)
+    scales: np.ndarray = kernel_scales(problem).astype(dtype)
     columns = [group.of(problem.X) for group in problem.groups]
     step = max(BLOCK**2 // len(problem.y), 32)
     for start in range(0, len(X), step):
