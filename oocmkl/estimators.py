@@ -38,11 +38,16 @@ _HISTORY = ("seconds", "objective", "gap", "support_vectors")
 
 
 class _MKL(BaseEstimator):
-    _method = Method(logarithmic=True)
+    _method = Method(accelerated=True)
 
     memory: Any
     n_jobs: int | None
     kernels: Any
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's arguments unchanged, as scikit-learn wants."""
+        for name in self._get_param_names():
+            setattr(self, name, arguments[name])
 
     def _settings(self) -> Settings:
         regression = isinstance(self, MKLRegressor)
@@ -195,7 +200,7 @@ class MKLClassifier(ClassifierMixin, _MKL):
         random_state: Any = 0,
         verbose: bool = False,
     ) -> None:
-        vars(self).update(_arguments(locals()))
+        self._keep(locals())
 
     def decision_function(self, X: Any) -> Any:
         """Positive for `classes_[1]`; with more classes, a column for each."""
@@ -250,14 +255,10 @@ class MKLRegressor(RegressorMixin, _MKL):
         random_state: Any = 0,
         verbose: bool = False,
     ) -> None:
-        vars(self).update(_arguments(locals()))
+        self._keep(locals())
 
     def predict(self, X: Any) -> Any:
         return self._outputs(X, _flat)
-
-
-def _arguments(scope: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in scope.items() if name != "self"}
 
 
 def load(

@@ -156,11 +156,10 @@ class Model:
 
     def _values(self, X: Any, passes: list[_Pass], context: Context) -> np.ndarray:
         """Decision values (tasks, rows) of scaled rows."""
+        order: np.ndarray = np.arange(X.shape[0])
         worth_ordering = len(self.support) >= ORDER_FROM_VECTORS and not sparse.issparse(X)
         if worth_ordering and X.shape[1] <= MOST_ORDERED_FEATURES:
             order = spatial_order(X, [X])
-        else:
-            order = np.arange(X.shape[0])
         space = Workspace(MemoryRows(X), self.vectors, context.workers, context.memory // 3)
         values = np.tile(self.intercept[:, None], len(order))
         for evaluator, tasks, mixture in passes:

@@ -11,7 +11,7 @@ from oocmkl.data import Schema
 from oocmkl.kernels import metrics, spec_json
 from oocmkl.kernels.bank import Bank
 from oocmkl.kernels.catalogue import Catalogue, Form, external_of, gammas_in
-from oocmkl.kernels.specs import Precomputed, is_external
+from oocmkl.kernels.specs import BUILT_IN, Precomputed, is_external
 from oocmkl.kernels.validation import as_list
 from oocmkl.model import Description, Model, Outcome, stack_spec
 from oocmkl.scaling import Scaler, small_batches
@@ -34,7 +34,8 @@ BANK_ARRAYS = {
     "kernel.parameter": "parameter",
 }
 
-Header, Arrays = dict[str, Any], Mapping[str, np.ndarray]
+Header = dict[str, Any]
+Arrays = Mapping[str, np.ndarray]
 
 
 def describe(description: Description, classes: np.ndarray | None) -> tuple[Header, dict]:
@@ -80,7 +81,9 @@ def classes_in(header: Header, arrays: Arrays) -> np.ndarray | None:
 
 def description_in(header: Header, arrays: Arrays, kernels: Any) -> Description:
     """`kernels` holds those that no file can, in order. Any others in it are passed over."""
-    bank = Bank(**{field: np.array(arrays[name]) for name, field in BANK_ARRAYS.items()})
+    bank = Bank(
+        **{field: np.array(arrays[name]) for name, field in BANK_ARRAYS.items()}, externals={}
+    )
     start = np.array(arrays["kernels.start"])
     if header["stack_width"] is None:
         specs = _specs_in(header, bank, start, kernels)
@@ -100,15 +103,16 @@ def description_in(header: Header, arrays: Arrays, kernels: Any) -> Description:
 
 def _specs_in(header: Header, bank: Bank, start: np.ndarray, kernels: Any) -> list[Any]:
     given = [] if kernels is None else list(filter(is_external, as_list(kernels)))
-    wanted = [entry["name"] for entry in header["kernels"] if entry["kind"] == spec_json.EXTERNAL]
-    if len(given) != len(wanted):
+    wanted = [entry for entry in header["kernels"] if entry["kind"] not in BUILT_IN]
+    if [spec_json.kind_of(spec) for spec in given] != [entry["kind"] for entry in wanted]:
+        listed = ", ".join(f"the {entry['kind']} {entry['name']!r}" for entry in wanted) or "none"
         raise ValueError(
-            "A model file holds no precomputed matrix and no class of yours. This one needs "
-            f"{wanted}, in that order, and got {len(given)}: call load(path, kernels=[...])."
+            "A model file holds no precomputed matrix and no class of yours, so give them again "
+            f"as load(path, kernels=[...]). This one needs, in order: {listed}."
         )
     specs = []
     for s, entry in enumerate(header["kernels"]):
-        if entry["kind"] != spec_json.EXTERNAL:
+        if entry["kind"] in BUILT_IN:
             spec = spec_json.from_json(entry, gammas_in(bank, slice(start[s], start[s + 1])))
         elif isinstance(spec := given.pop(0), Precomputed):  # The matrix is all that was missing.
             spec = replace(spec, features=spec_json.features_in(entry), name=entry["name"])
@@ -180,12 +184,13 @@ def read_model(path: Any, kernels: Any) -> tuple[Model, dict[str, Any]]:
     header, arrays = archive.header, archive.arrays
     try:
         vectors = _vectors_in(header, arrays)
+        objective, gap = np.array([header["objective"], header["gap"]], float).tolist()
+        outcome = Outcome(objective, gap, header["solves"], header["reason"], arrays["history"])
         sound = _is_consistent(header, arrays, vectors.shape)
     except (KeyError, IndexError, TypeError, ValueError):
         sound = False
     if not sound:
         raise DamagedFile(f"{path} is damaged: its parts do not fit together. Save it again.")
-    objective, gap = np.array([header["objective"], header["gap"]], float).tolist()
     model = Model(
         description=description_in(header, arrays, kernels),
         classes=classes_in(header, arrays),
@@ -194,7 +199,7 @@ def read_model(path: Any, kernels: Any) -> tuple[Model, dict[str, Any]]:
         support=arrays["support"],
         coefficients=arrays["coefficients"],
         intercept=arrays["intercept"],
-        outcome=Outcome(objective, gap, header["solves"], header["reason"], arrays["history"]),
+        outcome=outcome,
         extras=header["extras"],
     )
     return model, header["parameters"]
@@ -207,7 +212,9 @@ def _is_consistent(header: Header, arrays: Arrays, shape: tuple[int, int]) -> bo
     metric, start, stop, columns = (
         arrays[f"family.{name}"] for name in ("metric", "start", "stop", "columns")
     )
+    external = [entry["kind"] not in BUILT_IN for entry in header["kernels"]]
     shapes = {
+        "history": (len(arrays["history"]), 4),
         "support": (n_vectors,),
         "coefficients": (n_tasks, n_vectors),
         "kernel.scale": (n_kernels,),
@@ -226,6 +233,10 @@ def _is_consistent(header: Header, arrays: Arrays, shape: tuple[int, int]) -> bo
         and divides_kernels(arrays["family.kernel_start"], len(metric))
         and divides_kernels(arrays["kernels.start"], len(header["kernels"]))
         and ((metric >= 0) & (metric <= metrics.EXTERNAL)).all()
+        and np.array_equal(
+            np.repeat(metric == metrics.EXTERNAL, np.diff(arrays["family.kernel_start"])),
+            np.repeat(np.array(external), np.diff(arrays["kernels.start"])),
+        )
         and ((start >= 0) & (start < stop) & (stop <= len(columns))).all()
         and ((columns >= 0) & (columns < width)).all()
     )

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from oocmkl.kernels.bank import Bank
+from oocmkl.kernels.batch import dense
 from oocmkl.kernels.catalogue import Catalogue
 from oocmkl.kernels.combined import Product, Separately, Sum, bilinear_form, diagonal_sum
 from oocmkl.kernels.layout import Layout, Traits
-from oocmkl.kernels.matrix import KernelMatrix, Workspace
+from oocmkl.kernels.matrix import KernelMatrix, Workspace, spans
 from oocmkl.kernels.metrics import ABSOLUTE, DOT, EXTERNAL, SQUARED
 from oocmkl.kernels.specs import label
 from oocmkl.kernels.terms import each_exponent, each_kernel
@@ -21,6 +22,9 @@ LARGEST_VALUE = 1e30
 
 # Asymmetry, or a negative eigenvalue, above this share of the largest one is not rounding.
 FLAW = 1e-4
+
+# A variance below this many roundings of the kernel's diagonal cannot be told from zero.
+NOISE_ROUNDINGS = 100
 
 
 @dataclass(frozen=True)
@@ -113,9 +117,22 @@ def scales(kernel: Sum, sample: Sample, normalize: str, constant: np.ndarray) ->
     else:
         own = kernel.measure(space, diagonal_sum(rows, weights))
         size = own - kernel.measure(space, bilinear_form(rows, weights, rows, weights))
-        # A kernel on rare features can look constant on the sample alone.
-        size = np.where(size > 100 * np.finfo(space.dtype).eps * own, size, own / len(rows))
+        noise = NOISE_ROUNDINGS * np.finfo(space.dtype).eps * own
+        # A kernel on rare features can look constant on the sample alone. If its features do vary
+        # there, float32 has lost the variance: the huge scale then makes `rounding` ask for more.
+        guess = own / len(rows)
+        if space.dtype == np.float32 and ((size <= noise) & ~constant).any():
+            guess = np.where(_reads_varying_columns(kernel.bank, sample), noise, guess)
+        size = np.where(size > noise, size, guess)
     return 1 / np.where((size > 0) & ~constant, size, 1)
+
+
+def _reads_varying_columns(bank: Bank, sample: Sample) -> np.ndarray:
+    rows = sample.space.rows
+    first, varies = dense(rows.take(sample.rows[:1])), np.zeros(rows.shape[1], bool)
+    for span in spans(len(sample.rows), max(1, sample.space.share // (8 * rows.shape[1]))):
+        varies |= (dense(rows.take(sample.rows[span])) != first).any(axis=0)
+    return (bank.sum_over_features(varies.astype(float)) > 0)[bank.family]
 
 
 def blur(bank: Bank, traits: Traits) -> float:

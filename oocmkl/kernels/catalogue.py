@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oocmkl.kernels import metrics, spec_json
+from oocmkl.kernels import metrics
 from oocmkl.kernels.bank import Bank
 from oocmkl.kernels.external import FromFunction, FromMatrix
 from oocmkl.kernels.specs import (
     RBF,
     ChiSquared,
+    Exponential,
     Kernel,
     Laplacian,
     Linear,
@@ -155,7 +156,7 @@ class Catalogue:
 
     def lacking_widths(self) -> np.ndarray:
         """The families whose gammas are still multiples of 1 / (mean distance)."""
-        lacking = [isinstance(spec, tuple(METRICS)) and spec.gamma is None for spec in self.specs]
+        lacking = [isinstance(spec, Exponential) and spec.gamma is None for spec in self.specs]
         return self.bank.family[self.start[:-1][lacking]]
 
     def columns_read_by(self, *kinds: int) -> np.ndarray:
@@ -167,7 +168,7 @@ class Catalogue:
         names = []
         for spec, start, stop in zip(self.specs, self.start, self.start[1:], strict=False):
             text, count = label(spec), stop - start
-            if count == 1 and (spec.name is not None or not isinstance(spec, tuple(METRICS))):
+            if count == 1 and (spec.name is not None or not isinstance(spec, Exponential)):
                 names.append(text)
             elif is_external(spec):
                 names += [f"{text} {place}" for place in range(count)]
@@ -175,8 +176,3 @@ class Catalogue:
                 gammas = gammas_in(self.bank, slice(start, stop)).tolist()
                 names += [f"{text} gamma={gamma:.6g}" for gamma in gammas]
         return names
-
-
-def to_json(spec: Any) -> Any:  # TEMPORARY
-    gamma = None if is_external(spec) else getattr(spec, "gamma", None)
-    return [spec_json.to_json(spec), np.asarray(gamma).tolist()]

@@ -162,4 +162,4 @@ class ExternalPart:
         self._emit(values[:, None, :], sink, out)
 
     def _emit(self, values: np.ndarray, sink: Sink, out: np.ndarray) -> None:
-        emit_values(np.require(values, requirements="CW"), self.slot, self.weight, sink, out)
+        emit_values(np.require(values, requirements=("C", "W")), self.slot, self.weight, sink, out)

@@ -7,16 +7,28 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.kernels.specs import BUILT_IN, Linear, Polynomial, is_external, label
+from oocmkl.kernels.specs import (
+    BUILT_IN,
+    Kernel,
+    Linear,
+    Polynomial,
+    Precomputed,
+    is_external,
+    label,
+)
 
-EXTERNAL, SEQUENCE = "external", "sequence"
+SEQUENCE = "sequence"
+
+
+def kind_of(spec: Any) -> str:
+    kinds = BUILT_IN | {"Precomputed": Precomputed, "Kernel": Kernel}
+    return next(name for name, kind in kinds.items() if isinstance(spec, kind))
 
 
 def to_json(spec: Any) -> dict[str, Any]:
-    features = _plain(spec.features)
+    kind, features = kind_of(spec), _plain(spec.features)
     if is_external(spec):
-        return {"kind": EXTERNAL, "name": label(spec), "features": features}
-    kind = next(name for name, kind in BUILT_IN.items() if isinstance(spec, kind))
+        return {"kind": kind, "name": label(spec), "features": features}
     entry = {"kind": kind, "name": None if spec.name is None else label(spec), "features": features}
     if not isinstance(spec, Linear):
         gamma = spec.gamma

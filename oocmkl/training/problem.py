@@ -18,7 +18,7 @@ from oocmkl.solvers.regularizers import LogDet
 from oocmkl.storage.gather import gather_rows
 from oocmkl.storage.ordering import spatial_order
 from oocmkl.storage.rows import Rows
-from oocmkl.training.given import Input, budget_for  # noqa: F401 TEMPORARY
+from oocmkl.training.given import Input
 from oocmkl.training.settings import Settings
 from oocmkl.training.targets import Targets
 

@@ -191,7 +191,7 @@ def parameters_in(saved: dict[str, Any]) -> dict[str, Any]:
         keywords["p"] = np.inf
     if isinstance(saved.get("class_weight"), list):
         keywords["class_weight"] = dict(saved["class_weight"])
-    name, own = saved["regularizer"] or (None, None)
+    name, own = saved["regularizer"] or ("", None)
     if own is not None:
         kinds = {kind.__name__: kind for kind in _SAVED_REGULARIZERS}
         keywords["regularizer"] = kinds[name](**own)

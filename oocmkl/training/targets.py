@@ -12,6 +12,9 @@ from oocmkl.training.settings import Settings
 
 MOST_CLASSES = 5000
 
+# Dual coefficients follow the targets' size, and their products with a kernel are made in float32.
+LARGEST_TARGET = 1e20
+
 # With more classes than this, and fewer than two rows for each, the column is not a label.
 SUSPICIOUS_CLASSES = 100
 
@@ -43,6 +46,11 @@ class Targets:
                 raise ValueError(f"Regression needs numbers as targets: {error}.") from None
         _refuse_gaps(y)
         if settings.regression:
+            if (size := np.abs(y)).max() > LARGEST_TARGET:
+                raise ValueError(
+                    f"The target in row {size.argmax()} is {y[size.argmax()]:.3g}, and the limit "
+                    f"is {LARGEST_TARGET:g}. Rescale y, or remove the row if that marks a gap."
+                )
             return cls(y, None, weights, np.ones(1))
         classes = _classes(y if weights.all() else y[weights > 0])
         codes = np.searchsorted(classes, y).clip(max=len(classes) - 1).astype(np.int32)

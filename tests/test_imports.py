@@ -1,0 +1,68 @@
+"""Imports run one way."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+# A part may import itself and those of lower layers. Parts in one layer do not import each other.
+LAYERS = [
+    {"compiled", "lanes"},
+    {"solvers", "storage"},
+    {"kernels", "data", "context", "regularizers"},
+    {"scaling"},
+    {"model"},
+    {"model_file", "prediction"},
+    {"training"},
+    {"estimators"},
+    {"plots", "__init__"},
+    {"cli"},
+    {"__main__"},
+]
+LAYER_OF = {part: number for number, layer in enumerate(LAYERS) for part in layer}
+
+NOT_FOR_SOLVERS = {"dask", "distributed", "sklearn", "zarr", "pyarrow", "pandas"}
+NOT_FOR_SOLVERS |= {"pathlib", "io", "tempfile", "shutil", "mmap"}
+
+
+def sources():
+    """Each file, by the part that it belongs to."""
+    for path in sorted((ROOT / "oocmkl").rglob("*.py")):
+        yield path.relative_to(ROOT / "oocmkl").parts[0].removesuffix(".py"), path
+    for part in ("solvers", "storage"):
+        yield from ((part, path) for path in sorted((ROOT / part).rglob("*.py")))
+
+
+def imports(path):
+    """The dotted names that a file imports, also inside functions, as lists."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def parts_used(path):
+    names = (name[1:] for name in imports(path) if name[0] == "oocmkl")
+    return {name[0] if name and name[0] in LAYER_OF else "__init__" for name in names}
+
+
+@pytest.mark.parametrize("part", sorted({part for part, _ in sources()}))
+def test_a_part_imports_only_lower_layers(part):
+    upward = [
+        f"{path.name} imports {used}"
+        for owner, path in sources()
+        if owner == part
+        for used in parts_used(path) - {part}
+        if LAYER_OF[used] >= LAYER_OF[part]
+    ]
+    assert not upward
+
+
+def test_solvers_know_nothing_of_files_dask_or_scikit_learn():
+    used = {name[0] for part, path in sources() if part == "solvers" for name in imports(path)}
+    assert "numpy" in used
+    assert not used & NOT_FOR_SOLVERS
