@@ -18,6 +18,11 @@ class Regularizer:
     # Gaps are relative to the objective, less any regularizer that could bring it near zero.
     _never_negative = False
 
+    @property
+    def _curvature(self) -> float | None:
+        """A bound on how fast `gradient` changes, if one is known."""
+        return None
+
     def value(self, d: np.ndarray) -> float:
         raise NotImplementedError(f"{type(self).__name__} must define value(d)")
 
@@ -62,6 +67,10 @@ class LpNorm(Regularizer):
     lam: float | None = None
     _never_negative = True
 
+    @property
+    def _curvature(self) -> float:
+        return 0.0
+
     def value(self, d: np.ndarray) -> float:
         return 0.0 if self.lam is None else self.lam * norms.norm(d, self.p) ** 2 / 2
 
@@ -99,6 +108,10 @@ class ElasticNet(Regularizer):
         _positive("lam", self.lam)
         if not 0 <= self.l1_ratio <= 1:
             raise ValueError(f"l1_ratio must be from 0 to 1, not {self.l1_ratio!r}.")
+
+    @property
+    def _curvature(self) -> float:
+        return self.lam * (1 - self.l1_ratio)
 
     def value(self, d: np.ndarray) -> float:
         return float(self.lam * (self.l1_ratio * d.sum() + (1 - self.l1_ratio) * (d @ d) / 2))
@@ -138,8 +151,8 @@ MOST_LOGDET_ROWS = 20_000
 class LogDet(Regularizer):
     """lam log det(K_d + epsilon I), on all rows or on a seeded sample of `rows` of them."""
 
-    lam: float = 1.0
-    epsilon: float = 1e-2
+    lam: float = 0.1
+    epsilon: float = 1.0
     rows: int | None = None
 
     def __post_init__(self) -> None:

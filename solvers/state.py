@@ -51,6 +51,7 @@ class SvmState:
     swept: np.ndarray  # (tasks,): how many of them have had their turn
     tolerance: np.ndarray  # (tasks,): the SMO's
     caution: np.ndarray  # (tasks,): a factor on that, which falls when sweeps achieve too little
+    gap_at_start: np.ndarray  # (tasks,): the SVM's gap when the sweep began
 
     # A change in beta on its way into the margins: the first `cursor` rows have it.
     pending_columns: np.ndarray = _empty(0, dtype=np.int64)
@@ -76,6 +77,7 @@ class SvmState:
             swept=np.zeros(n_tasks, np.int64),
             tolerance=np.zeros(n_tasks),
             caution=np.ones(n_tasks),
+            gap_at_start=np.full(n_tasks, np.nan),
         )
 
 

@@ -89,6 +89,14 @@ class Svm:
         else:
             margins.advance()
 
+    def is_free(self, task: int, rows: np.ndarray) -> np.ndarray:
+        beta = np.abs(self.state.beta[task, rows])
+        return (beta > 0) & (beta < self.dual.costs[rows])
+
+    def is_whole(self, tasks: np.ndarray | int) -> bool:
+        """Whether one working set held each task's whole last sweep."""
+        return bool(self.state.n_candidates[tasks].max() <= self.limits.working_set)
+
     def read(self, task: int) -> Reading:
         return self._read(task)[0]
 
@@ -137,11 +145,19 @@ class Svm:
         state.sweeps += 1
 
     def _tolerance(self, task: int, reading: Reading, wanted: float) -> float:
-        """An SMO tolerance is not a gap: each free support vector adds its cost times a violation."""
-        if self.state.n_candidates[task] > self.limits.working_set:
+        """A tolerance is not a gap: each free support vector adds its cost times a violation."""
+        state = self.state
+        # A gap that is as it was before the last sweep means that its tolerance was too loose.
+        if 0.9 < reading.gap / (state.gap_at_start[task] or np.nan) < 1.1:
+            state.caution[task] = max(state.caution[task] / 3, 1e-9)
+        else:
+            state.caution[task] = min(state.caution[task] * 1.5, 1.0)
+        state.gap_at_start[task] = reading.gap
+        if not self.is_whole(task):
             wanted = max(wanted, SWEEP_REDUCTION * reading.gap)
         tolerance = 2 * wanted / (reading.free_cost + self.dual.costs[0])
-        return float(self.state.caution[task] * min(tolerance, LOOSEST * self.dual.unit))
+        finest = 4 * np.finfo(self.gram.dtype).eps * min(self.dual.unit, tolerance * 1e4)
+        return float(max(state.caution[task] * min(tolerance, LOOSEST * self.dual.unit), finest))
 
     def _working_set(self, task: int) -> tuple[np.ndarray, int]:
         """The next rows for a task, and how many of its candidates they use up."""
@@ -158,8 +174,7 @@ class Svm:
         drawn = candidates[
             random.integers(len(candidates), size=min(8 * size, 2 * len(candidates)))
         ]
-        beta = np.abs(state.beta[task, drawn])
-        free = (beta > 0) & (beta < self.dual.costs[drawn])
+        free = self.is_free(task, drawn)
         # A few rows of any kind let a run that holds one class only get started.
         far = np.concatenate([drawn[:64], drawn[free]])[: int(size * FAR_SHARE)]
         return np.union1d(near, far), count

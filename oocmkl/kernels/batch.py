@@ -6,6 +6,9 @@ import numpy as np
 
 from oocmkl.storage.rows import Rows
 
+# Dense rows with more features than this are never copied whole.
+LONG_ROW = 4096
+
 
 class Batch:
     """Row numbers, and their features if a kernel asks for them."""
@@ -22,6 +25,19 @@ class Batch:
         if self._features is None:
             self._features = self.rows.take(self.index)
         return self._features
+
+    def columns(self, which: np.ndarray | slice | None) -> Any:
+        """Some features. Of long dense rows, nothing else is copied."""
+        if self.rows.sparse or self.rows.shape[1] <= LONG_ROW:
+            return (
+                self.features[:, which]
+                if isinstance(which, slice)
+                else select(self.features, which)
+            )
+        in_place = self.rows.read(0, self.rows.shape[0])
+        if isinstance(which, np.ndarray):
+            return in_place[np.ix_(self.index, which)]
+        return in_place[self.index, which or slice(None)]
 
     def between(self, start: int, stop: int) -> "Batch":
         return Batch(self.rows, self.index[start:stop])

@@ -139,7 +139,9 @@ class Product:
         if self.metric == EXTERNAL or not d.any():
             layout, terms = self._exponents
             exponent = layout.evaluator(summed(terms, d))
-            return Evaluator([ExponentialPart(exponent, self.traits.dtype)], 1)
+            return Evaluator(
+                [ExponentialPart(exponent, self.traits.dtype)], 1, exponent.copies_rows
+            )
         rates = bank.sum_over_kernels(d * bank.parameter)
         weights = bank.spread_over_features(rates, len(self.traits.mean))
         one = Bank.single(self.metric, np.flatnonzero(weights), np.ones(1))
@@ -182,7 +184,11 @@ class Product:
                     total += self._separately.measure(own, _contraction(rows[r], columns[c], W))
             return total
 
-        total = np.sum(space.workers.map(strip, spans(len(rows), side)), axis=0)
+        def timed(r: slice) -> np.ndarray:
+            with space.workers.timing("gradient"):
+                return strip(r)
+
+        total = np.sum(space.workers.map(timed, spans(len(rows), side)), axis=0)
         if by_moments:
             total = self.bank.parameter * self.bank.sum_over_features(total)[self.bank.family]
         return -total

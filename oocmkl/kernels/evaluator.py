@@ -38,8 +38,9 @@ class Part(Protocol):
 class Evaluator:
     """The sum of several parts."""
 
-    def __init__(self, parts: list[Part], n_slots: int) -> None:
-        self.parts, self.n_slots = parts, n_slots
+    def __init__(self, parts: list[Part], n_slots: int, copies_rows: bool) -> None:
+        """`copies_rows` says that a batch holds its whole rows, beside the parts' `row_bytes`."""
+        self.parts, self.n_slots, self.copies_rows = parts, n_slots, copies_rows
         self.cost = sum(part.cost for part in parts) + 1e-10
         self.row_bytes = sum(part.row_bytes for part in parts)
         self.most_columns = min((part.most_columns for part in parts), default=1 << 14)

@@ -7,13 +7,13 @@ import numpy as np
 
 from oocmkl.kernels import tiles
 from oocmkl.kernels.bank import Bank
-from oocmkl.kernels.batch import Batch, dense, select, stretched
+from oocmkl.kernels.batch import LONG_ROW, Batch, dense, stretched
 from oocmkl.kernels.evaluator import Evaluator, Part
 from oocmkl.kernels.external import ExternalPart
 from oocmkl.kernels.metrics import CHI_SQUARED, EXTERNAL, SQUARED
 from oocmkl.kernels.profiles import Profiles, Sink, make_profiles
 from oocmkl.kernels.terms import Terms
-from oocmkl.kernels.wide import WidePart
+from oocmkl.kernels.wide import Slab, WidePart
 
 # Above this many dense features BLAS beats the tiles; above the second, a tile leaves the cache.
 BLAS_FEATURES, TILE_FEATURES = 128, 1024
@@ -57,7 +57,7 @@ class TiledPart:
     most_columns: int = 1 << 14
 
     def pack(self, batch: Batch) -> tiles.Tiles:
-        return tiles.pack(stretched(dense(select(batch.features, self.columns)), self.stretch))
+        return tiles.pack(stretched(dense(batch.columns(self.columns)), self.stretch))
 
     def add(
         self, rows: tiles.Tiles, columns: tiles.Tiles, sink: Sink, out: Any, totals: np.ndarray
@@ -120,7 +120,10 @@ class Layout:
             parts.append(
                 self._wide(family, own) if self.wide[family] else self._external(family, own)
             )
-        return Evaluator(parts, terms.n_slots)
+        long_rows = len(self.traits.mean) > LONG_ROW and not self.traits.sparse
+        return Evaluator(
+            parts, terms.n_slots, copies_rows=not long_rows or bool(self.bank.externals)
+        )
 
     def _profiles(self, terms: Terms, start: np.ndarray) -> Profiles:
         arrays = (terms.parameter, terms.is_power, terms.slot, terms.weight)
@@ -152,22 +155,25 @@ class Layout:
 
     def _wide(self, family: int, terms: Terms) -> WidePart:
         bank, traits, columns = self.bank, self.traits, self.bank.columns(family)
-        values = 2 * traits.density[columns].sum() * 3 if traits.sparse else len(columns)
-        everything = len(columns) == len(traits.mean) and (columns[1:] > columns[:-1]).all()
-        chosen = None if everything else columns
-        stretch, centre = self._stretch(chosen), None
-        if self.centrable[family]:
-            centre = stretched(traits.mean[columns].astype(traits.dtype), stretch)
+        width = len(columns) if traits.sparse else min(len(columns), LONG_ROW)
+        values = 6 * traits.density[columns].sum() if traits.sparse else width
+        slabs = []
+        for some in np.split(columns, range(width, len(columns), width)):
+            chosen: np.ndarray | slice | None = some
+            if (np.diff(some) == 1).all():
+                whole = len(some) == len(traits.mean)
+                chosen = None if whole else slice(int(some[0]), int(some[-1]) + 1)
+            stretch = self._stretch(some)
+            centre = stretched(traits.mean[some].astype(traits.dtype), stretch)
+            slabs.append(Slab(chosen, stretch, centre if self.centrable[family] else None))
         return WidePart(
             int(bank.metric[family]),
-            chosen,
-            stretch,
-            centre,
+            slabs,
             float(bank.gain[family]),
             float(bank.offset[family]),
             self._profiles(terms, np.array([0, len(terms.slot)])),
             cost=self.cost[family] + TERM_COST * len(terms.slot),
-            row_bytes=int(2 * values + WidePart.most_columns) * traits.dtype.itemsize,
+            row_bytes=int(2 * values + 2 * WidePart.most_columns) * traits.dtype.itemsize,
         )
 
     def _external(self, family: int, terms: Terms) -> ExternalPart:

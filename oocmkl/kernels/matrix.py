@@ -60,7 +60,9 @@ def zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 class KernelMatrix:
     def __init__(self, evaluator: Evaluator, space: Workspace) -> None:
         self.evaluator, self.space, self.cost = evaluator, space, evaluator.cost
-        self.row_bytes = evaluator.row_bytes + int(space.columns.row_bytes) + 16
+        self.row_bytes = (
+            evaluator.row_bytes + int(space.columns.row_bytes) * evaluator.copies_rows + 16
+        )
 
     def pack(self, side: Rows, index: np.ndarray) -> Any:
         return self.evaluator.pack(Batch(side, index))

@@ -1,20 +1,21 @@
 """Families on too many features for a tile: their distances are made a block at a time."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from oocmkl.compiled import compiled
 from oocmkl.kernels import tiles
-from oocmkl.kernels.batch import Batch, select, stretched
+from oocmkl.kernels.batch import Batch, stretched
 from oocmkl.kernels.metrics import ABSOLUTE, CHI_SQUARED, COSINE, DOT, SQUARED, TINY
 from oocmkl.kernels.profiles import Profiles, Sink, emit_block, make_profiles
 from oocmkl.lanes import padded
 
-# Features in one slab of a distance by differences: a tile of them fits the second-level cache.
-SLAB = 256
+# Features taken at once in a distance by differences: a tile of them fits the second-level cache.
+TILE_WIDTH = 256
 
 
 @dataclass(frozen=True)
@@ -57,12 +58,20 @@ def _add_overlaps(
                     out[column, rows[k]] += -2 * a * b if metric == SQUARED else a * b
 
 
-@dataclass(frozen=True)
-class WidePart:
-    metric: int
-    columns: np.ndarray | None
+class Slab(NamedTuple):
+    """Some of a family's features, and how to prepare them."""
+
+    columns: np.ndarray | slice | None
     stretch: np.ndarray | None
     centre: np.ndarray | None  # of dense rows whose distance comes from a matrix product
+
+
+@dataclass(frozen=True)
+class WidePart:
+    """Distances add up over features, so rows too long to hold are read a slab at a time."""
+
+    metric: int
+    slabs: list[Slab]
     gain: float
     offset: float
     profiles: Profiles
@@ -70,58 +79,69 @@ class WidePart:
     row_bytes: int
     most_columns: int = 512
 
-    def pack(self, batch: Batch) -> _Packed:
-        X = stretched(select(batch.features, self.columns), self.stretch)
-        return _Packed(X if self.centre is None else X - self.centre, self.metric)
+    def pack(self, batch: Batch) -> tuple[Batch, _Packed | None]:
+        if len(self.slabs) > 1:
+            return batch, None
+        return batch.between(0, len(batch)), self._slab(batch, self.slabs[0])
 
-    def add(
-        self, rows: _Packed, columns: _Packed, sink: Sink, out: np.ndarray, totals: np.ndarray
-    ) -> None:
-        n = rows.X.shape[0]
-        block = np.zeros((columns.X.shape[0], padded(n)), out.dtype)
-        if not isinstance(rows.X, np.ndarray):
-            Z, features = columns.X, rows.by_feature[0]
-            ranges = np.array([np.searchsorted(features, Z.indices, s) for s in ("left", "right")])
-            start = Z.indptr.astype(np.int64)
-            _add_overlaps(self.metric, rows.by_feature, ranges, start, Z.data, block)
-            self._finish(block[:, :n], rows, columns)
-        elif self.metric >= DOT or self.centre is not None:
-            np.matmul(
-                columns.X if self.metric >= DOT else -2 * columns.X, rows.X.T, out=block[:, :n]
-            )
-            self._finish(block[:, :n], rows, columns)
-        else:
-            self._add_differences(rows.X, columns.X, block)
+    def _slab(self, batch: Batch, slab: Slab) -> _Packed:
+        X = stretched(batch.columns(slab.columns), slab.stretch)
+        return _Packed(X if slab.centre is None else X - slab.centre, self.metric)
+
+    def _pieces(self, packed: tuple[Batch, _Packed | None]) -> Iterator[_Packed]:
+        return (packed[1] or self._slab(packed[0], slab) for slab in self.slabs)
+
+    def add(self, rows: Any, columns: Any, sink: Sink, out: np.ndarray, totals: np.ndarray) -> None:
+        n, n_columns = len(rows[0]), len(columns[0])
+        block = np.zeros((n_columns, padded(n)), out.dtype)
+        own, others = np.zeros(n, out.dtype), np.zeros(n_columns, out.dtype)
+        for x, z in zip(self._pieces(rows), self._pieces(columns), strict=True):
+            if not isinstance(x.X, np.ndarray):
+                features, start = x.by_feature[0], z.X.indptr.astype(np.int64)
+                ranges = np.array(
+                    [features.searchsorted(z.X.indices, s) for s in ("left", "right")]
+                )
+                _add_overlaps(self.metric, x.by_feature, ranges, start, z.X.data, block)
+            elif self.metric < DOT and self.slabs[0].centre is None:
+                self._add_differences(x.X, z.X, block)
+                continue
+            elif len(self.slabs) == 1:
+                np.matmul(z.X, x.X.T, out=block[:, :n])
+            else:
+                block[:, :n] += z.X @ x.X.T
+            own += x.own
+            others += z.own
+        self._finish(block[:, :n], own, others)
         emit_block(self.profiles, 0, block, sink, out, np.empty(block.shape[1], out.dtype))
 
-    def add_diagonal(self, rows: _Packed, sink: Sink, out: np.ndarray) -> None:
+    def add_diagonal(self, rows: Any, sink: Sink, out: np.ndarray) -> None:
         block = np.zeros((1, out.shape[2]), out.dtype)
         if self.metric >= DOT:
-            own = rows.own * self.gain + self.offset
+            own = np.sum([x.own for x in self._pieces(rows)], axis=0) * self.gain + self.offset
             block[0, : len(own)] = own > 0 if self.metric == COSINE else own
         emit_block(self.profiles, 0, block, sink, out, np.empty(block.shape[1], out.dtype))
 
-    def _finish(self, block: np.ndarray, rows: _Packed, columns: _Packed) -> None:
+    def _finish(self, block: np.ndarray, own: np.ndarray, others: np.ndarray) -> None:
         if self.metric < DOT:
-            block += rows.own
-            block += columns.own[:, None]
+            if self.slabs[0].centre is not None:
+                block *= -2
+            block += own
+            block += others[:, None]
             np.maximum(block, 0, out=block)
             return
         block *= self.gain
         block += self.offset
         if self.metric == COSINE:
-            x, z = (
-                np.sqrt(np.maximum(p.own * self.gain + self.offset, TINY)) for p in (rows, columns)
-            )
+            x, z = (np.sqrt(np.maximum(v * self.gain + self.offset, TINY)) for v in (own, others))
             block /= x
             block /= z[:, None]
 
     def _add_differences(self, X: np.ndarray, Z: np.ndarray, block: np.ndarray) -> None:
         one, zero, yes = np.ones(1), np.zeros(1, np.int64), np.ones(1, bool)
         identity = make_profiles(np.arange(2), one, yes, zero, one, block.dtype)
-        sink, work = Sink.copying(np.arange(len(Z))), tiles.Scratch.of(SLAB, block.dtype)
-        for start in range(0, X.shape[1], SLAB):
-            x, z = (tiles.pack(rows[:, start : start + SLAB]) for rows in (X, Z))
+        sink, work = Sink.copying(np.arange(len(Z))), tiles.Scratch.of(TILE_WIDTH, block.dtype)
+        for start in range(0, X.shape[1], TILE_WIDTH):
+            x, z = (tiles.pack(rows[:, start : start + TILE_WIDTH]) for rows in (X, Z))
             width = x.values.shape[1]
             family = tiles.Families(
                 zero + self.metric, zero, zero + width, np.arange(width), one, one, ~yes

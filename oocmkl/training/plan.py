@@ -31,6 +31,9 @@ STORE_GAIN, SHARED_STORE_GAIN = 10, 3
 # Smaller problems are recomputed in less time than a store takes to open.
 LEAST_STORED_SECONDS = 0.5
 
+# A store is filled from whole rows, and is no gain unless this many fit in its memory.
+LEAST_TILE_ROWS = 256
+
 # Columns are remembered when an entry costs this many seconds: ten times reading it back.
 REMEMBER_COST = 6e-9
 
@@ -79,10 +82,10 @@ def choose(
         gain = SHARED_STORE_GAIN if settings.store_dir else STORE_GAIN
         served_by_memory = fixed and not settings.store_dir
         dear = cost > gain * READ_COST * n_kernels and cost * n_rows**2 > LEAST_STORED_SECONDS
-        if dear and not served_by_memory:
-            store = already_stored or store_bytes(n_rows, n_kernels, dtype) <= 0.8 * free_disk(
-                settings
-            )
+        if already_stored:
+            store = cost > READ_COST * n_kernels
+        elif dear and not served_by_memory and LEAST_TILE_ROWS * row_bytes <= budget.store:
+            store = store_bytes(n_rows, n_kernels, dtype) <= 0.8 * free_disk(settings)
     store = store and not in_place
     cost = READ_COST * n_kernels if store else cost
 
@@ -95,7 +98,7 @@ def choose(
     scratch = min(budget.free // 16, 64 * MIB)
     rows_held = n_rows * row_bytes * (n_rows * row_bytes <= budget.rows)
     used = rows_held + min(state_bytes, budget.state) + workspace + 2 * scratch
-    spare = budget.free - used - (budget.free // 8 if store else 0)
+    spare = budget.free - used - (budget.store if store else 0)
 
     remember = not keep_each and (cost >= REMEMBER_COST or (n_rows <= FEW_ROWS and n_kernels > 1))
     at_once = min(threads, n_tasks) + (n_tasks > 1)
