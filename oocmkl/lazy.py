@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.storage.budget import claim
+from oocmkl.storage.budget import claim, require_memory
 from oocmkl.storage.cluster import task_memory
 
 # From a block of rows and a number of bytes to those rows' outputs, on one thread.
@@ -23,8 +23,9 @@ class ChunkPredictor:
     def __init__(self, predict: Predict, least: int, memory: Any, n_jobs: int | None) -> None:
         self._predict, self._least, self._memory, self._n_jobs = predict, least, memory, n_jobs
         with claim(memory, n_jobs or -1) as whole:
-            at_once = max(1, min(whole.threads, whole.memory // (COMFORT * least)))
-            self._share = whole.memory // at_once
+            require_memory(whole.memory, least, "this model")
+        at_once = max(1, min(whole.threads, whole.memory // (COMFORT * least)))
+        self._share = whole.memory // at_once
         self._turns = threading.Semaphore(at_once)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -6,9 +6,12 @@ from oocmkl.storage.budget import require_memory
 
 MIB = 1 << 20
 
-# Held whatever the budget, in bytes: index arrays and their temporaries; the weights' vectors and
-# the bank; statistics and scaling; the interpreter's own objects and the threads' stacks.
-PER_ROW, PER_KERNEL, PER_GROUP_KERNEL, PER_FEATURE, FIXED = 64, 130, 50, 120, 8 * MIB
+# Held whatever the budget, in bytes.
+FIXED = 8 * MIB  # the interpreter's own objects and the threads' stacks
+PER_ROW = 64  # index arrays and their temporaries
+PER_CLASS_ROW = 24  # each further class's change in its coefficients, on its way into the margins
+PER_FEATURE = 120  # statistics and scaling
+PER_KERNEL, PER_GROUP_KERNEL = 130, 50  # the bank, and the vectors of one group's weights
 
 # The least to share out after that, and the rows that must fit in it for batches to make sense.
 LEAST_FREE, LEAST_ROWS = 16 * MIB, 64
@@ -34,7 +37,8 @@ class Budget:
         n_groups: int,
         extra: int,
     ) -> "Budget":
-        held = FIXED + extra + PER_ROW * n_rows + PER_FEATURE * n_features
+        held = FIXED + extra + PER_FEATURE * n_features
+        held += (PER_ROW + PER_CLASS_ROW * (n_groups - 1)) * n_rows
         held += (PER_KERNEL + PER_GROUP_KERNEL * n_groups) * n_kernels
         least = held + max(LEAST_FREE, LEAST_ROWS * row_bytes)
         sizes = f"{n_rows:,} rows, {n_features:,} features and {n_kernels:,} kernels"

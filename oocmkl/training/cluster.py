@@ -9,6 +9,7 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
@@ -105,7 +106,9 @@ class ClusterRun:
         """Give every worker thread a leg, and wait a moment for those that end."""
         room = worker_threads(self._client) - len(self._running)
         for _ in range(min(room, len(self._waiting))):
-            self._submit(self._waiting.pop(0))
+            with suppress(OSError, CancelledError):  # A worker died under it. The class waits on.
+                self._submit(self._waiting[0])
+                del self._waiting[0]
         for future in ended(self._running):
             self._receive(future)
 

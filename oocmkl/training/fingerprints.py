@@ -22,9 +22,10 @@ def digest(*parts: Any) -> str:
     return total.hexdigest()
 
 
-def of_externals(bank: Bank) -> list[str]:
-    """Of the user's own matrices and kernel classes."""
-    return [_of_external(source) for source in bank.externals.values()]
+def of_bank(bank: Bank) -> str:
+    """Of the base kernels, the user's own matrices and classes included."""
+    externals = [_of_external(source) for source in bank.externals.values()]
+    return digest(*bank.arrays().values(), externals)
 
 
 def _of_external(source: Any) -> str:

@@ -1,6 +1,5 @@
 """A whole fit, or a path of them on one prepared problem."""
 
-import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -17,7 +16,6 @@ from oocmkl.solvers.norms import norm
 from oocmkl.storage.blocks import BlockStore, NoRoom
 from oocmkl.storage.cluster import active_client
 from oocmkl.storage.matrices import open_matrix
-from oocmkl.storage.rows import DamagedStore
 from oocmkl.storage.spill import Spill
 from oocmkl.training import plan, stored
 from oocmkl.training.budget import Budget
@@ -37,7 +35,7 @@ def fit(X: Any, y: Any, weights: Any, points: Sequence[Settings]) -> Iterator[Mo
     settings = max(points, key=lambda point: point.C or 0)  # The one that needs most precision.
     with open_context(settings.memory, settings.n_jobs, settings.workdir) as context:
         context.defer_signals()
-        given = _read(X, y, weights, settings, context)
+        given = Input.of(*open_labelled(X, y, weights, settings, context), settings, context)
         problem, preamble, saved = open_job(given, settings, context)
         targets, budget = given.targets, given.budget
         del given
@@ -99,19 +97,6 @@ def open_labelled(
         )
     y, weights = data.labels if y is None else y, data.weights if weights is None else weights
     return replace(data, labels=None), Targets.of(y, weights, data.source.shape[0], settings), stack
-
-
-def _read(X: Any, y: Any, weights: Any, settings: Settings, context: Context) -> Input:
-    def read() -> Input:
-        return Input.of(*open_labelled(X, y, weights, settings, context), settings, context)
-
-    try:
-        return read()
-    except DamagedStore as error:
-        if str(converted := context.input_folder()) not in str(error):
-            raise
-    shutil.rmtree(converted)  # An earlier call's copy of the user's file, which can be made again.
-    return read()
 
 
 def _serve_kernel(

@@ -72,7 +72,7 @@ def _identity(given: Input, settings: Settings) -> dict[str, Any]:
         "the data": given.stats.digest,
         "the labels": digest(targets.values, classes),
         "the row weights": digest(targets.weights),
-        "the kernels": digest(specs, fingerprints.of_externals(bank), bank.features),
+        "the kernels": digest(specs, fingerprints.of_bank(bank)),
     }
     parameters = settings.to_json()
     if parameters["regularizer"] and parameters["regularizer"][1] is None:

@@ -56,9 +56,8 @@ class BlockFunction:
 def _key(problem: Problem) -> str:
     """What the stored values depend on, apart from the rows."""
     description = problem.description
-    bank = description.catalogue.bank
     form = [description.combine, description.cosine, problem.traits.dtype.name]
-    return fingerprints.digest(*bank.arrays().values(), fingerprints.of_externals(bank), form)
+    return fingerprints.digest(fingerprints.of_bank(description.catalogue.bank), form)
 
 
 def is_stored(problem: Problem, settings: Settings, context: Context) -> bool:

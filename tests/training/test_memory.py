@@ -1,0 +1,59 @@
+"""Fits and predictions keep to their budgets, down to the least that they accept."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from oocmkl import MKLClassifier, load
+from oocmkl.training.budget import MIB, Budget
+
+PROBLEMS = ["dense", "wide", "sparse", "multiclass", "product", "stored", "kernels", "text"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_least_budget_holds(tmp_path):
+    command = [sys.executable, Path(__file__).with_name("peak_memory.py"), tmp_path, *PROBLEMS]
+    lines = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()
+    results = [json.loads(line) for line in lines]
+    assert len(results) == 2 * len(PROBLEMS) and max(r["grew"] for r in results) > 5
+    assert [r for r in results if r["grew"] > r["budget"]] == []
+
+
+def test_a_budget_too_small_names_the_least_that_would_do(case):
+    with pytest.raises(ValueError, match=r'least that would do is memory="(\d+)MiB"') as caught:
+        case.fit(memory="1MiB")
+    least = int(str(caught.value).split('"')[1].removesuffix("MiB"))
+    case.assert_optimal(case.fit(memory=least * MIB))
+    with pytest.raises(ValueError, match="too small"):
+        case.fit(memory=(least - 1) * MIB)
+
+
+@pytest.mark.parametrize(
+    ("mib", "rows", "features", "row_bytes", "kernels"),
+    [
+        (256, 581_012, 54, 216, 5),
+        (512, 208, 60, 240, 1_000_000),
+        (256, 10_000, 1_400_000, 328, 4),
+        (256, 300, 500_000, 2_000_000, 4),
+    ],
+)
+def test_large_problems_are_accepted(mib, rows, features, row_bytes, kernels):
+    budget = Budget.of(mib * MIB, rows, features, row_bytes, kernels, 1, 0)
+    assert budget.held + budget.free <= mib * MIB
+
+
+def test_a_loaded_model_takes_its_budget_from_the_caller_or_the_machine(
+    case, tmp_path, monkeypatch
+):
+    model = MKLClassifier(memory="8GiB", n_jobs=7).fit(case.X, case.y)
+    model.save(tmp_path / "model")
+    monkeypatch.setattr("oocmkl.storage.budget.available_memory", lambda: 32 * MIB)
+    for loaded in (load(tmp_path / "model"), load(tmp_path / "model", memory="16MiB")):
+        np.testing.assert_array_equal(loaded.predict(case.X), model.predict(case.X))
+    monkeypatch.setattr("oocmkl.storage.budget.available_memory", lambda: 2 * MIB)
+    with pytest.raises(ValueError, match="budget of 1 MiB is too small"):
+        load(tmp_path / "model").predict(case.X)
