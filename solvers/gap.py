@@ -62,7 +62,7 @@ def mark_unsettled(
     for i in range(len(rows)):
         low, high = box(dual, task, rows[i])
         up, down = offsets(beta[rows[i]], low, high, dual.epsilon)
-        marks[rows[i]] = max(residual[i] - b + up, b - residual[i] - down) >= -band
+        marks[rows[i]] |= max(residual[i] - b + up, b - residual[i] - down) >= -band
 
 
 def _best_intercept(

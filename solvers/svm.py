@@ -4,7 +4,6 @@ A working set is a run of neighbouring rows, which settles narrow kernels, and f
 from everywhere, which keep wide kernels from oscillating.
 """
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -19,26 +18,23 @@ from oocmkl.solvers.protocols import Gram
 from oocmkl.solvers.state import Audience, SvmState
 from oocmkl.solvers.workers import Workers
 
-
-def K(name, default):
-    return float(os.environ.get(name, default))
-
-
 # The share of a working set that is drawn from everywhere.
-FAR_SHARE = K("FAR", 0.1)
+FAR_SHARE = 0.1
 
-# Rows clear of the margin by this, plus a share of the relative gap, are left out.
-BAND, BAND_PER_GAP = K("BAND", 0.1), K("BPG", 0.5)
-CBAND = K("CBAND", 0.2)
+# Rows clear of the margin by this, plus a share of the relative gap, sleep.
+BAND, BAND_PER_GAP = 0.1, 0.5
+
+# A sweep takes only rows within this share of that band, so that its working sets reach further.
+CANDIDATE_SHARE = 0.15
 
 # With fewer rows than this, leaving some out costs more in extra sweeps than it saves.
 LEAST_TO_SLEEP = 1024
 
 # What a sweep of several working sets can hope to leave of the gap; solving them better is waste.
-SWEEP_REDUCTION = K("RED", 0.2)
+SWEEP_REDUCTION = 0.2
 
 # The SMO's loosest tolerance, in units of the targets.
-LOOSEST = K("LOOSE", 0.3)
+LOOSEST = 0.3
 
 # Rows that one working set's SMO may scan: a second or so, after which progress is measured.
 MOST_SCANS = 1 << 31
@@ -128,16 +124,12 @@ class Svm:
             reading, residual = self._read(task)
             primal = max(reading.dual + reading.gap, 1e-300)
             band = self.dual.unit * (BAND + BAND_PER_GAP * max(unsettled, reading.gap / primal))
-            marks = state.candidate[task]
-            marks[:] = False
-            arguments = (margins.awake_rows, state.beta[task], residual, state.intercept[task])
-            gap.mark_unsettled(
-                self.dual, task, *arguments, band if n > LEAST_TO_SLEEP else np.inf, marks
-            )
-            awake |= marks
-            if CBAND != 1 and n > LEAST_TO_SLEEP:
-                gap.mark_unsettled(self.dual, task, *arguments, band * CBAND, marks)
+            band = band if n > LEAST_TO_SLEEP else np.inf
+            where = (margins.awake_rows, state.beta[task], residual, state.intercept[task])
+            gap.mark_unsettled(self.dual, task, *where, band, awake)
             if task in wanted:
+                (marks := state.candidate[task]).fill(False)
+                gap.mark_unsettled(self.dual, task, *where, CANDIDATE_SHARE * band, marks)
                 state.n_candidates[task], state.swept[task] = np.count_nonzero(marks), 0
                 state.tolerance[task] = self._tolerance(task, reading, wanted[task] * primal)
         if not state.stale and awake.any() and not awake.all():

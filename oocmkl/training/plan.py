@@ -12,14 +12,15 @@ from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.external import READ_COST, FromMatrix
 from oocmkl.kernels.remembered import FEW_ROWS
 from oocmkl.lanes import padded
-from oocmkl.solvers.svm import K, Limits
+from oocmkl.solvers.svm import Limits
 from oocmkl.storage.blocks import store_bytes
 from oocmkl.storage.budget import parse_size
 from oocmkl.training.budget import MIB, Budget
 from oocmkl.training.settings import Settings
 
 # Rows in a working set. Larger ones need fewer sweeps, but each SMO step scans them all.
-WORKING_SET, LEAST_WORKING_SET = int(K("WS", 5120)), 256
+# With many rows the passes dwarf that cost, so the size grows as this share of the rows.
+WORKING_SET, LEAST_WORKING_SET, MOST_WORKING_SET, WORKING_SHARE = 5120, 256, 8192, 1 / 24
 
 # Estimated seconds to compute one working set's columns: the most that a stop throws away.
 WORKING_SET_SECONDS = 8.0
@@ -38,7 +39,7 @@ LEAST_TILE_ROWS = 256
 REMEMBER_COST = 6e-9
 
 # Beyond this, margins by kernel cost more to move around than they save.
-MOST_KEPT_MARGINS, MOST_KEPT_BYTES = int(K("KEPT", 2048)), 16 << 30
+MOST_KEPT_MARGINS, MOST_KEPT_BYTES = 2048, 16 << 30
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,8 @@ def choose(
     at_once = min(threads, n_tasks) + (n_tasks > 1)
     for_caches = spare // 3 if remember else spare
     # Half of a working set's columns is what its SMO needs, as a rule.
-    size = min(WORKING_SET, int(np.sqrt(2 * for_caches / at_once / entry)))
+    size = int(np.clip(WORKING_SHARE * n_rows, WORKING_SET, MOST_WORKING_SET))
+    size = min(size, int(np.sqrt(2 * for_caches / at_once / entry)))
     if not (remember and n_rows <= FEW_ROWS):
         size = min(size, int(np.sqrt(WORKING_SET_SECONDS * threads / cost)))
     size = min(max(size, LEAST_WORKING_SET), n_rows)
