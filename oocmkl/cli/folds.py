@@ -18,7 +18,7 @@ def held_out_masks(data: Labelled, classify: bool, count: int, seed: int) -> lis
             note(f"{alone} row(s), each the only one of its class, are never held out.")
         order = np.argsort(codes, kind="stable")
         rows = rows[order][sizes[codes[order]] > 1]
-    if len(rows) < count:
+    if len(rows) < count * (1 if classify else 2):  # One row has no R².
         raise ValueError(f"{len(rows)} row(s) can be held out, which is too few for {count} folds.")
     fold_of = np.full(len(data.y), -1, np.int16)
     fold_of[rows] = np.arange(len(rows)) % count

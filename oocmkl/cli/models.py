@@ -114,6 +114,12 @@ def load_model(options: Options, name: str = "model") -> Any:
         raise ValueError(f"{error} Here, repeat its --kernel or --kernel-file.") from None
 
 
+def class_labels(estimator: Any) -> list[Any]:
+    """As JSON can hold them. A model from Python may have others, such as dates."""
+    labels = estimator.classes_.tolist()
+    return [label if isinstance(label, int | float) else str(label) for label in labels]
+
+
 def summary(estimator: Any, as_json: bool, by: str = "kernel", top: int | None = None) -> dict:
     """What training found, and the largest weights: all of them for a program that reads JSON."""
     classes, table = getattr(estimator, "classes_", None), estimator.weight_table(by)
@@ -132,7 +138,7 @@ def summary(estimator: Any, as_json: bool, by: str = "kernel", top: int | None =
     weights = np.atleast_2d(estimator.kernel_weights_)
     return {
         "task": "regression" if classes is None else "classification",
-        "classes": None if classes is None else classes.tolist(),
+        "classes": None if classes is None else class_labels(estimator),
         "features": int(estimator.n_features_in_),
         "kernels": weights.shape[1],
         "kernels_in_use": int(weights.any(axis=0).sum()),

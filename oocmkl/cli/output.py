@@ -19,7 +19,7 @@ MOST_ITEMS = 30
 def show(report: dict[str, Any], as_json: bool) -> None:
     """Print facts. In text, a list of dicts becomes a table below the others."""
     if as_json:
-        click.echo(json.dumps(_strict(report), indent=2))
+        click.echo(json.dumps(_strict(report), indent=2, default=str))
         return
     tables = {k: v for k, v in report.items() if isinstance(v, list) and v and type(v[0]) is dict}
     facts = {k: v for k, v in report.items() if k not in tables and v is not None}

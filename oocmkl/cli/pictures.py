@@ -29,6 +29,8 @@ def convergence(out: Path, options: Options) -> None:
 
 def path(out: Path, options: Options) -> None:
     _check(out, options)
+    if len(norms := sorted(set(options["norms"]))) < 2:
+        raise ValueError("A path needs two or more values of p, as in -p 1,1.33,2.")
     with open_problem(options) as (estimator, data):
-        fits = fit_path(estimator, data.X, data.y, p=options["norms"], sample_weight=data.weights)
+        fits = fit_path(estimator, data.X, data.y, p=norms, sample_weight=data.weights)
     plots.plot_path(fits, by=options["by"]).savefig(out)

@@ -10,7 +10,7 @@ import numpy as np
 
 from oocmkl.calibration import Calibration
 from oocmkl.cli.inputs import data_files, labels_and_weights, stack_path
-from oocmkl.cli.models import load_model, summary
+from oocmkl.cli.models import class_labels, load_model, summary
 from oocmkl.cli.options import Options
 from oocmkl.cli.output import check_writable, show
 from oocmkl.cli.process import printable
@@ -40,7 +40,7 @@ def predict(options: Options) -> None:
 
 def _formatter(estimator: Any, output: str, as_json: bool) -> Callable[[np.ndarray], Iterable[str]]:
     """A function from a batch of decision values to its lines."""
-    classes = estimator.classes_.tolist() if hasattr(estimator, "classes_") else None
+    classes = class_labels(estimator) if hasattr(estimator, "classes_") else None
     if output == "label" and classes is not None:
         names = [json.dumps(label) if as_json else printable(label) for label in classes]
         return lambda values: (names[place] for place in places(condensed(values)))

@@ -14,7 +14,9 @@ from oocmkl.data.selection import Report
 
 def read_column(path: Path, n_rows: int, encoding: str, report: Report) -> np.ndarray:
     """One value for each of `n_rows`, from a `.npy` file, a Zarr array or lines of text."""
-    values = _array(path) if is_array_path(path) else _lines(path, n_rows, encoding, report)
+    values = (
+        _array(path, encoding) if is_array_path(path) else _lines(path, n_rows, encoding, report)
+    )
     if values.shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(
             f"{path} must hold one value for each of {n_rows:,} rows, but its shape is "
@@ -23,13 +25,16 @@ def read_column(path: Path, n_rows: int, encoding: str, report: Report) -> np.nd
     return whole_if_possible(values.ravel()) if values.dtype.kind == "f" else values.ravel()
 
 
-def _array(path: Path) -> np.ndarray:
+def _array(path: Path, encoding: str) -> np.ndarray:
     try:
         if path.is_file():
-            return np.array(np.lib.format.open_memmap(path, mode="r"))
-        import zarr
+            values = np.array(np.lib.format.open_memmap(path, mode="r"))
+        else:
+            import zarr
 
-        values = np.asarray(zarr.open_array(path, mode="r")[...])
+            values = np.asarray(zarr.open_array(path, mode="r")[...])
+        if values.dtype.kind == "S":
+            return np.strings.decode(values, encoding)
     except (ValueError, EOFError, FileNotFoundError) as error:
         raise ValueError(f"{path} is not an array of numbers or text: {error}") from None
     return np.array(values.tolist()) if values.dtype.kind in "OT" else values
@@ -42,6 +47,10 @@ def _lines(path: Path, n_rows: int, encoding: str, report: Report) -> np.ndarray
     except UnicodeError:
         raise ValueError(f"{path} is not {encoding} text. Pass {option('encoding')}.") from None
     cells = [cell for line in lines if (cell := category(line.strip().strip('"')))]
+    if cells and all(set(cell) & set(",;\t") for cell in cells):
+        raise ValueError(
+            f"{path} has several columns, as in {cells[0]!r}. Give one value on a line."
+        )
     words = [cell for cell in cells if not _is_number(cell)]
     if len(cells) == n_rows + 1 and words.count(cells[0]) == 1:
         report(f"{path}: the first line, {cells[0]!r}, is taken for a header.")

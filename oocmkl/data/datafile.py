@@ -1,6 +1,5 @@
 """A data file, and the options that say how to read it."""
 
-import codecs
 import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -65,7 +64,7 @@ class DataFile:
                 f"delimiter must be one ASCII character, such as ';', not {self.delimiter!r}."
             )
         try:
-            codecs.lookup(self.encoding)
+            "a".encode(self.encoding)
         except LookupError:
             raise ValueError(
                 f"Unknown encoding {self.encoding!r}. Common ones are utf-8, cp1252 and utf-16."

@@ -36,6 +36,8 @@ posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals 
         ("iris.csv --task regression", 1, "numbers"),
         ("iris.csv --task regression --calibrate", 2, "classification only"),
         ("latin.csv", 1, "--encoding"),
+        ("iris.csv --encoding hex", 1, "Unknown encoding"),
+        ("X.npy --label-file iris.csv", 1, "several columns"),
         ("X.npy", 1, "--label-file"),
         ("X.npy --label-file short.txt", 1, "150 rows"),
         ("X.npy --label-file stray.txt", 1, "'oops'"),

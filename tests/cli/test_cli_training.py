@@ -84,11 +84,14 @@ def test_row_weights_from_a_column_or_a_file(run, tumours):
 def test_arrays_with_labels_apart(run, tumours, data, labels):
     X, y = tumours
     np.save("X.npy", X)
-    np.save("y.npy", y)
+    np.save("y.npy", y.astype(bytes))
     zarr.save("X.zarr", X)
     zarr.save("y.zarr", 1.0 * (y == "malignant"))
     Path("y.csv").write_bytes("\r\n".join(["\ufeffdiagnosis", *y, ""]).encode())
-    run(f"train {data} --label-file {labels} -o m.mkl")
+    assert run.json(f"train {data} --label-file {labels} -o m.mkl")["classes"] in (
+        ["benign", "malignant"],
+        [0, 1],
+    )
     expected = MKLClassifier().fit(X, y)
     assert_same(run, data, expected, X)
     report = run.json(f"evaluate m.mkl {data} --label-file {labels}")
