@@ -25,6 +25,9 @@ SCANS_PER_SLICE = 1 << 23
 # A working set shrinks when this share of it can leave, unless it is already this small.
 SHRINK_SHARE, LEAST_TO_SHRINK = 0.3, 512
 
+# After this many steps for each row, the SMO is taken to be zigzagging.
+ZIGZAG_STEPS = 30
+
 # A curvature this far below zero, relative to the diagonal, is not rounding.
 INDEFINITE = 1e-2
 
@@ -174,6 +177,28 @@ def _likely_columns(p: _Problem, cache: ColumnCache, missing: int) -> np.ndarray
     return np.append(missing, np.flatnonzero(wanted))
 
 
+def _extrapolate(p: _Problem, beta_before: np.ndarray, residual_before: np.ndarray) -> None:
+    """Go on along the last slice's net change, as far as it pays and the box allows.
+
+    With a large C and a kernel of low rank, pairs of rows zigzag along a direction that is nearly
+    flat, and would need millions of steps to reach its end.
+    """
+    moved = np.flatnonzero(p.beta != beta_before)
+    change, beta, fall = (p.beta - beta_before)[moved], p.beta[moved], residual_before - p.residual
+    rising = change > 0
+    slope = change @ (p.residual[moved] + np.where(rising, p.up[moved], p.down[moved]))
+    if not len(moved) or slope <= 0:
+        return
+    ends = np.where(rising, p.high[moved], p.low[moved])
+    ends[(beta * change < 0) & (p.epsilon > 0)] = 0
+    rooms = (ends - beta) / change
+    # The step multiplies the rounding in `fall`.
+    longest = min(rooms.min(), np.finfo(fall.dtype).eps ** -0.4)
+    length = slope / max(change @ fall[moved], slope / longest)
+    p.beta[moved] = np.where(length >= rooms * (1 - 1e-12), ends, beta + length * change)
+    p.residual[:] -= length * fall
+
+
 def solve(
     dual: Dual,
     task: int,
@@ -215,7 +240,9 @@ def solve(
     now, status = 0, _PAUSED
     while most_scans > 0:
         workers.check()
-        until = now + SCANS_PER_SLICE // len(p.up) + 1
+        zigzagging = now >= ZIGZAG_STEPS * len(rows)
+        steps = min(SCANS_PER_SLICE // len(p.up) + 1, ZIGZAG_STEPS * len(rows))
+        until, before = now + steps, (p.beta.copy(), p.residual.copy())
         while True:
             with workers.timing("smo"):
                 now, status = _iterate(
@@ -227,7 +254,10 @@ def solve(
             cache.load(panel, rows[remaining], _likely_columns(p, cache, status), now)
         if status != _PAUSED:
             break
-        most_scans -= SCANS_PER_SLICE
+        most_scans -= steps * max(len(p.up), LEAST_TO_SHRINK)
+        if zigzagging:
+            _extrapolate(p, *before)
+            _set_box(dual, task, rows[remaining], p)
         rise, fall = _scores(p)
         kept = np.flatnonzero((rise >= -fall.max()) | (fall >= -rise.max()))
         if len(remaining) > LEAST_TO_SHRINK and 1 < len(kept) < (1 - SHRINK_SHARE) * len(remaining):
