@@ -43,11 +43,11 @@ def _chunk_outputs(chunk: np.ndarray, predictor: ChunkPredictor, empty: np.ndarr
 
 def map_chunks(X: Any, predictor: ChunkPredictor, empty: np.ndarray) -> Any:
     """A Dask array of the outputs for X's rows. `empty` is the output for no rows."""
-    import dask
     import dask.array
+    from dask.delayed import delayed
 
     # As a task of its own, the predictor with its model goes to each worker once.
-    held = dask.delayed(predictor, name=f"oocmkl-model-{uuid.uuid4().hex}", traverse=False)
+    held = delayed(predictor, name=f"oocmkl-model-{uuid.uuid4().hex}", traverse=False)
     return dask.array.blockwise(
         _chunk_outputs,
         "it"[: empty.ndim],

@@ -6,6 +6,7 @@ import math
 import sys
 import time
 import uuid
+import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import suppress
@@ -62,6 +63,15 @@ def task_memory(most: int, beside: int = 0, least: int = 1) -> int:
 def worker_threads(client: Client) -> int:
     """The tasks that the cluster can run at once now."""
     return sum(client.nthreads().values())
+
+
+def send(client: Client, value: Any) -> Future:
+    """Put a value on the cluster. Unlike a scattered one, it outlives any worker."""
+    import cloudpickle
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return client.submit(cloudpickle.loads, cloudpickle.dumps(value), pure=False)
 
 
 def ended(futures: Collection[Future]) -> list[Future]:

@@ -38,6 +38,8 @@ def measure_passes(problem: Problem, seconds: float) -> Row:
 
     with mock.patch.object(Margins, "record", noting), warnings.catch_warnings(action="ignore"):
         fitted = problem.estimator(max_time=seconds, n_jobs=1).fit(problem.X, problem.y)
+    if not changed:
+        raise SystemExit(f"No pass began in {seconds} s. Give more --seconds.")
     profile, count, columns = fitted._profile, len(changed), round(np.mean(changed))
     return {
         "rows": len(problem.y),

@@ -8,8 +8,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
-from concurrent.futures import CancelledError
-from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +16,7 @@ import numpy as np
 from oocmkl.kernels.external import FromMatrix
 from oocmkl.solvers.duals import Dual
 from oocmkl.solvers.state import WeightState, Zeros
-from oocmkl.storage.cluster import Flag, ended, worker_threads
+from oocmkl.storage.cluster import Flag, ended, send, worker_threads
 from oocmkl.storage.rows import MemoryRows, RowStore
 from oocmkl.training.budget import Budget
 from oocmkl.training.legs import Baton, Briefing, Leg, run_leg
@@ -63,9 +61,10 @@ class ClusterRun:
         self.problem, self._client, self._dual, self._zeros = problem, client, dual, zeros
         path = problem.rows.path if isinstance(problem.rows, RowStore) else None
         sent = problem if path is None else replace(problem, rows=MemoryRows(np.empty((0, 0))))
-        self._briefing = Briefing(sent, path, replace(settings, store="never"), budget)
+        self._briefing = send(
+            client, Briefing(sent, path, replace(settings, store="never"), budget)
+        )
         self._leg_seconds = min(max(settings.checkpoint_every, SHORTEST_LEG), LONGEST_LEG)
-        self._sent: Future | None = None
         self._stop = Flag()
         self._running: dict[Future, int] = {}
 
@@ -106,9 +105,7 @@ class ClusterRun:
         """Give every worker thread a leg, and wait a moment for those that end."""
         room = worker_threads(self._client) - len(self._running)
         for _ in range(min(room, len(self._waiting))):
-            with suppress(OSError, CancelledError):  # A worker died under it. The class waits on.
-                self._submit(self._waiting[0])
-                del self._waiting[0]
+            self._submit(self._waiting.pop(0))
         for future in ended(self._running):
             self._receive(future)
 
@@ -146,22 +143,15 @@ class ClusterRun:
 
     def _submit(self, k: int) -> None:
         client, own = self._client, slice(k, k + 1)
-        if self._sent is None or self._sent.status != "finished":  # It went with its workers.
-            (self._sent,) = client.scatter([self._briefing], hash=False)
         arrays = _prefixed("weights0.", self._weights[k]) | _prefixed("svm.", self._svms[k])
         baton = Baton(self._layouts[k], arrays | {"svm.beta": self._beta[own]})
         dual = self._dual._replace(targets=self._dual.targets[own])
-        (start,) = client.scatter([(dual, baton)], hash=False)
-        arguments = (self._sent, start, self._leg_seconds, self._stop)
+        arguments = (self._briefing, send(client, (dual, baton)), self._leg_seconds, self._stop)
         self._running[client.submit(run_leg, *arguments, pure=False)] = k
 
     def _receive(self, future: Future) -> None:
         k = self._running.pop(future)
-        try:
-            leg: Leg = future.result()
-        except CancelledError:  # A worker died with the leg's input, so the leg is sent again.
-            self._waiting.append(k)
-            return
+        leg: Leg = future.result()
         self._layouts[k], arrays = leg.baton
         svm = _under("svm.", arrays)
         self._beta[k], self._intercept[k] = svm.pop("beta")[0], arrays["intercept"][0]

@@ -53,7 +53,7 @@ def many_kernels(count):
 # From a folder and a scale, which is small for the fits that warm up, to X, y and parameters.
 PROBLEMS = {
     "dense": lambda f, s: (*dense(f, int(100_000 * s), 60), {}),
-    "wide": lambda f, s: (*dense(f, 300, int(50_000 * s) + 600), {}),
+    "wide": lambda f, s: (*dense(f, 30, int(50_000 * s) + 600), {}),
     "sparse": lambda f, s: (*scattered(int(4000 * s) + 100, 200_000, 20), {}),
     "multiclass": lambda f, s: (*dense(f, int(20_000 * s) + 200, 8, 20), {}),
     "product": lambda f, s: (*dense(f, int(20_000 * s), 30), {"combine": "product"}),
