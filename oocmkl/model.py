@@ -175,7 +175,8 @@ class Model:
             return [_Pass(kernel.evaluator(self.weights[0]), slice(None), np.ones((n_tasks, 1)))]
         if isinstance(kernel, Sum) and kernel.basis.size <= SLOTS_PER_PASS * n_tasks + FREE_SLOTS:
             mixtures = np.array([kernel.basis.to_slots(d * kernel.scales) for d in self.weights])
-            terms = kernel.basis.terms.take(mixtures.any(axis=0)[kernel.basis.terms.slot])
+            used = mixtures[:, kernel.basis.terms.slot].any(axis=0)
+            terms = kernel.basis.terms.take(np.flatnonzero(used))
             evaluator = kernel.layout.evaluator(terms._replace(slot=np.arange(len(terms.slot))))
             return [_Pass(evaluator, slice(None), mixtures[:, terms.slot])]
         return [

@@ -13,6 +13,9 @@ from oocmkl.kernels import RBF, ChiSquared, Kernel, Laplacian, Linear, Polynomia
 # With these, an estimator's kernels are exactly the ones that it was given.
 AS_GIVEN = {"scale": None, "normalize": None}
 
+# LIBSVM caches its kernel in float32, so at a tight tolerance it may never stop by itself.
+LIBSVM = {"tol": 1e-7, "max_iter": 500_000}
+
 
 class Manhattan(Kernel):
     """A user's kernel of the form exp(-D)."""
@@ -168,7 +171,7 @@ def assert_gap_is_true(model, X, y, weights=1.0):
 
 def solve_svm(K, y, C, epsilon=None):
     """The optimal objective and signed coefficients for a dense kernel, by scikit-learn."""
-    common = {"kernel": "precomputed", "C": C, "tol": 1e-9}
+    common = {"kernel": "precomputed", "C": C, **LIBSVM}
     svm = (SVC(**common) if epsilon is None else SVR(epsilon=epsilon, **common)).fit(K, y)
     beta = np.zeros(len(y))
     beta[svm.support_] = svm.dual_coef_[0]

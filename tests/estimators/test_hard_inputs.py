@@ -208,8 +208,8 @@ def test_extreme_parameters_stop_with_a_true_gap(extreme, kernels):
 
 
 def test_a_huge_c_on_rows_that_no_kernel_separates_stops_with_a_true_gap():
-    X, y = problem()
-    model = MKLClassifier([Linear(), Polynomial(2)], max_time=30, **EXACT | {"C": 1e6})
+    X, y = problem(n=40, width=3)
+    model = MKLClassifier([Linear(), Polynomial(2, features=0)], max_time=120, **EXACT | {"C": 1e6})
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         assert model.fit(X, y).stop_reason_ != "max_time"

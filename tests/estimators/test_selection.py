@@ -24,10 +24,17 @@ def product():
     return MKLClassifier(combine="product", p=1, C=10).fit(*hidden(800, 0))
 
 
-def test_the_true_features_come_first_and_others_reach_zero(product):
+def test_the_true_features_come_first(product):
     assert sorted(np.argsort(-product.kernel_weights_)[:5]) == TRUE
-    assert np.count_nonzero(product.kernel_weights_) < 60
     assert_array_equal(product.feature_importances_, product.kernel_weights_)
+
+
+def test_most_other_weights_reach_exactly_zero():
+    weights = (
+        MKLClassifier(combine="product", p=1, C=1, tol=1e-5).fit(*hidden(800, 0)).kernel_weights_
+    )
+    assert weights[TRUE].all()
+    assert np.count_nonzero(weights) < 50
 
 
 def test_a_product_beats_a_sum_of_the_same_kernels(product):

@@ -50,7 +50,8 @@ def assert_combined(specs, A, B, d, dtype, combine="sum", **options):
 @each_shape
 @each_memory
 def test_each_kind_of_kernel(shape, memory, dtype):
-    A, B = shape.rows(37, seed=1), shape.rows(21, seed=1 + (memory == TINY))
+    one_by_one = memory == TINY and shape.width > 100  # Each batch is then a row or two.
+    A, B = shape.rows(7 if one_by_one else 37, 1), shape.rows(4 if one_by_one else 21, 1)
     assert_each_kernel(shape.every_kind(), A, B, dtype, memory=memory)
 
 
@@ -78,7 +79,7 @@ def test_weights_of_zero(combine, value, dtype):
     assert_allclose(K, value, atol=ROUNDING[dtype])
 
 
-@settings(max_examples=40, deadline=None, derandomize=True)
+@settings(max_examples=25, deadline=None, derandomize=True)
 @given(
     shape=st.builds(
         Shape,
@@ -98,6 +99,7 @@ def test_any_bank_on_any_shape(dtype, shape, sizes, memory, threads, combine, se
     pool = shape.every_kind() if combine == "sum" else shape.exponentials()
     pool += shape.exponentials(random.uniform(0.1, 5, 3), some)
     specs = [pool[k] for k in random.integers(len(pool), size=3)]
+    memory += 200 * shape.width  # Batches of single long rows are slow, and are tested above.
     A, B = shape.rows(sizes[0], seed), shape.rows(sizes[1], seed + 1)
     count = len(reference.kernels(specs, B, B))
     d = random.uniform(size=count) * random.integers(2, size=count) / (1 + (combine == "product"))

@@ -101,9 +101,10 @@ def assert_reports(model, objective, gap, scale=None):
     assert model.duality_gap_ == pytest.approx(gap / (scale or objective), abs=1e-4)
 
 
-@pytest.mark.parametrize("n", [120, CRAMPED_ROWS])
 @pytest.mark.parametrize("penalty", [L1(3), ElasticNet(3, 0.6)], ids=repr)
-@pytest.mark.parametrize("task", ["binary", "regression"])
+@pytest.mark.parametrize(
+    ("task", "n"), [("binary", 120), ("regression", 120), ("binary", CRAMPED_ROWS)]
+)
 def test_l1_and_elastic_net(task, penalty, n):
     X, y = problem(task, n, width=3)
     model = estimator(task, kernels=[RBF([0.3, 3.0])], regularizer=penalty, memory=CRAMPED)

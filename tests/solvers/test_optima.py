@@ -10,7 +10,7 @@ from oocmkl import MKLClassifier, MKLRegressor
 from oocmkl.kernels import RBF, Laplacian, Linear, Polynomial
 from oocmkl.regularizers import L1, ElasticNet
 from tests import reference
-from tests.reference import AS_GIVEN, norm, problem
+from tests.reference import AS_GIVEN, LIBSVM, norm, problem
 
 TIGHT = {"tol": 1e-8, **AS_GIVEN}
 NEW_ROWS = np.random.default_rng(9).normal(size=(50, 4))
@@ -44,7 +44,7 @@ def test_one_kernel_is_svc(spec, keywords, class_weight, weighted):
     X, y = problem()
     weights, common = row_weights(weighted, len(y)), {"C": 2.0, "class_weight": class_weight}
     ours = MKLClassifier([spec], **common, **TIGHT).fit(X, y, weights)
-    theirs = SVC(tol=1e-8, **common, **keywords).fit(X, y, weights)
+    theirs = SVC(**LIBSVM, **common, **keywords).fit(X, y, weights)
     assert ours.objective_ == pytest.approx(dual_objective(theirs, spec, X, y), rel=1e-6)
     assert_allclose(ours.decision_function(NEW_ROWS), theirs.decision_function(NEW_ROWS), atol=3e-3)
 
@@ -55,7 +55,7 @@ def test_one_kernel_is_svr(spec, keywords, epsilon, weighted):
     X, y = problem("regression")
     weights = row_weights(weighted, len(y))
     ours = MKLRegressor([spec], C=2.0, epsilon=epsilon, **TIGHT).fit(X, y, weights)
-    theirs = SVR(C=2.0, epsilon=epsilon, tol=1e-8, **keywords).fit(X, y, weights)
+    theirs = SVR(C=2.0, epsilon=epsilon, **LIBSVM, **keywords).fit(X, y, weights)
     assert ours.objective_ == pytest.approx(dual_objective(theirs, spec, X, y), rel=1e-6)
     assert_allclose(ours.predict(NEW_ROWS), theirs.predict(NEW_ROWS), atol=3e-3)
 
@@ -64,7 +64,7 @@ def test_one_kernel_is_svr(spec, keywords, epsilon, weighted):
 def test_one_kernel_is_one_against_the_rest(spec, keywords):
     X, y = problem("multiclass")
     ours = MKLClassifier([spec], C=2.0, **TIGHT).fit(X, y)
-    theirs = OneVsRestClassifier(SVC(C=2.0, tol=1e-8, **keywords)).fit(X, y)
+    theirs = OneVsRestClassifier(SVC(C=2.0, **LIBSVM, **keywords)).fit(X, y)
     total = sum(dual_objective(svm, spec, X, y) for svm in theirs.estimators_)
     assert ours.objective_ == pytest.approx(total, rel=1e-6)
     assert_allclose(ours.decision_function(NEW_ROWS), theirs.decision_function(NEW_ROWS), atol=3e-3)
@@ -74,14 +74,14 @@ def test_a_class_weight_follows_its_rows_into_every_task():
     X, y = problem("multiclass")
     ours = MKLClassifier([RBF(0.4)], C=1.0, class_weight={2: 4.0}, **TIGHT).fit(X, y)
     for label, values in enumerate(ours.decision_function(NEW_ROWS).T):
-        theirs = SVC(gamma=0.4, tol=1e-8).fit(X, y == label, np.where(y == 2, 4.0, 1.0))
+        theirs = SVC(gamma=0.4, **LIBSVM).fit(X, y == label, np.where(y == 2, 4.0, 1.0))
         assert_allclose(values, theirs.decision_function(NEW_ROWS), atol=3e-3)
 
 
 def test_float32_at_the_default_tolerance_is_close_to_svc():
     X, y = problem(n=1500)
     ours = MKLClassifier([RBF(0.4)], C=1.0, **AS_GIVEN).fit(X, y)
-    theirs = SVC(gamma=0.4, tol=1e-6).fit(X, y)
+    theirs = SVC(gamma=0.4, **LIBSVM).fit(X, y)
     assert ours.objective_ == pytest.approx(dual_objective(theirs, RBF(0.4), X, y), rel=1e-3)
     assert_allclose(ours.decision_function(NEW_ROWS), theirs.decision_function(NEW_ROWS), atol=0.1)
 
