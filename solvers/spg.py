@@ -21,6 +21,10 @@ ARMIJO = 1e-4
 # Accepted objectives among which a trial need only beat the worst.
 WINDOW = 10
 
+# A product may not rise above the best of those by more than this share: it could land in a worse
+# valley and stay there.
+MOST_RISE = 0.03
+
 # Below this fraction of a step the bounds cannot tell a trial from its anchor.
 LEAST_FRACTION = 1e-3
 
@@ -62,7 +66,10 @@ class Spg:
         w.scale = max(w.objective - (0 if self.regularizer._never_negative else penalty), 1e-300)
         resolved = w.svm_gap < self.tol * w.scale / 100
         if w.stage == Stage.SEARCHING:
-            bar = w.history.max() - ARMIJO * w.fraction * w.descent
+            bar = w.history.max()
+            if self.combine == "product":
+                bar = min(bar, w.history.min() + MOST_RISE * w.scale)
+            bar -= ARMIJO * w.fraction * w.descent
             if w.objective <= bar or w.fraction < LEAST_FRACTION or (resolved and lower <= bar):
                 self._accept(w)
             elif lower > bar:

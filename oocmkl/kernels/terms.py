@@ -1,6 +1,6 @@
 """The functions that are really evaluated for a bank.
 
-Exponentials of one distance are nearly linearly dependent: about twenty of them span a hundred
+Exponentials of one distance are nearly linearly dependent: about two dozen of them span a hundred
 widths to within float32 rounding. A large family is therefore evaluated through such a basis.
 """
 
