@@ -11,14 +11,21 @@ from numba import njit
 # only a function's own file, so their digest goes into the name of every cache entry.
 _SHARED_SOURCES = (
     files("oocmkl") / "lanes.py",
-    files("oocmkl") / "kernels" / "profiles.py",
-    files("oocmkl") / "kernels" / "metrics.py",
+    *(
+        files("oocmkl") / "kernels" / f"{name}.py"
+        for name in ("distances", "metrics", "profiles", "tiles")
+    ),
     files("oocmkl.solvers") / "duals.py",
 )
 _DIGEST = zlib.crc32(b"".join(source.read_bytes() for source in _SHARED_SOURCES))
 
 # Without the runtime a function cannot allocate, and pays for no reference counts.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+}
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -32,4 +39,4 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that only compiled functions call."""
-    return njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    return njit(**_OPTIONS | {"forceinline": True, "no_cpython_wrapper": True})(function)

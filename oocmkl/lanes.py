@@ -12,12 +12,16 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from numba import extending
 from numba.core import cgutils, types
 from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import lower_builtin, models, register_model
 
 # Four AVX2 registers of float32: enough independent work to hide latency, without spilling.
 LANES = 32
+
+# Callers leave out the first parameter of what this decorates, which mypy cannot follow.
+intrinsic: Any = extending.intrinsic
 
 _FUSE = ("contract",)
 _INDEX = ir.IntType(32)

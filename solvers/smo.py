@@ -153,7 +153,8 @@ def _narrowed(p: _Problem, kept: np.ndarray) -> _Problem:
     lanes = ((p.residual, 0), (p.up, -BLOCKED), (p.down, BLOCKED), (p.diagonal, 0))
     arrays = [_fill(values[kept], padding, values.dtype) for values, padding in lanes]
     position = p.position[: len(arrays[0])]
-    return _Problem(*arrays, position, p.beta[kept], p.low[kept], p.high[kept], p.epsilon, p.flat)
+    boxes = (p.beta[kept], p.low[kept], p.high[kept])
+    return _Problem._make([*arrays, position, *boxes, p.epsilon, p.flat])
 
 
 def _scores(p: _Problem) -> tuple[np.ndarray, np.ndarray]:

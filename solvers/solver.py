@@ -70,7 +70,7 @@ class Solver:
         tasks = self._tasks[group]
         if w.q_cursor >= 0 and gradient.extend(self.svm, tasks, w):
             return
-        reading = Reading(*map(sum, zip(*map(self.svm.read, tasks), strict=True)))
+        reading = Reading(*map(sum, zip(*map(self.svm.read, tasks.tolist()), strict=True)))
         before = vars(w).copy()
         try:
             self._decide(w, tasks, reading)

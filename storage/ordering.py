@@ -82,12 +82,12 @@ def _place(X: np.ndarray, tree: Tree, places: np.ndarray) -> None:
 
 def spatial_order(sample: np.ndarray, blocks: Iterable[np.ndarray]) -> np.ndarray:
     """The order of the rows of all `blocks`, by a tree grown on a sample of them."""
-    sample, size = np.require(sample, np.float32, "CW"), len(sample) // 3 + 1
+    sample, size = np.require(sample, np.float32, ("C", "W")), len(sample) // 3 + 1
     tree = Tree(np.full(size, -1), np.empty(size), *np.empty((3, size), np.int64))
     _grow(sample, np.arange(len(sample)), tree, np.empty((4, sample.shape[1]), np.float32))
     del sample
     places = []
     for block in blocks:
         places.append(np.empty(len(block), np.int64))
-        _place(np.require(block, np.float32, "CW"), tree, places[-1])
+        _place(np.require(block, np.float32, ("C", "W")), tree, places[-1])
     return np.argsort(np.concatenate(places), kind="stable")

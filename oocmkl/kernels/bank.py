@@ -65,9 +65,8 @@ class Bank:
 
     def spread_over_features(self, per_family: np.ndarray, n_features: int) -> np.ndarray:
         """Per column: the sum of a value over the families that read it."""
-        used = np.flatnonzero(per_family)
         total = np.zeros(n_features)
-        for family in used:
+        for family in np.flatnonzero(per_family).tolist():
             total[self.columns(family)] += per_family[family]
         return total
 

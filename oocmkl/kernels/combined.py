@@ -58,7 +58,7 @@ def _strip_height(matrix: KernelMatrix, width: int) -> int:
 def bilinear_form(
     rows: np.ndarray, u: np.ndarray, columns: np.ndarray, v: np.ndarray
 ) -> Functional:
-    def functional(matrix: KernelMatrix) -> np.ndarray:
+    def functional(matrix: KernelMatrix) -> Any:
         strips = spans(len(rows), _strip_height(matrix, 1))
         return sum(matrix.apply(rows[s], columns, v[None])[:, 0] @ u[s] for s in strips)
 
@@ -66,7 +66,7 @@ def bilinear_form(
 
 
 def diagonal_sum(rows: np.ndarray, weights: np.ndarray) -> Functional:
-    def functional(matrix: KernelMatrix) -> np.ndarray:
+    def functional(matrix: KernelMatrix) -> Any:
         strips = spans(len(rows), _strip_height(matrix, 1))
         return sum(matrix.diagonal(rows[s]) @ weights[s] for s in strips)
 
@@ -74,7 +74,7 @@ def diagonal_sum(rows: np.ndarray, weights: np.ndarray) -> Functional:
 
 
 def _contraction(rows: np.ndarray, columns: np.ndarray, W: np.ndarray) -> Functional:
-    def functional(matrix: KernelMatrix) -> np.ndarray:
+    def functional(matrix: KernelMatrix) -> Any:
         strips = spans(len(columns), _strip_height(matrix, len(rows)))
         return sum(np.tensordot(matrix.block(rows, columns[s]), W[s], 2) for s in strips)
 

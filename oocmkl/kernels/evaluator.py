@@ -5,8 +5,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from oocmkl.kernels.batch import Batch
-from oocmkl.kernels.profiles import Sink, emit_block, make_profiles
-from oocmkl.kernels.tiles import NO_TOTALS
+from oocmkl.kernels.profiles import NO_TOTALS, Sink, emit_block, make_profiles
 from oocmkl.lanes import padded
 
 

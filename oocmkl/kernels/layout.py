@@ -7,12 +7,13 @@ import numpy as np
 
 from oocmkl.kernels import tiles
 from oocmkl.kernels.bank import Bank
-from oocmkl.kernels.batch import LONG_ROW, Batch, dense, stretched
+from oocmkl.kernels.batch import LONG_ROW, stretched
 from oocmkl.kernels.evaluator import Evaluator, Part
 from oocmkl.kernels.external import ExternalPart
 from oocmkl.kernels.metrics import CHI_SQUARED, EXTERNAL, SQUARED
-from oocmkl.kernels.profiles import Profiles, Sink, make_profiles
+from oocmkl.kernels.profiles import Profiles, make_profiles
 from oocmkl.kernels.terms import Terms
+from oocmkl.kernels.tiled import TiledPart
 from oocmkl.kernels.wide import Slab, WidePart
 
 # Above this many dense features BLAS beats the tiles; above the second, a tile leaves the cache.
@@ -44,32 +45,6 @@ class Traits:
         sums = (np.ravel(part.sum(axis=0)) for part in (sample, sample * sample, sample != 0))
         mean, square, density = ((total / n).astype(np.float32) for total in sums)
         return cls(mean, square, density, not isinstance(sample, np.ndarray), sample.dtype)
-
-
-@dataclass(frozen=True)
-class TiledPart:
-    families: tiles.Families
-    profiles: Profiles
-    columns: np.ndarray | None
-    stretch: np.ndarray | None
-    cost: float
-    row_bytes: int
-    most_columns: int = 1 << 14
-
-    def pack(self, batch: Batch) -> tiles.Tiles:
-        return tiles.pack(stretched(dense(batch.columns(self.columns)), self.stretch))
-
-    def add(
-        self, rows: tiles.Tiles, columns: tiles.Tiles, sink: Sink, out: Any, totals: np.ndarray
-    ) -> None:
-        work = self._scratch(out.dtype)
-        tiles.add_tiles(self.families, self.profiles, rows, columns, sink, out, totals, work)
-
-    def add_diagonal(self, rows: tiles.Tiles, sink: Sink, out: np.ndarray) -> None:
-        tiles.add_diagonal(self.families, self.profiles, rows, sink, out, self._scratch(out.dtype))
-
-    def _scratch(self, dtype: np.dtype) -> tiles.Scratch:
-        return tiles.Scratch.of(int((self.families.stop - self.families.start).max()), dtype)
 
 
 class Layout:

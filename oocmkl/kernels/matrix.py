@@ -9,8 +9,8 @@ import numpy as np
 
 from oocmkl.kernels.batch import Batch
 from oocmkl.kernels.evaluator import Evaluator
-from oocmkl.kernels.profiles import Sink
-from oocmkl.kernels.tiles import NO_TOTALS, TILE, aligned
+from oocmkl.kernels.profiles import NO_TOTALS, Sink
+from oocmkl.kernels.tiles import TILE, aligned
 from oocmkl.lanes import LANES, padded
 from oocmkl.solvers.workers import Workers
 from oocmkl.storage.rows import Rows

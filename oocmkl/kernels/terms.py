@@ -77,8 +77,8 @@ def _skeleton(ratios: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndar
     """Pick some of exp(-ratio D), and the matrix that makes all of them from those, for D >= 0."""
     from scipy.linalg import qr, solve_triangular
 
-    span = np.log([1e-3 / ratios.max(), 40 / ratios.min()])
-    grid = np.append(0, np.exp(np.arange(*span, 1 / GRID_DENSITY)))
+    first, last = np.log([1e-3 / ratios.max(), 40 / ratios.min()])
+    grid = np.append(0, np.exp(np.arange(first, last, 1 / GRID_DENSITY)))
     functions = np.exp(-np.outer(grid, ratios))
     # Pivoting keeps the coefficients near 1, so that they do not magnify rounding.
     R, pivots = qr(functions, mode="r", pivoting=True)

@@ -11,7 +11,8 @@ from oocmkl.compiled import compiled
 from oocmkl.kernels import tiles
 from oocmkl.kernels.batch import Batch, stretched
 from oocmkl.kernels.metrics import ABSOLUTE, CHI_SQUARED, COSINE, DOT, SQUARED, TINY
-from oocmkl.kernels.profiles import Profiles, Sink, emit_block, make_profiles
+from oocmkl.kernels.profiles import NO_TOTALS, Profiles, Sink, emit_block, make_profiles
+from oocmkl.kernels.tiled import add_tiles
 from oocmkl.lanes import padded
 
 # Features taken at once in a distance by differences: a tile of them fits the second-level cache.
@@ -146,4 +147,4 @@ class WidePart:
             family = tiles.Families(
                 zero + self.metric, zero, zero + width, np.arange(width), one, one, ~yes
             )
-            tiles.add_tiles(family, identity, x, z, sink, block[None], tiles.NO_TOTALS, work)
+            add_tiles(family, identity, x, z, sink, block[None], NO_TOTALS, work)
