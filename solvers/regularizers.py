@@ -1,5 +1,6 @@
 """Regularizers r(d) of the kernel weights. `oocmkl.regularizers` exports the public ones."""
 
+import numbers
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,7 +53,7 @@ class Regularizer:
 
 
 def _positive(name: str, value: float) -> None:
-    if not 0 < value < np.inf:
+    if not isinstance(value, numbers.Real) or not 0 < value < np.inf:
         raise ValueError(f"{name} must be a positive number, not {value!r}.")
 
 
@@ -106,7 +107,7 @@ class ElasticNet(Regularizer):
 
     def __post_init__(self) -> None:
         _positive("lam", self.lam)
-        if not 0 <= self.l1_ratio <= 1:
+        if not isinstance(self.l1_ratio, numbers.Real) or not 0 <= self.l1_ratio <= 1:
             raise ValueError(f"l1_ratio must be from 0 to 1, not {self.l1_ratio!r}.")
 
     @property
@@ -158,7 +159,8 @@ class LogDet(Regularizer):
     def __post_init__(self) -> None:
         _positive("lam", self.lam)
         _positive("epsilon", self.epsilon)
-        if self.rows is not None and not 1 <= self.rows <= MOST_LOGDET_ROWS:
+        whole = isinstance(self.rows, numbers.Integral)
+        if self.rows is not None and not (whole and 1 <= self.rows <= MOST_LOGDET_ROWS):
             raise ValueError(f"rows must be from 1 to {MOST_LOGDET_ROWS}, not {self.rows!r}.")
 
     def _size(self, n_rows: int) -> int:
