@@ -53,7 +53,6 @@ def classes(make_case):
 def after_each_leg(monkeypatch):
     """Makes legs one step long, and takes a function of the count of those that came home."""
     receive = ClusterRun._receive
-    monkeypatch.setattr(cluster, "LONGEST_LEG", 0)
 
     def install(hook):
         count = 0
@@ -63,6 +62,7 @@ def after_each_leg(monkeypatch):
             receive(run, future)
             hook(count := count + 1)
 
+        monkeypatch.setattr(cluster, "LONGEST_LEG", 0)
         monkeypatch.setattr(ClusterRun, "_receive", receive_then_hook)
 
     return install
@@ -112,14 +112,16 @@ def test_workers_build_the_store(client, classes, tmp_path, monkeypatch):
     classes.assert_optimal(classes.fit(store="always", store_dir=tmp_path))
 
 
-def test_a_stopped_job_resumes_on_the_cluster_or_at_home(client, classes, tmp_path, after_each_leg):
+def test_a_stopped_job_resumes_on_the_cluster_or_at_home(
+    client, classes, tmp_path, after_each_leg, monkeypatch
+):
     expected = classes.fit(tol=0.01)
 
     def interrupted_after(legs):
         after_each_leg(lambda count: count == legs and signal.raise_signal(signal.SIGINT))
         with pytest.raises(KeyboardInterrupt):
             classes.fit(workdir=tmp_path, tol=0.01)
-        after_each_leg(lambda _: None)
+        monkeypatch.undo()
         return [load_checkpoint(tmp_path).arrays[f"class{k}.svm.sweeps"] for k in range(3)]
 
     first = interrupted_after(12)

@@ -174,7 +174,7 @@ def test_a_changed_job_is_refused_by_name_and_left_untouched(case, tmp_path, sto
     for name, (changes, data) in calls.items():
         with pytest.raises(ValueError, match=f"this changed: {name}\\. Its work is untouched"):
             case.estimator(workdir=tmp_path, **changes).fit(*data)
-    with pytest.raises(ValueError, match="regression"):
+    with pytest.raises(ValueError, match="cannot resume"):
         MKLRegressor(workdir=tmp_path).fit(X, y)
     assert contents(tmp_path) == before
     case.assert_optimal(case.fit(workdir=tmp_path))
