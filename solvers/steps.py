@@ -43,8 +43,9 @@ def spectral(w: WeightState, q: np.ndarray, r: Regularizer, product: bool, adapt
     lengths = length * metric
     target = r.project((w.d - lengths * gradient) * w.allowed, lengths) * w.allowed
     descent = ((target - w.d) / lengths) @ (target - w.d)
-    # With all weights at zero the kernel is constant, and its gradient is no guide back.
-    return Step(target, gradient, float(length), float(descent), 1.0 if target.any() else 0.5)
+    # A product with all weights at zero is constant, and its gradient is no guide back.
+    fraction = 0.5 if product and not target.any() else 1.0
+    return Step(target, gradient, float(length), float(descent), fraction)
 
 
 def _log(values: np.ndarray) -> np.ndarray:

@@ -19,6 +19,9 @@ LEAST_FOR_BASIS = 12
 # Distances at which a basis is fitted, per factor of e. Exponentials are smooth on that scale.
 GRID_DENSITY = 12
 
+# A basis is chosen from about this many of a family's widths, which bounds the memory for it.
+MOST_CANDIDATES = 256
+
 
 class Terms(NamedTuple):
     """Term t adds weight[t] times one function of its family's distance to slot[t]."""
@@ -79,14 +82,26 @@ def _skeleton(ratios: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndar
 
     first, last = np.log([1e-3 / ratios.max(), 40 / ratios.min()])
     grid = np.append(0, np.exp(np.arange(first, last, 1 / GRID_DENSITY)))
-    functions = np.exp(-np.outer(grid, ratios))
+    # Candidates that are spread evenly in log scale span whatever lies between them.
+    order = np.argsort(ratios)
+    marks = np.geomspace(ratios.min(), ratios.max(), MOST_CANDIDATES)
+    places = np.searchsorted(ratios[order], marks)
+    near = np.unique(np.clip([places - 1, places], 0, len(ratios) - 1))
+    candidates = order if len(ratios) <= MOST_CANDIDATES else order[near]
     # Pivoting keeps the coefficients near 1, so that they do not magnify rounding.
-    R, pivots = qr(functions, mode="r", pivoting=True)
-    most = min(R.shape)
-    for rank in range(int(np.count_nonzero(np.abs(R.diagonal()) > 30 * tolerance)), most):
-        mixture = solve_triangular(R[:rank, :rank], R[:rank])[:, np.argsort(pivots)]
-        if np.abs(functions[:, pivots[:rank]] @ mixture - functions).max() <= tolerance:
-            return pivots[:rank], mixture
+    Q, R, pivots = qr(np.exp(-np.outer(grid, ratios[candidates])), mode="economic", pivoting=True)
+    for rank in range(int(np.count_nonzero(np.abs(R.diagonal()) > 30 * tolerance)), len(R)):
+        chosen, mixture = candidates[pivots[:rank]], np.empty((rank, len(ratios)))
+        basis = np.exp(-np.outer(grid, ratios[chosen]))
+        for start in range(0, len(ratios), MOST_CANDIDATES):
+            functions = np.exp(
+                -np.outer(grid, ratios[(some := slice(start, start + MOST_CANDIDATES))])
+            )
+            mixture[:, some] = solve_triangular(R[:rank, :rank], Q[:, :rank].T @ functions)
+            if np.abs(basis @ mixture[:, some] - functions).max() > tolerance:
+                break
+        else:
+            return chosen, mixture
     return np.arange(len(ratios)), np.empty(0)
 
 
