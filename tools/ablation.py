@@ -23,7 +23,7 @@ from tools.problems import PROBLEMS, Problem, sonar_bank
 from tools.report import Row, parser_for, run_parts
 
 STEPS = {"PGD": (False, False), "+N": (False, True), "+S": (True, False), "+N+S": (True, True)}
-ENDS = {"PGD": Method(False, False, False), "SPG": Method()}
+ENDS = {"PGD": Method(False, False, False), "SPG": Method(), "default": Method(accelerated=True)}
 
 
 def _solve(problem: Problem, method: Method, max_time: float) -> Row:
@@ -47,12 +47,13 @@ def switches(args: Namespace) -> Iterator[Row]:
         Method(spectral=spectral, nonmonotone=nonmonotone, precision_tuning=tuning)
         for tuning, (spectral, nonmonotone) in product(tunings, STEPS.values())
     ]
+    methods.append(ENDS["default"])
     for name in args.sets:
         problem = PROBLEMS[f"{name}-l{args.p}"](args.data)
         runs = iter(isolated(solve_each, problem, methods, args.max_time).value)
         for tuning in tunings:
             row = {"set": name, "p": problem.p, "precision_tuning": tuning}
-            for step in STEPS:
+            for step in [*STEPS, "default"] if tuning else STEPS:
                 run = next(runs)
                 mark = "" if run["ended"] == "converged" else ">"
                 row[step] = f"{mark}{run['svm_solves']:,} in {run['seconds']:.2f} s"
