@@ -75,8 +75,7 @@ class _MKL(BaseEstimator):
         n_tasks = len(model.intercept)
         weights = np.broadcast_to(model.weights, (n_tasks, model.weights.shape[1]))
         self.kernel_weights_ = np.array(weights[0] if n_tasks == 1 else weights)
-        order = np.argsort(model.support)
-        self.support_, self.dual_coef_ = model.support[order], model.coefficients[:, order]
+        self.support_ = np.sort(model.support)
         self.intercept_ = np.array(model.intercept)
         if model.is_linear:  # Centring moves only the intercept; report it for X as given.
             self.intercept_ -= model.linear_coefficients() @ description.scaler.offset
@@ -95,6 +94,11 @@ class _MKL(BaseEstimator):
     def _fitted(self) -> Model:
         check_is_fitted(self)
         return self._model
+
+    @property
+    def dual_coef_(self) -> np.ndarray:
+        """Signed coefficients, in the order of `support_`. The model's own may be on disk."""
+        return self._fitted.coefficients[:, np.argsort(self._model.support)]
 
     @property
     def kernel_names_(self) -> list[str]:
@@ -268,7 +272,10 @@ def load(
 
     `kernels` gives again any `Precomputed` kernels and kernels of your own class, in their order.
     """
-    model, saved = (model_from_workdir if Path(path).is_dir() else read_model)(path, kernels)
+    if Path(path).is_dir():
+        model, saved = model_from_workdir(path, kernels, memory)
+    else:
+        model, saved = read_model(path, kernels)
     description = model.description
     specs = "precomputed" if description.stack_width is not None else description.catalogue.specs
     kind = MKLRegressor if model.classes is None else MKLClassifier

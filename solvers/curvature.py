@@ -7,6 +7,7 @@ step then needs scores of solves where this needs under ten.
 
 import numpy as np
 
+from oocmkl.solvers.duals import free_among
 from oocmkl.solvers.regularizers import Regularizer
 from oocmkl.solvers.state import WeightState
 from oocmkl.solvers.steps import Step, promised
@@ -51,7 +52,10 @@ def _among_margins(svm: Svm, task: int, d: np.ndarray) -> np.ndarray:
     from scipy.linalg import cholesky, solve_triangular
 
     state, rows = svm.state, svm.margins.awake_rows
-    free, length = rows[svm.is_free(task, rows)], int(RUN_SHARE * svm.limits.working_set) + 1
+    free, length = (
+        free_among(svm.dual, state.beta[task], rows),
+        int(RUN_SHARE * svm.limits.working_set) + 1,
+    )
     if not len(free):
         return np.zeros((svm.gram.n_margins,) * 2)
     random = np.random.default_rng([svm.seed, state.sweeps])

@@ -23,6 +23,12 @@ class Dual(NamedTuple):
     unit: float  # the scale of the targets
 
 
+def free_among(dual: Dual, beta: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Those of `rows` that are support vectors, and not at their bound."""
+    size = np.abs(beta[rows])
+    return rows[(size > 0) & (size < dual.costs[rows])]
+
+
 @inlined
 def box(dual: Dual, task: int, row: int) -> tuple[float, float]:
     cost, positive = dual.costs[row], dual.targets[task, row] > 0

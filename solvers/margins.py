@@ -55,7 +55,7 @@ def _residuals(
 class Margins:
     def __init__(self, gram: Gram, state: SvmState, threads: int, memory: int) -> None:
         self.gram, self.state, self.threads = gram, state, threads
-        self._most_rows = max(1, memory // (8 * gram.n_margins * len(state.beta)))
+        self.most_rows = max(1, memory // (8 * gram.n_margins * len(state.beta)))
         self.awake_rows = np.flatnonzero(state.awake)
         self._audience = self._rows_of(state.audience)
 
@@ -78,7 +78,7 @@ class Margins:
     @property
     def slice_rows(self) -> int:
         seconds = self.gram.cost * max(len(self.state.pending_columns), 1) / self.threads
-        return min(self._most_rows, max(LEAST_SLICE, int(SLICE_SECONDS / seconds)))
+        return min(self.most_rows, max(LEAST_SLICE, int(SLICE_SECONDS / seconds)))
 
     def residuals(self, task: int, targets: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """y - K_d beta."""

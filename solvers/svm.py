@@ -1,8 +1,4 @@
-"""The SVM at fixed weights: sweeps of working sets, each solved while the last one's pass runs.
-
-A working set is a run of neighbouring rows, which settles narrow kernels, and free support vectors
-from everywhere, which keep wide kernels from oscillating.
-"""
+"""The SVM at fixed weights: sweeps of working sets, each solved during the last one's pass."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,9 +13,7 @@ from oocmkl.solvers.margins import Margins
 from oocmkl.solvers.protocols import Gram
 from oocmkl.solvers.state import Audience, SvmState
 from oocmkl.solvers.workers import Workers
-
-# The share of a working set that is drawn from everywhere.
-FAR_SHARE = 0.1
+from oocmkl.solvers.working_sets import WorkingSets
 
 # Rows clear of the margin by this, plus a share of the relative gap, sleep.
 BAND, BAND_PER_GAP = 0.1, 0.5
@@ -67,6 +61,9 @@ class Svm:
         self.gram, self.dual, self.state, self.workers = gram, dual, state, workers
         self.limits, self.seed = limits, seed
         self.margins = Margins(gram, state, workers.threads, limits.scratch)
+        self._sets = WorkingSets(
+            gram, dual, state, limits.working_set, self.margins.most_rows, seed
+        )
         self._buffers: list[np.ndarray] = []
 
     @property
@@ -84,10 +81,6 @@ class Svm:
             self._round()
         else:
             margins.advance()
-
-    def is_free(self, task: int, rows: np.ndarray) -> np.ndarray:
-        beta = np.abs(self.state.beta[task, rows])
-        return (beta > 0) & (beta < self.dual.costs[rows])
 
     def is_whole(self, tasks: np.ndarray | int) -> bool:
         """Whether one working set held each task's whole last sweep."""
@@ -151,29 +144,9 @@ class Svm:
         finest = 4 * np.finfo(self.gram.dtype).eps * min(self.dual.unit, tolerance * 1e4)
         return float(max(state.caution[task] * min(tolerance, LOOSEST * self.dual.unit), finest))
 
-    def _working_set(self, task: int) -> tuple[np.ndarray, int]:
-        """The next rows for a task, and how many of its candidates they use up."""
-        state, size = self.state, self.limits.working_set
-        candidates = np.flatnonzero(state.candidate[task])
-        if len(candidates) <= size:
-            return candidates, len(candidates)
-        remaining = len(candidates) - state.swept[task]
-        count = -(-remaining // -(-remaining // int(size * (1 - FAR_SHARE))))
-        # Each sweep cuts the runs in other places, so that no two neighbours stay apart.
-        origin = int(state.sweeps * 0.618 % 1 * len(candidates)) + state.swept[task]
-        near = candidates[(origin + np.arange(count)) % len(candidates)]
-        random = np.random.default_rng([self.seed, state.rounds, task])
-        drawn = candidates[
-            random.integers(len(candidates), size=min(8 * size, 2 * len(candidates)))
-        ]
-        free = self.is_free(task, drawn)
-        # A few rows of any kind let a run that holds one class only get started.
-        far = np.concatenate([drawn[:64], drawn[free]])[: int(size * FAR_SHARE)]
-        return np.union1d(near, far), count
-
     def _round(self) -> None:
         state, margins, tasks = self.state, self.margins, self._sweeping
-        sets, counts = zip(*map(self._working_set, tasks), strict=True)
+        sets, counts = zip(*(self._sets.next(task) for task in tasks.tolist()), strict=True)
         rows = sets[0] if len(sets) == 1 else np.unique(np.concatenate(sets))
         # The working sets get the pending change first; the other rows, while those are solved.
         urgent = np.zeros(len(state.awake), bool)
