@@ -15,7 +15,7 @@ from oocmkl.solvers.protocols import Gram
 from oocmkl.solvers.state import SvmState
 
 # The halo's share of a working set. More saves sweeps, but its rows change in every round.
-HALO_SHARE = 0.2
+HALO_SHARE = 0.12
 
 # Affinity is measured to this many of the run's rows, from this many working sets' worth of others.
 PROBES, POOL = 192, 48
