@@ -24,6 +24,8 @@ class ColumnCache:
     def __init__(self, buffer: np.ndarray, size: int) -> None:
         self._buffer = buffer
         self._shape(size)
+        # Compiles now, with the rest, and not in the middle of the first large problem.
+        _compact(buffer, size, self.slot_of[:0], self.slot_of[:0], size)
 
     def _shape(self, size: int) -> None:
         width = padded(size)

@@ -88,7 +88,7 @@ class Margins:
 
     def effect(self, rows: np.ndarray) -> np.ndarray:
         """What the pending change does to these rows. Nothing is altered."""
-        if not len(rows):
+        if not self.behind:
             return np.empty((*self.state.margins.shape[:2], 0))
         return self.gram.apply(rows, self.state.pending_columns, self.state.pending)
 

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from oocmkl.kernels.batch import Batch
-from oocmkl.kernels.profiles import NO_TOTALS, Sink, emit_block, make_profiles
+from oocmkl.kernels.profiles import LONG_SUM, NO_TOTALS, Sink, emit_block, make_profiles
 from oocmkl.lanes import padded
 
 
@@ -37,9 +37,12 @@ class Part(Protocol):
 class Evaluator:
     """The sum of several parts."""
 
-    def __init__(self, parts: list[Part], n_slots: int, copies_rows: bool) -> None:
+    def __init__(
+        self, parts: list[Part], n_slots: int, copies_rows: bool, n_terms: int = 1
+    ) -> None:
         """`copies_rows` says that a batch holds its whole rows, beside the parts' `row_bytes`."""
         self.parts, self.n_slots, self.copies_rows = parts, n_slots, copies_rows
+        self.long_sum = n_terms > LONG_SUM * n_slots
         self.cost = sum(part.cost for part in parts) + 1e-10
         self.row_bytes = sum(part.row_bytes for part in parts)
         self.most_columns = min((part.most_columns for part in parts), default=1 << 14)

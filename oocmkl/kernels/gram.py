@@ -39,9 +39,8 @@ class StreamedGram:
         self._matrices.pop(group, None)  # Its columns go before the new ones come.
         matrix = KernelMatrix(self.kernel.evaluator(d), self.space)
         self._weights[group] = d
-        self._matrices[group] = (
-            RememberedMatrix(matrix, self._column_memory) if self._column_memory else matrix
-        )
+        memory, n_tasks = self._column_memory, int(np.count_nonzero(self._matrix_of == group))
+        self._matrices[group] = RememberedMatrix(matrix, memory, n_tasks) if memory else matrix
 
     def mixture(self, task: int) -> np.ndarray:
         return np.ones(1)

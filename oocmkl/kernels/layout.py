@@ -96,9 +96,8 @@ class Layout:
                 self._wide(family, own) if self.wide[family] else self._external(family, own)
             )
         long_rows = len(self.traits.mean) > LONG_ROW and not self.traits.sparse
-        return Evaluator(
-            parts, terms.n_slots, copies_rows=not long_rows or bool(self.bank.externals)
-        )
+        copies_rows = not long_rows or bool(self.bank.externals)
+        return Evaluator(parts, terms.n_slots, copies_rows, len(terms.slot))
 
     def _profiles(self, terms: Terms, start: np.ndarray) -> Profiles:
         arrays = (terms.parameter, terms.is_power, terms.slot, terms.weight)

@@ -116,6 +116,15 @@ class KernelMatrix:
             del batches
         return result
 
+    def piece(self, packed: Any, count: int, columns: np.ndarray) -> np.ndarray:
+        """One batch of columns on one batch of `count` packed rows, on this thread."""
+        evaluator, space = self.evaluator, self.space
+        out = zeros((evaluator.n_slots, len(columns), padded(count)), space.dtype)
+        totals = np.zeros(out.shape) if evaluator.long_sum else NO_TOTALS
+        sink = Sink.copying(np.arange(len(columns)))
+        evaluator.add(packed, self.pack(space.columns, columns), sink, out, totals)
+        return (totals + out if evaluator.long_sum else out)[:, :, :count]
+
     def block(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return self.panel(rows).block(columns)
 
@@ -162,30 +171,32 @@ class Panel:
         def whole_columns(span: slice) -> None:
             with space.workers.timing("columns", len(self.rows) * (span.stop - span.start)):
                 out[:, targets[span]] = 0
-                packed = matrix.pack(space.columns, columns[span])
-                evaluator.add(self.held, packed, Sink.copying(targets[span]), out, NO_TOTALS)
-
-        def timed_rows(span: slice) -> None:
-            with space.workers.timing("columns", len(columns) * (span.stop - span.start)):
-                some_rows(span)
+                if evaluator.long_sum:
+                    n = len(self.rows)
+                    out[:, targets[span], :n] = matrix.piece(self.held, n, columns[span])
+                else:
+                    packed = matrix.pack(space.columns, columns[span])
+                    evaluator.add(self.held, packed, Sink.copying(targets[span]), out, NO_TOTALS)
 
         def some_rows(span: slice) -> None:
             packed, count = matrix.pack(space.rows, self.rows[span]), span.stop - span.start
             for some in spans(len(columns), width):
                 space.workers.check()
-                sink = Sink.copying(np.arange(some.stop - some.start))
-                piece = zeros((evaluator.n_slots, len(sink.target), padded(count)), space.dtype)
-                evaluator.add(
-                    packed, matrix.pack(space.columns, columns[some]), sink, piece, NO_TOTALS
-                )
-                out[:, targets[some], span] = piece[:, :, :count]
+                with space.workers.timing("columns", count * (some.stop - some.start)):
+                    out[:, targets[some], span] = matrix.piece(packed, count, columns[some])
 
         if self.held is not None:
-            width = matrix.batch_size(len(columns), len(self.rows), evaluator.most_columns)
+            piece_bytes = 24 * evaluator.n_slots * len(self.rows) * evaluator.long_sum
+            width = matrix.batch_size(
+                len(columns), len(self.rows), evaluator.most_columns, piece_bytes
+            )
             space.workers.map(whole_columns, spans(len(columns), width))
         else:
             width = max(1, min(evaluator.most_columns, 512, space.share // matrix.row_bytes))
-            piece_bytes = evaluator.n_slots * width * space.dtype.itemsize
+            width = min(width, max(2 * LANES, int(CALL_SECONDS / (matrix.cost * TILE))))
+            entry_bytes = space.dtype.itemsize + 16 * evaluator.long_sum
+            piece_bytes = evaluator.n_slots * width * entry_bytes
             height = matrix.batch_size(len(self.rows), width, MOST_ROWS, piece_bytes)
             out[:, targets, len(self.rows) :] = 0
-            space.workers.map(timed_rows, spans(len(self.rows), height))
+            if len(columns):
+                space.workers.map(some_rows, spans(len(self.rows), height))

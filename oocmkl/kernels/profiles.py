@@ -16,6 +16,9 @@ POWER = -1  # A term's `squarings` when it is D^rate, not exp(-rate D).
 # Each squaring saves an exp and doubles the rounding error.
 MOST_SQUARINGS = 4
 
+# A sum of more terms than this is carried over into float64, or its rounding would show in the gap.
+LONG_SUM = 512
+
 # In place of `totals`, where sums are short enough for the kernel's own float type.
 NO_TOTALS = np.empty((0, 0, 0))
 

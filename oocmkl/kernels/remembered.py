@@ -1,7 +1,5 @@
 """Whole columns of a dear kernel matrix, kept in memory so that each is computed once."""
 
-import threading
-
 import numpy as np
 
 from oocmkl.compiled import compiled
@@ -53,29 +51,26 @@ class RememberedMatrix:
 
     Nothing is evicted: sweeps visit the columns in a cycle, where a least-recently-used cache
     that is a little too small would never hit.
+
+    Only one thread adds columns at a time, so that no result depends on a race. A pass's columns
+    arrive before its working sets start, and tasks that share the matrix only read it.
     """
 
-    def __init__(self, matrix: KernelMatrix, memory: int) -> None:
+    def __init__(self, matrix: KernelMatrix, memory: int, n_tasks: int) -> None:
         self.matrix, self.space, self.cost = matrix, matrix.space, matrix.cost
         self.n = n = matrix.space.rows.shape[0]
         capacity = min(n, memory // (padded(n) * self.space.dtype.itemsize))
         self.held = aligned((1, capacity, padded(n)), self.space.dtype)
         self.slot_of, self.used = np.full(n, -1), 0
-        self._filling = threading.Lock()
+        self.panels_remember = n_tasks == 1 and n <= FEW_ROWS
 
     def remember(self, columns: np.ndarray) -> None:
-        # A second caller computes its own entries: waiting could deadlock the nested threads.
-        if not self._filling.acquire(blocking=False):
-            return
-        try:
-            new = columns[self.slot_of[columns] < 0][: self.held.shape[1] - self.used]
-            for span in spans(len(new), COLUMN_BATCH):
-                slots = self.used + np.arange(span.stop - span.start)
-                self.matrix.panel(np.arange(self.n)).fill(new[span], self.held, slots)
-                self.slot_of[new[span]] = slots
-                self.used += len(slots)
-        finally:
-            self._filling.release()
+        new = columns[self.slot_of[columns] < 0][: self.held.shape[1] - self.used]
+        for span in spans(len(new), COLUMN_BATCH):
+            slots = self.used + np.arange(span.stop - span.start)
+            self.matrix.panel(np.arange(self.n)).fill(new[span], self.held, slots)
+            self.slot_of[new[span]] = slots
+            self.used += len(slots)
 
     def apply(self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray) -> np.ndarray:
         self.remember(columns)
@@ -104,7 +99,7 @@ class RememberedPanel:
         return self.fresh.diagonal()
 
     def fill(self, columns: np.ndarray, out: np.ndarray, targets: np.ndarray) -> None:
-        if self.matrix.n <= FEW_ROWS:
+        if self.matrix.panels_remember:
             self.matrix.remember(columns)
         slots = self.matrix.slot_of[columns]
         known = slots >= 0

@@ -14,7 +14,7 @@ from oocmkl.compiled import compiled, inlined
 from oocmkl.kernels import distances
 from oocmkl.kernels.batch import Batch, dense, stretched
 from oocmkl.kernels.metrics import COSINE, DOT, SQUARED, TINY
-from oocmkl.kernels.profiles import POWER, Profiles, Sink, emit
+from oocmkl.kernels.profiles import LONG_SUM, POWER, Profiles, Sink, emit
 from oocmkl.kernels.tiles import GROUP, TILE, Families, Scratch, Tiles, pack
 from oocmkl.lanes import LANES, full, load, maximum, store
 
@@ -104,8 +104,8 @@ def add_tiles(
 ) -> None:
     """Add every family's terms to `out`.
 
-    Unless `totals` is empty, `out` is moved there after each tile of columns, so that long sums
-    are kept in float64.
+    Unless `totals` is empty, `out` is moved there after each tile of columns and every so many
+    terms, so that long sums are kept in float64.
     """
     flat_totals, flat_out = totals.reshape(totals.size), out.reshape(out.size)
     for b in range(len(columns.values)):
@@ -117,9 +117,11 @@ def add_tiles(
                 distances.norms(features, Z, n_columns, work.column_norm)
             for a in range(len(rows.values)):
                 _add_tile_pair(families, f, profiles, rows, a, columns, b, sink, out, work)
-        for i in range(totals.size):
-            flat_totals[i] += flat_out[i]
-            flat_out[i] = 0
+            done = profiles.start[f + 1]
+            if done == profiles.start[-1] or done // LONG_SUM > profiles.start[f] // LONG_SUM:
+                for i in range(totals.size):
+                    flat_totals[i] += flat_out[i]
+                    flat_out[i] = 0
 
 
 @compiled

@@ -110,12 +110,16 @@ def kind(request):
 
 @pytest.fixture
 def small_steps(monkeypatch):
-    """Working sets of 256 rows, and passes in several slices."""
+    """Working sets of 256 rows, and passes in several slices.
+
+    No columns are remembered: a resumed job has lost them, and would round differently.
+    """
     choose = plan.choose
 
     def choose_small(*arguments):
         strategy = choose(*arguments)
-        return replace(strategy, limits=replace(strategy.limits, working_set=256, scratch=16 << 10))
+        limits = replace(strategy.limits, working_set=256, scratch=16 << 10)
+        return replace(strategy, limits=limits, column_memory=0)
 
     monkeypatch.setattr(plan, "choose", choose_small)
 
