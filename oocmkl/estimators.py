@@ -22,6 +22,7 @@ from oocmkl.training.fit import fit
 from oocmkl.training.forecast import Plan, forecast
 from oocmkl.training.results import model_from_workdir
 from oocmkl.training.settings import Settings, parameters_in
+from oocmkl.training.supervisor import HISTORY_COLUMNS
 
 _ADVICE = {
     "stalled": 'The gap stopped falling. Scale the features (scale="auto"), lower C or raise tol.',
@@ -33,8 +34,6 @@ _NO_WEIGHT = (
     "Every kernel's weight is 0, so the model predicts a constant. Weaken the regularizer (lam) "
     "or raise C."
 )
-
-_HISTORY = ("seconds", "objective", "gap", "support_vectors")
 
 
 class _MKL(BaseEstimator):
@@ -81,7 +80,7 @@ class _MKL(BaseEstimator):
             self.intercept_ -= model.linear_coefficients() @ description.scaler.offset
         self.objective_, self.duality_gap_ = outcome.objective, outcome.gap
         self.n_svm_solves_, self.stop_reason_ = outcome.solves, outcome.reason
-        self.history_ = dict(zip(_HISTORY, outcome.history.T, strict=True))
+        self.history_ = dict(zip(HISTORY_COLUMNS, outcome.history.T, strict=True))
         self.n_features_in_ = description.stack_width or description.schema.n_inputs
         self.__dict__.pop("feature_names_in_", None)
         if (names := description.schema.input_names) is not None:

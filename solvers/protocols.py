@@ -22,7 +22,6 @@ class Gram(Protocol):
     If `keeps_each`, they do not depend on d.
     """
 
-    n_kernels: int
     n_margins: int
     keeps_each: bool
     dtype: np.dtype

@@ -30,10 +30,6 @@ class Solver:
         for group, w in enumerate(state.weights):
             self.gram.set_weights(group, w.d)
 
-    @property
-    def finished(self) -> bool:
-        return not self._live()
-
     def _live(self) -> list[tuple[int, WeightState]]:
         return [(group, w) for group, w in enumerate(self.state.weights) if not w.finished]
 

@@ -66,9 +66,8 @@ def logarithmic(w: WeightState, q: np.ndarray, r: LpNorm) -> Step:
         moved -= share @ moved
         secant = -(share @ (moved * turned)) / (share @ moved**2 + 1e-300)
         elasticity = float(np.clip(secant, min(w.step / ELASTICITY_FALL, 2), 2))
-    log_d = np.maximum(
-        log_d, log_d.max() - 30
-    )  # A weight that starts at zero must be able to rise.
+    # A weight that starts at zero must be able to rise.
+    log_d = np.maximum(log_d, log_d.max() - 30)
     log_d += (log_q - (r.p - 1) * log_d) / (r.p - 1 + elasticity)
     target, size = np.exp(np.minimum(log_d - log_d[w.allowed].max(), 0)) * w.allowed, 1.0
     if r.lam is not None:  # At the optimum lam |d| is |q|, in the conjugate norm.

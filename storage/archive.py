@@ -76,12 +76,6 @@ def read_archive(path: PathLike, kind: str, newest_version: int) -> Archive:
     return Archive(directory["version"], directory["header"], arrays)
 
 
-def read_header(path: PathLike, kind: str, newest_version: int) -> dict[str, Any]:
-    """Read and verify the header alone."""
-    with Path(path).open("rb") as file:
-        return _read_directory(file, kind, newest_version)["header"]
-
-
 def _write_array(file: IO[bytes], name: str, array: np.ndarray | Streamed) -> dict[str, Any]:
     if not isinstance(array, Streamed):
         array = np.asarray(array)

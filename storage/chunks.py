@@ -54,7 +54,6 @@ class Chunks:
             grid = metadata["chunk_grid"]["configuration"]
             self.chunks: tuple[int, ...] = tuple(grid["chunk_shape"])
             self.dtype = stored_dtype(metadata["data_type"])
-            self.attributes: dict[str, Any] = metadata["attributes"]
             if metadata["codecs"] != CHECKED_CODECS:
                 raise ValueError("its chunks are not plain bytes with a crc32c checksum")
         except (ValueError, KeyError, TypeError) as error:

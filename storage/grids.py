@@ -31,7 +31,6 @@ class Grid(ABC):
     shape: tuple[int, ...]
     dtype: np.dtype
     edges: list[np.ndarray]
-    path: str | None = None
     scratch_bytes: int = 0  # 0: a block is a view, and takes no memory
 
     @abstractmethod
@@ -60,7 +59,7 @@ def _open_path(path: Path) -> Grid:
             raise ValueError(f"{path} is a Zarr group. Give the path of one of its arrays.")
         return _open_zarr(node)
     try:
-        return ArrayGrid(np.lib.format.open_memmap(path, mode="r"), str(path))
+        return ArrayGrid(np.lib.format.open_memmap(path, mode="r"))
     except ValueError as error:
         raise ValueError(
             f"{path} is not a complete .npy file of numbers ({error}). "
@@ -71,8 +70,8 @@ def _open_path(path: Path) -> Grid:
 class ArrayGrid(Grid):
     """An array in memory or in a mapped file: one block."""
 
-    def __init__(self, array: np.ndarray, path: str | None = None) -> None:
-        self.array, self.path = array, path
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
         self.shape, self.dtype = array.shape, array.dtype
         self.edges = [np.array([0, length]) for length in array.shape]
 
@@ -88,15 +87,13 @@ class ArrayGrid(Grid):
         if mapped and isinstance(root, np.memmap) and root.filename and root.mode != "c":
             offset = root.offset + self.array.ctypes.data - root.ctypes.data
             view = self.shape, self.dtype, offset, self.array.strides
-            return _map_again, (root.filename, *view, self.path)
-        return ArrayGrid, (self.array, self.path)
+            return _map_again, (root.filename, *view)
+        return ArrayGrid, (self.array,)
 
 
-def _map_again(
-    file: str, shape: tuple, dtype: np.dtype, offset: int, strides: tuple, path: str | None
-) -> ArrayGrid:
+def _map_again(file: str, shape: tuple, dtype: np.dtype, offset: int, strides: tuple) -> ArrayGrid:
     whole = np.memmap(file, np.uint8, mode="r")
-    return ArrayGrid(np.ndarray(shape, dtype, whole, offset, strides), path)
+    return ArrayGrid(np.ndarray(shape, dtype, whole, offset, strides))
 
 
 class DaskGrid(Grid):
@@ -121,8 +118,8 @@ class DaskGrid(Grid):
 class ZarrGrid(Grid):
     """Any Zarr array, decoded a chunk at a time."""
 
-    def __init__(self, array: zarr.Array, path: str | None) -> None:
-        self.array, self.path = array, path
+    def __init__(self, array: zarr.Array) -> None:
+        self.array = array
         self.shape, self.dtype, self.chunks = array.shape, array.dtype, array.chunks
         self.edges = [
             np.append(np.arange(0, length, side), length)
@@ -142,7 +139,7 @@ class MappedZarrGrid(ZarrGrid):
     def __init__(
         self, array: zarr.Array, path: str, dtype: np.dtype, order: str, checksummed: bool
     ) -> None:
-        super().__init__(array, path)
+        super().__init__(array)
         self.scratch_bytes = 0
         self._folder, self._stored_dtype, self._order = path, dtype, order
         self._checksummed = checksummed
@@ -169,15 +166,15 @@ def _open_zarr(array: zarr.Array) -> Grid:
     from zarr.storage import LocalStore
 
     if not isinstance(array.store, LocalStore):
-        return ZarrGrid(array, None)
+        return ZarrGrid(array)
     path = str((array.store.root / array.path).absolute())
     if array.metadata.zarr_format == 2:
         if not array.compressors and not array.filters:
             return MappedZarrGrid(array, path, array.dtype, array.metadata.order, False)
-        return ZarrGrid(array, path)
+        return ZarrGrid(array)
     codecs = [codec.to_dict() for codec in array.metadata.codecs]
     if [codec["name"] for codec in codecs] not in (["bytes"], ["bytes", "crc32c"]):
-        return ZarrGrid(array, path)
+        return ZarrGrid(array)
     big_endian = codecs[0] == {"name": "bytes", "configuration": {"endian": "big"}}
     dtype = array.dtype.newbyteorder(">" if big_endian else "<")
     return MappedZarrGrid(array, path, dtype, "C", len(codecs) == 2)

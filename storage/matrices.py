@@ -31,7 +31,6 @@ class Matrix:
         self._kernel_edges = np.cumsum([0, *(_count(grid) for grid in grids)])
         self.shape: tuple[int, int] = grids[0].shape[0], grids[0].shape[1]
         self.count = int(self._kernel_edges[-1])
-        self.path = grids[0].path if len(grids) == 1 else None
         self.scratch_bytes = INDEX_BYTES + max(grid.scratch_bytes for grid in grids)
         self._kept_block = lru_cache(MAX_OPEN_MAPS)(_block)
 

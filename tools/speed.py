@@ -4,7 +4,7 @@ problems  named problems, with the threads' time split by activity; the gap is t
 threads   one thread against more
 pass      kernel entries per second when nothing can be skipped, beside this machine's limit:
           NumPy's float32 matrix product and exp, on as many threads. A faster exp than
-            NumPy's can beat that, so the product alone is shown too
+          NumPy's can beat that, so the product alone is shown too
 startup   whole processes of the command line, with compiled code cached and without
 """
 

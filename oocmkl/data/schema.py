@@ -112,12 +112,6 @@ class Schema:
             for name, layout, end in zip(self.view_names, self.layouts, ends, strict=True)
         }
 
-    @property
-    def indicators(self) -> np.ndarray:
-        """The positions of the one-hot columns."""
-        text = [first + c for _, layout, first in self._parts() for c in sorted(layout.categories)]
-        return self._encoded(np.array(text, dtype=np.intp))
-
     def input_of(self) -> np.ndarray:
         """The input column that each encoded column comes from."""
         return np.repeat(np.arange(self.n_inputs), self._widths())

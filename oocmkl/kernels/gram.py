@@ -27,8 +27,8 @@ class StreamedGram:
         """`alike` promises that all groups will have the same weights."""
         self._matrix_of = 0 * group_of if alike else group_of
         self.kernel, self.space, self.group_of = kernel, space, group_of
-        self.dtype, self.n_kernels = space.dtype, len(kernel.bank)
-        self.cost = kernel.evaluator(np.ones(self.n_kernels)).cost
+        self.dtype = space.dtype
+        self.cost = kernel.evaluator(np.ones(len(kernel.bank))).cost
         self._column_memory = column_memory // (int(self._matrix_of.max()) + 1)
         self._weights: dict[int, np.ndarray] = {}
         self._matrices: dict[int, KernelMatrix | RememberedMatrix] = {}

@@ -1,4 +1,4 @@
-"""The planner: every choice between methods is made here, by cost."""
+"""The planner: what a fit stores, keeps and caches, and the size of its working sets, by cost."""
 
 import os
 import shutil

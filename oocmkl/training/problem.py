@@ -79,6 +79,11 @@ def _order(given: Input, scaler: Scaler, seed: int, context: Context) -> np.ndar
     return spatial_order(sample, [sample] if stride == 1 else blocks())
 
 
+def rows_name(dtype: np.dtype | str) -> str:
+    """The name of the folder that holds the prepared rows."""
+    return f"rows-{np.dtype(dtype).name}"
+
+
 def gather(
     given: Input, scaler: Scaler, order: np.ndarray, dtype: np.dtype, context: Context
 ) -> Rows:
@@ -92,7 +97,7 @@ def gather(
         source.sparse,
         row_bytes,
         given.budget.rows,
-        lambda: context.folder(f"rows-{dtype.name}"),
+        lambda: context.folder(rows_name(dtype)),
         context.check,
     )
 

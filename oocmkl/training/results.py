@@ -17,7 +17,7 @@ from oocmkl.storage.checkpoint import load_checkpoint, store_folder
 from oocmkl.storage.gather import gather_rows
 from oocmkl.storage.rows import MemoryRows, Rows, RowStore
 from oocmkl.storage.spill import Spill
-from oocmkl.training.resume import rows_name
+from oocmkl.training.problem import rows_name
 
 # Bytes of support vectors copied at once.
 BATCH_BYTES = 2 << 20

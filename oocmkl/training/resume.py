@@ -15,7 +15,15 @@ from oocmkl.storage.rows import DamagedStore, Rows, RowStore, RowWriter
 from oocmkl.training import fingerprints
 from oocmkl.training.fingerprints import digest
 from oocmkl.training.given import Input
-from oocmkl.training.problem import FLOAT64, Problem, float32_serves, gather, prepare, user_rows
+from oocmkl.training.problem import (
+    FLOAT64,
+    Problem,
+    float32_serves,
+    gather,
+    prepare,
+    rows_name,
+    user_rows,
+)
 from oocmkl.training.settings import Settings
 
 # Bytes of rows copied or verified at once.
@@ -28,11 +36,6 @@ class Preamble:
 
     header: dict[str, Any]
     arrays: dict[str, np.ndarray]
-
-
-def rows_name(dtype: Any) -> str:
-    """The name of the workdir's store of prepared rows."""
-    return f"rows-{np.dtype(dtype).name}"
 
 
 def open_job(

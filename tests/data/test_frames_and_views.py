@@ -158,7 +158,6 @@ def test_positions_survive_saving(desk, views, features, positions):
     loaded = Schema.from_json(json.loads(json.dumps(schema.to_json())))
     assert loaded == schema
     assert loaded.positions(features).tolist() == positions
-    assert loaded.indicators.tolist() == [2, 3]
     assert loaded.input_of().tolist() == [0, 1, 2, 2, 3, 4, 5, 6]
 
 

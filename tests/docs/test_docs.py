@@ -1,6 +1,6 @@
 """Run the examples and the code in the docs.
 
-A page's blocks run in order, in a folder of small files and with X, y and X_new defined. Of a shell
+A page's blocks run in order, in a folder of small files and with X and y defined. Of a shell
 block, the `oocmkl` lines run. A block directly below `<!-- not run -->` is left out.
 """
 
@@ -42,7 +42,7 @@ def names(tmp_path, monkeypatch):
     np.save("labels.npy", y)
     convert("train.csv", "rows.zarr")
     np.save("stack.npy", np.dstack([rbf_kernel(part) for part in np.hsplit(scale(X), 3)]))
-    return {"__name__": "__main__", "X": X, "y": y, "X_new": test.iloc[:, :-1].to_numpy()}
+    return {"__name__": "__main__", "X": X, "y": y}
 
 
 @each_page

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis.extra import numpy as hnp
 
-from oocmkl.storage.archive import DamagedFile, Streamed, read_archive, read_header, write_archive
+from oocmkl.storage.archive import DamagedFile, Streamed, read_archive, write_archive
 
 DTYPES = (
     hnp.boolean_dtypes()
@@ -46,7 +46,7 @@ def test_the_file_is_as_documented(path):
     assert google_crc32c.value(directory) == checksum
     entry = json.loads(directory)["arrays"]["d"]
     assert np.frombuffer(content, entry["dtype"], 5, entry["offset"]).tolist() == [0, 1, 2, 3, 4]
-    assert read_header(path, "model", 2) == {"C": 2}
+    assert read_archive(path, "model", 2).header == {"C": 2}
 
 
 def test_large_arrays_are_streamed_out_and_mapped_in(path):
@@ -81,7 +81,7 @@ def test_a_newer_file_or_another_kind_is_named(path):
     with pytest.raises(ValueError, match=r"model version 2.*up to version 1\. Upgrade"):
         read_archive(path, "model", 1)
     with pytest.raises(ValueError, match="a model file, not a checkpoint"):
-        read_header(path, "checkpoint", 2)
+        read_archive(path, "checkpoint", 2)
 
 
 @pytest.mark.parametrize(

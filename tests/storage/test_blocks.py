@@ -16,11 +16,12 @@ import scipy.sparse
 import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+
 from oocmkl.storage.blocks import BlockStore, NoRoom, store_bytes, stored_share
 from oocmkl.storage.layout import Layout
 from oocmkl.storage.rows import MemoryRows
 from oocmkl.storage.tiles import TILE_ENTRIES, BaseKernels
-from scipy.spatial.distance import cdist
 
 X = np.random.default_rng(0).normal(size=(200, 5))
 GAMMAS = np.array([0.1, 1.0])

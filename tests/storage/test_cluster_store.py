@@ -3,10 +3,11 @@ import os
 import numpy as np
 import psutil
 import pytest
+from scipy.spatial.distance import cdist
+
 from oocmkl.storage.blocks import BlockStore
 from oocmkl.storage.cluster import active_client, task_memory
 from oocmkl.storage.rows import MemoryRows
-from scipy.spatial.distance import cdist
 
 distributed = pytest.importorskip("distributed")
 

@@ -9,8 +9,9 @@ import scipy.sparse
 import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from oocmkl.storage.matrices import open_matrix
 from zarr.codecs import BytesCodec, Crc32cCodec
+
+from oocmkl.storage.matrices import open_matrix
 
 STACK = np.random.default_rng(0).integers(0, 100, (70, 90, 3)).astype(np.float32)
 STACK[:32, :25] = 0  # whole chunks of the fill value, which Zarr does not write
@@ -129,10 +130,7 @@ def test_offsets_beyond_32_bits():
     assert result.tolist() == [[[70_002, 139_998]]]
 
 
-def test_path_and_fingerprint(tmp_path):
-    assert open_matrix(npy(tmp_path, STACK)).path == str(tmp_path / "k.npy")
-    assert open_matrix(as_zarr(tmp_path, STACK)).path == str(tmp_path / "k.zarr")
-    assert open_matrix(STACK).path is None
+def test_different_matrices_have_different_fingerprints():
     others = STACK, STACK + 1, STACK[:, :, ::-1], STACK[:69]
     assert len({open_matrix(array).fingerprint() for array in others}) == len(others)
 
