@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from oocmkl.data.job import BUDGET_FACTOR
 from oocmkl.solvers.workers import Workers
 from oocmkl.storage.budget import claim
 from oocmkl.storage.checkpoint import Workdir
@@ -80,7 +81,7 @@ class Context:
     def reading(self) -> dict[str, Any]:
         """The keywords that `oocmkl.data` takes."""
         return {
-            "memory": self.memory // 2,
+            "memory": self.memory // BUDGET_FACTOR,
             "threads": self.threads,
             "folder": self.input_folder,
             "check": self.check,

@@ -266,7 +266,6 @@ def solve(
             p, remaining = _narrowed(p, kept), remaining[kept]
             cache.keep(kept)
             panel = panel_of(rows[remaining])
-    workers.profile["smo_steps"] += now
     if status == _NEGATIVE:
         raise IndefiniteKernelError("The kernel is not positive semi-definite.")
     result[remaining] = p.beta

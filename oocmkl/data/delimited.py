@@ -21,7 +21,7 @@ from oocmkl.data.arrays import coded, floats
 from oocmkl.data.cells import Kind, category, read_date
 from oocmkl.data.datafile import option
 from oocmkl.data.dialect import DELIMITERS, sniff, split_rows, squeeze
-from oocmkl.data.job import Job, arrow
+from oocmkl.data.job import BUDGET_FACTOR, Job, arrow
 from oocmkl.data.selection import Request, select
 from oocmkl.data.table import Piece
 from oocmkl.storage.budget import format_size
@@ -41,7 +41,7 @@ class DelimitedReader:
         if width * COLUMN_COST > max(job.memory, 2**20):
             raise ValueError(
                 f"{self.file.path} has about {width + 1:,} columns, which need a memory budget of "
-                f"{format_size(width * COLUMN_COST + 2**20)}. Raise it, or save the rows as .npy."
+                f"{format_size(BUDGET_FACTOR * (width * COLUMN_COST + 2**20))}. Raise it, or save the rows as .npy."
             )
         self.dialect = dialect = sniff(head, request, job.report)
         if dialect.has_row_names and self.file.label not in (0, "0"):

@@ -10,6 +10,12 @@ from typing import Any
 import numpy as np
 
 
+def _built(kind: Any, saved: dict[str, Any], **converted: Any) -> Any:
+    """A dataclass from its saved fields. Keys that a later release added are passed over."""
+    known = {name: value for name, value in saved.items() if name in kind.__dataclass_fields__}
+    return kind(**known | converted)
+
+
 @dataclass(frozen=True)
 class Origin:
     """How the training file was laid out, so that a file without a header can be matched to it."""
@@ -69,10 +75,10 @@ class Schema:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Schema":
         layouts = [
-            Layout(**{**f, "categories": dict(f["categories"]), "origin": Origin(**f["origin"])})
+            _built(Layout, f, categories=dict(f["categories"]), origin=_built(Origin, f["origin"]))
             for f in fields["layouts"]
         ]
-        return cls(**{**fields, "layouts": layouts})
+        return _built(cls, fields, layouts=layouts)
 
     @property
     def n_inputs(self) -> int:

@@ -8,6 +8,7 @@ Each problem is made and run in a fork, after small fits have paid for imports a
 
 import json
 import multiprocessing
+import os
 import re
 import sys
 import warnings
@@ -103,7 +104,9 @@ def measure(name, folder, factor=1.0):
 
     def fit(memory):
         estimator = MKLClassifier(memory=memory, n_jobs=2, max_time=SECONDS, **parameters)
-        estimator.set_params(workdir=folder / f"job-{name}-{factor}").fit(X, y).save(model_path)
+        estimator.set_params(workdir=folder / f"job-{name}-{os.getpid()}").fit(X, y).save(
+            model_path
+        )
 
     def predict(memory):
         return load(model_path, memory=memory, n_jobs=2).predict(X)
@@ -114,7 +117,10 @@ def measure(name, folder, factor=1.0):
             call(f"{begin(budget) or budget}MiB")
 
         least = in_fork(lambda begin, call=call: begin(least_mib(call)))["budget"]
-        figures = in_fork(lambda begin, mib=int(factor * least): work(begin, budget=mib))
+        for _ in range(2):  # The first try may compile something, which no budget covers.
+            figures = in_fork(lambda begin, mib=int(factor * least): work(begin, budget=mib))
+            if figures["grew"] <= figures["budget"]:
+                break
         print(json.dumps({"problem": name, "call": call.__name__} | figures), flush=True)
 
 
