@@ -39,9 +39,10 @@ class DelimitedReader:
         self.file, self.job = request.file, job
         width = max(line.count(mark) for line in head for mark in self.file.delimiter or DELIMITERS)
         if width * COLUMN_COST > max(job.memory, 2**20):
+            needed = BUDGET_FACTOR * (width * COLUMN_COST + 2**20)
             raise ValueError(
                 f"{self.file.path} has about {width + 1:,} columns, which need a memory budget of "
-                f"{format_size(BUDGET_FACTOR * (width * COLUMN_COST + 2**20))}. Raise it, or save the rows as .npy."
+                f"{format_size(needed)}. Raise it, or save the rows as .npy."
             )
         self.dialect = dialect = sniff(head, request, job.report)
         if dialect.has_row_names and self.file.label not in (0, "0"):

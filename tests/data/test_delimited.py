@@ -283,7 +283,7 @@ def test_a_small_file_needs_no_heavy_import_and_no_folder(desk):
 
 
 def test_rows_too_wide_for_the_budget_are_refused(desk):
-    with pytest.raises(ValueError, match="20,001 columns, which need a memory budget of 3[01]"):
+    with pytest.raises(ValueError, match=r"20,001 columns, which need a memory budget of 3[01]"):
         desk.train(desk.file("1," * 20_000 + "1\n"), memory=2**22)
     with pytest.raises(ValueError, match="a line of more than"):
         desk.train(desk.file("1" * 300_000), memory=2**22)
