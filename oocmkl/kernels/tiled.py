@@ -22,6 +22,18 @@ from oocmkl.lanes import LANES, full, load, maximum, store
 # at most this many roundings.
 MOST_ROUNDINGS = 4.0
 
+# Additions for each target after which a sum is carried over into float64: more lose digits.
+CARRY_AFTER = 64
+
+
+@inlined
+def _carry(out: np.ndarray, totals: np.ndarray, at: int, count: int) -> None:
+    for target in range(len(out)):
+        source, total = out[target, at : at + count], totals[target, at : at + count]
+        for i in range(count):
+            total[i] += source[i]
+            source[i] = 0
+
 
 @inlined
 def _add_tile_pair(
@@ -34,6 +46,7 @@ def _add_tile_pair(
     b: int,
     sink: Sink,
     out: np.ndarray,
+    totals: np.ndarray,
     work: Scratch,
 ) -> None:
     metric, features = families.metric[f], families.features[families.start[f] : families.stop[f]]
@@ -59,8 +72,14 @@ def _add_tile_pair(
         radius = distances.centre(rows, a, n, Z, n_columns, n_varying, work) / MOST_ROUNDINGS
         centred_from = 0.0 if profiles.rate[last] * radius <= 1 else radius / np.e
 
-    j = 0
+    # Terms that share a slot lengthen its sum, and on discrete data their roundings do not cancel.
+    carries = totals.size > 0 and len(out) == 1 and last > first
+    j = added = 0
     while j < n_columns:
+        if carries and added >= CARRY_AFTER * (out.shape[1] + 1):
+            _carry(out[0], totals[0], a * TILE, n)
+            added = 0
+        added += GROUP * (last + 1 - first)
         # Centred columns fill the group from its start, and the others from its end.
         n_centred, others = 0, GROUP
         while j < n_columns and n_centred < others:
@@ -116,7 +135,7 @@ def add_tiles(
                 distances.list_nonzeros(features, Z, n_columns, work)
                 distances.norms(features, Z, n_columns, work.column_norm)
             for a in range(len(rows.values)):
-                _add_tile_pair(families, f, profiles, rows, a, columns, b, sink, out, work)
+                _add_tile_pair(families, f, profiles, rows, a, columns, b, sink, out, totals, work)
             done = profiles.start[f + 1]
             if done == profiles.start[-1] or done // LONG_SUM > profiles.start[f] // LONG_SUM:
                 for i in range(totals.size):
