@@ -15,6 +15,7 @@ import numpy as np
 from sklearn.model_selection import (
     GridSearchCV,
     RepeatedStratifiedKFold,
+    StratifiedKFold,
     cross_val_score,
     train_test_split,
 )
@@ -39,7 +40,8 @@ def defaults(args: Namespace) -> Iterator[Row]:
     for name in args.sets:
         X, y = read(args.data, name)
         grid = {"C": np.logspace(-1, 3, 5), "gamma": np.logspace(-6, 2, 5, base=2) / X.shape[1]}
-        peer = make_pipeline(StandardScaler(), GridSearchCV(SVC(), grid))
+        inner = StratifiedKFold(shuffle=True, random_state=0)  # Sonar's rows come in an order.
+        peer = make_pipeline(StandardScaler(), GridSearchCV(SVC(), grid, cv=inner))
         ours, theirs = (
             100 * cross_val_score(model, X, y, cv=folds, n_jobs=-1, error_score="raise").mean()
             for model in (MKLClassifier(), peer)
