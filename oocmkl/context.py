@@ -10,9 +10,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from oocmkl.data.job import BUDGET_FACTOR
 from oocmkl.solvers.workers import Workers
-from oocmkl.storage.budget import claim
+from oocmkl.storage.budget import READER_DIVISOR, claim
 from oocmkl.storage.checkpoint import Workdir
 from oocmkl.storage.cluster import task_memory
 
@@ -81,7 +80,7 @@ class Context:
     def reading(self) -> dict[str, Any]:
         """The keywords that `oocmkl.data` takes."""
         return {
-            "memory": self.memory // BUDGET_FACTOR,
+            "memory": self.memory // READER_DIVISOR,
             "threads": self.threads,
             "folder": self.input_folder,
             "check": self.check,

@@ -16,6 +16,9 @@ __all__ = ["Resources", "available_memory", "claim", "format_size", "parse_size"
 # through which every store is read.
 SAFE_SHARE = 0.5
 
+# A fit or a prediction lends a reader its budget divided by this, which messages must allow for.
+READER_DIVISOR = 2
+
 _PREFIXES = "KMGTP"
 _SIZE = re.compile(rf"(\d+\.?\d*|\.\d+)\s*(?:([{_PREFIXES}])(i?))?B?", re.IGNORECASE | re.ASCII)
 

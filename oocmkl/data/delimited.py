@@ -21,10 +21,10 @@ from oocmkl.data.arrays import coded, floats
 from oocmkl.data.cells import Kind, category, read_date
 from oocmkl.data.datafile import option
 from oocmkl.data.dialect import DELIMITERS, sniff, split_rows, squeeze
-from oocmkl.data.job import BUDGET_FACTOR, Job, arrow
+from oocmkl.data.job import Job, arrow
 from oocmkl.data.selection import Request, select
 from oocmkl.data.table import Piece
-from oocmkl.storage.budget import format_size
+from oocmkl.storage.budget import READER_DIVISOR, format_size
 
 # Arrow's cost for each column of each piece outweighs its speed in a table wider than this.
 MOST_ARROW_COLUMNS = 1000
@@ -39,7 +39,7 @@ class DelimitedReader:
         self.file, self.job = request.file, job
         width = max(line.count(mark) for line in head for mark in self.file.delimiter or DELIMITERS)
         if width * COLUMN_COST > max(job.memory, 2**20):
-            needed = BUDGET_FACTOR * (width * COLUMN_COST + 2**20)
+            needed = READER_DIVISOR * (width * COLUMN_COST + 2**20)
             raise ValueError(
                 f"{self.file.path} has about {width + 1:,} columns, which need a memory budget of "
                 f"{format_size(needed)}. Raise it, or save the rows as .npy."

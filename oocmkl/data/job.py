@@ -16,9 +16,6 @@ PARSING_COST = 80
 # Small pieces pay more for each call into Arrow; large ones delay a request to stop.
 SMALLEST_PIECE, LARGEST_PIECE = 2**17, 2**22
 
-# A fit or a prediction lends a reader its budget divided by this, which messages must allow for.
-BUDGET_FACTOR = 2
-
 
 @dataclass(frozen=True)
 class Job:

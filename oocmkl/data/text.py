@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from oocmkl.data.datafile import DataFile, option
-from oocmkl.data.job import BUDGET_FACTOR, Job
+from oocmkl.data.job import Job
+from oocmkl.storage.budget import READER_DIVISOR
 
 DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     rb"\x1f\x8b": gzip.open,
@@ -119,6 +120,6 @@ def _line(text: IO[str], file: DataFile, job: Job) -> str:
     if len(line) > longest:
         raise ValueError(
             f"{file.path} has a line of more than {longest:,} characters. Reading it needs a "
-            f"memory budget of {BUDGET_FACTOR * ROW_COST} bytes for each character."
+            f"memory budget of {READER_DIVISOR * ROW_COST} bytes for each character."
         )
     return line
