@@ -165,19 +165,30 @@ def root(_: Any, a: Any) -> Any:
     return a(a), _lanewise(lambda builder, x: _call(builder, "sqrt", x.type, x))
 
 
-@intrinsic
-def largest(_: Any, a: Any) -> Any:
-    """The largest lane."""
+def _folding(join: Callable[..., Any]) -> Callable[..., Any]:
+    """The code generator that halves a vector by `join(builder, x, y)` until one lane is left."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector, width = values[0], LANES
         while width := width // 2:
-            turn = ir.VectorType(_INDEX, LANES)([(k + width) % LANES for k in range(LANES)])
-            turned = builder.shuffle_vector(vector, vector, turn)
-            vector = _if_greater(builder, vector, turned, vector, turned)
+            halves = (list(range(start, start + width)) for start in (0, width))
+            masks = map(ir.VectorType(_INDEX, width), halves)
+            vector = join(builder, *[builder.shuffle_vector(vector, vector, m) for m in masks])
         return builder.extract_element(vector, _INDEX(0))
 
-    return a.dtype(a), generate
+    return generate
+
+
+@intrinsic
+def largest(_: Any, a: Any) -> Any:
+    """The largest lane."""
+    return a.dtype(a), _folding(lambda builder, x, y: _if_greater(builder, x, y, x, y))
+
+
+@intrinsic
+def total(_: Any, a: Any) -> Any:
+    """The sum of the lanes."""
+    return a.dtype(a), _folding(lambda builder, x, y: builder.fadd(x, y))
 
 
 @cache
@@ -209,5 +220,5 @@ def _exp2(builder: Any, x: Any) -> Any:
 
 @intrinsic
 def exp2(_: Any, a: Any) -> Any:
-    """2^a for a <= 0, to within rounding."""
+    """2^a, to within rounding. Overflow is not detected."""
     return a(a), _lanewise(_exp2)

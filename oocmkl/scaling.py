@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -177,11 +178,19 @@ class Scaler:
             factor[free] = 1 / np.where(size > 0, size, 1)[free]
         return cls(offset, factor, stats.sparse)
 
+    @cached_property
+    def _changes_nothing(self) -> bool:
+        return not self.offset.any() and bool((self.factor == 1).all())
+
     def transform(self, block: Any, dtype: np.dtype) -> Any:
         with np.errstate(over="ignore"):
             if self.sparse:
                 return stretched(csr_array(block, dtype=float), self.factor).astype(dtype)
-            return ((dense(block) - self.offset) * self.factor).astype(dtype, order="C")
+            if self._changes_nothing:
+                return dense(block).astype(dtype, order="C")
+            scaled = dense(block) - self.offset
+            scaled *= self.factor
+            return scaled.astype(dtype, order="C", copy=False)
 
     def traits(self, stats: Statistics, dtype: np.dtype) -> Traits:
         mean = (stats.mean - self.offset) * self.factor

@@ -12,6 +12,9 @@ SLICE_SECONDS = 2.0
 # A slice has at least this many rows, to pay for packing its columns.
 LEAST_SLICE = 2048
 
+# Rows on which rough margins are compared with exact ones.
+ERROR_ROWS = 128
+
 
 @compiled
 def _add_at(margins: np.ndarray, rows: np.ndarray, change: np.ndarray) -> None:
@@ -90,7 +93,8 @@ class Margins:
         """What the pending change does to these rows. Nothing is altered."""
         if not self.behind:
             return np.empty((*self.state.margins.shape[:2], 0))
-        return self.gram.apply(rows, self.state.pending_columns, self.state.pending)
+        state = self.state
+        return self.gram.apply(rows, state.pending_columns, state.pending, state.rough)
 
     def deliver(self, rows: np.ndarray, effect: np.ndarray) -> None:
         """Add an `effect`. A caller must deliver all of a first part of `waiting` at once."""
@@ -134,6 +138,22 @@ class Margins:
         state.stale = state.stale and len(self._moved(state.settled)) > 0
         if len(columns := self._moved(None, tasks)):
             self._announce(Audience.ALL, columns, state.beta[:, columns] * chosen[:, None])
+
+    def error(self, tasks: np.ndarray) -> float:
+        """The mean error in these tasks' margins, on a sample of support vectors that are awake."""
+        state, support = self.state, self._moved(None, tasks)
+        if not len(rows := support[state.awake[support]]):
+            return 0.0
+        rows, beta = rows[:: -(-len(rows) // ERROR_ROWS)], np.zeros((len(state.beta), len(support)))
+        beta[tasks] = state.beta[np.ix_(tasks, support)]
+        errors = self.gram.apply(rows, support, beta) - state.margins[:, :, rows]
+        return float(np.mean([np.abs(self.gram.mixture(t) @ errors[:, t]) for t in tasks]))
+
+    def make_exact(self) -> None:
+        """Replace rough margins, on all rows. Every later pass is exact too."""
+        self.state.rough = False
+        self.recompute(np.arange(len(self.state.beta)))
+        self.set_awake(np.ones(len(self.state.awake), bool))
 
     def _moved(self, since: np.ndarray | None, tasks: np.ndarray | None = None) -> np.ndarray:
         moved = np.zeros(len(self.state.awake), bool)

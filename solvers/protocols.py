@@ -30,10 +30,18 @@ class Gram(Protocol):
 
     def set_weights(self, group: int, d: np.ndarray) -> None: ...
 
+    def warm(self) -> None:
+        """Do, on all threads, any work that the tasks' panels would otherwise each repeat."""
+
     def panel(self, task: int, rows: np.ndarray) -> Panel: ...
 
-    def apply(self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray) -> np.ndarray:
-        """Margins (n_margins, tasks, rows) of coefficients (tasks, columns)."""
+    def apply(
+        self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray, rough: bool = False
+    ) -> np.ndarray:
+        """Margins (n_margins, tasks, rows) of coefficients (tasks, columns).
+
+        If `rough`, they may be approximations.
+        """
 
     def mixture(self, task: int) -> np.ndarray:
         """The factors that turn margins into K_d beta."""

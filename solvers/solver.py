@@ -19,6 +19,10 @@ PATIENCE = 200
 # Training stops a little inside the tolerance, which leaves room for rounding in the kernel.
 SAFETY = 0.97
 
+# Rough margins serve to the end while their errors take at most this share of the tolerance.
+# Otherwise exact ones take over, once the gap is within so many times those errors.
+MOST_NOISE, NOISE_FACTOR = 0.6, 3
+
 
 class Solver:
     """Each group of tasks has its own weights and line search. All share the kernel passes."""
@@ -45,6 +49,8 @@ class Solver:
         else:  # Every group looks converged to the awake rows: let the others confirm it.
             if self.state.svm.stale:
                 self.svm.margins.wake()
+            elif self.state.svm.rough:
+                self.svm.margins.make_exact()
             for _, w in self._live():
                 w.stage = Stage.SOLVING
 
@@ -80,7 +86,7 @@ class Solver:
 
     def _decide(self, w: WeightState, tasks: np.ndarray, reading: Reading) -> None:
         """After a sweep: stop, move the weights, or sweep again."""
-        spg, d, enough = self.spg, w.d, SAFETY * self.spg.tol
+        spg, d = self.spg, w.d
         if w.q_cursor < 0:
             spg.judge_trial(w, reading)
             self._watch_progress(w)
@@ -88,6 +94,7 @@ class Solver:
         if w.d is not d or (w.stage != Stage.SOLVING and not giving_up):
             w.due = True
             return
+        enough = self._enough(tasks, w, reading)
         if not (self.gram.keeps_each or self.fixed_weights or w.q_cursor >= 0):
             # Here q takes a pass of its own, so it waits until it can be used.
             if spg.ready_to_move(w, whole) or w.svm_gap <= enough * w.scale or giving_up:
@@ -104,7 +111,7 @@ class Solver:
             if w.weights_gap > LEAST_AIM * enough * w.scale and spg.ready_to_move(w, whole):
                 spg.move(w, q, partial(curvature.hessian, self.svm, tasks, d))
             w.due = True
-        elif self.state.svm.stale:
+        elif self.state.svm.stale or self.state.svm.rough:
             w.stage = Stage.RESTING
         elif w.gap > spg.tol:
             w.stage = Stage.STALLED
@@ -112,6 +119,15 @@ class Solver:
             w.stage = Stage.CONVERGED
         else:
             w.due = True
+
+    def _enough(self, tasks: np.ndarray, w: WeightState, reading: Reading) -> float:
+        """The relative gap at which the margins in hand have done their work."""
+        tol = self.spg.tol
+        if not self.state.svm.rough:
+            return SAFETY * tol
+        # An error in a free support vector's margin adds its size, times half its cost on average.
+        noise = self.svm.margins.error(tasks) * reading.free_cost / 2 / w.scale
+        return SAFETY * tol - noise if noise <= MOST_NOISE * tol else tol + NOISE_FACTOR * noise
 
     def _watch_progress(self, w: WeightState) -> None:
         gap = w.gap if np.isfinite(w.gap) else w.svm_gap / w.scale

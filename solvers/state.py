@@ -25,7 +25,7 @@ class Stage(IntEnum):
     SOLVING = 0  # accepted, and the SVM is being solved further
     SEARCHING = 1  # on trial in the line search
     PROBING = 2  # on trial, to see whether weights at zero should rise
-    RESTING = 3  # converged as far as the awake rows can tell
+    RESTING = 3  # converged as far as the awake rows, or rough margins, can tell
     CONVERGED = 4
     STALLED = 5
 
@@ -60,6 +60,7 @@ class SvmState:
     cursor: int = 0
 
     stale: bool = False  # whether sleeping rows have missed anything
+    rough: bool = False  # whether the margins come from approximate passes, and so prove nothing
     sweeps: int = 0
     rounds: int = 0
 

@@ -24,6 +24,10 @@ CANDIDATE_SHARE = 0.15
 # With fewer rows than this, leaving some out costs more in extra sweeps than it saves.
 LEAST_TO_SLEEP = 1024
 
+# With this many working sets of rows, the first sweep takes only one, drawn from everywhere. Its
+# model shows most rows to be clear of the margin, if they are, for the price of a single pass.
+PILOT_FROM = 2
+
 # What a sweep of several working sets can hope to leave of the gap; solving them better is waste.
 SWEEP_REDUCTION = 0.2
 
@@ -112,7 +116,8 @@ class Svm:
         state, margins, n = self.state, self.margins, len(self.state.awake)
         if not state.stale and len(margins.awake_rows) < n:
             margins.set_awake(np.ones(n, bool))
-        awake = np.zeros(n, bool)
+        awake, size = np.zeros(n, bool), self.limits.working_set
+        pilot = n > PILOT_FROM * size and not state.sweeps and not state.beta.any()
         for task in wanted if state.stale else live:
             reading, residual = self._read(task)
             primal = max(reading.dual + reading.gap, 1e-300)
@@ -123,6 +128,8 @@ class Svm:
             if task in wanted:
                 (marks := state.candidate[task]).fill(False)
                 gap.mark_unsettled(self.dual, task, *where, CANDIDATE_SHARE * band, marks)
+                if pilot:
+                    marks &= np.arange(n) % -(-n // size) == 0
                 state.n_candidates[task], state.swept[task] = np.count_nonzero(marks), 0
                 state.tolerance[task] = self._tolerance(task, reading, wanted[task] * primal)
         if not state.stale and awake.any() and not awake.all():
@@ -146,6 +153,7 @@ class Svm:
 
     def _round(self) -> None:
         state, margins, tasks = self.state, self.margins, self._sweeping
+        self.gram.warm()
         sets, counts = zip(*(self._sets.next(task) for task in tasks.tolist()), strict=True)
         rows = sets[0] if len(sets) == 1 else np.unique(np.concatenate(sets))
         # The working sets get the pending change first; the other rows, while those are solved.

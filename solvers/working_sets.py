@@ -70,7 +70,7 @@ class WorkingSets:
         probes = np.sort(random.choice(probes, min(len(probes), PROBES), replace=False))
         ones = np.zeros((len(beta), len(probes)))
         ones[task] = 1
-        affinity = np.abs(self.gram.apply(pool, probes, ones)[:, task])
+        affinity = np.abs(self.gram.apply(pool, probes, ones, self.state.rough)[:, task])
         # Each kernel gets a share by the root of its weight, however small its values are.
         shares = np.sqrt(np.abs(self.gram.mixture(task))) / (affinity.sum(axis=1) + 1e-300)
         odds = shares @ affinity

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from oocmkl.kernels.batch import Batch
-from oocmkl.kernels.profiles import LONG_SUM, NO_TOTALS, Sink, emit_block, make_profiles
+from oocmkl.kernels.profiles import LONG_SUM, NO_TOTALS, Sink, emit_finished, make_profiles
 from oocmkl.lanes import padded
 
 
@@ -75,13 +75,9 @@ class ExponentialPart:
     def add(self, rows: Any, columns: Any, sink: Sink, out: np.ndarray, totals: np.ndarray) -> None:
         D = np.zeros((1, columns[0], padded(rows[0])), out.dtype)
         self.exponent.add(rows[1], columns[1], Sink.copying(np.arange(columns[0])), D, NO_TOTALS)
-        self._emit(D[0], sink, out)
+        emit_finished(self.profiles, D[0], 0.0, sink, out, totals)
 
     def add_diagonal(self, rows: Any, sink: Sink, out: np.ndarray) -> None:
         D = np.zeros((1, 1, padded(rows[0])), out.dtype)
         self.exponent.add_diagonal(rows[1], Sink.copying(np.arange(1)), D)
-        self._emit(D[0], sink, out)
-
-    def _emit(self, D: np.ndarray, sink: Sink, out: np.ndarray) -> None:
-        np.maximum(D, 0, out=D)
-        emit_block(self.profiles, 0, D, sink, out, np.empty(D.shape[1], out.dtype))
+        emit_finished(self.profiles, D[0], 0.0, sink, out, NO_TOTALS)

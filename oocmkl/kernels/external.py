@@ -155,7 +155,7 @@ class ExternalPart:
         if self.source.cosine:
             values = values * rows.inverse_length[:, None, :]
             values *= columns.inverse_length[:, :, None]
-        self._emit(values, sink, out)
+        self._emit(values, sink, totals if totals.size else out)
 
     def add_diagonal(self, rows: _Packed, sink: Sink, out: np.ndarray) -> None:
         values = rows.diagonal * rows.inverse_length**2 if self.source.cosine else rows.diagonal

@@ -42,19 +42,33 @@ class StreamedGram:
         memory, n_tasks = self._column_memory, int(np.count_nonzero(self._matrix_of == group))
         self._matrices[group] = RememberedMatrix(matrix, memory, n_tasks) if memory else matrix
 
+    def warm(self) -> None:
+        for matrix in self._matrices.values():
+            if isinstance(matrix, RememberedMatrix):
+                matrix.warm()
+
     def mixture(self, task: int) -> np.ndarray:
         return np.ones(1)
 
     def panel(self, task: int, rows: np.ndarray) -> Panel:
         return self._matrices[self._matrix_of[task]].panel(rows)
 
-    def apply(self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray) -> np.ndarray:
+    def apply(
+        self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray, rough: bool = False
+    ) -> np.ndarray:
         result = np.zeros((1, len(beta), len(rows)))
         for group, matrix in self._matrices.items():
             own = beta[tasks := self._matrix_of == group]
             if (used := own.any(axis=0)).any():
-                result[:, tasks] = matrix.apply(rows, columns[used], own[:, used])
+                result[:, tasks] = matrix.apply(rows, columns[used], own[:, used], rough)
         return result
+
+    def rough_saving(self, d: np.ndarray) -> float:
+        """The share of a pass that `rough` spares at these weights."""
+        if self._column_memory:
+            return 0.0
+        n_tasks = int(np.count_nonzero(self._matrix_of == 0))
+        return KernelMatrix(self.kernel.evaluator(d), self.space).rough_saving(n_tasks)
 
     def bilinear(
         self, task: int, rows: np.ndarray, u: np.ndarray, columns: np.ndarray, v: np.ndarray
@@ -91,8 +105,13 @@ class KeptGram(StreamedGram):
     def mixture(self, task: int) -> np.ndarray:
         return self._mixtures[self.group_of[task]]
 
-    def apply(self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray) -> np.ndarray:
-        return self._each.apply(rows, columns, beta)
+    def apply(
+        self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray, rough: bool = False
+    ) -> np.ndarray:
+        return self._each.apply(rows, columns, beta, rough)
+
+    def rough_saving(self, d: np.ndarray) -> float:
+        return self._each.rough_saving(len(self.group_of))
 
     def to_kernels(self, values: np.ndarray) -> np.ndarray:
         return self.kernel.scales * self.kernel.basis.to_kernels(values)

@@ -130,7 +130,7 @@ class Layout:
     def _wide(self, family: int, terms: Terms) -> WidePart:
         bank, traits, columns = self.bank, self.traits, self.bank.columns(family)
         width = len(columns) if traits.sparse else min(len(columns), LONG_ROW)
-        values = 6 * traits.density[columns].sum() if traits.sparse else width
+        values = 8 * traits.density[columns].sum() if traits.sparse else width
         slabs = []
         for some in np.split(columns, range(width, len(columns), width)):
             chosen: np.ndarray | slice | None = some

@@ -9,6 +9,7 @@ import numpy as np
 
 from oocmkl.kernels.batch import Batch
 from oocmkl.kernels.evaluator import Evaluator
+from oocmkl.kernels.expansion import expanded, saved_share
 from oocmkl.kernels.profiles import NO_TOTALS, Sink
 from oocmkl.kernels.tiles import TILE, aligned
 from oocmkl.lanes import LANES, padded
@@ -24,6 +25,9 @@ LEAST_SHARED_SECONDS = 3e-4
 
 # More rows in a batch would push its margins out of the second-level cache.
 MOST_ROWS = 4096
+
+# Tiles on each side of a probe. They take every so many rows, as passes leave most rows out.
+PROBE_TILES, PROBE_STRIDE = 16, 3
 
 _FIRST_COLUMN = Sink.copying(np.arange(1))
 
@@ -79,8 +83,14 @@ class KernelMatrix:
         grain = TILE if even > 2 * TILE else LANES if size >= LANES else 1
         return min(-(-even // grain) * grain, max(size // grain * grain, even))
 
-    def apply(self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray) -> np.ndarray:
-        """K(rows, columns) beta for each slot: an array of shape (slots, tasks, rows)."""
+    def apply(
+        self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray, rough: bool = False
+    ) -> np.ndarray:
+        """K(rows, columns) beta for each slot: an array of shape (slots, tasks, rows).
+
+        If `rough`, tiles that are far apart may meet through an approximation.
+        """
+        evaluator = expanded(self.evaluator) if rough else self.evaluator
         space, shape = self.space, (self.evaluator.n_slots, len(beta))
         result = np.zeros((*shape, len(rows)))
         longest = max(LANES, int(CALL_SECONDS / (self.cost * TILE)))
@@ -101,7 +111,7 @@ class KernelMatrix:
             totals = np.zeros(out.shape)
             for batch, sink in batches:
                 space.workers.check()
-                self.evaluator.add(packed, batch, sink, out, totals)
+                evaluator.add(packed, batch, sink, out, totals)
                 totals += out
                 out.fill(0)
             result[:, :, span] += totals[:, :, :count]
@@ -115,6 +125,27 @@ class KernelMatrix:
             space.workers.map(partial(timed, batches, len(index)), spans(len(rows), height))
             del batches
         return result
+
+    def rough_saving(self, n_tasks: int) -> float:
+        """The share of a pass that `rough` spares, judged on a few tiles from all over the rows."""
+        n = self.space.rows.shape[0]
+        tiles = min(PROBE_TILES, self.space.share // (self.row_bytes * TILE))
+
+        def probe(shift: float) -> Batch:
+            starts = (np.arange(tiles) + shift) / max(tiles, 1) * (n - PROBE_STRIDE * TILE)
+            index = starts.astype(np.int64)[:, None] + PROBE_STRIDE * np.arange(TILE)
+            return Batch(self.space.rows, index.ravel())
+
+        return saved_share(expanded(self.evaluator), probe(0.25), probe(0.75), n_tasks)
+
+    def piece_shape(self, n_rows: int, most_rows: int) -> tuple[int, int]:
+        """The columns and rows of each `piece`, when `n_rows` are cut into several."""
+        evaluator, space = self.evaluator, self.space
+        width = max(1, min(evaluator.most_columns, 512, space.share // self.row_bytes))
+        width = min(width, max(2 * LANES, int(CALL_SECONDS / (self.cost * TILE))))
+        entry_bytes = space.dtype.itemsize + 16 * evaluator.long_sum
+        piece_bytes = evaluator.n_slots * width * entry_bytes
+        return width, self.batch_size(n_rows, width, most_rows, piece_bytes)
 
     def piece(self, packed: Any, count: int, columns: np.ndarray) -> np.ndarray:
         """One batch of columns on one batch of `count` packed rows, on this thread."""
@@ -192,11 +223,7 @@ class Panel:
             )
             space.workers.map(whole_columns, spans(len(columns), width))
         else:
-            width = max(1, min(evaluator.most_columns, 512, space.share // matrix.row_bytes))
-            width = min(width, max(2 * LANES, int(CALL_SECONDS / (matrix.cost * TILE))))
-            entry_bytes = space.dtype.itemsize + 16 * evaluator.long_sum
-            piece_bytes = evaluator.n_slots * width * entry_bytes
-            height = matrix.batch_size(len(self.rows), width, MOST_ROWS, piece_bytes)
+            width, height = matrix.piece_shape(len(self.rows), MOST_ROWS)
             out[:, targets, len(self.rows) :] = 0
             if len(columns):
                 space.workers.map(some_rows, spans(len(self.rows), height))

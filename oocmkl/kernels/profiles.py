@@ -4,7 +4,7 @@ Every evaluation is `out[slot] += weight * S K(columns, rows)` for a sparse matr
 With the identity that is a block of K. With dual coefficients it is their margins.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,10 +19,13 @@ MOST_SQUARINGS = 4
 # A sum of more terms than this is carried over into float64, or its rounding would show in the gap.
 LONG_SUM = 512
 
+# The same for additions to a margin. On discrete data their roundings pile up and do not cancel.
+CARRY_AFTER = 32
+
 # In place of `totals`, where sums are short enough for the kernel's own float type.
 NO_TOTALS = np.empty((0, 0, 0))
 
-_LOG2_E = float(np.log2(np.e))
+LOG2_E = float(np.log2(np.e))
 
 
 class Profiles(NamedTuple):
@@ -108,7 +111,7 @@ def emit(
         factor = profiles.weight[term] * sink.coefficient[first]
         if squarings == 0:
             for i in range(0, count, LANES):
-                value = exp2(load(distance, i) * (-_LOG2_E * rate))
+                value = exp2(load(distance, i) * (-LOG2_E * rate))
                 store(values, i, value)
                 store(out, to + i, load(out, to + i) + value * factor)
         elif squarings > 0:
@@ -133,20 +136,65 @@ def emit(
                 store(out, to + i, load(out, to + i) + load(values, i) * factor)
 
 
+@inlined
+def columns_per_carry(profiles: Profiles, family: int, out: np.ndarray) -> int:
+    """How many columns a family may add to `out`. They share its targets, and terms its slots."""
+    terms = profiles.start[family + 1] - profiles.start[family] if len(out) == 1 else 1
+    return max(1, CARRY_AFTER * out.shape[1] // terms)
+
+
+@inlined
+def carry(
+    profiles: Profiles, family: int, out: np.ndarray, totals: np.ndarray, at: int, count: int
+) -> None:
+    """Move a family's slots of `out[:, :, at : at + count]` into `totals`, if there are any."""
+    first = profiles.start[family]
+    last = first + 1 if len(out) == 1 else profiles.start[family + 1]
+    for term in range(first, last if totals.size else first):
+        for target in range(out.shape[1]):
+            source = out[profiles.slot[term], target, at : at + count]
+            total = totals[profiles.slot[term], target, at : at + count]
+            for i in range(count):
+                total[i] += source[i]
+                source[i] = 0
+
+
 @compiled
 def emit_block(
     profiles: Profiles,
-    family: int,
-    distances: np.ndarray,
+    block: np.ndarray,
+    gain: float,
+    own: np.ndarray,
+    others: np.ndarray,
+    floor: float,
     sink: Sink,
     out: np.ndarray,
+    totals: np.ndarray,
     values: np.ndarray,
 ) -> None:
-    """Add a family's terms for distances of shape (columns, padded rows)."""
-    for column in range(len(distances)):
+    """Add the terms of a lone family, from a block of shape (columns, padded rows).
+
+    Its distances are gain * block + own + others, or `floor` if that is more. They are finished
+    here, while each column is in the cache.
+    """
+    family = at = np.int64(0)
+    run = columns_per_carry(profiles, family, out)
+    for column in range(len(block)):
+        line = block[column]
         if sink.start[column] < sink.start[column + 1]:
-            row = distances[column]
-            emit(profiles, family, row, 0.0, len(row), sink, column, out, np.int64(0), values)
+            for i in range(0, len(line), LANES):
+                store(line, i, maximum(load(line, i) * gain + load(own, i) + others[column], floor))
+            emit(profiles, family, line, 0.0, len(line), sink, column, out, at, values)
+        if (column + 1) % run == 0:
+            carry(profiles, family, out, totals, at, len(line))
+
+
+def emit_finished(
+    profiles: Profiles, block: np.ndarray, floor: float, sink: Sink, out: Any, totals: np.ndarray
+) -> None:
+    """`emit_block` for a block that holds the distances themselves."""
+    (own, values), others = np.zeros((2, block.shape[1]), out.dtype), np.zeros(len(block), out.dtype)
+    emit_block(profiles, block, 1.0, own, others, floor, sink, out, totals, values)
 
 
 @compiled

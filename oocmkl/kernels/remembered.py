@@ -1,9 +1,11 @@
 """Whole columns of a dear kernel matrix, kept in memory so that each is computed once."""
 
+from functools import cached_property
+
 import numpy as np
 
 from oocmkl.compiled import compiled
-from oocmkl.kernels.matrix import KernelMatrix, spans
+from oocmkl.kernels.matrix import KernelMatrix, Panel, spans
 from oocmkl.kernels.profiles import Sink
 from oocmkl.kernels.tiles import aligned
 from oocmkl.lanes import LANES, padded
@@ -13,6 +15,12 @@ COLUMN_BATCH = 2048
 
 # Up to this many rows one working set holds them all, so its columns are whole ones anyway.
 FEW_ROWS = 4096
+
+# From this many tasks up, each would compute most columns again for its own working sets.
+MANY_TASKS = 3
+
+# Rows in a strip of the whole matrix. Each strip packs all earlier rows anew.
+STRIP = 1024
 
 
 @compiled
@@ -63,6 +71,30 @@ class RememberedMatrix:
         self.held = aligned((1, capacity, padded(n)), self.space.dtype)
         self.slot_of, self.used = np.full(n, -1), 0
         self.panels_remember = n_tasks == 1 and n <= FEW_ROWS
+        self._wants_all = n_tasks >= MANY_TASKS and capacity == n
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether `warm` has made every column, each in the slot of its own number."""
+        return self._wants_all and self.used == self.n
+
+    def warm(self) -> None:
+        """With many tasks, make the whole matrix, of which symmetry gives half."""
+        if self.is_whole or not self._wants_all:
+            return
+        matrix, n, held = self.matrix, self.n, self.held[0]
+        width, height = matrix.piece_shape(n, STRIP)
+
+        def add_strip(strip: slice) -> None:
+            packed = matrix.pack(self.space.rows, own := np.arange(strip.start, strip.stop))
+            for span in spans(strip.stop, width):
+                self.space.workers.check()
+                with self.space.workers.timing("columns", len(own) * (span.stop - span.start)):
+                    block = matrix.piece(packed, len(own), np.arange(span.start, span.stop))[0]
+                    held[span, strip], held[strip, span] = block, block.T
+
+        self.space.workers.map(add_strip, reversed(list(spans(n, height))))  # The longest first.
+        self.slot_of, self.used = np.arange(n), n
 
     def remember(self, columns: np.ndarray) -> None:
         new = columns[self.slot_of[columns] < 0][: self.held.shape[1] - self.used]
@@ -72,11 +104,14 @@ class RememberedMatrix:
             self.slot_of[new[span]] = slots
             self.used += len(slots)
 
-    def apply(self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray) -> np.ndarray:
+    def apply(
+        self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray, rough: bool = False
+    ) -> np.ndarray:
+        self.warm()
         self.remember(columns)
         slots = self.slot_of[columns]
         known = slots >= 0
-        result = self.matrix.apply(rows, columns[~known], beta[:, ~known])
+        result = self.matrix.apply(rows, columns[~known], beta[:, ~known], rough)
         sink, slots = Sink.weighting(beta[:, known]), slots[known]
 
         def add(span: slice) -> None:
@@ -93,9 +128,15 @@ class RememberedMatrix:
 
 class RememberedPanel:
     def __init__(self, matrix: RememberedMatrix, rows: np.ndarray) -> None:
-        self.matrix, self.rows, self.fresh = matrix, rows, matrix.matrix.panel(rows)
+        self.matrix, self.rows = matrix, rows
+
+    @cached_property
+    def fresh(self) -> Panel:
+        return self.matrix.matrix.panel(self.rows)
 
     def diagonal(self) -> np.ndarray:
+        if self.matrix.is_whole:
+            return self.matrix.held[:, self.rows, self.rows]
         return self.fresh.diagonal()
 
     def fill(self, columns: np.ndarray, out: np.ndarray, targets: np.ndarray) -> None:
@@ -104,4 +145,5 @@ class RememberedPanel:
         slots = self.matrix.slot_of[columns]
         known = slots >= 0
         _copy_columns(self.matrix.held[0], slots[known], self.rows, targets[known], out[0])
-        self.fresh.fill(columns[~known], out, targets[~known])
+        if not known.all():
+            self.fresh.fill(columns[~known], out, targets[~known])

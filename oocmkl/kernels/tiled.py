@@ -14,7 +14,7 @@ from oocmkl.compiled import compiled, inlined
 from oocmkl.kernels import distances
 from oocmkl.kernels.batch import Batch, dense, stretched
 from oocmkl.kernels.metrics import COSINE, DOT, SQUARED, TINY
-from oocmkl.kernels.profiles import LONG_SUM, POWER, Profiles, Sink, emit
+from oocmkl.kernels.profiles import LONG_SUM, POWER, Profiles, Sink, carry, columns_per_carry, emit
 from oocmkl.kernels.tiles import GROUP, TILE, Families, Scratch, Tiles, pack
 from oocmkl.lanes import LANES, full, load, maximum, store
 
@@ -22,17 +22,7 @@ from oocmkl.lanes import LANES, full, load, maximum, store
 # at most this many roundings.
 MOST_ROUNDINGS = 4.0
 
-# Additions for each target after which a sum is carried over into float64: more lose digits.
-CARRY_AFTER = 64
-
-
-@inlined
-def _carry(out: np.ndarray, totals: np.ndarray, at: int, count: int) -> None:
-    for target in range(len(out)):
-        source, total = out[target, at : at + count], totals[target, at : at + count]
-        for i in range(count):
-            total[i] += source[i]
-            source[i] = 0
+NONE_DONE = np.empty((0, 0, 0), bool)
 
 
 @inlined
@@ -47,6 +37,7 @@ def _add_tile_pair(
     sink: Sink,
     out: np.ndarray,
     totals: np.ndarray,
+    done: np.ndarray,
     work: Scratch,
 ) -> None:
     metric, features = families.metric[f], families.features[families.start[f] : families.stop[f]]
@@ -58,10 +49,17 @@ def _add_tile_pair(
         return
     X, n = rows.values[a], min(TILE, rows.n_rows - a * TILE)
     Z, n_columns = columns.values[b], min(TILE, columns.n_rows - b * TILE)
+    n_done = 0
+    for j in range(n_columns if done.size else 0):
+        n_done += done[f, a, np.uint64(b * TILE + j)]
+    if n_done == n_columns:
+        return
     z, n_varying, sparse = Z.reshape(Z.size), 0, metric >= DOT
     centred_from = np.inf  # the least distance to the box at which centred dots are accurate
     if not sparse:
         n_varying = distances.survey(metric, features, rows, a, columns, b, n_columns, work)
+        for j in range(n_columns if n_done else 0):
+            work.least[j] = np.inf if done[f, a, b * TILE + j] else work.least[j]
         sparse = (
             families.expandable[f] and 3 * work.nonzero_start[n_columns] < 2 * n_varying * n_columns
         )
@@ -72,14 +70,12 @@ def _add_tile_pair(
         radius = distances.centre(rows, a, n, Z, n_columns, n_varying, work) / MOST_ROUNDINGS
         centred_from = 0.0 if profiles.rate[last] * radius <= 1 else radius / np.e
 
-    # Terms that share a slot lengthen its sum, and on discrete data their roundings do not cancel.
-    carries = totals.size > 0 and len(out) == 1 and last > first
-    j = added = 0
+    run, j, added = columns_per_carry(profiles, f, out), 0, 0
     while j < n_columns:
-        if carries and added >= CARRY_AFTER * (out.shape[1] + 1):
-            _carry(out[0], totals[0], a * TILE, n)
+        if added >= run:
+            carry(profiles, f, out, totals, a * TILE, n)
             added = 0
-        added += GROUP * (last + 1 - first)
+        added += GROUP
         # Centred columns fill the group from its start, and the others from its end.
         n_centred, others = 0, GROUP
         while j < n_columns and n_centred < others:
@@ -119,9 +115,10 @@ def add_tiles(
     sink: Sink,
     out: np.ndarray,
     totals: np.ndarray,
+    done: np.ndarray,
     work: Scratch,
 ) -> None:
-    """Add every family's terms to `out`.
+    """Add every family's terms to `out`, but for those `done` (families, row tiles, columns).
 
     Unless `totals` is empty, `out` is moved there after each tile of columns and every so many
     terms, so that long sums are kept in float64.
@@ -135,9 +132,11 @@ def add_tiles(
                 distances.list_nonzeros(features, Z, n_columns, work)
                 distances.norms(features, Z, n_columns, work.column_norm)
             for a in range(len(rows.values)):
-                _add_tile_pair(families, f, profiles, rows, a, columns, b, sink, out, totals, work)
-            done = profiles.start[f + 1]
-            if done == profiles.start[-1] or done // LONG_SUM > profiles.start[f] // LONG_SUM:
+                _add_tile_pair(
+                    families, f, profiles, rows, a, columns, b, sink, out, totals, done, work
+                )
+            end = profiles.start[f + 1]
+            if end == profiles.start[-1] or end // LONG_SUM > profiles.start[f] // LONG_SUM:
                 for i in range(totals.size):
                     flat_totals[i] += flat_out[i]
                     flat_out[i] = 0
@@ -179,7 +178,7 @@ class TiledPart:
 
     def add(self, rows: Tiles, columns: Tiles, sink: Sink, out: Any, totals: np.ndarray) -> None:
         work = self._scratch(out.dtype)
-        add_tiles(self.families, self.profiles, rows, columns, sink, out, totals, work)
+        add_tiles(self.families, self.profiles, rows, columns, sink, out, totals, NONE_DONE, work)
 
     def add_diagonal(self, rows: Tiles, sink: Sink, out: np.ndarray) -> None:
         add_diagonal(self.families, self.profiles, rows, sink, out, self._scratch(out.dtype))

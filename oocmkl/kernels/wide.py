@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oocmkl.compiled import compiled
 from oocmkl.kernels import tiles
 from oocmkl.kernels.batch import Batch, stretched
-from oocmkl.kernels.metrics import ABSOLUTE, CHI_SQUARED, COSINE, DOT, SQUARED, TINY
-from oocmkl.kernels.profiles import NO_TOTALS, Profiles, Sink, emit_block, make_profiles
-from oocmkl.kernels.tiled import add_tiles
+from oocmkl.kernels.metrics import ABSOLUTE, CHI_SQUARED, COSINE, DOT, TINY
+from oocmkl.kernels.overlaps import Postings
+from oocmkl.kernels.profiles import NO_TOTALS, Profiles, Sink, emit_block, emit_finished, make_profiles
+from oocmkl.kernels.tiled import NONE_DONE, add_tiles
 from oocmkl.lanes import padded
 
 # Features taken at once in a distance by differences: a tile of them fits the second-level cache.
@@ -30,33 +30,12 @@ class _Packed:
         if isinstance(self.X, np.ndarray):
             return np.vecdot(self.X, self.X)
         linear = self.metric in (ABSOLUTE, CHI_SQUARED)
-        return (abs(self.X) if linear else self.X.power(2)).sum(axis=1)
+        rows = np.repeat(np.arange(self.X.shape[0]), np.diff(self.X.indptr))
+        return np.bincount(rows, abs(self.X.data) if linear else self.X.data**2, self.X.shape[0])
 
     @cached_property
-    def by_feature(self) -> tuple[np.ndarray, ...]:
-        """A sparse block's features, rows and values, in order of feature."""
-        order = np.argsort(self.X.indices, kind="stable")
-        rows = np.repeat(np.arange(self.X.shape[0]), np.diff(self.X.indptr))
-        return self.X.indices[order].astype(np.int64), rows[order], self.X.data[order]
-
-
-@compiled
-def _add_overlaps(
-    metric: int, by_feature: Any, ranges: np.ndarray, start: np.ndarray, z: np.ndarray, out: Any
-) -> None:
-    """What features that are non-zero in both rows add, beyond the two rows' `own`."""
-    _, rows, values = by_feature
-    for column in range(len(out)):
-        for entry in range(start[column], start[column + 1]):
-            b = z[entry]
-            for k in range(ranges[0, entry], ranges[1, entry]):
-                a = values[k]
-                if metric == ABSOLUTE:
-                    out[column, rows[k]] += abs(a - b) - abs(a) - abs(b)
-                elif metric == CHI_SQUARED:
-                    out[column, rows[k]] -= 4 * a * b / max(a + b, TINY)
-                else:
-                    out[column, rows[k]] += -2 * a * b if metric == SQUARED else a * b
+    def postings(self) -> Postings:
+        return Postings.of(self.X)
 
 
 class Slab(NamedTuple):
@@ -94,42 +73,38 @@ class WidePart:
 
     def add(self, rows: Any, columns: Any, sink: Sink, out: np.ndarray, totals: np.ndarray) -> None:
         n, n_columns = len(rows[0]), len(columns[0])
-        block = np.zeros((n_columns, padded(n)), out.dtype)
-        own, others = np.zeros(n, out.dtype), np.zeros(n_columns, out.dtype)
+        block = np.empty((n_columns, padded(n)), out.dtype)
+        own, others = np.zeros(padded(n), out.dtype), np.zeros(n_columns, out.dtype)
+        centred = self.slabs[0].centre is not None
+        by_product = not rows[0].rows.sparse and (centred or self.metric >= DOT)
+        block[:, n if by_product and len(self.slabs) == 1 else 0 :] = 0
         for x, z in zip(self._pieces(rows), self._pieces(columns), strict=True):
-            if not isinstance(x.X, np.ndarray):
-                features, start = x.by_feature[0], z.X.indptr.astype(np.int64)
-                ranges = np.array(
-                    [features.searchsorted(z.X.indices, s) for s in ("left", "right")]
-                )
-                _add_overlaps(self.metric, x.by_feature, ranges, start, z.X.data, block)
-            elif self.metric < DOT and self.slabs[0].centre is None:
+            if rows[0].rows.sparse:
+                x.postings.add_overlaps(self.metric, z.X, block)
+            elif not by_product:
                 self._add_differences(x.X, z.X, block)
                 continue
             elif len(self.slabs) == 1:
                 np.matmul(z.X, x.X.T, out=block[:, :n])
             else:
                 block[:, :n] += z.X @ x.X.T
-            own += x.own
+            own[:n] += x.own
             others += z.own
-        self._finish(block[:, :n], own, others)
-        emit_block(self.profiles, 0, block, sink, out, np.empty(block.shape[1], out.dtype))
+        if self.metric < DOT:
+            gain, values = -2.0 if centred else 1.0, np.empty_like(own)
+            emit_block(self.profiles, block, gain, own, others, 0.0, sink, out, totals, values)
+        else:
+            self._finish_dots(block[:, :n], own[:n], others)
+            emit_finished(self.profiles, block, -np.inf, sink, out, totals)
 
     def add_diagonal(self, rows: Any, sink: Sink, out: np.ndarray) -> None:
         block = np.zeros((1, out.shape[2]), out.dtype)
         if self.metric >= DOT:
             own = np.sum([x.own for x in self._pieces(rows)], axis=0) * self.gain + self.offset
             block[0, : len(own)] = own > 0 if self.metric == COSINE else own
-        emit_block(self.profiles, 0, block, sink, out, np.empty(block.shape[1], out.dtype))
+        emit_finished(self.profiles, block, -np.inf, sink, out, NO_TOTALS)
 
-    def _finish(self, block: np.ndarray, own: np.ndarray, others: np.ndarray) -> None:
-        if self.metric < DOT:
-            if self.slabs[0].centre is not None:
-                block *= -2
-            block += own
-            block += others[:, None]
-            np.maximum(block, 0, out=block)
-            return
+    def _finish_dots(self, block: np.ndarray, own: np.ndarray, others: np.ndarray) -> None:
         block *= self.gain
         block += self.offset
         if self.metric == COSINE:
@@ -147,4 +122,4 @@ class WidePart:
             family = tiles.Families(
                 zero + self.metric, zero, zero + width, np.arange(width), one, one, ~yes
             )
-            add_tiles(family, identity, x, z, sink, block[None], NO_TOTALS, work)
+            add_tiles(family, identity, x, z, sink, block[None], NO_TOTALS, NONE_DONE, work)

@@ -10,6 +10,7 @@ import numpy as np
 
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.external import READ_COST, FromMatrix
+from oocmkl.kernels.gram import StreamedGram
 from oocmkl.kernels.remembered import FEW_ROWS
 from oocmkl.lanes import padded
 from oocmkl.solvers.svm import Limits
@@ -41,6 +42,9 @@ REMEMBER_COST = 6e-9
 # Beyond this, margins by kernel cost more to move around than they save.
 MOST_KEPT_MARGINS, MOST_KEPT_BYTES = 2048, 16 << 30
 
+# Rough passes end with an exact one. They pay for it from this many rows and this share spared.
+LEAST_ROUGH_ROWS, LEAST_ROUGH_SAVING = 20_000, 0.4
+
 
 @dataclass(frozen=True)
 class Strategy:
@@ -51,6 +55,12 @@ class Strategy:
     workspace: int
     state_bytes: int
     memory: int  # the most that all this can take
+
+
+def starts_rough(gram: StreamedGram, d: np.ndarray, n_rows: int) -> bool:
+    """A problem that needs float64 is far too sensitive for approximations."""
+    suits = n_rows >= LEAST_ROUGH_ROWS and gram.dtype == np.float32
+    return suits and gram.rough_saving(d) >= LEAST_ROUGH_SAVING
 
 
 def free_disk(settings: Settings) -> int:

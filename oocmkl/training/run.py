@@ -17,7 +17,7 @@ from oocmkl.solvers.spg import Spg
 from oocmkl.solvers.state import Stage, State, SvmState, WeightState, Zeros
 from oocmkl.solvers.svm import Svm
 from oocmkl.training import intercepts
-from oocmkl.training.plan import Strategy
+from oocmkl.training.plan import Strategy, starts_rough
 from oocmkl.training.problem import Problem, starting_weights
 from oocmkl.training.settings import Settings
 
@@ -61,6 +61,7 @@ class Run:
         d = starting_weights(problem, settings)
         weights = [WeightState(d.copy(), ~problem.constant) for _ in range(group_of.max() + 1)]
         self.state = State(SvmState.at_zero(self.gram.n_margins, n_tasks, n_rows, zeros), weights)
+        self.state.svm.rough = starts_rough(self.gram, d, n_rows)
         self._margins_are_due = False
 
     @property
