@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import log_softmax
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,8 @@ class Calibration:
 
 
 def _log_probabilities(logits: np.ndarray) -> np.ndarray:
+    from scipy.special import log_softmax
+
     if logits.shape[1] == 1:
         logits = np.hstack([np.zeros_like(logits), logits])
     return log_softmax(logits, axis=1)

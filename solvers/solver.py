@@ -19,6 +19,9 @@ PATIENCE = 200
 # Training stops a little inside the tolerance, which leaves room for rounding in the kernel.
 SAFETY = 0.97
 
+# With several working sets a move of the weights costs sweeps, so their gap may take this share.
+SETTLED = 0.6
+
 # Rough margins serve to the end while their errors take at most this share of the tolerance.
 # Otherwise exact ones take over, once the gap is within so many times those errors.
 MOST_NOISE, NOISE_FACTOR = 0.6, 3
@@ -108,7 +111,8 @@ class Solver:
         else:
             spg.measure(w, q := self._take_q(w, tasks), reading.linear)
         if w.gap > enough and not giving_up:
-            if w.weights_gap > LEAST_AIM * enough * w.scale and spg.ready_to_move(w, whole):
+            settled = (LEAST_AIM if whole else SETTLED) * SAFETY * spg.tol
+            if w.weights_gap > settled * w.scale and spg.ready_to_move(w, whole):
                 spg.move(w, q, partial(curvature.hessian, self.svm, tasks, d))
             w.due = True
         elif self.state.svm.stale or self.state.svm.rough:

@@ -24,9 +24,9 @@ CANDIDATE_SHARE = 0.15
 # With fewer rows than this, leaving some out costs more in extra sweeps than it saves.
 LEAST_TO_SLEEP = 1024
 
-# With this many working sets of rows, the first sweep takes only one, drawn from everywhere. Its
-# model shows most rows to be clear of the margin, if they are, for the price of a single pass.
-PILOT_FROM = 2
+# If no more than this share of the pilot are support vectors, its model is a whole first sweep:
+# one pass shows most rows to be clear of the margin. Otherwise it would only have to be undone.
+PILOT_SUPPORT = 0.5
 
 # What a sweep of several working sets can hope to leave of the gap; solving them better is waste.
 SWEEP_REDUCTION = 0.2
@@ -116,8 +116,7 @@ class Svm:
         state, margins, n = self.state, self.margins, len(self.state.awake)
         if not state.stale and len(margins.awake_rows) < n:
             margins.set_awake(np.ones(n, bool))
-        awake, size = np.zeros(n, bool), self.limits.working_set
-        pilot = n > PILOT_FROM * size and not state.sweeps and not state.beta.any()
+        awake = np.zeros(n, bool)
         for task in wanted if state.stale else live:
             reading, residual = self._read(task)
             primal = max(reading.dual + reading.gap, 1e-300)
@@ -128,8 +127,6 @@ class Svm:
             if task in wanted:
                 (marks := state.candidate[task]).fill(False)
                 gap.mark_unsettled(self.dual, task, *where, CANDIDATE_SHARE * band, marks)
-                if pilot:
-                    marks &= np.arange(n) % -(-n // size) == 0
                 state.n_candidates[task], state.swept[task] = np.count_nonzero(marks), 0
                 state.tolerance[task] = self._tolerance(task, reading, wanted[task] * primal)
         if not state.stale and awake.any() and not awake.all():
@@ -154,7 +151,9 @@ class Svm:
     def _round(self) -> None:
         state, margins, tasks = self.state, self.margins, self._sweeping
         self.gram.warm()
-        sets, counts = zip(*(self._sets.next(task) for task in tasks.tolist()), strict=True)
+        pilot = self._sets.pilot()
+        chosen = [self._sets.next(task) if pilot is None else (pilot, 0) for task in tasks.tolist()]
+        sets, counts = zip(*chosen, strict=True)
         rows = sets[0] if len(sets) == 1 else np.unique(np.concatenate(sets))
         # The working sets get the pending change first; the other rows, while those are solved.
         urgent = np.zeros(len(state.awake), bool)
@@ -183,6 +182,10 @@ class Svm:
 
         change = np.zeros((len(state.beta), len(rows)))
         for task, own, beta in zip(tasks, sets, solutions, strict=True):
+            if pilot is not None:
+                if np.count_nonzero(beta) > PILOT_SUPPORT * len(own):
+                    continue
+                state.swept[task] = state.n_candidates[task]
             change[task, np.searchsorted(rows, own)] = beta - state.beta[task, own]
             state.beta[task, own] = beta
         state.swept[tasks] += counts

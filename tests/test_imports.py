@@ -17,6 +17,7 @@ LAYERS = [
     {"model_file", "lazy"},
     {"prediction"},
     {"training"},
+    {"learners"},
     {"estimators"},
     {"plots", "__init__"},
     {"cli"},

@@ -11,7 +11,7 @@ from oocmkl.cli import specs
 from oocmkl.cli.inputs import Labelled, open_labelled
 from oocmkl.cli.options import Options, given, numbers
 from oocmkl.cli.process import note
-from oocmkl.estimators import MKLClassifier, MKLRegressor, load
+from oocmkl.learners import Classifier, Regressor, open_model
 
 # Options that the estimators take as they are.
 PARAMETERS = (
@@ -30,17 +30,17 @@ TOP_WEIGHTS = 10
 def open_problem(options: Options) -> Iterator[tuple[Any, Labelled]]:
     """An unfitted estimator and its data, with the cluster in use if there is one."""
     parameters = _parameters(options)
-    MKLRegressor(**parameters)._settings()  # A bad one is refused before the data is read.
+    Regressor(**parameters)._settings()  # A bad one is refused before the data is read.
     with ExitStack() as stack:
         if options.get("scheduler"):
             stack.enter_context(_client(options["scheduler"]))
         data = stack.enter_context(open_labelled(options))
         if _is_regression(options, data.y):
-            yield MKLRegressor(**parameters, **given(options, "epsilon")), data
+            yield Regressor(**parameters, **given(options, "epsilon")), data
         else:
             by_class = _class_weight(options["class_weight"], data.y)
             shared = options["shared_weights"]
-            yield MKLClassifier(**parameters, class_weight=by_class, shared_weights=shared), data
+            yield Classifier(**parameters, class_weight=by_class, shared_weights=shared), data
 
 
 def _client(address: str) -> Any:
@@ -106,8 +106,9 @@ def _class_weight(flags: tuple[str, ...], y: np.ndarray) -> Any:
 
 
 def load_model(options: Options, name: str = "model") -> Any:
+    kinds, resources = (Classifier, Regressor), given(options, "memory", "n_jobs")
     try:
-        return load(options[name], specs.kernels(options), **given(options, "memory", "n_jobs"))
+        return open_model(options[name], specs.kernels(options), kinds, **resources)
     except ValueError as error:
         if "kernels=" not in str(error):
             raise

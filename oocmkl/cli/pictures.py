@@ -6,7 +6,7 @@ from oocmkl import plots
 from oocmkl.cli.models import load_model, open_problem
 from oocmkl.cli.options import Options
 from oocmkl.cli.output import check_writable
-from oocmkl.estimators import fit_path
+from oocmkl.learners import fit_path
 
 SUFFIXES = (".png", ".svg", ".pdf")
 

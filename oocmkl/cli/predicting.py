@@ -69,7 +69,7 @@ def evaluate(options: Options) -> None:
 
 def inspect(options: Options) -> None:
     estimator, as_json = load_model(options), options["as_json"]
-    parameters = estimator.get_params(deep=False)
+    parameters = estimator._arguments()
     settings = {k: parameters.get(k) for k in ("combine", "C", "epsilon", "p", "lam", "tol")}
     if estimator.regularizer is not None:
         settings |= {"p": None, "regularizer": repr(estimator.regularizer)}

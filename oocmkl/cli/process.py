@@ -1,5 +1,7 @@
 """How a command meets the system: signals, messages on standard error, and exit codes."""
 
+import atexit
+import gc
 import logging
 import signal
 import sys
@@ -93,6 +95,7 @@ class Program(click.Group):
     """Turns a user's mistake or the system's fault into one message and an exit code."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        atexit.register(gc.freeze)  # Collecting numba's objects would add most of a second.
         try:
             with (
                 resumable_if(False),

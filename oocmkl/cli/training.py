@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 import numpy as np
-from sklearn.base import clone, is_classifier
 
 from oocmkl.calibration import Calibration
 from oocmkl.cli import folds
@@ -16,7 +15,7 @@ from oocmkl.cli.options import Options
 from oocmkl.cli.output import check_writable, show
 from oocmkl.cli.process import Stopped, note, noting_signals, resumable_if
 from oocmkl.cli.scores import condensed, scores
-from oocmkl.estimators import MKLClassifier, fit_path
+from oocmkl.learners import Classifier, fit_path
 
 # Calibration fits one fold after another until it has this many held-out rows. More rows make
 # probabilities a little truer, and each fold costs a fit.
@@ -66,7 +65,7 @@ def _calibrate(
     for number, held in enumerate(masks, 1):
         _announce(estimator, f"Calibration, fit {number} of {len(masks)}")
         workdir = estimator.workdir and estimator.workdir / f"calibration-{number}"
-        partial = clone(estimator).set_params(workdir=workdir)
+        partial = estimator._like(workdir=workdir)
         if _fit(partial, data, folds.weights_without(data, held), deadline) or _is_unfinished(
             partial
         ):
@@ -87,7 +86,8 @@ def cross_validate(options: Options) -> None:
     count, grid = options["folds"], {"C": options["costs"], "p": options["norms"]}
     by_fold = []
     with open_problem(options) as (estimator, data):
-        masks = folds.held_out_masks(data, is_classifier(estimator), count, options["random_state"])
+        classify = isinstance(estimator, Classifier)
+        masks = folds.held_out_masks(data, classify, count, options["random_state"])
         for number, held in enumerate(masks, 1):
             _announce(estimator, f"Fold {number} of {count}")
             weights = folds.weights_without(data, held)
@@ -125,7 +125,7 @@ def demo(as_json: bool) -> None:
     views = dict(zip(("mean", "error", "worst"), np.hsplit(tumours.data, 3), strict=True))
     y = tumours.target_names[tumours.target]
     held = np.random.default_rng(0).permutation(len(y)) < len(y) // 4
-    estimator = MKLClassifier(verbose=True).fit({k: X[~held] for k, X in views.items()}, y[~held])
+    estimator = Classifier(verbose=True).fit({k: X[~held] for k, X in views.items()}, y[~held])
     predicted = estimator.predict({name: X[held] for name, X in views.items()})
     accuracy = float(np.mean(predicted == y[held]))
     show(summary(estimator, as_json, "view") | {"held_out_accuracy": accuracy}, as_json)

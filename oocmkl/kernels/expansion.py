@@ -8,6 +8,7 @@ The error is estimated, not bounded. It serves the solver's search, and never a 
 """
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +18,9 @@ from oocmkl.kernels import distances
 from oocmkl.kernels.batch import Batch
 from oocmkl.kernels.evaluator import Evaluator
 from oocmkl.kernels.metrics import SQUARED
-from oocmkl.kernels.profiles import LOG2_E, POWER, Profiles, Sink
+from oocmkl.kernels.profiles import LOG2_E, POWER, Profiles, Sink, make_profiles
 from oocmkl.kernels.tiled import TiledPart, add_tiles
-from oocmkl.kernels.tiles import TILE, Families, Scratch, Tiles, aligned
+from oocmkl.kernels.tiles import TILE, Families, Scratch, Tiles, aligned, pack
 from oocmkl.lanes import LANES, exp2, full, if_greater, largest, load, maximum, root, store, total
 
 # The error allowed in a kernel's value, as a root mean square over a tile of rows.
@@ -232,6 +233,16 @@ def expanded(evaluator: Evaluator) -> Evaluator:
         for part in evaluator.parts
     ]
     return Evaluator(parts, evaluator.n_slots, evaluator.copies_rows)
+
+
+@cache
+def compile_now() -> None:
+    """Compile with the other loops, and not within the time and memory of the first large fit."""
+    dtype, one, zero = np.dtype(np.float32), np.ones(1), np.zeros(1, np.int64)
+    families = Families(zero + SQUARED, zero, zero + 1, zero, one, one, one < 0)
+    profiles = make_profiles(np.arange(2), one, one < 0, zero, one, dtype)
+    part, row = ExpandedPart(families, profiles, None, None, 0, 0), pack(np.zeros((1, 1), dtype))
+    part.expand(row, row, Sink.copying(zero), np.zeros((1, 1, 1)))
 
 
 def saved_share(evaluator: Evaluator, rows: Batch, columns: Batch, n_tasks: int) -> float:

@@ -193,7 +193,10 @@ def emit_finished(
     profiles: Profiles, block: np.ndarray, floor: float, sink: Sink, out: Any, totals: np.ndarray
 ) -> None:
     """`emit_block` for a block that holds the distances themselves."""
-    (own, values), others = np.zeros((2, block.shape[1]), out.dtype), np.zeros(len(block), out.dtype)
+    (own, values), others = (
+        np.zeros((2, block.shape[1]), out.dtype),
+        np.zeros(len(block), out.dtype),
+    )
     emit_block(profiles, block, 1.0, own, others, floor, sink, out, totals, values)
 
 

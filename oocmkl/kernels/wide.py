@@ -11,7 +11,14 @@ from oocmkl.kernels import tiles
 from oocmkl.kernels.batch import Batch, stretched
 from oocmkl.kernels.metrics import ABSOLUTE, CHI_SQUARED, COSINE, DOT, TINY
 from oocmkl.kernels.overlaps import Postings
-from oocmkl.kernels.profiles import NO_TOTALS, Profiles, Sink, emit_block, emit_finished, make_profiles
+from oocmkl.kernels.profiles import (
+    NO_TOTALS,
+    Profiles,
+    Sink,
+    emit_block,
+    emit_finished,
+    make_profiles,
+)
 from oocmkl.kernels.tiled import NONE_DONE, add_tiles
 from oocmkl.lanes import padded
 

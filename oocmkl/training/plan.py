@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from oocmkl.kernels import expansion
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.external import READ_COST, FromMatrix
 from oocmkl.kernels.gram import StreamedGram
@@ -43,7 +44,7 @@ REMEMBER_COST = 6e-9
 MOST_KEPT_MARGINS, MOST_KEPT_BYTES = 2048, 16 << 30
 
 # Rough passes end with an exact one. They pay for it from this many rows and this share spared.
-LEAST_ROUGH_ROWS, LEAST_ROUGH_SAVING = 20_000, 0.4
+LEAST_ROUGH_ROWS, LEAST_ROUGH_SAVING = 20_000, 0.65
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,10 @@ class Strategy:
 
 def starts_rough(gram: StreamedGram, d: np.ndarray, n_rows: int) -> bool:
     """A problem that needs float64 is far too sensitive for approximations."""
-    suits = n_rows >= LEAST_ROUGH_ROWS and gram.dtype == np.float32
-    return suits and gram.rough_saving(d) >= LEAST_ROUGH_SAVING
+    if gram.dtype != np.float32:
+        return False
+    expansion.compile_now()
+    return n_rows >= LEAST_ROUGH_ROWS and gram.rough_saving(d) >= LEAST_ROUGH_SAVING
 
 
 def free_disk(settings: Settings) -> int:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.utils import column_or_1d
 
 from oocmkl.solvers.duals import Dual
 from oocmkl.solvers.state import Zeros
@@ -31,7 +30,11 @@ class Targets:
 
     @classmethod
     def of(cls, y: Any, weights: Any, n_rows: int, settings: Settings) -> "Targets":
-        y = column_or_1d(y.compute() if hasattr(y, "compute") else np.asarray(y), warn=True)
+        y = np.asarray(y.compute() if hasattr(y, "compute") else y)
+        if y.ndim != 1:
+            from sklearn.utils import column_or_1d
+
+            y = column_or_1d(y, warn=True)
         if y.dtype.kind == "c":
             raise ValueError("Complex data not supported: the targets must be real.")
         if len(y) != n_rows:

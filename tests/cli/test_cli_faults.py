@@ -137,6 +137,16 @@ def test_a_closed_pipe_is_quiet(run, tumours):
     assert (result.returncode, result.stderr) == (1, b"")
 
 
+def test_training_does_not_wait_for_scikit_learn(tmp_path):
+    (rows := tmp_path / "rows.csv").write_text("1,0\n2,0\n5,1\n6,1\n")
+    command = [sys.executable, "-X", "importtime", "-m", "oocmkl", "train", rows, "--out"]
+    result = subprocess.run(
+        [*command, tmp_path / "m.mkl"], capture_output=True, text=True, check=True
+    )
+    assert "numba" in result.stderr
+    assert "sklearn" not in result.stderr
+
+
 def test_help_imports_nothing_heavy(run):
     command = [sys.executable, "-X", "importtime", "-m", "oocmkl", "train", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)

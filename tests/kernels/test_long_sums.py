@@ -1,9 +1,14 @@
 """Very many terms add up to within the rounding of their sum."""
 
 import numpy as np
+import pytest
+from scipy.sparse import csr_array
 
 from oocmkl import MKLClassifier
 from oocmkl.kernels import RBF
+from oocmkl.kernels.matrix import KernelMatrix
+from tests import reference
+from tests.kernels.evaluation import everything, setup
 
 
 def test_the_gap_of_thirty_thousand_kernels_is_true():
@@ -38,3 +43,15 @@ def test_roundings_do_not_pile_up_on_binary_rows():
     by_distance = np.exp(-np.outer(np.arange(41), gammas)) @ model.kernel_weights_
     expected = by_distance[distances] @ beta + model.intercept_
     np.testing.assert_allclose(model.decision_function(X[:200]), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("width", [40, 4000], ids=["tiles", "wide"])
+def test_one_kernels_margins_on_binary_rows_are_carried_in_time(width):
+    """Equal values with one sign round the same way, and repeated rows multiply that in the gap."""
+    random = np.random.default_rng(0)
+    X = 1.0 * (random.uniform(size=(2048, width)) < 2 / width)
+    beta = np.where(np.arange(len(X)) % 512 < 256, 5.0, -5.0)
+    kernel, space = setup([RBF(0.05)], csr_array(X), csr_array(X), np.float32)
+    matrix, few = KernelMatrix(kernel.evaluator(np.ones(1)), space), np.arange(200)
+    found = matrix.apply(few, everything(X), beta[None])[0, 0]
+    assert np.abs(found - reference.kernels([RBF(0.05)], X[few], X)[0] @ beta).max() < 2.5e-4

@@ -8,8 +8,7 @@ from scipy.spatial.distance import cdist
 from oocmkl.storage.blocks import BlockStore
 from oocmkl.storage.cluster import active_client, task_memory
 from oocmkl.storage.rows import MemoryRows
-
-distributed = pytest.importorskip("distributed")
+from tests.clusters import distributed, two_workers
 
 LIMIT = 600 * 2**20
 X = np.random.default_rng(0).normal(size=(400, 4))
@@ -18,17 +17,7 @@ GAMMAS = np.linspace(0.1, 1, 20)
 
 @pytest.fixture(scope="module")
 def client():
-    with (
-        distributed.LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            memory_limit=LIMIT,
-        ) as cluster,
-        distributed.Client(cluster) as client,
-    ):
+    with two_workers(LIMIT) as cluster, distributed.Client(cluster) as client:
         yield client
 
 

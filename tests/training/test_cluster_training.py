@@ -15,22 +15,14 @@ from oocmkl.storage.checkpoint import load_checkpoint
 from oocmkl.training import budget, cluster
 from oocmkl.training.cluster import ClusterRun
 from oocmkl.training.stored import BlockFunction
-
-distributed = pytest.importorskip("distributed")
+from tests.clusters import distributed, two_workers
 
 LIMIT = 900 << 20
 
 
 @pytest.fixture(scope="module")
 def workers():
-    with distributed.LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        memory_limit=LIMIT,
-    ) as workers:
+    with two_workers(LIMIT) as workers:
         yield workers
 
 

@@ -1,0 +1,108 @@
+"""What large fits do to save time leaves their answers true."""
+
+from functools import cached_property
+
+import numpy as np
+import pytest
+
+from oocmkl.kernels import RBF, expansion
+from oocmkl.kernels.remembered import RememberedMatrix
+from oocmkl.solvers.margins import Margins
+from oocmkl.training import plan
+
+pytestmark = pytest.mark.filterwarnings("ignore:Training stopped early")
+
+
+@pytest.fixture
+def clustered(make_case, monkeypatch):
+    """Makes cases of tight clusters, which start with rough passes however few their rows."""
+    monkeypatch.setattr(plan, "LEAST_ROUGH_ROWS", 0)
+    monkeypatch.setattr(plan, "LEAST_ROUGH_SAVING", 0)
+
+    class Clustered(make_case):
+        @cached_property
+        def X(self):
+            random = np.random.default_rng(self.seed)
+            centres = random.normal(size=(3, 3))[np.arange(self.n) % 3]
+            return (centres + 0.15 * random.normal(size=centres.shape)).round(3)
+
+    return Clustered
+
+
+def test_rough_passes_end_with_a_true_gap(kind, clustered, small_steps, after_each_step):
+    case, seen = clustered(kind, 2400), []
+
+    def note(run, _):
+        margins = run._solver.svm.margins
+        if run.state.svm.rough and not margins.behind:
+            seen.append(margins.error(np.arange(1)))
+
+    after_each_step(note)
+    model = case.fit()
+    assert max(seen) > 1e-5, "No pass was approximated."
+    case.assert_optimal(model)
+    assert kind == "product" or model.duality_gap_ == pytest.approx(case.true_gap(model), abs=2e-5)
+
+
+def test_margins_that_are_far_too_rough_give_way_early(clustered, small_steps, monkeypatch):
+    add, sweeps = expansion.ExpandedPart.add, []
+
+    def add_too_much(part, rows, columns, sink, out, totals):
+        add(part, rows, columns, sink, out, totals)
+        out *= 1.2
+
+    def make_exact(margins, original=Margins.make_exact):
+        sweeps.append(margins.state.sweeps)
+        original(margins)
+
+    monkeypatch.setattr(expansion.ExpandedPart, "add", add_too_much)
+    monkeypatch.setattr(Margins, "make_exact", make_exact)
+    case = clustered("sum", 2400)
+    case.assert_optimal(case.fit())
+    assert len(sweeps) == 1 and sweeps[0] < 10
+
+
+def test_a_job_resumes_on_either_side_of_the_exact_pass(
+    clustered, tmp_path, small_steps, after_each_step
+):
+    case, seen = clustered("sum", 1600), set()
+    expected = case.fit(tol=1e-2)
+
+    def stop(run, _):
+        seen.add(run.state.svm.rough)
+        run.context.deadline = 0
+
+    after_each_step(stop)
+    while (model := case.fit(workdir=tmp_path, tol=1e-2)).stop_reason_ == "max_time":
+        pass
+    assert seen == {True, False}
+    np.testing.assert_array_equal(model.dual_coef_, expected.dual_coef_)
+
+
+@pytest.mark.parametrize(("cost", "kept"), [(100.0, True), (1e-3, False)])
+def test_a_pilot_is_kept_only_with_few_support_vectors(
+    cost, kept, make_case, small_steps, after_each_step
+):
+    case, after_pilot = make_case("sum", 1500), []
+
+    def note(run, _):
+        if run.state.svm.rounds == 1:
+            after_pilot.append(run.state.svm.beta.any())
+
+    after_each_step(note)
+    case.assert_optimal(case.fit(C=cost))
+    assert after_pilot[0] == kept
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_classes_share_one_whole_matrix(threads, make_case, monkeypatch):
+    monkeypatch.setattr(plan, "REMEMBER_COST", 0)
+    monkeypatch.setattr("oocmkl.kernels.remembered.STRIP", 96)
+    case, warm, matrices = make_case("multiclass", 700), RememberedMatrix.warm, set()
+    monkeypatch.setattr(RememberedMatrix, "warm", lambda m: (matrices.add(m), warm(m)))
+    case.fit(kernels=[RBF(case.gammas[1])], n_jobs=threads)
+    (matrix,) = matrices
+    rows = matrix.space.rows.read(0, case.n)
+    np.testing.assert_allclose(
+        matrix.held[0, :, : case.n], case.base_kernels(rows, rows)[1], atol=1e-6
+    )
