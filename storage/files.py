@@ -54,6 +54,7 @@ def map_array(
     *,
     offset: int = 0,
     writable: bool = False,
+    read_ahead: bool = True,
 ) -> np.ndarray:
     """Map part of an open file, which must be long enough. The map outlives `file`."""
     count = math.prod(shape)
@@ -62,6 +63,9 @@ def map_array(
     skipped = offset % mmap.ALLOCATIONGRANULARITY
     length = skipped + count * np.dtype(dtype).itemsize
     buffer = _map(file.fileno(), offset - skipped, length, writable)
+    if POSIX and not read_ahead:
+        start = np.frombuffer(buffer, np.uint8).ctypes.data
+        _libc().madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_RANDOM)
     return np.frombuffer(buffer, dtype, count, skipped).reshape(shape)
 
 

@@ -20,6 +20,8 @@ SEGMENT_BYTES = 2 << 20
 CHECKSUM_DIGITS = 8
 # What Zarr reads to get one row. Less makes the shard's index longer.
 ZARR_CHUNK_BYTES = 4 << 20
+# Rows further apart than this are quicker to fetch one by one than with all that lies between.
+SCATTERED_BYTES = 32 << 10
 
 
 class DamagedStore(OSError):
@@ -134,10 +136,17 @@ class FlatArray:
             if os.fstat(file.fileno()).st_size < layout.nbytes:
                 raise damaged(self._path, "is truncated")
             self.values = files.map_array(file, layout.shape, layout.dtype)
+            self._scattered = files.map_array(file, layout.shape, layout.dtype, read_ahead=False)
         self._checksums = layout.checksums
         self._row_bytes = layout.row_bytes
         self._pending = np.ones(math.ceil(layout.nbytes / SEGMENT_BYTES), bool)
         self.verified = layout.nbytes == 0
+
+    def take(self, index: np.ndarray) -> np.ndarray:
+        """Rows, not yet verified. Reading ahead of scattered ones would fetch the whole file."""
+        far = np.abs(np.diff(index)) * self._row_bytes > SCATTERED_BYTES
+        scattered = self._row_bytes <= SCATTERED_BYTES and 2 * np.count_nonzero(far) > len(far)
+        return (self._scattered if scattered else self.values).take(index, axis=0)
 
     def verify_range(self, start: int, stop: int) -> None:
         """Verify rows `start:stop`."""

@@ -12,6 +12,7 @@ import scipy.sparse
 from numpy.typing import DTypeLike
 
 from oocmkl.storage.csr import block_bytes, canonical
+from oocmkl.storage.flat import SEGMENT_BYTES
 from oocmkl.storage.protocols import Block, Rows
 from oocmkl.storage.rows import MemoryRows, RowStore, RowWriter
 from oocmkl.storage.sources import SPARSE_ENTRY_BYTES, as_source, batches
@@ -26,8 +27,9 @@ PIECE_SHARE = 1 / 32
 MAX_PIECE_BYTES = 4 << 20
 # The row numbers and sort keys that go with each row in transit.
 ROW_OVERHEAD = 32
-# Runs merged at once. More saves passes, but the page cache must hold the read-ahead of each.
-FAN_IN = 256
+# Runs merged at once. More saves passes, but the page cache must hold the segment being read of
+# each, and under a container's limit it is no larger than our own memory.
+FAN_IN, LEAST_FAN_IN = 256, 16
 SCRATCH = "sorting"
 
 # Rows, and the place of each in the result.
@@ -150,8 +152,9 @@ class _Gathering:
         try:
             where = self.spill.zeros(len(self.order), np.int64)  # each result row's place on disk
             store, edges = self.write_runs(pieces, where, scratch / "0", check)
+            fan_in = min(FAN_IN, max(LEAST_FAN_IN, self.memory // (2 * SEGMENT_BYTES)))
             for level in itertools.count(1):
-                edges = [*edges[:-1:FAN_IN], edges[-1]]
+                edges = [*edges[:-1:fan_in], edges[-1]]
                 last = len(edges) == 2
                 writer = self.writer(self.folder() if last else scratch / str(level))
                 for low, high in itertools.pairwise(edges):

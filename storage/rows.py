@@ -109,7 +109,8 @@ class RowStore(_BlockRows):
         return super().read(start, stop)
 
     def take(self, index: np.ndarray) -> Block:
-        block = super().take(index)  # first, since it refuses an index out of range
+        # First, since it refuses an index out of range.
+        block = super().take(index) if self.sparse else self._arrays[0].take(index)
         if not all(array.verified for array in self._arrays):
             starts = np.asarray(index, np.int64) % max(1, self.shape[0])
             stops = starts + 1

@@ -56,10 +56,20 @@ def user_rows(targets: Targets, order: np.ndarray) -> np.ndarray:
     return order if targets.weights.all() else np.flatnonzero(targets.weights)[order]
 
 
+def _is_mixed(targets: Targets) -> bool:
+    """Whether labels change from row to row at least half as often as shuffled ones would."""
+    labels = targets.values[targets.weights > 0]
+    labels = labels > np.median(labels) if targets.classes is None else labels
+    by_chance = 1 - np.sum((np.bincount(labels) / len(labels)) ** 2)
+    return bool(np.count_nonzero(labels[1:] != labels[:-1]) >= by_chance * len(labels) / 2)
+
+
 def _order(given: Input, scaler: Scaler, seed: int, context: Context) -> np.ndarray:
     n, width = given.n_rows, given.data.source.shape[1]
     if width > MOST_ORDERED_FEATURES:  # No tree helps here, but rows sorted by class would hurt.
-        return np.random.default_rng(seed).permutation(n)
+        return (
+            np.arange(n) if _is_mixed(given.targets) else np.random.default_rng(seed).permutation(n)
+        )
     stride = -(-n * (4 * width + 24) // (given.budget.free // 2))
     sample, seen = np.empty((-(-n // stride), width), FLOAT32), 0
     step = max(1, given.budget.free // (64 * width))
