@@ -13,6 +13,10 @@ from oocmkl.solvers.svm import Reading, Svm
 # Sleeping rows catch up each time the gap has fallen by this factor.
 WAKE_FACTOR = 10
 
+# They also do when new weights change beta'K beta by this share, or after so many idle sweeps.
+# The objective leaves them out, and would otherwise lead the weights astray.
+WAKE_CHANGE, WAKE_SWEEPS = 0.3, 10
+
 # Sweeps without a tenth off the gap, after which training gives up.
 PATIENCE = 200
 
@@ -60,7 +64,8 @@ class Solver:
     def _begin_sweep(self, due: list[tuple[int, WeightState]]) -> None:
         live, stale = self._live(), self.state.svm.stale
         gap = max(min(w.gap, 1.0) if np.isfinite(w.gap) else 0.0 for _, w in due)
-        if stale and gap * WAKE_FACTOR <= max(w.gap_at_waking for _, w in due):
+        idle = any(w.sweeps_since_best % WAKE_SWEEPS == WAKE_SWEEPS - 1 for _, w in due)
+        if stale and (idle or gap * WAKE_FACTOR <= max(w.gap_at_waking for _, w in due)):
             self.svm.margins.wake()
             return
         if not stale:
@@ -86,6 +91,10 @@ class Solver:
             self.gram.set_weights(group, w.d)
             if not self.gram.keeps_each:
                 self.svm.margins.recompute(tasks)
+            elif self.state.svm.stale:
+                energy = sum(map(self.svm.energy, tasks.tolist()))
+                if abs(energy - reading.energy) > WAKE_CHANGE * reading.energy:
+                    self.svm.margins.wake()
 
     def _decide(self, w: WeightState, tasks: np.ndarray, reading: Reading) -> None:
         """After a sweep: stop, move the weights, or sweep again."""

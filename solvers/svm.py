@@ -11,7 +11,7 @@ from oocmkl.solvers import gap, smo
 from oocmkl.solvers.duals import Dual
 from oocmkl.solvers.margins import Margins
 from oocmkl.solvers.protocols import Gram
-from oocmkl.solvers.state import Audience, SvmState
+from oocmkl.solvers.state import SvmState
 from oocmkl.solvers.workers import Workers
 from oocmkl.solvers.working_sets import WorkingSets
 
@@ -20,6 +20,9 @@ BAND, BAND_PER_GAP = 0.1, 0.5
 
 # A sweep takes only rows within this share of that band, so that its working sets reach further.
 CANDIDATE_SHARE = 0.15
+
+# Each working set costs a pass, so there are at most this many candidates for each that must move.
+MOST_CANDIDATES = 2
 
 # With fewer rows than this, leaving some out costs more in extra sweeps than it saves.
 LEAST_TO_SLEEP = 1024
@@ -93,11 +96,9 @@ class Svm:
     def read(self, task: int) -> Reading:
         return self._read(task)[0]
 
-    def estimate_intercepts(self) -> None:
-        """After a stop at any moment: the best intercepts that the margins in hand give."""
-        if self.state.audience != Audience.ALL:  # Otherwise the margins are being started afresh.
-            for task in range(len(self.state.beta)):
-                self.read(task)
+    def energy(self, task: int) -> float:
+        """beta'K_d beta / 2."""
+        return float(self.gram.mixture(task) @ self.state.energy[:, task])
 
     def _read(self, task: int) -> tuple[Reading, np.ndarray]:
         state, dual, rows = self.state, self.dual, self.margins.awake_rows
@@ -105,8 +106,7 @@ class Svm:
         residual = self.margins.residuals(task, targets, rows)
         state.intercept[task], own_gap, free_cost = gap.measure(dual, task, rows, beta, residual)
         linear = targets @ beta - (dual.epsilon and dual.epsilon * np.abs(beta).sum())
-        energy = self.gram.mixture(task) @ state.energy[:, task]
-        return Reading(float(linear), float(energy), own_gap, free_cost), residual
+        return Reading(float(linear), self.energy(task), own_gap, free_cost), residual
 
     def begin_sweep(self, wanted: dict[int, float], unsettled: float, live: list[int]) -> None:
         """Start on the tasks in `wanted`, each aiming at that gap relative to its objective.
@@ -125,13 +125,31 @@ class Svm:
             where = (margins.awake_rows, state.beta[task], residual, state.intercept[task])
             gap.mark_unsettled(self.dual, task, *where, band, awake)
             if task in wanted:
-                (marks := state.candidate[task]).fill(False)
-                gap.mark_unsettled(self.dual, task, *where, CANDIDATE_SHARE * band, marks)
-                state.n_candidates[task], state.swept[task] = np.count_nonzero(marks), 0
+                state.n_candidates[task] = self._mark_candidates(
+                    task, where, CANDIDATE_SHARE * band
+                )
+                state.swept[task] = 0
                 state.tolerance[task] = self._tolerance(task, reading, wanted[task] * primal)
         if not state.stale and awake.any() and not awake.all():
             margins.set_awake(awake)
         state.sweeps += 1
+
+    def _mark_candidates(self, task: int, where: tuple[Any, ...], band: float) -> int:
+        """Mark the rows within `band` of moving, or the nearest if those are too many."""
+        marks = self.state.candidate[task]
+
+        def count(within: float) -> int:
+            marks.fill(False)
+            gap.mark_unsettled(self.dual, task, *where, within, marks)
+            return int(np.count_nonzero(marks))
+
+        if (found := count(band)) > self.limits.working_set:
+            # Not a band of 0: rows that tie at the intercept fall on either side of it by rounding.
+            band = min(band, self.dual.unit)
+            most = max(self.limits.working_set, MOST_CANDIDATES * count(band / 1024))
+            while (found := count(band)) > most:
+                band /= 2
+        return found
 
     def _tolerance(self, task: int, reading: Reading, wanted: float) -> float:
         """A tolerance is not a gap: each free support vector adds its cost times a violation."""

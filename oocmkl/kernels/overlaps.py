@@ -19,7 +19,8 @@ class Postings(NamedTuple):
     @classmethod
     def of(cls, X: Any) -> "Postings":
         start = np.zeros((1 << X.nnz.bit_length()) + 1, np.int64)
-        postings = cls(start, *np.empty((2, X.nnz), np.int64), np.empty(X.nnz, X.dtype))
+        feature, row = np.empty((2, X.nnz), np.int64)
+        postings = cls(start, feature, row, np.empty(X.nnz, X.dtype))
         _fill(*_arrays(X), postings)
         return postings
 

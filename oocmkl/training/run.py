@@ -14,7 +14,7 @@ from oocmkl.solvers.duals import Dual
 from oocmkl.solvers.protocols import IndefiniteKernelError
 from oocmkl.solvers.solver import Solver
 from oocmkl.solvers.spg import Spg
-from oocmkl.solvers.state import Stage, State, SvmState, WeightState, Zeros
+from oocmkl.solvers.state import Audience, Stage, State, SvmState, WeightState, Zeros
 from oocmkl.solvers.svm import Svm
 from oocmkl.training import intercepts
 from oocmkl.training.plan import Strategy, starts_rough
@@ -132,7 +132,9 @@ class Run:
         svm, state = self._solver.svm, self.state.svm
         # The solver's own are put back, so that the moment of a checkpoint changes no result.
         own = state.intercept.copy()
-        svm.estimate_intercepts()
+        if state.audience != Audience.ALL:  # Otherwise the margins are being started afresh.
+            for task in range(len(own)):
+                svm.read(task)
         found, state.intercept[...] = state.intercept.copy(), own
         if not svm.margins.behind:
             return found

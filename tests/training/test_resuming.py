@@ -55,7 +55,7 @@ def test_a_stop_inside_a_step_loses_only_that_step(
     expected = case.fit(tol=1e-2)
 
     def light_fuse(run, _):
-        vars(run.context).setdefault("fuse", random.integers(60))
+        vars(run.context).setdefault("fuse", random.integers(40))
 
     def check_fuse(context):
         if hasattr(context, "fuse"):
@@ -129,6 +129,7 @@ def test_larger_working_sets_continue_in_mid_sweep(
     make_case, tmp_path, small_steps, stop_early, monkeypatch
 ):
     case = make_case(n=1100)
+    monkeypatch.setattr("oocmkl.solvers.working_sets.PILOT_FROM", case.n)
     stop_early(case.estimator(workdir=tmp_path), case.X, case.y, 3)
     monkeypatch.undo()
     assert 0 < read_status(tmp_path)["swept"] < 1
