@@ -21,7 +21,10 @@ from oocmkl.storage.rows import Rows
 CALL_SECONDS = 0.1
 
 # Less estimated work than this is not worth waking another thread for.
-LEAST_SHARED_SECONDS = 3e-4
+LEAST_SHARED_SECONDS = 2e-4
+
+# Skipping makes batches uneven, so each thread gets several if they take so many estimated seconds.
+MOST_TURNS, TURN_SECONDS = 8, 4e-3
 
 # More rows in a batch would push its margins out of the second-level cache.
 MOST_ROWS = 4096
@@ -76,6 +79,8 @@ class KernelMatrix:
         seconds = self.cost * max(others, 1)
         threads = self.space.workers.threads
         pieces = max(1, min(threads, int(count * seconds / LEAST_SHARED_SECONDS)))
+        if pieces > 1:
+            pieces *= max(1, min(MOST_TURNS, int(count * seconds / pieces / TURN_SECONDS)))
         size = min(most, self.space.share // (self.row_bytes + extra_bytes))
         size = max(1, min(size, max(2 * LANES, int(CALL_SECONDS / seconds))))
         rounds = -(-count // (size * pieces))
