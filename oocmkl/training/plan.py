@@ -13,7 +13,7 @@ from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.external import READ_COST, FromMatrix
 from oocmkl.kernels.gram import StreamedGram
 from oocmkl.kernels.remembered import FEW_ROWS
-from oocmkl.lanes import padded
+from oocmkl.lanes import LANES, padded
 from oocmkl.solvers.svm import Limits
 from oocmkl.storage.blocks import store_bytes
 from oocmkl.storage.budget import parse_size
@@ -117,9 +117,9 @@ def choose(
     remember = not keep_each and (cost >= REMEMBER_COST or (n_rows <= FEW_ROWS and n_kernels > 1))
     at_once = min(threads, n_tasks) + (n_tasks > 1)
     for_caches = spare // 3 if remember else spare
-    # Half of a working set's columns is what its SMO needs, as a rule.
     size = int(np.clip(WORKING_SHARE * n_rows, WORKING_SET, MOST_WORKING_SET))
-    size = min(size, int(np.sqrt(2 * for_caches / at_once / entry)))
+    # All its columns must fit: a fifth fewer made the SMO compute four times as many.
+    size = min(size, int(np.sqrt(for_caches / at_once / entry)) // LANES * LANES)
     if not (remember and n_rows <= FEW_ROWS):
         size = min(size, int(np.sqrt(WORKING_SET_SECONDS * threads / cost)))
     size = min(max(size, LEAST_WORKING_SET), n_rows)
