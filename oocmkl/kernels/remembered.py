@@ -19,8 +19,9 @@ FEW_ROWS = 4096
 # From this many tasks up, each would compute most columns again for its own working sets.
 MANY_TASKS = 3
 
-# Rows in a strip of the whole matrix. Each strip packs all earlier rows anew.
-STRIP = 1024
+# Rows in a strip of the whole matrix. Each strip packs all earlier rows anew. A power of two would
+# make its lines share cache sets when it is transposed.
+STRIP = 992
 
 
 @compiled
