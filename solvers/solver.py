@@ -109,10 +109,12 @@ class Solver:
         enough = self._enough(tasks, w, reading)
         if not (self.gram.keeps_each or self.fixed_weights or w.q_cursor >= 0):
             # Here q takes a pass of its own, so it waits until it can be used.
-            if spg.ready_to_move(w, whole) or w.svm_gap <= enough * w.scale or giving_up:
-                gradient.begin(w)
-            else:
+            if not (spg.ready_to_move(w, whole) or w.svm_gap <= enough * w.scale or giving_up):
                 w.due = True
+            elif self.state.svm.stale:  # An objective without the sleepers is one no step can beat.
+                self.svm.margins.wake()
+            else:
+                gradient.begin(w)
             return
 
         if self.fixed_weights:

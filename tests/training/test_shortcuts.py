@@ -4,10 +4,14 @@ from functools import cached_property
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 
 from oocmkl.kernels import RBF, expansion
 from oocmkl.kernels.remembered import RememberedMatrix
+from oocmkl.solvers.cache import ColumnCache
 from oocmkl.solvers.margins import Margins
+from oocmkl.solvers.solver import Solver
+from oocmkl.solvers.state import Stage
 from oocmkl.training import plan
 
 pytestmark = pytest.mark.filterwarnings("ignore:Training stopped early")
@@ -106,3 +110,38 @@ def test_classes_share_one_whole_matrix(threads, make_case, monkeypatch):
     np.testing.assert_allclose(
         matrix.held[0, :, : case.n], case.base_kernels(rows, rows)[1], atol=1e-6
     )
+
+
+def test_a_product_steps_from_the_objective_of_all_rows(make_case, small_steps, monkeypatch):
+    """Sleeping rows hide their losses, and a line search against too low a value collapses."""
+    case, decide, errors, slept = make_case("product", 2000), Solver._decide, [], []
+
+    def decide_and_compare(solver, w, tasks, reading):
+        d, solves, state = w.d, w.solves, solver.state.svm
+        was_solving = w.stage == Stage.SOLVING
+        decide(solver, w, tasks, reading)
+        slept.append(state.stale)
+        if was_solving and w.solves > solves:
+            X, beta = solver.gram.space.rows.read(0, case.n), state.beta[0]
+            margins = np.exp(-cdist(X, X, "sqeuclidean", w=d)) @ beta
+            outputs = solver.svm.dual.targets[0] * (margins + state.intercept[0])
+            primal = beta @ margins / 2 + 20 * np.maximum(1 - outputs, 0).sum() + 10 * d @ d / 2
+            errors.append(abs(w.objective / primal - 1))
+
+    monkeypatch.setattr(Solver, "_decide", decide_and_compare)
+    case.fit(C=20, init=[0.01] * 3, tol=1e-2)
+    assert any(slept) and len(errors) > 2
+    assert max(errors) < 1e-4
+
+
+@pytest.mark.parametrize("memory", ["28MiB", "40MiB", "64MiB"])
+def test_a_working_set_never_loses_a_column(memory, make_case, monkeypatch):
+    shape, spare = ColumnCache._shape, []
+
+    def shape_and_count(cache, size):
+        shape(cache, size)
+        spare.append(len(cache.values) - size)
+
+    monkeypatch.setattr(ColumnCache, "_shape", shape_and_count)
+    make_case("sum", 4000).fit(memory=memory, tol=0.1)
+    assert min(spare) == 0
