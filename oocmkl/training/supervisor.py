@@ -32,7 +32,7 @@ class Supervisor:
     ) -> None:
         self.run, self.preamble, self.settings, self.context = run, preamble, settings, context
         self._history: list[list[float]] = []
-        self._earlier_seconds = 0.0
+        self._earlier_seconds = self._longest_step = 0.0
         # A new job is saved at once, which keeps its preparation.
         self._saved_at = self._reported_at = -np.inf
 
@@ -66,14 +66,18 @@ class Supervisor:
                 self._keep_workdir_current()
             if progress.due:
                 progress.update(self._status("running"))
+            began = time.monotonic()
             run.step()
+            self._longest_step = max(self._longest_step, time.monotonic() - began)
             if sweeps != run.sweeps:
                 sweeps = run.sweeps
                 self._note()
 
     def _keep_workdir_current(self) -> None:
-        now = time.monotonic()
-        if now - self._saved_at >= self.settings.checkpoint_every or checkpoint_requested.is_set():
+        now, interval = time.monotonic(), self.settings.checkpoint_every
+        # Early, if the next step could end after the interval does.
+        due = self._saved_at + max(interval - self._longest_step, interval / 2)
+        if now >= due or checkpoint_requested.is_set():
             checkpoint_requested.clear()
             self._save(self._arrays(), "running")
         elif now - self._reported_at >= STATUS_SECONDS:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from scipy.sparse import csr_array
 from oocmkl import MKLRegressor, load
 from oocmkl.context import Context, Stop
 from oocmkl.kernels import RBF, Precomputed
-from oocmkl.storage.checkpoint import load_checkpoint, read_status
+from oocmkl.storage.checkpoint import Workdir, load_checkpoint, read_status
 
 pytestmark = pytest.mark.filterwarnings("ignore:Training stopped early")
 
@@ -88,6 +89,19 @@ def test_a_model_taken_at_any_step_has_a_good_intercept(
 def test_checkpoints_do_not_change_the_model(case, tmp_path, small_steps):
     saved = case.fit(workdir=tmp_path, checkpoint_every=0)
     np.testing.assert_array_equal(saved.dual_coef_, case.fit().dual_coef_)
+
+
+def test_checkpoints_are_never_further_apart_than_the_interval(
+    make_case, tmp_path, small_steps, after_each_step, monkeypatch
+):
+    """Each step takes a second, so that the fourth would end too late."""
+    clock, saved_at, save = SimpleNamespace(now=0), [], Workdir.save
+    clock.monotonic = lambda: clock.now
+    monkeypatch.setattr("oocmkl.training.supervisor.time", clock)
+    monkeypatch.setattr(Workdir, "save", lambda *a: (saved_at.append(clock.now), save(*a)))
+    after_each_step(lambda _, count: setattr(clock, "now", count))
+    make_case(n=600).fit(workdir=tmp_path, checkpoint_every=3.5)
+    assert len(saved_at) > 5 and set(np.diff(saved_at[:-1])) == {3}
 
 
 def test_no_time_at_all_gives_a_constant_model_and_a_checkpoint(kind, make_case, tmp_path):
