@@ -37,7 +37,6 @@ PEER_TOLS = {
     "fashion-mnist-svm": 0.001,
 }
 SPARSE = ("a9a-svm", "w8a-svm")
-DEFAULT_PROBLEMS = [*(name for name in PEER_TOLS if name != "fashion-mnist-svm"), *SMALL]
 
 
 def contest(
@@ -101,7 +100,7 @@ def main() -> None:
         "--problems",
         nargs="+",
         choices=names,
-        default=DEFAULT_PROBLEMS,
+        default=names,
         metavar="NAME",
         help=f"for svm and small: {', '.join(names)}",
     )
@@ -110,8 +109,8 @@ def main() -> None:
     add("--memory", type=parse_size, default="4GiB", help="each side's (default: %(default)s)")
     add("--threads", type=int, default=cpu_count())
     add("--peer-tol", type=float, help="SVC's tolerance, in place of the one kept for each set")
-    add("--limit-factor", type=float, default=12, help="stop a peer at this many times our time")
-    add("--least-limit", type=float, default=20, help="but not before this many seconds")
+    add("--limit-factor", type=float, default=40, help="stop a peer at this many times our time")
+    add("--least-limit", type=float, default=60, help="but not before this many seconds")
     add("--limit", type=float, default=600, help="stop any side after this many seconds")
     add("--plot", type=Path, help="draw the results, with those already in --out, to this PNG")
     add("--plot-only", action="store_true", help="run nothing, and draw what --out holds")

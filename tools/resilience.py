@@ -163,9 +163,9 @@ def main() -> None:
     add = parser.add_argument
     add("--seed", type=int, default=0)
     add("--rows", type=int, default=50_000, help="for checkpoints and kills")
-    add("--checkpoint-every", type=float, default=0.25, help="seconds, for checkpoints and kills")
+    add("--checkpoint-every", type=float, default=0.5, help="seconds, for checkpoints and kills")
     add("--kills", type=int, default=50)
-    add("--kill-within", type=float, default=1.0, help="a kill comes within this many seconds")
+    add("--kill-within", type=float, default=1.5, help="a kill comes within this many seconds")
     add("--stop-rows", type=int, help="for stops (default: all)")
     add("--stop-after", type=float, default=8, help="seconds, for stops")
     add("--copies", type=int, default=10, help="for long")
