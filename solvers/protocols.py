@@ -30,8 +30,11 @@ class Gram(Protocol):
 
     def set_weights(self, group: int, d: np.ndarray) -> None: ...
 
-    def warm(self) -> None:
-        """Do, on all threads, any work that the tasks' panels would otherwise each repeat."""
+    def warm(self, pilot: np.ndarray | None) -> None:
+        """Do, on all threads, any work that the tasks' panels would otherwise each repeat.
+
+        If `pilot` is given, it is the rows of every panel until the next call or `apply`.
+        """
 
     def panel(self, task: int, rows: np.ndarray) -> Panel: ...
 

@@ -168,8 +168,7 @@ class Svm:
 
     def _round(self) -> None:
         state, margins, tasks = self.state, self.margins, self._sweeping
-        self.gram.warm()
-        pilot = self._sets.pilot()
+        self.gram.warm(pilot := self._sets.pilot())
         chosen = [self._sets.next(task) if pilot is None else (pilot, 0) for task in tasks.tolist()]
         sets, counts = zip(*chosen, strict=True)
         rows = sets[0] if len(sets) == 1 else np.unique(np.concatenate(sets))

@@ -5,6 +5,7 @@ import numpy as np
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
 from oocmkl.kernels.remembered import RememberedMatrix
+from oocmkl.kernels.symmetric import SymmetricMatrix, symmetry_pays
 from oocmkl.solvers.protocols import Panel
 
 
@@ -31,7 +32,7 @@ class StreamedGram:
         self.cost = kernel.evaluator(np.ones(len(kernel.bank))).cost
         self._column_memory = column_memory // (int(self._matrix_of.max()) + 1)
         self._weights: dict[int, np.ndarray] = {}
-        self._matrices: dict[int, KernelMatrix | RememberedMatrix] = {}
+        self._matrices: dict[int, KernelMatrix | RememberedMatrix | SymmetricMatrix] = {}
 
     def set_weights(self, group: int, d: np.ndarray) -> None:
         if group not in self._matrix_of:
@@ -40,11 +41,14 @@ class StreamedGram:
         matrix = KernelMatrix(self.kernel.evaluator(d), self.space)
         self._weights[group] = d
         memory, n_tasks = self._column_memory, int(np.count_nonzero(self._matrix_of == group))
-        self._matrices[group] = RememberedMatrix(matrix, memory, n_tasks) if memory else matrix
+        kind = SymmetricMatrix if symmetry_pays(matrix, memory) else RememberedMatrix
+        self._matrices[group] = kind(matrix, memory, n_tasks) if memory else matrix
 
-    def warm(self) -> None:
+    def warm(self, pilot: np.ndarray | None) -> None:
         for matrix in self._matrices.values():
-            if isinstance(matrix, RememberedMatrix):
+            if isinstance(matrix, SymmetricMatrix):
+                matrix.warm(pilot)
+            elif isinstance(matrix, RememberedMatrix):
                 matrix.warm()
 
     def mixture(self, task: int) -> np.ndarray:

@@ -100,7 +100,6 @@ class KernelMatrix:
         result = np.zeros((*shape, len(rows)))
         longest = max(LANES, int(CALL_SECONDS / (self.cost * TILE)))
         width = max(1, min(self.evaluator.most_columns, space.share // self.row_bytes, longest))
-        held = max(width, space.memory // 4 // self.row_bytes // width * width)
         height = self.batch_size(
             len(rows), min(width, len(columns)), MOST_ROWS, 12 * shape[0] * shape[1]
         )
@@ -121,7 +120,7 @@ class KernelMatrix:
                 out.fill(0)
             result[:, :, span] += totals[:, :, :count]
 
-        for group in spans(len(columns), held):
+        for group in spans(len(columns), self.columns_held(width)):
             index, sink = columns[group], Sink.weighting(beta[:, group])
             batches = [
                 (self.pack(space.columns, index[span]), sink.between(span.start, span.stop))
@@ -152,13 +151,20 @@ class KernelMatrix:
         piece_bytes = evaluator.n_slots * width * entry_bytes
         return width, self.batch_size(n_rows, width, most_rows, piece_bytes)
 
-    def piece(self, packed: Any, count: int, columns: np.ndarray) -> np.ndarray:
-        """One batch of columns on one batch of `count` packed rows, on this thread."""
+    def columns_held(self, width: int) -> int:
+        """How many columns may be kept packed at once, in batches of `width`."""
+        return max(width, self.space.memory // 4 // self.row_bytes // width * width)
+
+    def piece(self, packed: Any, count: int, columns: np.ndarray, ready: Any = None) -> np.ndarray:
+        """One batch of columns on one batch of `count` packed rows, on this thread.
+
+        `ready` is those columns, if they are packed already.
+        """
         evaluator, space = self.evaluator, self.space
         out = zeros((evaluator.n_slots, len(columns), padded(count)), space.dtype)
         totals = np.zeros(out.shape) if evaluator.long_sum else NO_TOTALS
         sink = Sink.copying(np.arange(len(columns)))
-        evaluator.add(packed, self.pack(space.columns, columns), sink, out, totals)
+        evaluator.add(packed, ready or self.pack(space.columns, columns), sink, out, totals)
         return (totals + out if evaluator.long_sum else out)[:, :, :count]
 
     def block(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -1,12 +1,13 @@
 """What large fits do to save time leaves their answers true."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from oocmkl.kernels import RBF, expansion
+from oocmkl.kernels import RBF, expansion, symmetric
 from oocmkl.kernels.remembered import RememberedMatrix
 from oocmkl.solvers.cache import ColumnCache
 from oocmkl.solvers.margins import Margins
@@ -110,6 +111,36 @@ def test_classes_share_one_whole_matrix(threads, make_case, monkeypatch):
     np.testing.assert_allclose(
         matrix.held[0, :, : case.n], case.base_kernels(rows, rows)[1], atol=1e-6
     )
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("kind", ["multiclass", "sum", "regression"])
+@pytest.mark.parametrize("share", [0.03, 0.15, 0.6])
+def test_a_triangle_of_any_size_ends_at_the_optimum(kind, share, threads, make_case, monkeypatch):
+    monkeypatch.setattr(plan, "REMEMBER_COST", 0)
+    monkeypatch.setattr(symmetric, "LEAST_COST", 0)
+    monkeypatch.setattr(symmetric, "FEW_ROWS", 0)
+    warm, matrices = symmetric.SymmetricMatrix.warm, set()
+    monkeypatch.setattr(
+        symmetric.SymmetricMatrix, "warm", lambda m, *pilot: (matrices.add(m), warm(m, *pilot))
+    )
+    case, choose = make_case(kind, 900), plan.choose
+
+    def choose_less(*arguments):
+        strategy = choose(*arguments)
+        limits = replace(strategy.limits, working_set=256)
+        return replace(strategy, limits=limits, column_memory=int(share * strategy.column_memory))
+
+    monkeypatch.setattr(plan, "choose", choose_less)
+    model = case.fit(kernels=[RBF(case.gammas[1])], n_jobs=threads)
+    assert matrices.pop().held.used > 0
+    vectors, beta = case.X[model.support_], model.dual_coef_
+    margins = beta @ case.base_kernels(vectors, case.X)[1]
+    energy = np.vecdot(beta, margins[:, model.support_]) / 2
+    primal = energy + model.C * case.losses(margins + model.intercept_[:, None])
+    linear = np.vecdot(beta, case.targets[:, model.support_])
+    linear -= getattr(model, "epsilon", 0) * np.abs(beta).sum(axis=1)
+    assert ((primal - linear + energy) / primal).max() < 1.3 * model.tol
 
 
 def test_a_product_steps_from_the_objective_of_all_rows(make_case, small_steps, monkeypatch):
