@@ -20,6 +20,13 @@ def least(function, start, p, lam):
     def room(z):
         return z[-1] - (z[:-1] if p == np.inf else norm(z[:-1], p))
 
+    def feasible_value(z):
+        x = np.maximum(z[:-1], 0)
+        size = norm(x, p)
+        return function(x) + lam * size**2 / 2 if lam else function(x / max(size, 1))
+
+    # Depending on rounding, SLSQP may pass the optimum and then stray, so its best point counts.
+    visited = []
     result = minimize(
         lambda z: function(z[:-1]) + (lam or 0) * z[-1] ** 2 / 2,
         np.append(start, 1),
@@ -27,8 +34,9 @@ def least(function, start, p, lam):
         bounds=[(0, None)] * len(start) + [(0, None) if lam else (1, 1)],
         constraints={"type": "ineq", "fun": room},
         options={"ftol": 1e-13, "maxiter": 500},
+        callback=lambda z: visited.append(z.copy()),
     )
-    return result.fun
+    return min(map(feasible_value, [*visited, result.x]))
 
 
 @pytest.mark.parametrize("scaled", [False, True], ids=["one step", "a step each"])
