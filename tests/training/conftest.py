@@ -38,7 +38,7 @@ class Case:
         return np.digitize(signal, [-0.6, 0.6] if self.kind == "multiclass" else [0.5])
 
     def estimator(self, **changes):
-        keywords = {"kernels": [RBF(gamma=list(GAMMAS))], "p": 2, "C": COST, "n_jobs": 1}
+        keywords = {"kernels": [RBF(gamma=list(self.gammas))], "p": 2, "C": COST, "n_jobs": 1}
         keywords |= {"scale": None, "normalize": None}
         if self.kind == "product":
             factors = [RBF(gamma=1.0, features=[j]) for j in range(3)]
@@ -51,7 +51,7 @@ class Case:
         return self.estimator(**changes).fit(self.X, self.y)
 
     def base_kernels(self, A, B):
-        return np.exp(-np.multiply.outer(GAMMAS, cdist(A, B, "sqeuclidean")))
+        return np.exp(-np.multiply.outer(self.gammas, cdist(A, B, "sqeuclidean")))
 
     def margins(self, model):
         """(tasks, rows), without the intercepts."""

@@ -132,15 +132,9 @@ def test_a_triangle_of_any_size_ends_at_the_optimum(kind, share, threads, make_c
         return replace(strategy, limits=limits, column_memory=int(share * strategy.column_memory))
 
     monkeypatch.setattr(plan, "choose", choose_less)
-    model = case.fit(kernels=[RBF(case.gammas[1])], n_jobs=threads)
+    case.gammas = case.gammas[1:2]
+    case.assert_optimal(case.fit(n_jobs=threads))
     assert matrices.pop().held.used > 0
-    vectors, beta = case.X[model.support_], model.dual_coef_
-    margins = beta @ case.base_kernels(vectors, case.X)[1]
-    energy = np.vecdot(beta, margins[:, model.support_]) / 2
-    primal = energy + model.C * case.losses(margins + model.intercept_[:, None])
-    linear = np.vecdot(beta, case.targets[:, model.support_])
-    linear -= getattr(model, "epsilon", 0) * np.abs(beta).sum(axis=1)
-    assert ((primal - linear + energy) / primal).max() < 1.3 * model.tol
 
 
 def test_a_product_steps_from_the_objective_of_all_rows(make_case, small_steps, monkeypatch):
