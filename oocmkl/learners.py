@@ -15,11 +15,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from oocmkl.kernels.specs import label
-from oocmkl.model import Model
-from oocmkl.model_file import read_model, write_model
-from oocmkl.prediction import decision_batches, decisions
+from oocmkl.model.file import read_model, write_model
+from oocmkl.model.prediction import decision_batches, decisions
+from oocmkl.model.trained import Model
 from oocmkl.solvers.regularizers import Regularizer
-from oocmkl.solvers.spg import Method
+from oocmkl.solvers.spg.loop import Method
 from oocmkl.training.fit import fit
 from oocmkl.training.forecast import Plan, forecast
 from oocmkl.training.results import model_from_workdir
@@ -196,6 +196,7 @@ class Classifier(Learner):
         normalize: str | None = "variance",
         init: Any = "uniform",
         max_kernels: int | None = None,
+        step: str = "auto",
         memory: str | int | None = None,
         store: str = "auto",
         store_dir: str | Path | None = None,
@@ -246,6 +247,7 @@ class Regressor(Learner):
         normalize: str | None = "variance",
         init: Any = "uniform",
         max_kernels: int | None = None,
+        step: str = "auto",
         memory: str | int | None = None,
         store: str = "auto",
         store_dir: str | Path | None = None,

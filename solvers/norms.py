@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from oocmkl.compiled import compiled
+from oocmkl.runtime.compiled import compiled
 
 NEWTON_STEPS = 100
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import DTypeLike
 
+from oocmkl.runtime.budget import format_size
 from oocmkl.storage import files
-from oocmkl.storage.budget import format_size
 
 
 class Spill:

@@ -9,14 +9,12 @@ ROOT = Path(__file__).parents[1]
 
 # A part may import itself and those of lower layers. Parts in one layer do not import each other.
 LAYERS = [
-    {"compiled", "lanes"},
+    {"runtime"},
     {"solvers", "storage"},
-    {"kernels", "data", "context", "regularizers"},
-    {"scaling", "calibration"},
+    {"kernels", "data", "context", "regularizers", "tasks"},
     {"model"},
-    {"model_file", "lazy"},
-    {"prediction"},
     {"training"},
+    {"model_selection"},
     {"learners"},
     {"estimators"},
     {"plots", "__init__"},
@@ -29,10 +27,17 @@ NOT_FOR_SOLVERS = {"dask", "distributed", "sklearn", "zarr", "pyarrow", "pandas"
 NOT_FOR_SOLVERS |= {"pathlib", "io", "tempfile", "shutil", "mmap"}
 
 
+def part_of(name):
+    """A call's context opens a workdir, so it lies above storage, unlike the rest of `runtime`."""
+    if tuple(name[:2]) == ("runtime", "context"):
+        return "context"
+    return name[0] if name and name[0] in LAYER_OF else "__init__"
+
+
 def sources():
     """Each file, by the part that it belongs to."""
     for path in sorted((ROOT / "oocmkl").rglob("*.py")):
-        yield path.relative_to(ROOT / "oocmkl").parts[0].removesuffix(".py"), path
+        yield part_of(path.relative_to(ROOT / "oocmkl").with_suffix("").parts), path
     for part in ("solvers", "storage"):
         yield from ((part, path) for path in sorted((ROOT / part).rglob("*.py")))
 
@@ -49,7 +54,7 @@ def imports(path):
 
 def parts_used(path):
     names = (name[1:] for name in imports(path) if name[0] == "oocmkl")
-    return {name[0] if name and name[0] in LAYER_OF else "__init__" for name in names}
+    return {part_of(name) for name in names}
 
 
 @pytest.mark.parametrize("part", sorted({part for part, _ in sources()}))

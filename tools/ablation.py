@@ -15,7 +15,7 @@ from itertools import product
 from pathlib import Path
 
 from oocmkl import MKLClassifier
-from oocmkl.solvers.spg import Method
+from oocmkl.solvers.spg.loop import Method
 from tools.datasets import SMALL_SETS
 from tools.isolation import Meter, isolated
 from tools.plots import draw_scaling

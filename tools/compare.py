@@ -17,7 +17,7 @@ from pathlib import Path
 
 from joblib import cpu_count
 
-from oocmkl.storage.budget import parse_size
+from oocmkl.runtime.budget import parse_size
 from tools.gap import duality_gap
 from tools.isolation import isolated
 from tools.plots import draw_comparison

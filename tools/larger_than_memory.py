@@ -19,7 +19,7 @@ import numpy as np
 import psutil
 from numpy.lib.format import open_memmap
 
-from oocmkl.storage.budget import parse_size
+from oocmkl.runtime.budget import parse_size
 from tools.cap import Cap, drop_pages, memory_cap
 from tools.gap import BLOCK, Solution, duality_gap, kernel_blocks
 from tools.isolation import MIB, Meter, isolated

@@ -22,7 +22,7 @@ from scipy.sparse import csr_array
 
 import oocmkl
 from oocmkl.kernels import ChiSquared
-from oocmkl.storage.budget import parse_size
+from oocmkl.runtime.budget import parse_size
 from tools.cap import Cap, memory_cap
 from tools.isolation import MIB, Meter, anonymous_memory, isolated
 from tools.problems import PROBLEMS

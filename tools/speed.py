@@ -26,7 +26,7 @@ import numpy as np
 from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
-from oocmkl.storage.budget import parse_size
+from oocmkl.runtime.budget import parse_size
 from tools.datasets import read, sample
 from tools.isolation import Meter, isolated
 from tools.problems import PROBLEMS, Group, Problem

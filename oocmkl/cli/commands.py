@@ -6,6 +6,7 @@ from typing import Any
 import click
 from click import argument, option
 
+from oocmkl.cli import data_options
 from oocmkl.cli import options as shared
 from oocmkl.cli.options import EXISTING, FOLDER, NEW_FILE
 from oocmkl.cli.process import Program
@@ -28,7 +29,7 @@ def main() -> None:
 
 @main.command()
 @option("--out", "-o", type=NEW_FILE, required=True, help="The model file to write.")
-@shared.labelled_data
+@data_options.labelled_data
 @shared.one_point
 @shared.problem
 @option("--calibrate", is_flag=True, help="Learn probabilities too, from up to five more fits.")
@@ -62,7 +63,7 @@ def train(**options: Any) -> None:
     help="Default: label. Probabilities need a model trained with --calibrate.",
 )
 @option("--out", "-o", type=NEW_FILE, help="Write here, and not to standard output.")
-@shared.data
+@data_options.data
 @shared.kernels_again
 @shared.resources
 @option("--json", "as_json", is_flag=True, help="Print one JSON value on each line.")
@@ -79,7 +80,7 @@ def predict(**options: Any) -> None:
 
 @main.command()
 @argument("model", type=EXISTING)
-@shared.labelled_data
+@data_options.labelled_data
 @shared.kernels_again
 @shared.resources
 @shared.as_json
@@ -92,7 +93,7 @@ def evaluate(**options: Any) -> None:
 
 @main.command("cross-validate")
 @option("--folds", type=click.IntRange(2, 1000), default=5, help="Default: 5.")
-@shared.labelled_data
+@data_options.labelled_data
 @shared.many_points
 @shared.problem
 @shared.running
@@ -116,13 +117,13 @@ def cross_validate(**options: Any) -> None:
 @shared.as_json
 def inspect(**options: Any) -> None:
     """Show a model's settings, gap and kernel weights."""
-    from oocmkl.cli import predicting
+    from oocmkl.cli import inspecting
 
-    predicting.inspect(options)
+    inspecting.inspect(options)
 
 
 @main.command()
-@shared.labelled_data
+@data_options.labelled_data
 @shared.one_point
 @shared.problem
 @shared.workdir
@@ -147,10 +148,9 @@ def status(**options: Any) -> None:
 
 
 @main.command()
-@argument("data", type=EXISTING)
 @option("--out", "-o", type=FOLDER, required=True, help="The folder to write, such as rows.zarr.")
 @option("--unlabelled", is_flag=True, help="The file has no labels.")
-@shared.reading
+@data_options.to_convert
 @shared.resources
 @shared.quiet
 @shared.as_json
@@ -207,7 +207,7 @@ def convergence(out: Path, **options: Any) -> None:
 @plot.command()
 @picture
 @shared.by_view
-@shared.labelled_data
+@data_options.labelled_data
 @option("-C", "--C", "C", type=float, help="The cost of errors.")
 @option(
     "-p",

@@ -12,10 +12,10 @@ import numpy as np
 
 from oocmkl.cli.options import Options, given
 from oocmkl.cli.process import note
-from oocmkl.context import open_context
 from oocmkl.data import DataFile, open_training
 from oocmkl.data.column import read_column
-from oocmkl.storage.matrices import open_matrix
+from oocmkl.runtime.context import open_context
+from oocmkl.storage.arrays.matrices import open_matrix
 
 COLUMN_OPTIONS = ("label", "weight", "ignore", "categorical")
 TEXT_OPTIONS = ("encoding", "format", "header", "delimiter", "decimal", "missing", "zero_based")

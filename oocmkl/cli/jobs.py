@@ -31,7 +31,7 @@ def convert(options: Options) -> None:
 
     from oocmkl import data
     from oocmkl.cli.inputs import data_files
-    from oocmkl.storage.rows import RowStore
+    from oocmkl.storage.rows.store import RowStore
 
     hidden = options["quiet"] or not sys.stderr.isatty()
     with resumable_if(True), tqdm(unit=" rows", unit_scale=True, disable=hidden) as bar:

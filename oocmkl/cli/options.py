@@ -26,7 +26,7 @@ def given(options: Options, *names: str) -> Options:
     return {name: options[name] for name in names if options.get(name) not in (None, ())}
 
 
-def _together(*decorators: Callable) -> Callable:
+def together(*decorators: Callable) -> Callable:
     def decorate(command: Callable) -> Callable:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -44,48 +44,14 @@ by_view = option(
     help="Give a weight for each kernel, or add up those with one name.",
 )
 
-reading = _together(
-    option("--label", metavar="COLUMN", help="Name or position (0 is first). Default: the last."),
-    option("--weight", metavar="COLUMN", help="The column of row weights."),
-    option("--ignore", metavar="COLUMN", multiple=True, help="Leave a column out. Repeatable."),
-    option("--categorical", metavar="COLUMN", multiple=True, help="Read it as text. Repeatable."),
-    option("--encoding", metavar="NAME", help="Of text that is not UTF-8, such as cp1252."),
-    option(
-        "--format", type=click.Choice(["csv", "libsvm", "parquet"]), help="Default: by content."
-    ),
-    option("--header/--no-header", default=None, help="Whether the columns have a row of names."),
-    option("--delimiter", metavar="CHARACTER", help="What lies between cells."),
-    option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
-    option("--missing", metavar="TEXT", multiple=True, help="How a gap is spelled. Repeatable."),
-    option("--zero-based/--one-based", default=None, help="Where LIBSVM indices start."),
-)
-
-data = _together(
-    click.argument("data", type=EXISTING, required=False),
-    option(
-        "--view",
-        metavar="NAME=FILE",
-        multiple=True,
-        help="In place of DATA: one of several files with the same rows. Repeatable. "
-        "Columns are then written NAME/COLUMN.",
-    ),
-    reading,
-)
-
-labelled_data = _together(
-    data,
-    option("--label-file", type=EXISTING, help="Labels as .npy, .zarr or one on each line."),
-    option("--weight-file", type=EXISTING, help="Row weights, in the same forms."),
-)
-
-resources = _together(
+resources = together(
     option("--memory", metavar="SIZE", help="Such as 512MiB. Default: half of what is free."),
     option("--threads", "n_jobs", type=int, help="Default: all cores."),
 )
 
 
 def _kernels(text: str) -> Callable:
-    return _together(
+    return together(
         option("--kernel", "-k", metavar="SPEC", multiple=True, help=text),
         option("--kernel-file", type=EXISTING, help="The same, as [[kernel]] tables in TOML."),
     )
@@ -93,7 +59,7 @@ def _kernels(text: str) -> Callable:
 
 kernels_again = _kernels("Each precomputed kernel of the model, as in training.")
 
-problem = _together(
+problem = together(
     option(
         "--task",
         type=click.Choice(["classification", "regression"]),
@@ -136,18 +102,18 @@ problem = _together(
 
 _COST, _NORM = "The cost of errors.", "The weights' norm, from 1 (few kernels) to inf (all alike)."
 
-one_point = _together(
+one_point = together(
     option("-C", "--C", "C", type=float, help=_COST),
     option("-p", "--p", "p", type=float, help=_NORM),
 )
 
-many_points = _together(
+many_points = together(
     option("-C", "--C", "costs", type=numbers, metavar="LIST", help=f"{_COST} Such as 1,10,100."),
     option("-p", "--p", "norms", type=numbers, metavar="LIST", help=f"{_NORM} Such as 1,2."),
 )
 
 workdir = option("--workdir", type=FOLDER, help="Keep checkpoints here. The same command resumes.")
 
-running = _together(
+running = together(
     option("--scheduler", metavar="ADDRESS", help="Use the workers of this Dask scheduler."), quiet
 )

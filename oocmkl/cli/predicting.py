@@ -1,4 +1,4 @@
-"""The commands that use a model: predict, evaluate and inspect."""
+"""The commands that use a model: predict and evaluate."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -8,13 +8,13 @@ from typing import Any
 import click
 import numpy as np
 
-from oocmkl.calibration import Calibration
 from oocmkl.cli.inputs import data_files, labels_and_weights, stack_path
-from oocmkl.cli.models import class_labels, load_model, summary
+from oocmkl.cli.models import class_labels, load_model
 from oocmkl.cli.options import Options
 from oocmkl.cli.output import check_writable, show
 from oocmkl.cli.process import printable
 from oocmkl.cli.scores import condensed, places, scores
+from oocmkl.model.calibration import Calibration
 from oocmkl.storage.files import replacing
 
 # Numbers turned into text at once. Python's strings take far more memory than the array.
@@ -65,13 +65,3 @@ def evaluate(options: Options) -> None:
     assert outputs is not None
     labels, weights = labels_and_weights(options, len(outputs), y, weights)
     show({"rows": len(outputs), **scores(estimator, labels, outputs, weights)}, options["as_json"])
-
-
-def inspect(options: Options) -> None:
-    estimator, as_json = load_model(options), options["as_json"]
-    parameters = estimator._arguments()
-    settings = {k: parameters.get(k) for k in ("combine", "C", "epsilon", "p", "lam", "tol")}
-    if estimator.regularizer is not None:
-        settings |= {"p": None, "regularizer": repr(estimator.regularizer)}
-    report = summary(estimator, as_json, options["by"], options["top"])
-    show(report | settings | {"probabilities": "calibration" in estimator._extras}, as_json)

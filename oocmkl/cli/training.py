@@ -7,7 +7,6 @@ from typing import Any
 import click
 import numpy as np
 
-from oocmkl.calibration import Calibration
 from oocmkl.cli import folds
 from oocmkl.cli.inputs import Labelled
 from oocmkl.cli.models import open_problem, summary
@@ -16,6 +15,7 @@ from oocmkl.cli.output import check_writable, show
 from oocmkl.cli.process import Stopped, note, noting_signals, resumable_if
 from oocmkl.cli.scores import condensed, scores
 from oocmkl.learners import Classifier, fit_path
+from oocmkl.model.calibration import Calibration
 
 # Calibration fits one fold after another until it has this many held-out rows. More rows make
 # probabilities a little truer, and each fold costs a fit.

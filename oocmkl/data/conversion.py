@@ -22,11 +22,11 @@ from oocmkl.data.libsvm import LibsvmReader, looks_like_libsvm
 from oocmkl.data.parquet import ParquetReader
 from oocmkl.data.selection import Request
 from oocmkl.data.table import Piece, Raw, StartOver, Table
-from oocmkl.storage.budget import claim
-from oocmkl.storage.flat import DamagedStore
-from oocmkl.storage.manifest import JOURNAL, Manifest
-from oocmkl.storage.rows import MemoryRows, RowStore, RowWriter
-from oocmkl.storage.sources import batches
+from oocmkl.runtime.budget import claim
+from oocmkl.storage.arrays.sources import batches
+from oocmkl.storage.rows.flat import DamagedStore
+from oocmkl.storage.rows.manifest import JOURNAL, Manifest
+from oocmkl.storage.rows.store import MemoryRows, RowStore, RowWriter
 
 # Of the description that a converted store has in its attributes.
 VERSION = 1

@@ -18,7 +18,7 @@ from oocmkl.data.labels import decode_labels, label_names, refuse_gaps
 from oocmkl.data.schema import Schema, listing
 from oocmkl.data.selection import Request
 from oocmkl.data.table import Raw, Table
-from oocmkl.storage.sources import Source, as_source
+from oocmkl.storage.arrays.sources import Source, as_source
 
 
 @dataclass(frozen=True)

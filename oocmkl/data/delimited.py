@@ -24,7 +24,7 @@ from oocmkl.data.dialect import DELIMITERS, sniff, split_rows, squeeze
 from oocmkl.data.job import Job, arrow
 from oocmkl.data.selection import Request, select
 from oocmkl.data.table import Piece
-from oocmkl.storage.budget import READER_DIVISOR, format_size
+from oocmkl.runtime.budget import READER_DIVISOR, format_size
 
 # Arrow's cost for each column of each piece outweighs its speed in a table wider than this.
 MOST_ARROW_COLUMNS = 1000

@@ -6,8 +6,8 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse import csr_array
 
-from oocmkl.data.schema import Layout
-from oocmkl.storage.sources import Block, Source
+from oocmkl.data.schema import InputColumns
+from oocmkl.storage.arrays.sources import Block, Source
 
 
 class Encoded:
@@ -20,7 +20,11 @@ class Encoded:
     sparse = False
 
     def __init__(
-        self, raw: Source, layout: Layout, columns: Sequence[int], places: dict[int, np.ndarray]
+        self,
+        raw: Source,
+        layout: InputColumns,
+        columns: Sequence[int],
+        places: dict[int, np.ndarray],
     ) -> None:
         self._raw, self._places = raw, places
         self._columns, self._fills = np.array(columns), np.array(layout.fills)

@@ -7,10 +7,10 @@ import numpy as np
 from oocmkl.data.cells import Kind, loosely
 from oocmkl.data.datafile import DataFile
 from oocmkl.data.encoded import Encoded, Window
-from oocmkl.data.schema import Layout, listing
+from oocmkl.data.schema import InputColumns, listing
 from oocmkl.data.selection import Report, Request, match_columns
 from oocmkl.data.table import LABEL, MOST_VALUES, Raw, Table, Vocabulary
-from oocmkl.storage.sources import Source
+from oocmkl.storage.arrays.sources import Source
 
 # Features that one text column may become. More keep rarer values apart, and slow every kernel.
 MOST_CATEGORIES = 100
@@ -18,18 +18,18 @@ MOST_CATEGORIES = 100
 FEWEST_IDENTIFIERS = 20
 
 
-def learn(raw: Raw, report: Report) -> Layout:
+def learn(raw: Raw, report: Report) -> InputColumns:
     """Choose each text column's categories, and what fills each column's gaps."""
     table = raw.table
     if table.sums is None or table.gaps is None:
-        return Layout(table.count, origin=table.origin)
+        return InputColumns(table.count, origin=table.origin)
     fills = (table.sums / np.maximum(table.n_rows - table.gaps, 1)).tolist()
     texts = {column: words for column, words in table.vocabularies.items() if column != LABEL}
     categories = {column: _categories(words) for column, words in texts.items()}
     for column, kept in categories.items():
         counts = [texts[column].counts[value] for value in kept]
         fills[column] = int(np.argmax(counts)) if kept else -1
-    layout = Layout(table.count, table.names, categories, table.dates, fills, table.origin)
+    layout = InputColumns(table.count, table.names, categories, table.dates, fills, table.origin)
     if layout.n_features == 0:
         raise ValueError(
             f"{raw.title} has no usable features: every column is text whose values hardly repeat."
@@ -61,12 +61,12 @@ def report_near_twins(values: Sequence[str], where: str, report: Report) -> None
             return
 
 
-def encode(raw: Raw, layout: Layout, report: Report) -> Source:
+def encode(raw: Raw, layout: InputColumns, report: Report) -> Source:
     """The rows of the table that `layout` was learned from."""
     return _encoded(raw, layout, range(layout.count), report)
 
 
-def adapt(raw: Raw, layout: Layout, owner: str, report: Report) -> Source:
+def adapt(raw: Raw, layout: InputColumns, owner: str, report: Report) -> Source:
     """The rows of another table, as the features of `layout`."""
     table = raw.table
     if table.gaps is None and layout.categories:
@@ -110,14 +110,18 @@ def _categories(words: Vocabulary) -> list[str]:
     return sorted(sorted(counts, key=lambda value: (-counts[value], value))[:MOST_CATEGORIES])
 
 
-def _kind(columns: Table | Layout, column: int) -> Kind:
+def _kind(columns: Table | InputColumns, column: int) -> Kind:
     if column in (columns.vocabularies if isinstance(columns, Table) else columns.categories):
         return Kind.TEXT
     return Kind.DATE if column in columns.dates else Kind.NUMBER
 
 
 def _encoded(
-    raw: Raw, layout: Layout, columns: Sequence[int], report: Report, report_unseen: bool = False
+    raw: Raw,
+    layout: InputColumns,
+    columns: Sequence[int],
+    report: Report,
+    report_unseen: bool = False,
 ) -> Source:
     table = raw.table
     if table.gaps is None:
@@ -145,7 +149,7 @@ def _encoded(
     return Encoded(raw.source, layout, columns, places)
 
 
-def _by_index(raw: Raw, layout: Layout, report: Report) -> Source:
+def _by_index(raw: Raw, layout: InputColumns, report: Report) -> Source:
     """LIBSVM rows, whose indices mean what they did in training whatever their range."""
     start, trained_start = raw.table.origin.first_index or 0, layout.origin.first_index
     first = 0 if trained_start is None else trained_start - start

@@ -30,7 +30,7 @@ class Origin:
 
 
 @dataclass(frozen=True)
-class Layout:
+class InputColumns:
     """The input columns of one array or table."""
 
     count: int
@@ -61,7 +61,7 @@ class Layout:
 class Schema:
     """The inputs of a model: one layout, or one for each named view, side by side."""
 
-    layouts: list[Layout]
+    layouts: list[InputColumns]
     view_names: list[str] | None = None
     text_labels: list[str] | None = None  # as the training file spelled them
 
@@ -75,7 +75,12 @@ class Schema:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Schema":
         layouts = [
-            _built(Layout, f, categories=dict(f["categories"]), origin=_built(Origin, f["origin"]))
+            _built(
+                InputColumns,
+                f,
+                categories=dict(f["categories"]),
+                origin=_built(Origin, f["origin"]),
+            )
             for f in fields["layouts"]
         ]
         return _built(cls, fields, layouts=layouts)
@@ -133,7 +138,7 @@ class Schema:
             raise ValueError(f"features={features!r} picks no column that is used in training.")
         return positions
 
-    def _parts(self) -> Iterable[tuple[str, Layout, int]]:
+    def _parts(self) -> Iterable[tuple[str, InputColumns, int]]:
         """Each layout, with the prefix of its names and its first input column."""
         first = 0
         for i, layout in enumerate(self.layouts):

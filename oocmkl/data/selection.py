@@ -8,7 +8,7 @@ import numpy as np
 
 from oocmkl.data.cells import Kind, category, loosely
 from oocmkl.data.datafile import DataFile, option
-from oocmkl.data.schema import Layout, Origin, listing, suggestion
+from oocmkl.data.schema import InputColumns, Origin, listing, suggestion
 from oocmkl.data.table import LABEL, Piece, Table, Vocabulary
 
 Report = Callable[[str], None]
@@ -20,7 +20,7 @@ class Request:
 
     file: DataFile
     labelled: bool
-    expected: Layout | None = None  # from training, when the table is for prediction
+    expected: InputColumns | None = None  # from training, when the table is for prediction
     text_labels: bool = False  # whether those of training were text
     owner: str = "the model"
     is_view: bool = False  # a view has labels only if their column is named
@@ -173,7 +173,7 @@ def _for_training(
 
 
 def match_columns(
-    request: Request, expected: Layout, names: list[str] | None, count: int, report: Report
+    request: Request, expected: InputColumns, names: list[str] | None, count: int, report: Report
 ) -> tuple[list[int], int | None, int | None]:
     """Find the training features, the label and the weight in a table for prediction."""
     free, label, weight = _named_by_user(request.file, names, count)
@@ -230,7 +230,7 @@ def _bullets(title: str, names: Iterable[str], most: int = 5) -> str:
 
 
 def _by_position(
-    request: Request, expected: Layout, free: list[int], count: int
+    request: Request, expected: InputColumns, free: list[int], count: int
 ) -> tuple[list[int], dict[int, int | None], list[int]]:
     """The features, where the columns that training set aside are now, and any others."""
     origin = expected.origin

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from oocmkl.data.schema import Origin
-from oocmkl.storage.sources import Source
+from oocmkl.storage.arrays.sources import Source
 
 # The key of the labels, wherever text columns are listed by position.
 LABEL = -1

@@ -15,7 +15,7 @@ from typing import IO, Any
 
 from oocmkl.data.datafile import DataFile, option
 from oocmkl.data.job import Job
-from oocmkl.storage.budget import READER_DIVISOR
+from oocmkl.runtime.budget import READER_DIVISOR
 
 DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     rb"\x1f\x8b": gzip.open,

@@ -22,7 +22,7 @@ from oocmkl.kernels.specs import (
     label,
 )
 from oocmkl.kernels.validation import gammas_of
-from oocmkl.storage.matrices import open_matrix
+from oocmkl.storage.arrays.matrices import open_matrix
 
 METRICS = {RBF: metrics.SQUARED, Laplacian: metrics.ABSOLUTE, ChiSquared: metrics.CHI_SQUARED}
 

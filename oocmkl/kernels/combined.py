@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from oocmkl.kernels.bank import Bank
-from oocmkl.kernels.batch import Batch, dense
-from oocmkl.kernels.evaluator import Evaluator, ExponentialPart
-from oocmkl.kernels.layout import TILE_FEATURES, Layout, Traits
+from oocmkl.kernels.compute.batch import Batch, dense
+from oocmkl.kernels.compute.evaluation_plan import TILE_FEATURES, EvaluationPlan, Traits
+from oocmkl.kernels.compute.evaluator import Evaluator, ExponentialPart
+from oocmkl.kernels.compute.terms import Basis, Terms, each_exponent, summed
 from oocmkl.kernels.matrix import KernelMatrix, Workspace, spans
 from oocmkl.kernels.metrics import EXTERNAL, SQUARED
-from oocmkl.kernels.terms import Basis, Terms, each_exponent, summed
 
 # Terms evaluated at once for a derivative: their margins on a tile stay in the cache.
 TERMS_AT_ONCE = 256
@@ -28,7 +28,7 @@ Functional = Callable[[KernelMatrix], Any]
 class Separately:
     """Linear functionals of each slot of some terms, however many there are."""
 
-    def __init__(self, layout: Layout, terms: Terms) -> None:
+    def __init__(self, layout: EvaluationPlan, terms: Terms) -> None:
         self.size = terms.n_slots
         self.pieces = [(slots, layout.evaluator(t)) for slots, t in terms.pieces(TERMS_AT_ONCE)]
 
@@ -86,7 +86,7 @@ class Sum:
 
     def __init__(self, bank: Bank, traits: Traits, scales: np.ndarray) -> None:
         self.bank, self.scales, self.dtype = bank, scales, traits.dtype
-        self.layout, self.basis = Layout(bank, traits), Basis(bank, traits.dtype)
+        self.layout, self.basis = EvaluationPlan(bank, traits), Basis(bank, traits.dtype)
 
     @cached_property
     def _separately(self) -> Separately:
@@ -127,8 +127,8 @@ class Product:
         self.metric = int(bank.metric[0]) if (bank.metric == bank.metric[0]).all() else EXTERNAL
 
     @cached_property
-    def _exponents(self) -> tuple[Layout, Terms]:
-        return Layout(self.bank, self.traits), each_exponent(self.bank)
+    def _exponents(self) -> tuple[EvaluationPlan, Terms]:
+        return EvaluationPlan(self.bank, self.traits), each_exponent(self.bank)
 
     @cached_property
     def _separately(self) -> Separately:
@@ -145,7 +145,9 @@ class Product:
         rates = bank.sum_over_kernels(d * bank.parameter)
         weights = bank.spread_over_features(rates, len(self.traits.mean))
         one = Bank.single(self.metric, np.flatnonzero(weights), np.ones(1))
-        layout = Layout(one, self.traits, np.sqrt(weights) if self.metric == SQUARED else weights)
+        layout = EvaluationPlan(
+            one, self.traits, np.sqrt(weights) if self.metric == SQUARED else weights
+        )
         return layout.evaluator(Basis(one, self.traits.dtype).terms)
 
     def contract(

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, ClassVar, Protocol
 
 import numpy as np
 
-from oocmkl.kernels.batch import Batch, dense, select
-from oocmkl.kernels.profiles import Sink, emit_values
+from oocmkl.kernels.compute.batch import Batch, dense, select
+from oocmkl.kernels.compute.profiles import Sink, emit_values
 from oocmkl.kernels.specs import Kernel
 
 if TYPE_CHECKING:
-    from oocmkl.storage.blocks import BlockStore
-    from oocmkl.storage.matrices import Matrix
+    from oocmkl.storage.arrays.matrices import Matrix
+    from oocmkl.storage.blocks.store import BlockStore
 
 # Rough seconds per entry, for planning: gathering from a map, and a user's function in Python.
 READ_COST, FUNCTION_COST = 1.5e-9, 1e-7

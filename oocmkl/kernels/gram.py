@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from oocmkl.kernels.cache.columns import RememberedMatrix
+from oocmkl.kernels.cache.symmetric import SymmetricMatrix, symmetry_pays
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
-from oocmkl.kernels.remembered import RememberedMatrix
-from oocmkl.kernels.symmetric import SymmetricMatrix, symmetry_pays
 from oocmkl.solvers.protocols import Panel
 
 

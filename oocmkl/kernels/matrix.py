@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.kernels.batch import Batch
-from oocmkl.kernels.evaluator import Evaluator
-from oocmkl.kernels.expansion import expanded, saved_share
-from oocmkl.kernels.profiles import NO_TOTALS, Sink
-from oocmkl.kernels.tiles import TILE, aligned
-from oocmkl.lanes import LANES, padded
-from oocmkl.solvers.workers import Workers
-from oocmkl.storage.rows import Rows
+from oocmkl.kernels.compute.batch import Batch
+from oocmkl.kernels.compute.evaluator import Evaluator
+from oocmkl.kernels.compute.expansion import expanded, saved_share
+from oocmkl.kernels.compute.profiles import NO_TOTALS, Sink
+from oocmkl.kernels.compute.tiles import TILE, aligned
+from oocmkl.runtime.lanes import LANES, padded
+from oocmkl.runtime.workers import Workers
+from oocmkl.storage.rows.store import Rows
 
 # Estimated seconds of one call into compiled code. Longer delays a stop and balances threads
 # worse; shorter adds overhead.

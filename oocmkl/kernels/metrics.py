@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from oocmkl.compiled import inlined
-from oocmkl.lanes import absolute, maximum
+from oocmkl.runtime.compiled import inlined
+from oocmkl.runtime.lanes import absolute, maximum
 
 SQUARED = 0  # (x - z)^2
 ABSOLUTE = 1  # |x - z|

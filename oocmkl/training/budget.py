@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from oocmkl.storage.budget import require_memory
+from oocmkl.runtime.budget import require_memory
 
 MIB = 1 << 20
 

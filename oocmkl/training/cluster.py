@@ -14,16 +14,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from oocmkl.kernels.external import FromMatrix
-from oocmkl.solvers.duals import Dual
+from oocmkl.runtime.cluster import Flag, ended, send, worker_threads
+from oocmkl.solvers.dual.duals import Dual
 from oocmkl.solvers.state import WeightState, Zeros
-from oocmkl.storage.cluster import Flag, ended, send, worker_threads
-from oocmkl.storage.rows import MemoryRows, RowStore
+from oocmkl.storage.rows.store import MemoryRows, RowStore
 from oocmkl.training.budget import Budget
-from oocmkl.training.legs import Baton, Briefing, Leg, run_leg
 from oocmkl.training.plan import Strategy
 from oocmkl.training.problem import Problem, starting_weights
-from oocmkl.training.run import Standing
+from oocmkl.training.run import Status
 from oocmkl.training.settings import Settings
+from oocmkl.training.time_slices import SharedInputs, Snapshot, TimeSlice, run_slice
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -62,7 +62,7 @@ class ClusterRun:
         path = problem.rows.path if isinstance(problem.rows, RowStore) else None
         sent = problem if path is None else replace(problem, rows=MemoryRows(np.empty((0, 0))))
         self._briefing = send(
-            client, Briefing(sent, path, replace(settings, store="never"), budget)
+            client, SharedInputs(sent, path, replace(settings, store="never"), budget)
         )
         self._leg_seconds = min(max(settings.checkpoint_every, SHORTEST_LEG), LONGEST_LEG)
         self._stop = Flag()
@@ -74,7 +74,7 @@ class ClusterRun:
         self._weights = [{name: np.asarray(part) for name, part in first.items()} for _ in classes]
         self._layouts: list[Any] = [None for _ in classes]
         self._svms: list[dict[str, np.ndarray]] = [{} for _ in classes]  # all but beta
-        self._standings = [Standing(np.nan, np.nan, 0, 0, 0, 0.0, 0) for _ in classes]
+        self._standings = [Status(np.nan, np.nan, 0, 0, 0, 0.0, 0) for _ in classes]
         self._waiting, self._unfinished = list(classes), set(classes)
 
     @property
@@ -129,9 +129,9 @@ class ClusterRun:
             arrays |= _prefixed(f"weights{k}.", weights) | _prefixed(f"class{k}.svm.", svm)
         return arrays
 
-    def standing(self) -> Standing:
+    def standing(self) -> Status:
         gaps, objectives, _, solves, sweeps, swept, sets = zip(*self._standings, strict=True)
-        return Standing(
+        return Status(
             gap=float(np.max(gaps)),
             objective=sum(objectives),
             support_vectors=int(np.count_nonzero(self._beta.any(axis=0))),
@@ -144,14 +144,14 @@ class ClusterRun:
     def _submit(self, k: int) -> None:
         client, own = self._client, slice(k, k + 1)
         arrays = _prefixed("weights0.", self._weights[k]) | _prefixed("svm.", self._svms[k])
-        baton = Baton(self._layouts[k], arrays | {"svm.beta": self._beta[own]})
+        baton = Snapshot(self._layouts[k], arrays | {"svm.beta": self._beta[own]})
         dual = self._dual._replace(targets=self._dual.targets[own])
         arguments = (self._briefing, send(client, (dual, baton)), self._leg_seconds, self._stop)
-        self._running[client.submit(run_leg, *arguments, pure=False)] = k
+        self._running[client.submit(run_slice, *arguments, pure=False)] = k
 
     def _receive(self, future: Future) -> None:
         k = self._running.pop(future)
-        leg: Leg = future.result()
+        leg: TimeSlice = future.result()
         self._layouts[k], arrays = leg.baton
         svm = _under("svm.", arrays)
         self._beta[k], self._intercept[k] = svm.pop("beta")[0], arrays["intercept"][0]

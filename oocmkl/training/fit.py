@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.context import Context, Stop, open_context
 from oocmkl.data import Dataset, open_training
 from oocmkl.kernels.combined import Product, Sum
-from oocmkl.model import Model
-from oocmkl.prediction import row_numbers
+from oocmkl.model.prediction import row_numbers
+from oocmkl.model.trained import Model
+from oocmkl.runtime.cluster import active_client
+from oocmkl.runtime.context import Context, Stop, open_context
 from oocmkl.solvers.norms import norm
-from oocmkl.storage.blocks import BlockStore, NoRoom
-from oocmkl.storage.cluster import active_client
-from oocmkl.storage.matrices import open_matrix
+from oocmkl.storage.arrays.matrices import open_matrix
+from oocmkl.storage.blocks.store import BlockStore, NoRoom
 from oocmkl.storage.spill import Spill
 from oocmkl.training import plan, stored
 from oocmkl.training.budget import Budget
 from oocmkl.training.cluster import ClusterRun, suits_cluster
-from oocmkl.training.given import Input
+from oocmkl.training.inputs import TrainingData
 from oocmkl.training.problem import Problem, user_rows
 from oocmkl.training.results import make_model, of_each_group
 from oocmkl.training.resume import open_job
@@ -35,7 +35,7 @@ def fit(X: Any, y: Any, weights: Any, points: Sequence[Settings]) -> Iterator[Mo
     settings = max(points, key=lambda point: point.C or 0)  # The one that needs most precision.
     with open_context(settings.memory, settings.n_jobs, settings.workdir) as context:
         context.defer_signals()
-        given = Input.of(*open_labelled(X, y, weights, settings, context), settings, context)
+        given = TrainingData.of(*open_labelled(X, y, weights, settings, context), settings, context)
         problem, preamble, saved = open_job(given, settings, context)
         targets, budget = given.targets, given.budget
         del given

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from oocmkl.context import Context, open_context
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
-from oocmkl.storage.blocks import store_bytes
-from oocmkl.storage.budget import format_size
-from oocmkl.storage.rows import MemoryRows
-from oocmkl.storage.sources import Source
+from oocmkl.runtime.budget import format_size
+from oocmkl.runtime.context import Context, open_context
+from oocmkl.storage.arrays.sources import Source
+from oocmkl.storage.blocks.store import store_bytes
+from oocmkl.storage.rows.store import MemoryRows
 from oocmkl.training import plan
 from oocmkl.training.fit import open_labelled
-from oocmkl.training.given import Input, budget_for
+from oocmkl.training.inputs import TrainingData, budget_for
 from oocmkl.training.problem import Problem, prepare, starting_weights
 from oocmkl.training.settings import Settings
 
@@ -72,7 +72,7 @@ def forecast(X: Any, y: Any, settings: Settings) -> Plan:
         source, n, n_tasks = data.source, int(np.count_nonzero(targets.weights)), targets.n_tasks
         sample, index = _sample(source)
         few = replace(targets, values=targets.values[index], weights=np.ones(len(index)))
-        given = Input.of(replace(data, source=sample), few, stack, settings, context)
+        given = TrainingData.of(replace(data, source=sample), few, stack, settings, context)
         budget = budget_for(context.memory, n, source, given.catalogue, targets, settings)
         # Rounding grows with the root of the rows, so the sample is held to a tighter tolerance.
         tighter = replace(settings, tol=settings.tol * float(np.sqrt(len(index) / n)))

@@ -3,8 +3,8 @@
 import numpy as np
 
 from oocmkl.kernels.matrix import KernelMatrix
-from oocmkl.solvers import gap
-from oocmkl.solvers.duals import Dual
+from oocmkl.solvers.dual import gap
+from oocmkl.solvers.dual.duals import Dual
 
 # Estimated seconds for all tasks together. More is more exact, and delays a stop.
 SECONDS = 0.25

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from oocmkl.kernels import expansion
+from oocmkl.kernels.cache.columns import FEW_ROWS
 from oocmkl.kernels.combined import Product, Sum
+from oocmkl.kernels.compute import expansion
 from oocmkl.kernels.external import READ_COST, FromMatrix
 from oocmkl.kernels.gram import StreamedGram
-from oocmkl.kernels.remembered import FEW_ROWS
-from oocmkl.lanes import LANES, padded
-from oocmkl.solvers.svm import Limits
-from oocmkl.storage.blocks import store_bytes
-from oocmkl.storage.budget import parse_size
+from oocmkl.runtime.budget import parse_size
+from oocmkl.runtime.lanes import LANES, padded
+from oocmkl.solvers.dual.svm import Limits
+from oocmkl.storage.blocks.store import store_bytes
 from oocmkl.training.budget import MIB, Budget
 from oocmkl.training.settings import Settings
 

@@ -5,20 +5,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from oocmkl.context import Context
-from oocmkl.kernels import calibration
-from oocmkl.kernels.batch import dense
+from oocmkl.kernels import normalization
 from oocmkl.kernels.combined import Sum
-from oocmkl.kernels.layout import Traits
+from oocmkl.kernels.compute.batch import dense
+from oocmkl.kernels.compute.evaluation_plan import Traits
 from oocmkl.kernels.matrix import Workspace, spans
-from oocmkl.model import MOST_ORDERED_FEATURES, Description
-from oocmkl.scaling import FLOAT32_RANGE, Scaler
+from oocmkl.model.scaling import FLOAT32_RANGE, Scaler
+from oocmkl.model.trained import MOST_ORDERED_FEATURES, Description
+from oocmkl.runtime.context import Context
 from oocmkl.solvers.norms import norm
 from oocmkl.solvers.regularizers import LogDet
-from oocmkl.storage.gather import gather_rows
-from oocmkl.storage.ordering import spatial_order
-from oocmkl.storage.rows import Rows
-from oocmkl.training.given import Input
+from oocmkl.storage.rows.gather import gather_rows
+from oocmkl.storage.rows.ordering import spatial_order
+from oocmkl.storage.rows.store import Rows
+from oocmkl.training.inputs import TrainingData
 from oocmkl.training.settings import Settings
 from oocmkl.training.targets import Targets
 
@@ -40,16 +40,16 @@ class Problem:
     constant: np.ndarray  # mask of the kernels that cannot tell any two rows apart
     seed: int
 
-    def sample(self, given: Input, context: Context) -> calibration.Sample:
+    def sample(self, given: TrainingData, context: Context) -> normalization.Sample:
         """Drawn by the user's row numbers, so that the order, and so the budget, plays no part."""
         n = len(self.order)
-        drawn, size = np.zeros(n, bool), min(n, calibration.SAMPLE_ROWS)
+        drawn, size = np.zeros(n, bool), min(n, normalization.SAMPLE_ROWS)
         drawn[np.random.default_rng(self.seed).choice(n, size, replace=False)] = True
         rows = np.flatnonzero(drawn[self.order])
         rows = rows[np.argsort(self.order[rows])]
         weights = given.targets.weights[user_rows(given.targets, self.order[rows])]
         space = Workspace(self.rows, self.rows, context.workers, given.budget.workspace)
-        return calibration.Sample(space, self.traits, rows, weights / weights.sum())
+        return normalization.Sample(space, self.traits, rows, weights / weights.sum())
 
 
 def user_rows(targets: Targets, order: np.ndarray) -> np.ndarray:
@@ -64,7 +64,7 @@ def _is_mixed(targets: Targets) -> bool:
     return bool(np.count_nonzero(labels[1:] != labels[:-1]) >= by_chance * len(labels) / 2)
 
 
-def _order(given: Input, scaler: Scaler, seed: int, context: Context) -> np.ndarray:
+def _order(given: TrainingData, scaler: Scaler, seed: int, context: Context) -> np.ndarray:
     n, width = given.n_rows, given.data.source.shape[1]
     if width > MOST_ORDERED_FEATURES:  # No tree helps here, but rows sorted by class would hurt.
         return (
@@ -95,7 +95,7 @@ def rows_name(dtype: np.dtype | str) -> str:
 
 
 def gather(
-    given: Input, scaler: Scaler, order: np.ndarray, dtype: np.dtype, context: Context
+    given: TrainingData, scaler: Scaler, order: np.ndarray, dtype: np.dtype, context: Context
 ) -> Rows:
     source, width = given.data.source, given.data.source.shape[1]
     row_bytes = int(source.row_bytes) if source.sparse else width * dtype.itemsize
@@ -112,10 +112,10 @@ def gather(
     )
 
 
-def prepare(given: Input, settings: Settings, context: Context) -> Problem:
+def prepare(given: TrainingData, settings: Settings, context: Context) -> Problem:
     stats, roles, seed = given.stats, given.roles, settings.draw_seed()
     scaler = Scaler.learn(stats, roles, standardize=settings.scale is not None)
-    calibration.refuse_overflow(given.catalogue, scaler.reach(stats))
+    normalization.refuse_overflow(given.catalogue, scaler.reach(stats))
     order = _order(given, scaler, seed, context)
 
     def problem_in(dtype: np.dtype) -> Problem:
@@ -132,7 +132,7 @@ def prepare(given: Input, settings: Settings, context: Context) -> Problem:
     return problem_in(FLOAT64)
 
 
-def _raw_description(given: Input, scaler: Scaler, settings: Settings) -> Description:
+def _raw_description(given: TrainingData, scaler: Scaler, settings: Settings) -> Description:
     return Description(
         schema=given.data.schema,
         scaler=scaler,
@@ -144,35 +144,39 @@ def _raw_description(given: Input, scaler: Scaler, settings: Settings) -> Descri
     )
 
 
-def _featureless(given: Input) -> np.ndarray:
+def _featureless(given: TrainingData) -> np.ndarray:
     """A mask of the kernels whose columns are all constant."""
     bank, varies = given.catalogue.bank, given.stats.high > given.stats.low
     return (bank.sum_over_features(varies.astype(float)) == 0)[bank.family]
 
 
-def _calibrated(raw: Problem, sample: calibration.Sample, settings: Settings) -> Problem:
+def _calibrated(raw: Problem, sample: normalization.Sample, settings: Settings) -> Problem:
     """The problem with its kernels checked, and their widths and scales set."""
     catalogue = raw.description.catalogue
-    constant = raw.constant | calibration.check_externals(catalogue, sample, settings.form.product)
+    constant = raw.constant | normalization.check_externals(
+        catalogue, sample, settings.form.product
+    )
     constant &= not constant.all()  # Some kernel must carry the weight.
-    widths = calibration.with_widths(catalogue, sample).parameter
+    widths = normalization.with_widths(catalogue, sample).parameter
     description = raw.description.with_bank(parameter=widths)
     if settings.normalize in ("variance", "trace") and not settings.form.product:
         kernel = Sum(description.catalogue.bank, raw.traits, description.scales)
-        scales = calibration.scales(kernel, sample, settings.normalize, constant)
+        scales = normalization.scales(kernel, sample, settings.normalize, constant)
         description = replace(description, scales=scales)
     return replace(raw, description=description, constant=constant)
 
 
-def float32_serves(problem: Problem, given: Input, settings: Settings, context: Context) -> bool:
+def float32_serves(
+    problem: Problem, given: TrainingData, settings: Settings, context: Context
+) -> bool:
     description, targets = problem.description, given.targets
-    if BLUR_SAFETY * calibration.blur(description.catalogue.bank, problem.traits) > settings.tol:
+    if BLUR_SAFETY * normalization.blur(description.catalogue.bank, problem.traits) > settings.tol:
         return False
     largest = targets.cost(settings) * targets.class_weights.max() * targets.weights.max()
     allowed = settings.tol / (ROUNDING_SAFETY * max(largest / targets.unit, 1.0))
     kernel, sample = description.kernel(problem.traits), problem.sample(given, context)
     d = starting_weights(problem, settings)
-    return calibration.rounding(kernel, sample, d, given.n_rows, allowed) <= allowed
+    return normalization.rounding(kernel, sample, d, given.n_rows, allowed) <= allowed
 
 
 def starting_weights(problem: Problem, settings: Settings) -> np.ndarray:

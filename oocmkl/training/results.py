@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from oocmkl.context import open_context
 from oocmkl.kernels.matrix import spans
-from oocmkl.model import Description, Model, Outcome
-from oocmkl.model_file import classes_in, description_in
+from oocmkl.model.file import classes_in, description_in
+from oocmkl.model.trained import Description, Model, Outcome
+from oocmkl.runtime.context import open_context
 from oocmkl.solvers.state import Stage
 from oocmkl.storage.checkpoint import load_checkpoint, store_folder
-from oocmkl.storage.gather import gather_rows
-from oocmkl.storage.rows import MemoryRows, Rows, RowStore
+from oocmkl.storage.rows.gather import gather_rows
+from oocmkl.storage.rows.store import MemoryRows, Rows, RowStore
 from oocmkl.storage.spill import Spill
 from oocmkl.training.problem import rows_name
 

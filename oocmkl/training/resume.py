@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.context import Context
 from oocmkl.kernels.spec_json import to_json
-from oocmkl.model_file import describe, description_in
-from oocmkl.scaling import small_batches
+from oocmkl.model.file import describe, description_in
+from oocmkl.model.scaling import small_batches
+from oocmkl.runtime.context import Context
 from oocmkl.storage.archive import Archive
-from oocmkl.storage.rows import DamagedStore, Rows, RowStore, RowWriter
+from oocmkl.storage.rows.store import DamagedStore, Rows, RowStore, RowWriter
 from oocmkl.training import fingerprints
 from oocmkl.training.fingerprints import digest
-from oocmkl.training.given import Input
+from oocmkl.training.inputs import TrainingData
 from oocmkl.training.problem import (
     FLOAT64,
     Problem,
@@ -39,7 +39,7 @@ class Preamble:
 
 
 def open_job(
-    given: Input, settings: Settings, context: Context
+    given: TrainingData, settings: Settings, context: Context
 ) -> tuple[Problem, Preamble | None, Archive | None]:
     """The problem, prepared anew or as it was; and with a workdir, its last checkpoint if any."""
     if context.workdir is None:
@@ -66,7 +66,7 @@ def open_job(
     return problem, Preamble(header, arrays), saved
 
 
-def _identity(given: Input, settings: Settings) -> dict[str, Any]:
+def _identity(given: TrainingData, settings: Settings) -> dict[str, Any]:
     """All that must be the same for a job to be the same, under names that a user knows."""
     bank, targets = given.catalogue.bank, given.targets
     specs = [to_json(spec) for spec in given.catalogue.specs]
@@ -93,7 +93,7 @@ def _refuse_changes(before: dict[str, Any], now: dict[str, Any], settings: Setti
         )
 
 
-def _restore(saved: Archive, given: Input, settings: Settings, context: Context) -> Problem:
+def _restore(saved: Archive, given: TrainingData, settings: Settings, context: Context) -> Problem:
     description = description_in(saved.header, saved.arrays, given.catalogue.specs)
     description = description.with_bank(externals=given.catalogue.bank.externals)
     scaler, order = description.scaler, np.array(saved.arrays["order"])

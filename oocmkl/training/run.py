@@ -1,28 +1,29 @@
 """The solvers, put together as the planner says, in this process."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from oocmkl.context import Context
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.gram import KeptGram, StreamedGram
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
-from oocmkl.solvers.duals import Dual
+from oocmkl.runtime.context import Context
+from oocmkl.solvers.dual.duals import Dual
+from oocmkl.solvers.dual.solver import Solver
+from oocmkl.solvers.dual.svm import Svm
 from oocmkl.solvers.protocols import IndefiniteKernelError
-from oocmkl.solvers.solver import Solver
-from oocmkl.solvers.spg import Spg
+from oocmkl.solvers.spg.loop import Spg
 from oocmkl.solvers.state import Audience, Stage, State, SvmState, WeightState, Zeros
-from oocmkl.solvers.svm import Svm
 from oocmkl.training import intercepts
 from oocmkl.training.plan import Strategy, starts_rough
 from oocmkl.training.problem import Problem, starting_weights
 from oocmkl.training.settings import Settings
 
 
-class Standing(NamedTuple):
+class Status(NamedTuple):
     """How far a run has come. The gap and the objective are not finite until they are measured."""
 
     gap: float
@@ -97,9 +98,12 @@ class Run:
         workers, limits = self.context.workers, self.strategy.limits
         svm = Svm(self.gram, self.dual, self.state.svm, workers, limits, seed)
         penalty = settings.penalty._bound_to(self.gram, len(problem.order), problem.order, seed)
-        spg = Spg(
-            penalty, settings.combine, float(settings.tol), settings.method, settings.max_kernels
+        method = (
+            replace(settings.method, accelerated=False)
+            if settings.step == "published"
+            else settings.method
         )
+        spg = Spg(penalty, settings.combine, float(settings.tol), method, settings.max_kernels)
         solver = Solver(svm, spg, self.state, self.fixed)
         if self._margins_are_due:
             svm.margins.recompute(np.arange(len(self.state.svm.beta)))
@@ -149,9 +153,9 @@ class Run:
             found[task] = found[task] if sampled is None else sampled
         return found
 
-    def standing(self) -> Standing:
+    def standing(self) -> Status:
         svm, weights = self.state.svm, self.state.weights
-        return Standing(
+        return Status(
             gap=float(np.max([w.gap for w in weights])),
             objective=float(sum(w.objective for w in weights)),
             support_vectors=int(np.count_nonzero(svm.beta.any(axis=0))),

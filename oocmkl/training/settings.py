@@ -9,9 +9,9 @@ import numpy as np
 
 from oocmkl.kernels.catalogue import Form
 from oocmkl.kernels.validation import check_kernels
+from oocmkl.runtime.budget import parse_size
 from oocmkl.solvers.regularizers import L1, ElasticNet, LogDet, LpNorm, Regularizer
-from oocmkl.solvers.spg import Method
-from oocmkl.storage.budget import parse_size
+from oocmkl.solvers.spg.loop import Method
 
 # What a file holds: the parameters that define a model. The others belong to one run.
 _SAVED = ("combine", "p", "lam", "C", "tol", "scale", "normalize", "max_kernels")
@@ -72,6 +72,7 @@ class Settings:
     epsilon: float | None = None
     class_weight: Any = None
     shared_weights: bool = False
+    step: str = "auto"
 
     def __post_init__(self) -> None:
         _one_of("combine", self.combine, "sum", "product")
@@ -80,6 +81,7 @@ class Settings:
         _one_of("scale", self.scale, "auto", None)
         _one_of("normalize", self.normalize, "variance", "cosine", "trace", None)
         _one_of("store", self.store, "auto", "always", "never")
+        _one_of("step", self.step, "auto", "published")
         _one_of("shared_weights", self.shared_weights, False, True)
         _number("p", self.p, 1, above=False, infinite=True)
         _number("lam", self.lam, 0, above=True, none=True)

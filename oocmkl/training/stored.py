@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.context import Context
 from oocmkl.kernels.bank import Bank
 from oocmkl.kernels.combined import Product, Sum
-from oocmkl.kernels.evaluator import Evaluator
+from oocmkl.kernels.compute.evaluation_plan import EvaluationPlan, Traits
+from oocmkl.kernels.compute.evaluator import Evaluator
+from oocmkl.kernels.compute.terms import each_exponent, each_kernel
 from oocmkl.kernels.external import FromStore
-from oocmkl.kernels.layout import Layout, Traits
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
-from oocmkl.kernels.terms import each_exponent, each_kernel
-from oocmkl.solvers.workers import Workers
-from oocmkl.storage.blocks import BlockStore, stored_share
-from oocmkl.storage.budget import parse_size
+from oocmkl.runtime.budget import parse_size
+from oocmkl.runtime.context import Context
+from oocmkl.runtime.workers import Workers
+from oocmkl.storage.blocks.store import BlockStore, stored_share
 from oocmkl.storage.checkpoint import store_folder
-from oocmkl.storage.rows import MemoryRows
+from oocmkl.storage.rows.store import MemoryRows
 from oocmkl.training import fingerprints
 from oocmkl.training.problem import Problem
 from oocmkl.training.settings import Settings
@@ -44,7 +44,7 @@ class BlockFunction:
     @cached_property
     def _evaluator(self) -> Evaluator:
         terms = each_exponent(self.bank) if self.product else each_kernel(self.bank)
-        return Layout(self.bank, self.traits).evaluator(terms)
+        return EvaluationPlan(self.bank, self.traits).evaluator(terms)
 
     def __call__(self, A: Any, B: Any) -> np.ndarray:
         rows, columns = MemoryRows(B), MemoryRows(A)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.context import Context, Stop, checkpoint_requested
+from oocmkl.runtime.context import Context, Stop, checkpoint_requested
 from oocmkl.storage.archive import Archive
 from oocmkl.training.cluster import ClusterRun
 from oocmkl.training.progress import Progress

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from oocmkl import load
-from oocmkl.solvers.solver import Solver
+from oocmkl.solvers.dual.solver import Solver
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and pipes")
 

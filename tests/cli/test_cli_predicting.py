@@ -11,8 +11,8 @@ from scipy.special import softmax
 from sklearn import metrics
 
 from oocmkl import load
-from oocmkl.calibration import Calibration
 from oocmkl.cli.process import printable
+from oocmkl.model.calibration import Calibration
 
 
 def test_labels_and_decisions_of_many_classes(run, iris):

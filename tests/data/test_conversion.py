@@ -9,7 +9,7 @@ from filelock import FileLock
 from numpy.testing import assert_array_equal
 
 from oocmkl.data import DataFile, convert
-from oocmkl.storage.rows import RowStore
+from oocmkl.storage.rows.store import RowStore
 
 SMALL = 2**20  # a budget in which these files take several pieces, and go to disk
 N_ROWS = 40_000

@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from oocmkl import MKLClassifier, MKLRegressor, load
 from oocmkl.kernels import RBF, Laplacian, Linear, Polynomial, Precomputed
-from oocmkl.model_file import KIND, VERSION
+from oocmkl.model.file import KIND, VERSION
 from oocmkl.regularizers import L1, ElasticNet, LogDet, Regularizer
 from oocmkl.storage.archive import read_archive, write_archive
 from tests import reference

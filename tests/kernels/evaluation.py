@@ -8,10 +8,10 @@ from scipy import sparse
 from oocmkl.kernels import RBF, ChiSquared, Laplacian, Linear, Polynomial
 from oocmkl.kernels.catalogue import Catalogue, Form
 from oocmkl.kernels.combined import Product, Sum
-from oocmkl.kernels.layout import Traits
+from oocmkl.kernels.compute.evaluation_plan import Traits
 from oocmkl.kernels.matrix import Workspace
-from oocmkl.solvers.workers import Workers
-from oocmkl.storage.rows import MemoryRows
+from oocmkl.runtime.workers import Workers
+from oocmkl.storage.rows.store import MemoryRows
 
 ROOMY, TINY = 64 << 20, 40 << 10
 

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from oocmkl.kernels import RBF, ChiSquared, Laplacian, Linear, Precomputed
+from oocmkl.kernels.compute.terms import each_kernel
 from oocmkl.kernels.matrix import KernelMatrix
-from oocmkl.kernels.terms import each_kernel
-from oocmkl.solvers.workers import Workers
-from oocmkl.storage.ordering import spatial_order
+from oocmkl.runtime.workers import Workers
+from oocmkl.storage.rows.ordering import spatial_order
 from tests import reference
 from tests.kernels.evaluation import ROOMY, ROUNDING, SHAPES, TINY, Shape, everything, setup
 

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from oocmkl.kernels import RBF, Laplacian, Polynomial, expansion
+from oocmkl.kernels import RBF, Laplacian, Polynomial
+from oocmkl.kernels.compute import expansion
 from oocmkl.kernels.gram import KeptGram
 from tests import reference
 from tests.kernels.evaluation import everything, setup

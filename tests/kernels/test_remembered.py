@@ -6,12 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+from oocmkl.kernels.cache.columns import RememberedMatrix
+from oocmkl.kernels.cache.symmetric import SymmetricMatrix
+from oocmkl.kernels.cache.triangle import INDEX_BYTES
 from oocmkl.kernels.matrix import KernelMatrix
-from oocmkl.kernels.remembered import RememberedMatrix
-from oocmkl.kernels.symmetric import SymmetricMatrix
-from oocmkl.kernels.triangle import INDEX_BYTES
-from oocmkl.lanes import padded
-from oocmkl.solvers.workers import Workers
+from oocmkl.runtime.lanes import padded
+from oocmkl.runtime.workers import Workers
 from tests import reference
 from tests.kernels.evaluation import ROOMY, SHAPES, TINY, setup
 

@@ -9,7 +9,7 @@ from scipy.special import xlogy
 from oocmkl import MKLClassifier, MKLRegressor
 from oocmkl.kernels import RBF, Laplacian, Linear, Polynomial
 from oocmkl.regularizers import L1, ElasticNet, LogDet, Regularizer
-from oocmkl.solvers.spg import Method
+from oocmkl.solvers.spg.loop import Method
 from tests.reference import AS_GIVEN, assert_gap_is_true, combined, norm, problem, standing
 
 BANKS = {

@@ -18,10 +18,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from oocmkl.storage.blocks import BlockStore, NoRoom, store_bytes, stored_share
-from oocmkl.storage.layout import Layout
-from oocmkl.storage.rows import MemoryRows
-from oocmkl.storage.tiles import TILE_ENTRIES, BaseKernels
+from oocmkl.storage.blocks.grid import ChunkGrid
+from oocmkl.storage.blocks.store import BlockStore, NoRoom, store_bytes, stored_share
+from oocmkl.storage.blocks.tiles import TILE_ENTRIES, BaseKernels
+from oocmkl.storage.rows.store import MemoryRows
 
 X = np.random.default_rng(0).normal(size=(200, 5))
 GAMMAS = np.array([0.1, 1.0])
@@ -195,8 +195,8 @@ def test_a_stop_keeps_finished_chunks(tmp_path):
 
 KILLED_FIT = """
 import os, sys, numpy as np
-from oocmkl.storage.blocks import BlockStore
-from oocmkl.storage.rows import MemoryRows
+from oocmkl.storage.blocks.store import BlockStore
+from oocmkl.storage.rows.store import MemoryRows
 calls = iter(range(3, -1, -1))
 def block(A, B):
     if not next(calls):
@@ -333,7 +333,7 @@ def test_memory_holds_with_many_kernels_or_wide_rows(tmp_path, shape, n_kernels)
 @settings(derandomize=True)
 @given(n_rows=st.integers(1, 10**7), n_kernels=st.integers(1, 10**5))
 def test_files_and_tiles_are_bounded_at_any_size(n_rows, n_kernels):
-    layout = Layout.new(n_rows, n_kernels, np.float32)
+    layout = ChunkGrid.new(n_rows, n_kernels, np.float32)
     assert layout.n_bands**2 <= 4096
     assert n_rows <= layout.n_bands * layout.side < n_rows + 64
     tile, _ = BaseKernels(None, n_kernels, layout.dtype).tiling(40, 2**40, 2)

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from oocmkl.storage import budget, machine
-from oocmkl.storage.budget import Resources, available_memory, claim, format_size, parse_size
+from oocmkl.runtime import budget, machine
+from oocmkl.runtime.budget import Resources, available_memory, claim, format_size, parse_size
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def output_of(script):
 def test_resource_limits_count(limit, counter):
     script = f"""
 import psutil
-from oocmkl.storage.budget import available_memory
+from oocmkl.runtime.budget import available_memory
 process = psutil.Process()
 process.rlimit(psutil.RLIMIT_{limit}, (process.memory_info().{counter} + 50_000_000,) * 2)
 print(available_memory())
@@ -103,7 +103,8 @@ def test_joblib_workers_share_the_machine(backend):
     script = f"""
 import joblib
 def share():
-    from oocmkl.storage import budget, machine
+    from oocmkl.runtime import budget
+    from oocmkl.runtime import machine
     budget.available_memory, machine.usable_cores = lambda: 6000, lambda: 6
     with budget.claim(None, None) as resources:
         return resources.memory, resources.threads

@@ -5,9 +5,9 @@ import psutil
 import pytest
 from scipy.spatial.distance import cdist
 
-from oocmkl.storage.blocks import BlockStore
-from oocmkl.storage.cluster import active_client, task_memory
-from oocmkl.storage.rows import MemoryRows
+from oocmkl.runtime.cluster import active_client, task_memory
+from oocmkl.storage.blocks.store import BlockStore
+from oocmkl.storage.rows.store import MemoryRows
 from tests.clusters import distributed, two_workers
 
 LIMIT = 600 * 2**20

@@ -8,9 +8,9 @@ import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from oocmkl.storage import gather
-from oocmkl.storage.rows import MemoryRows, RowStore
-from oocmkl.storage.sources import as_source, batches
+from oocmkl.storage.arrays.sources import as_source, batches
+from oocmkl.storage.rows import gather
+from oocmkl.storage.rows.store import MemoryRows, RowStore
 
 
 def run(X, order, memory, folder, check=lambda: None, batch=1000):

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from zarr.codecs import BytesCodec, Crc32cCodec
 
-from oocmkl.storage.matrices import open_matrix
+from oocmkl.storage.arrays.matrices import open_matrix
 
 STACK = np.random.default_rng(0).integers(0, 100, (70, 90, 3)).astype(np.float32)
 STACK[:32, :25] = 0  # whole chunks of the fill value, which Zarr does not write

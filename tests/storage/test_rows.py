@@ -14,9 +14,9 @@ import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from oocmkl.storage import flat
-from oocmkl.storage.manifest import Manifest
-from oocmkl.storage.rows import DamagedStore, MemoryRows, RowStore, RowWriter
+from oocmkl.storage.rows import flat
+from oocmkl.storage.rows.manifest import Manifest
+from oocmkl.storage.rows.store import DamagedStore, MemoryRows, RowStore, RowWriter
 
 X = np.random.default_rng(0).integers(0, 3, (200, 9)).astype(np.float32)
 X[0] = 1
@@ -106,8 +106,8 @@ def test_opening_a_sparse_store_copies_nothing(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="needs files with holes")
 def test_a_terabyte_is_one_file_with_64_bit_offsets(tmp_path):
     n_rows, segment = 2**35, np.zeros(flat.SEGMENT_BYTES, np.uint8)
-    zeros = flat.append(tmp_path / "zeros", flat.Layout("uint8", [0]), segment).checksums
-    layout = flat.Layout("float32", [n_rows, 8], zeros * (2**40 // flat.SEGMENT_BYTES))
+    zeros = flat.append(tmp_path / "zeros", flat.ArrayInfo("uint8", [0]), segment).checksums
+    layout = flat.ArrayInfo("float32", [n_rows, 8], zeros * (2**40 // flat.SEGMENT_BYTES))
     file = layout.file(tmp_path / "X")
     file.parent.mkdir(parents=True)
     file.touch()
@@ -213,7 +213,7 @@ def test_other_files_are_never_overwritten(tmp_path):
 
 ENDLESS_WRITER = """
 import sys, numpy as np
-from oocmkl.storage.rows import RowWriter
+from oocmkl.storage.rows.store import RowWriter
 writer = RowWriter(sys.argv[1], 3, np.float64, True)
 while True:
     rows = writer.n_rows + np.arange(1.0, 101.0)

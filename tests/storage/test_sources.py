@@ -8,9 +8,9 @@ import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from oocmkl.storage import chunked
-from oocmkl.storage.rows import RowWriter
-from oocmkl.storage.sources import as_source, batches
+from oocmkl.storage.arrays import chunked
+from oocmkl.storage.arrays.sources import as_source, batches
+from oocmkl.storage.rows.store import RowWriter
 
 X = np.random.default_rng(0).integers(0, 3, (41, 7)).astype(np.float32)
 

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 from oocmkl import load
-from oocmkl.context import checkpoint_requested
 from oocmkl.data import conversion
+from oocmkl.runtime.context import checkpoint_requested
 from oocmkl.storage import archive, files
 from oocmkl.storage.checkpoint import Workdir, WorkdirInUse, load_checkpoint, read_status
-from oocmkl.storage.rows import DamagedStore, RowWriter
+from oocmkl.storage.rows.store import DamagedStore, RowWriter
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
 

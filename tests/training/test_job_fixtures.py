@@ -8,7 +8,7 @@ import pytest
 
 from oocmkl import load
 from oocmkl.storage.checkpoint import load_checkpoint, read_status, store_folder
-from oocmkl.storage.rows import RowStore
+from oocmkl.storage.rows.store import RowStore
 from oocmkl.training.stored import BlockFunction
 
 

@@ -7,7 +7,7 @@ import dask.array
 import numpy as np
 import pytest
 
-from oocmkl.model import Model
+from oocmkl.model.trained import Model
 
 
 @pytest.mark.parametrize("memory", [12 << 20, 64 << 20])

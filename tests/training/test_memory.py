@@ -51,9 +51,9 @@ def test_a_loaded_model_takes_its_budget_from_the_caller_or_the_machine(
 ):
     model = MKLClassifier(memory="8GiB", n_jobs=7).fit(case.X, case.y)
     model.save(tmp_path / "model")
-    monkeypatch.setattr("oocmkl.storage.budget.available_memory", lambda: 32 * MIB)
+    monkeypatch.setattr("oocmkl.runtime.budget.available_memory", lambda: 32 * MIB)
     for loaded in (load(tmp_path / "model"), load(tmp_path / "model", memory="16MiB")):
         np.testing.assert_array_equal(loaded.predict(case.X), model.predict(case.X))
-    monkeypatch.setattr("oocmkl.storage.budget.available_memory", lambda: 2 * MIB)
+    monkeypatch.setattr("oocmkl.runtime.budget.available_memory", lambda: 2 * MIB)
     with pytest.raises(ValueError, match="budget of 1 MiB is too small"):
         load(tmp_path / "model").predict(case.X)

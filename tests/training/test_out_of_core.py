@@ -21,7 +21,7 @@ from scipy import sparse
 
 from oocmkl import convert, load
 from oocmkl.data import conversion
-from oocmkl.storage.rows import RowStore
+from oocmkl.storage.rows.store import RowStore
 from oocmkl.training.run import Run
 
 

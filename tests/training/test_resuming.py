@@ -9,8 +9,8 @@ import pytest
 from scipy.sparse import csr_array
 
 from oocmkl import MKLRegressor, load
-from oocmkl.context import Context, Stop
 from oocmkl.kernels import RBF, Precomputed
+from oocmkl.runtime.context import Context, Stop
 from oocmkl.storage.checkpoint import Workdir, load_checkpoint, read_status
 
 pytestmark = pytest.mark.filterwarnings("ignore:Training stopped early")
@@ -143,7 +143,7 @@ def test_larger_working_sets_continue_in_mid_sweep(
     make_case, tmp_path, small_steps, stop_early, monkeypatch
 ):
     case = make_case(n=1100)
-    monkeypatch.setattr("oocmkl.solvers.working_sets.PILOT_FROM", case.n)
+    monkeypatch.setattr("oocmkl.solvers.dual.working_sets.PILOT_FROM", case.n)
     stop_early(case.estimator(workdir=tmp_path), case.X, case.y, 3)
     monkeypatch.undo()
     assert 0 < read_status(tmp_path)["swept"] < 1

@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from oocmkl.kernels import RBF, expansion, symmetric
-from oocmkl.kernels.remembered import RememberedMatrix
-from oocmkl.solvers.cache import ColumnCache
-from oocmkl.solvers.margins import Margins
-from oocmkl.solvers.solver import Solver
+from oocmkl.kernels import RBF
+from oocmkl.kernels.cache import symmetric
+from oocmkl.kernels.cache.columns import RememberedMatrix
+from oocmkl.kernels.compute import expansion
+from oocmkl.solvers.dual.cache import ColumnCache
+from oocmkl.solvers.dual.margins import Margins
+from oocmkl.solvers.dual.solver import Solver
 from oocmkl.solvers.state import Stage
 from oocmkl.training import plan
 
@@ -102,7 +104,7 @@ def test_a_pilot_is_kept_only_with_few_support_vectors(
 @pytest.mark.parametrize("threads", [1, 2])
 def test_classes_share_one_whole_matrix(threads, make_case, monkeypatch):
     monkeypatch.setattr(plan, "REMEMBER_COST", 0)
-    monkeypatch.setattr("oocmkl.kernels.remembered.STRIP", 96)
+    monkeypatch.setattr("oocmkl.kernels.cache.columns.STRIP", 96)
     case, warm, matrices = make_case("multiclass", 700), RememberedMatrix.warm, set()
     monkeypatch.setattr(RememberedMatrix, "warm", lambda m: (matrices.add(m), warm(m)))
     case.fit(kernels=[RBF(case.gammas[1])], n_jobs=threads)

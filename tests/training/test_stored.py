@@ -8,8 +8,8 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 
 from oocmkl import fit_path, load
 from oocmkl.kernels import RBF, ChiSquared, Precomputed
-from oocmkl.storage import room
-from oocmkl.storage.blocks import NoRoom
+from oocmkl.storage.blocks import quota
+from oocmkl.storage.blocks.store import NoRoom
 from oocmkl.training import plan
 from oocmkl.training.stored import BlockFunction
 
@@ -123,9 +123,9 @@ def test_auto_recomputes_when_there_is_no_room(case, dear, tmp_path, computed, m
     X, y, kernels = dear
     keywords = {"kernels": kernels, "store_dir": tmp_path}
     assert case.estimator(disk="10kB", **keywords).fit(X, y).stop_reason_ == "converged"
-    usage = room.shutil.disk_usage(tmp_path)._replace(free=0)
+    usage = quota.shutil.disk_usage(tmp_path)._replace(free=0)
     monkeypatch.setattr(plan, "free_disk", lambda _: 1 << 40)
-    monkeypatch.setattr(room.shutil, "disk_usage", lambda _: usage)
+    monkeypatch.setattr(quota.shutil, "disk_usage", lambda _: usage)
     assert case.estimator(**keywords).fit(X, y).stop_reason_ == "converged"
     assert not computed
 

@@ -1,0 +1,1 @@
+"""Whole columns of an expensive kernel matrix, kept in memory."""

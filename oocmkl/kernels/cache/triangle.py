@@ -1,0 +1,180 @@
+"""Columns of a symmetric matrix in memory, with each entry held once.
+
+Each column is a line of one flat array. A line leaves out the rows whose own lines came earlier,
+since those hold the same entries. So m columns of n rows take m n - m²/2 entries, and they also
+give m rows of every other column.
+
+For that, a row moves to the front of all lines when it gets its own. No thread may read meanwhile.
+"""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from oocmkl.kernels.compute.profiles import Sink
+from oocmkl.runtime.compiled import compiled
+
+NO_LINE = 1 << 62
+
+# Bytes for each row besides the entries: four index arrays, and their copies while adding.
+INDEX_BYTES = 48
+
+# Rows read together. Those with earlier lines each touch a cache line that the next columns reuse.
+ROW_CHUNK = 512
+
+Writer = Callable[[slice, np.ndarray, np.ndarray], None]
+
+
+class Places(NamedTuple):
+    """The entry of i and j is at `line[i] + place[j]`, if i's line is the earlier one."""
+
+    line: np.ndarray
+    place: np.ndarray
+
+    def of(self, index: np.ndarray | slice) -> "Places":
+        return Places(self.line[index], self.place[index])
+
+
+@compiled
+def _add_columns(
+    values: np.ndarray, rows: Places, columns: Places, sink: Sink, out: np.ndarray, work: np.ndarray
+) -> None:
+    earlier = 0
+    for j, line in enumerate(columns.line):
+        while earlier < len(work) and rows.line[earlier] < line:
+            earlier += 1
+        across = values[columns.place[j] :]
+        for i in range(earlier):
+            work[i] = across[np.uint64(rows.line[i])]
+        count = earlier
+        if line < NO_LINE:
+            along, places, rest = values[line:], rows.place[earlier:], work[earlier:]
+            for i in range(len(rest)):
+                rest[i] = along[np.uint64(places[i])]
+            count = len(work)
+        for entry in range(sink.start[j], sink.start[j + 1]):
+            target, factor = out[sink.target[entry]], sink.coefficient[entry]
+            for i in range(count):
+                target[i] += factor * work[i]
+
+
+@compiled
+def _copy_columns(
+    values: np.ndarray, rows: Places, columns: Places, targets: np.ndarray, out: np.ndarray
+) -> None:
+    for start in range(0, len(rows.line), ROW_CHUNK):
+        lines, places = rows.line[start : start + ROW_CHUNK], rows.place[start : start + ROW_CHUNK]
+        for j in range(len(targets)):
+            line, place, target = columns.line[j], columns.place[j], out[targets[j]][start:]
+            for i in range(len(lines)):
+                index = lines[i] + place if lines[i] < line else line + places[i]
+                target[i] = values[np.uint64(index)] if index < NO_LINE else 0
+
+
+@compiled
+def _scatter(values: np.ndarray, rows: Places, lines: np.ndarray, block: np.ndarray) -> None:
+    for j in range(len(lines)):
+        line, source = lines[j], block[j]
+        for i in range(len(rows.line)):
+            if line <= rows.line[i]:
+                values[np.uint64(line + rows.place[i])] = source[i]
+
+
+@compiled
+def _swap_places(
+    row_at: np.ndarray, place: np.ndarray, new: np.ndarray, first: int, sources: np.ndarray
+) -> None:
+    for k, row in enumerate(new):
+        sources[k], displaced = place[row], row_at[first + k]
+        row_at[sources[k]], place[displaced] = displaced, sources[k]
+        row_at[first + k], place[row] = row, first + k
+
+
+@compiled
+def _swap_entries(values: np.ndarray, lines: np.ndarray, first: int, sources: np.ndarray) -> None:
+    for line in lines:
+        for k in range(len(sources)):
+            a, b = np.uint64(line + first + k), np.uint64(line + sources[k])
+            values[a], values[b] = values[b], values[a]
+
+
+def entries(n: int, lines: int) -> int:
+    """What so many columns of n rows take."""
+    return lines * n - lines * (lines - 1) // 2
+
+
+class Triangle:
+    """Columns of the matrix among `members`, which are some of `n_rows` rows, held in `values`.
+
+    An entry reads as zero until its row or its column has a line.
+    """
+
+    def __init__(self, members: np.ndarray, n_rows: int, values: np.ndarray) -> None:
+        self.values, self.size, self.used = values, len(members), 0
+        self.capacity = bisect_right(
+            range(1, self.size + 1), len(values), key=partial(entries, self.size)
+        )
+        self._members, self._row_at = members, members.copy()
+        self._places = Places(np.full(n_rows, NO_LINE), np.zeros(n_rows, np.int64))
+        self._places.place[members] = np.arange(self.size)
+
+    def lacks(self, rows: np.ndarray) -> np.ndarray:
+        return self._places.line[rows] == NO_LINE
+
+    @property
+    def without_line(self) -> np.ndarray:
+        return self._members[self.lacks(self._members)]
+
+    def room(self, count: int) -> np.ndarray:
+        """The memory that the next `count` lines will take."""
+        return self.values[entries(self.size, self.used) : entries(self.size, self.used + count)]
+
+    def order(self, rows: np.ndarray) -> np.ndarray:
+        """How to sort these rows so that they are read in the order of memory."""
+        return np.argsort(self._places.place[rows])
+
+    def _lines(self, start: int, stop: int) -> np.ndarray:
+        slots = np.arange(start, stop)
+        return slots * self.size - slots * (slots + 1) // 2
+
+    def _bring_forward(self, new: np.ndarray) -> None:
+        """Give these rows the next places, in their order."""
+        sources = np.empty_like(new)
+        _swap_places(self._row_at, self._places.place, new, self.used, sources)
+        _swap_entries(self.values, self._lines(0, self.used), self.used, sources)
+
+    @contextmanager
+    def adding(self, new: np.ndarray) -> Iterator[Writer]:
+        """Yields `write(span, rows, block)`, for the block of columns `new[span]` on `rows`.
+
+        Each column needs itself, those after it in `new`, and all other rows that lack a line.
+        The lines count only if the body ends without an exception.
+        """
+        self._bring_forward(new)
+        coming = self._places._replace(line=self._places.line.copy())
+        coming.line[new] = lines = self._lines(self.used, self.used + len(new))
+        yield lambda span, rows, block: _scatter(self.values, coming.of(rows), lines[span], block)
+        self._places = coming
+        self.used += len(new)
+
+    def add_columns(
+        self, rows: np.ndarray, columns: np.ndarray, sink: Sink, out: np.ndarray
+    ) -> None:
+        """Rows and columns must both be sorted by `order`."""
+        places, work = self._places, np.empty(len(rows), self.values.dtype)
+        _add_columns(self.values, places.of(rows), places.of(columns), sink, out, work)
+
+    def copy_columns(
+        self, rows: np.ndarray, columns: np.ndarray, targets: np.ndarray, out: np.ndarray
+    ) -> None:
+        places = self._places
+        order = self.order(columns)
+        _copy_columns(self.values, places.of(rows), places.of(columns[order]), targets[order], out)
+
+    def diagonal(self, rows: np.ndarray) -> np.ndarray:
+        line, place = self._places.of(rows)
+        return self.values[line + place]

@@ -1,0 +1,65 @@
+"""A few rows on their way into a kernel."""
+
+from typing import Any
+
+import numpy as np
+
+from oocmkl.storage.rows.store import Rows
+
+# Dense rows with more features than this are never copied whole.
+LONG_ROW = 4096
+
+
+class Batch:
+    """Row numbers, and their features if a kernel asks for them."""
+
+    def __init__(self, rows: Rows, index: np.ndarray) -> None:
+        self.rows, self.index, self.dtype = rows, index, np.dtype(rows.dtype)
+        self._features: Any = None
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @property
+    def features(self) -> Any:
+        if self._features is None:
+            self._features = self.rows.take(self.index)
+        return self._features
+
+    def columns(self, which: np.ndarray | slice | None) -> Any:
+        """Some features. Of long dense rows, nothing else is copied."""
+        if self.rows.sparse or self.rows.shape[1] <= LONG_ROW:
+            return (
+                self.features[:, which]
+                if isinstance(which, slice)
+                else select(self.features, which)
+            )
+        in_place = self.rows.read(0, self.rows.shape[0])
+        if isinstance(which, np.ndarray):
+            return in_place[np.ix_(self.index, which)]
+        return in_place[self.index, which or slice(None)]
+
+    def between(self, start: int, stop: int) -> "Batch":
+        return Batch(self.rows, self.index[start:stop])
+
+
+def dense(block: Any) -> np.ndarray:
+    return block if isinstance(block, np.ndarray) else block.toarray()
+
+
+def select(block: Any, columns: np.ndarray | None) -> Any:
+    """Some columns of a dense or sparse block; None is all of them."""
+    if columns is None:
+        return block
+    return block.take(columns, axis=1) if isinstance(block, np.ndarray) else block[:, columns]
+
+
+def stretched(block: Any, stretch: np.ndarray | None) -> Any:
+    """Each column times its factor."""
+    if stretch is None:
+        return block
+    if isinstance(block, np.ndarray):
+        return block * stretch
+    return type(block)(
+        (block.data * stretch[block.indices], block.indices, block.indptr), block.shape
+    )

@@ -1,0 +1,156 @@
+"""Which method evaluates each family of a bank on data of a given shape, and at what cost."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from oocmkl.kernels.bank import Bank
+from oocmkl.kernels.compute import tiles
+from oocmkl.kernels.compute.batch import LONG_ROW, stretched
+from oocmkl.kernels.compute.evaluator import Evaluator, Part
+from oocmkl.kernels.compute.profiles import Profiles, make_profiles
+from oocmkl.kernels.compute.terms import Terms
+from oocmkl.kernels.compute.tiled import TiledPart
+from oocmkl.kernels.compute.wide import Slab, WidePart
+from oocmkl.kernels.external import ExternalPart
+from oocmkl.kernels.metrics import CHI_SQUARED, EXTERNAL, SQUARED
+
+# Above this many dense features BLAS beats the tiles; above the second, a tile leaves the cache.
+BLAS_FEATURES, TILE_FEATURES = 128, 1024
+
+# |x|^2 + |z|^2 - 2 x.z loses about gamma |x|^2 roundings. Beyond this, differences are taken.
+MOST_CANCELLATION = 64
+
+# Below this share of non-zeros, visiting only those beats a dense loop.
+SPARSE_SHARE = 0.25
+
+# Rough seconds per pair of rows on one core. They size batches and guide the planner.
+FEATURE_COST, BLAS_FEATURE_COST, TERM_COST, BLOCK_COST = 6e-11, 2.5e-11, 3e-10, 1.5e-9
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a sample of the rows says about each column."""
+
+    mean: np.ndarray
+    square: np.ndarray  # the mean of x^2
+    density: np.ndarray  # the share of non-zeros
+    sparse: bool
+    dtype: np.dtype
+
+    @classmethod
+    def of(cls, sample: Any) -> "Traits":
+        n = max(sample.shape[0], 1)
+        sums = (np.ravel(part.sum(axis=0)) for part in (sample, sample * sample, sample != 0))
+        mean, square, density = ((total / n).astype(np.float32) for total in sums)
+        return cls(mean, square, density, not isinstance(sample, np.ndarray), sample.dtype)
+
+
+class EvaluationPlan:
+    """Turns terms of one bank into an evaluator. `stretch` multiplies each column first."""
+
+    def __init__(self, bank: Bank, traits: Traits, stretch: np.ndarray | None = None) -> None:
+        self.bank, self.traits = bank, traits
+        self.stretch = None if stretch is None else stretch.astype(traits.dtype)
+        width, nonzeros = bank.stop - bank.start, bank.sum_over_features(traits.density)
+        sharpest = np.maximum.reduceat(bank.parameter, bank.kernel_start[:-1])
+
+        def accurate(square: np.ndarray) -> np.ndarray:
+            length = bank.sum_over_features(square if stretch is None else square * stretch**2)
+            return (bank.metric == SQUARED) & (sharpest * length <= MOST_CANCELLATION)
+
+        mostly_zero = nonzeros <= SPARSE_SHARE * width
+        self.expandable = accurate(traits.square) & mostly_zero
+        self.centrable = accurate(traits.square - traits.mean**2) & (not traits.sparse)
+        by_blas = (self.centrable | bank.is_power) & ~mostly_zero & (not traits.sparse)
+        self.wide = width > np.where(by_blas, BLAS_FEATURES, TILE_FEATURES)
+        self.wide &= bank.metric != EXTERNAL
+        self.tiled = ~self.wide & (bank.metric != EXTERNAL)
+
+        visited = np.minimum(width, 2 * nonzeros + 1)
+        self.cost = FEATURE_COST * np.where(bank.metric == CHI_SQUARED, 3 * width, visited)
+        if not traits.sparse:
+            rate = np.where(self.centrable | bank.is_power, BLAS_FEATURE_COST, FEATURE_COST)
+            self.cost[self.wide] = np.maximum(rate * width, self.cost * ~by_blas)[self.wide]
+        self.cost[self.wide] += BLOCK_COST
+
+        # Tiles hold only the columns that their families read.
+        marks = np.zeros(len(bank.features) + 1, np.int32)
+        np.add.at(marks, bank.start[self.tiled], 1)
+        np.add.at(marks, bank.stop[self.tiled], -1)
+        used = np.zeros(len(traits.mean), bool)
+        used[bank.features[np.cumsum(marks[:-1], dtype=np.int32) > 0]] = True
+        self.tile_width = int(used.sum())
+        self.tile_columns = None if used.all() else np.flatnonzero(used)
+        self.tile_features = (np.cumsum(used) - 1)[bank.features] if used.any() else bank.start
+
+    def evaluator(self, terms: Terms) -> Evaluator:
+        parts: list[Part] = []
+        tiled = self.tiled[terms.family]
+        if tiled.any():
+            parts.append(self._tiled(terms if tiled.all() else terms.take(tiled)))
+        for family in np.unique(terms.family[~tiled]):
+            own = terms.take(slice(*np.searchsorted(terms.family, [family, family + 1])))
+            parts.append(
+                self._wide(family, own) if self.wide[family] else self._external(family, own)
+            )
+        long_rows = len(self.traits.mean) > LONG_ROW and not self.traits.sparse
+        copies_rows = not long_rows or bool(self.bank.externals)
+        return Evaluator(parts, terms.n_slots, copies_rows, len(terms.slot))
+
+    def _profiles(self, terms: Terms, start: np.ndarray) -> Profiles:
+        arrays = (terms.parameter, terms.is_power, terms.slot, terms.weight)
+        return make_profiles(start, *arrays, self.traits.dtype)
+
+    def _stretch(self, columns: np.ndarray | None) -> np.ndarray | None:
+        return self.stretch if self.stretch is None or columns is None else self.stretch[columns]
+
+    def _tiled(self, terms: Terms) -> TiledPart:
+        start = np.flatnonzero(np.diff(terms.family, prepend=-1, append=-1))
+        bank, f = self.bank, terms.family[start[:-1]]
+        families = tiles.Families(
+            bank.metric[f],
+            bank.start[f],
+            bank.stop[f],
+            self.tile_features,
+            bank.gain[f],
+            bank.offset[f],
+            self.expandable[f],
+        )
+        return TiledPart(
+            families,
+            self._profiles(terms, start),
+            self.tile_columns,
+            self._stretch(self.tile_columns),
+            cost=self.cost[f].sum() + TERM_COST * len(terms.slot),
+            row_bytes=2 * self.tile_width * self.traits.dtype.itemsize,
+        )
+
+    def _wide(self, family: int, terms: Terms) -> WidePart:
+        bank, traits, columns = self.bank, self.traits, self.bank.columns(family)
+        width = len(columns) if traits.sparse else min(len(columns), LONG_ROW)
+        values = 8 * traits.density[columns].sum() if traits.sparse else width
+        slabs = []
+        for some in np.split(columns, range(width, len(columns), width)):
+            chosen: np.ndarray | slice | None = some
+            if (np.diff(some) == 1).all():
+                whole = len(some) == len(traits.mean)
+                chosen = None if whole else slice(int(some[0]), int(some[-1]) + 1)
+            stretch = self._stretch(some)
+            centre = stretched(traits.mean[some].astype(traits.dtype), stretch)
+            slabs.append(Slab(chosen, stretch, centre if self.centrable[family] else None))
+        return WidePart(
+            int(bank.metric[family]),
+            slabs,
+            float(bank.gain[family]),
+            float(bank.offset[family]),
+            self._profiles(terms, np.array([0, len(terms.slot)])),
+            cost=self.cost[family] + TERM_COST * len(terms.slot),
+            row_bytes=int(2 * values + 2 * WidePart.most_columns) * traits.dtype.itemsize,
+        )
+
+    def _external(self, family: int, terms: Terms) -> ExternalPart:
+        size = int(self.bank.kernel_start[family + 1] - self.bank.kernel_start[family])
+        which = terms.parameter.astype(np.int64)
+        return ExternalPart(self.bank.externals[family], which, terms.slot, terms.weight, size)

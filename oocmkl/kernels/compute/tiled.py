@@ -1,0 +1,195 @@
+"""The hot loop: families of kernels on a moderate number of features, tile by tile.
+
+Neighbouring rows share a tile, so its bounding box skips far columns, and features that are
+constant on it cost nothing per pair. A column's distances go from registers to the first-level
+cache and through the profiles without ever forming a block.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from oocmkl.kernels.compute import distances
+from oocmkl.kernels.compute.batch import Batch, dense, stretched
+from oocmkl.kernels.compute.profiles import (
+    LONG_SUM,
+    POWER,
+    Profiles,
+    Sink,
+    carry,
+    columns_per_carry,
+    emit,
+)
+from oocmkl.kernels.compute.tiles import GROUP, TILE, Families, Scratch, Tiles, pack
+from oocmkl.kernels.metrics import COSINE, DOT, SQUARED, TINY
+from oocmkl.runtime.compiled import compiled, inlined
+from oocmkl.runtime.lanes import LANES, full, load, maximum, store
+
+# About the tile's centre, |x|^2 + |z|^2 - 2 x.z halves the arithmetic. It is used where it costs
+# at most this many roundings.
+MOST_ROUNDINGS = 4.0
+
+NONE_DONE = np.empty((0, 0, 0), bool)
+
+
+@inlined
+def _add_tile_pair(
+    families: Families,
+    f: int,
+    profiles: Profiles,
+    rows: Tiles,
+    a: int,
+    columns: Tiles,
+    b: int,
+    sink: Sink,
+    out: np.ndarray,
+    totals: np.ndarray,
+    done: np.ndarray,
+    work: Scratch,
+) -> None:
+    metric, features = families.metric[f], families.features[families.start[f] : families.stop[f]]
+    first, last = profiles.start[f], profiles.start[f + 1] - 1
+    # A distance beyond `reach` leaves nothing of even the widest term.
+    is_power = profiles.squarings[first] == POWER
+    reach = np.inf if is_power else profiles.cutoff / profiles.rate[first]
+    if distances.boxes_apart(metric, features, rows, a, columns, b) > reach:
+        return
+    X, n = rows.values[a], min(TILE, rows.n_rows - a * TILE)
+    Z, n_columns = columns.values[b], min(TILE, columns.n_rows - b * TILE)
+    n_done = 0
+    for j in range(n_columns if done.size else 0):
+        n_done += done[f, a, np.uint64(b * TILE + j)]
+    if n_done == n_columns:
+        return
+    z, n_varying, sparse = Z.reshape(Z.size), 0, metric >= DOT
+    centred_from = np.inf  # the least distance to the box at which centred dots are accurate
+    if not sparse:
+        n_varying = distances.survey(metric, features, rows, a, columns, b, n_columns, work)
+        for j in range(n_columns if n_done else 0):
+            work.least[j] = np.inf if done[f, a, b * TILE + j] else work.least[j]
+        sparse = (
+            families.expandable[f] and 3 * work.nonzero_start[n_columns] < 2 * n_varying * n_columns
+        )
+    if sparse and metric != DOT:
+        distances.norms(features, X, n, work.row_norm)
+    elif metric == SQUARED and n_varying > 2 and n_columns > GROUP and not is_power:
+        # The error in a term is about rate * radius * exp(-rate * least) roundings.
+        radius = distances.centre(rows, a, n, Z, n_columns, n_varying, work) / MOST_ROUNDINGS
+        centred_from = 0.0 if profiles.rate[last] * radius <= 1 else radius / np.e
+
+    run, j, added = columns_per_carry(profiles, f, out), 0, 0
+    while j < n_columns:
+        if added >= run:
+            carry(profiles, f, out, totals, a * TILE, n)
+            added = 0
+        added += GROUP
+        # Centred columns fill the group from its start, and the others from its end.
+        n_centred, others = 0, GROUP
+        while j < n_columns and n_centred < others:
+            least = 0.0 if metric >= DOT else work.least[j]
+            if least <= reach and sink.start[b * TILE + j] < sink.start[b * TILE + j + 1]:
+                if least >= centred_from:
+                    work.group[n_centred] = j
+                    n_centred += 1
+                else:
+                    others -= 1
+                    work.group[others] = j
+            j += 1
+        distances.by_centred_dots(n, n_centred, n_varying, work)
+        for g in range(GROUP):
+            if n_centred <= g < others:
+                continue
+            column, distance = np.int64(work.group[g]), work.distances[g]
+            if sparse:
+                distances.by_sparse_dots(X, n, z, column, work, distance)
+                distances.finish_dots(families, f, n, column, work, distance)
+            elif g >= others and metric == SQUARED:  # Spelled out, for a loop with no branch.
+                distances.by_differences(SQUARED, X, n, z, column, n_varying, work, distance)
+            elif g >= others:
+                distances.by_differences(metric, X, n, z, column, n_varying, work, distance)
+            least = 0.0 if metric >= DOT else work.least[column]
+            emit(
+                profiles, f, distance, least, n, sink, b * TILE + column, out, a * TILE, work.values
+            )
+
+
+@compiled
+def add_tiles(
+    families: Families,
+    profiles: Profiles,
+    rows: Tiles,
+    columns: Tiles,
+    sink: Sink,
+    out: np.ndarray,
+    totals: np.ndarray,
+    done: np.ndarray,
+    work: Scratch,
+) -> None:
+    """Add every family's terms to `out`, but for those `done` (families, row tiles, columns).
+
+    Unless `totals` is empty, `out` is moved there after each tile of columns and every so many
+    terms, so that long sums are kept in float64.
+    """
+    flat_totals, flat_out = totals.reshape(totals.size), out.reshape(out.size)
+    for b in range(len(columns.values)):
+        Z, n_columns = columns.values[b], min(TILE, columns.n_rows - b * TILE)
+        for f in range(len(families.metric)):
+            if families.metric[f] >= DOT or families.expandable[f]:
+                features = families.features[families.start[f] : families.stop[f]]
+                distances.list_nonzeros(features, Z, n_columns, work)
+                distances.norms(features, Z, n_columns, work.column_norm)
+            for a in range(len(rows.values)):
+                _add_tile_pair(
+                    families, f, profiles, rows, a, columns, b, sink, out, totals, done, work
+                )
+            end = profiles.start[f + 1]
+            if end == profiles.start[-1] or end // LONG_SUM > profiles.start[f] // LONG_SUM:
+                for i in range(totals.size):
+                    flat_totals[i] += flat_out[i]
+                    flat_out[i] = 0
+
+
+@compiled
+def add_diagonal(
+    families: Families, profiles: Profiles, rows: Tiles, sink: Sink, out: np.ndarray, work: Scratch
+) -> None:
+    """Add every family's terms at (x, x) through the sink's first column."""
+    distance = work.distances[0]
+    for f in range(len(families.metric)):
+        metric = families.metric[f]
+        features = families.features[families.start[f] : families.stop[f]]
+        for a in range(len(rows.values)):
+            n = min(TILE, rows.n_rows - a * TILE)
+            if metric >= DOT:
+                distances.norms(features, rows.values[a], n, work.row_norm)
+            for i in range(0, n, LANES):
+                own = full(out, 0)
+                if metric >= DOT:
+                    own = load(work.row_norm, i) * families.gain[f] + families.offset[f]
+                store(distance, i, own / maximum(own, TINY) if metric == COSINE else own)
+            emit(profiles, f, distance, 0.0, n, sink, np.int64(0), out, a * TILE, work.values)
+
+
+@dataclass(frozen=True)
+class TiledPart:
+    families: Families
+    profiles: Profiles
+    columns: np.ndarray | None
+    stretch: np.ndarray | None
+    cost: float
+    row_bytes: int
+    most_columns: int = 1 << 14
+
+    def pack(self, batch: Batch) -> Tiles:
+        return pack(stretched(dense(batch.columns(self.columns)), self.stretch))
+
+    def add(self, rows: Tiles, columns: Tiles, sink: Sink, out: Any, totals: np.ndarray) -> None:
+        work = self._scratch(out.dtype)
+        add_tiles(self.families, self.profiles, rows, columns, sink, out, totals, NONE_DONE, work)
+
+    def add_diagonal(self, rows: Tiles, sink: Sink, out: np.ndarray) -> None:
+        add_diagonal(self.families, self.profiles, rows, sink, out, self._scratch(out.dtype))
+
+    def _scratch(self, dtype: np.dtype) -> Scratch:
+        return Scratch.of(int((self.families.stop - self.families.start).max()), dtype)

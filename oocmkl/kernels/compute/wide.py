@@ -1,0 +1,132 @@
+"""Families on too many features for a tile: their distances are made a block at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oocmkl.kernels.compute import tiles
+from oocmkl.kernels.compute.batch import Batch, stretched
+from oocmkl.kernels.compute.overlaps import Postings
+from oocmkl.kernels.compute.profiles import (
+    NO_TOTALS,
+    Profiles,
+    Sink,
+    emit_block,
+    emit_finished,
+    make_profiles,
+)
+from oocmkl.kernels.compute.tiled import NONE_DONE, add_tiles
+from oocmkl.kernels.metrics import ABSOLUTE, CHI_SQUARED, COSINE, DOT, TINY
+from oocmkl.runtime.lanes import padded
+
+# Features taken at once in a distance by differences: a tile of them fits the second-level cache.
+TILE_WIDTH = 256
+
+
+@dataclass(frozen=True)
+class _Packed:
+    X: Any
+    metric: int
+
+    @cached_property
+    def own(self) -> np.ndarray:
+        """Each row's distance from the origin; for inner products, its squared length."""
+        if isinstance(self.X, np.ndarray):
+            return np.vecdot(self.X, self.X)
+        linear = self.metric in (ABSOLUTE, CHI_SQUARED)
+        rows = np.repeat(np.arange(self.X.shape[0]), np.diff(self.X.indptr))
+        return np.bincount(rows, abs(self.X.data) if linear else self.X.data**2, self.X.shape[0])
+
+    @cached_property
+    def postings(self) -> Postings:
+        return Postings.of(self.X)
+
+
+class Slab(NamedTuple):
+    """Some of a family's features, and how to prepare them."""
+
+    columns: np.ndarray | slice | None
+    stretch: np.ndarray | None
+    centre: np.ndarray | None  # of dense rows whose distance comes from a matrix product
+
+
+@dataclass(frozen=True)
+class WidePart:
+    """Distances add up over features, so rows too long to hold are read a slab at a time."""
+
+    metric: int
+    slabs: list[Slab]
+    gain: float
+    offset: float
+    profiles: Profiles
+    cost: float
+    row_bytes: int
+    most_columns: int = 512
+
+    def pack(self, batch: Batch) -> tuple[Batch, _Packed | None]:
+        if len(self.slabs) > 1:
+            return batch, None
+        return batch.between(0, len(batch)), self._slab(batch, self.slabs[0])
+
+    def _slab(self, batch: Batch, slab: Slab) -> _Packed:
+        X = stretched(batch.columns(slab.columns), slab.stretch)
+        return _Packed(X if slab.centre is None else X - slab.centre, self.metric)
+
+    def _pieces(self, packed: tuple[Batch, _Packed | None]) -> Iterator[_Packed]:
+        return (packed[1] or self._slab(packed[0], slab) for slab in self.slabs)
+
+    def add(self, rows: Any, columns: Any, sink: Sink, out: np.ndarray, totals: np.ndarray) -> None:
+        n, n_columns = len(rows[0]), len(columns[0])
+        block = np.empty((n_columns, padded(n)), out.dtype)
+        own, others = np.zeros(padded(n), out.dtype), np.zeros(n_columns, out.dtype)
+        centred = self.slabs[0].centre is not None
+        by_product = not rows[0].rows.sparse and (centred or self.metric >= DOT)
+        block[:, n if by_product and len(self.slabs) == 1 else 0 :] = 0
+        for x, z in zip(self._pieces(rows), self._pieces(columns), strict=True):
+            if rows[0].rows.sparse:
+                x.postings.add_overlaps(self.metric, z.X, block)
+            elif not by_product:
+                self._add_differences(x.X, z.X, block)
+                continue
+            elif len(self.slabs) == 1:
+                np.matmul(z.X, x.X.T, out=block[:, :n])
+            else:
+                block[:, :n] += z.X @ x.X.T
+            own[:n] += x.own
+            others += z.own
+        if self.metric < DOT:
+            gain, values = -2.0 if centred else 1.0, np.empty_like(own)
+            emit_block(self.profiles, block, gain, own, others, 0.0, sink, out, totals, values)
+        else:
+            self._finish_dots(block[:, :n], own[:n], others)
+            emit_finished(self.profiles, block, -np.inf, sink, out, totals)
+
+    def add_diagonal(self, rows: Any, sink: Sink, out: np.ndarray) -> None:
+        block = np.zeros((1, out.shape[2]), out.dtype)
+        if self.metric >= DOT:
+            own = np.sum([x.own for x in self._pieces(rows)], axis=0) * self.gain + self.offset
+            block[0, : len(own)] = own > 0 if self.metric == COSINE else own
+        emit_finished(self.profiles, block, -np.inf, sink, out, NO_TOTALS)
+
+    def _finish_dots(self, block: np.ndarray, own: np.ndarray, others: np.ndarray) -> None:
+        block *= self.gain
+        block += self.offset
+        if self.metric == COSINE:
+            x, z = (np.sqrt(np.maximum(v * self.gain + self.offset, TINY)) for v in (own, others))
+            block /= x
+            block /= z[:, None]
+
+    def _add_differences(self, X: np.ndarray, Z: np.ndarray, block: np.ndarray) -> None:
+        one, zero, yes = np.ones(1), np.zeros(1, np.int64), np.ones(1, bool)
+        identity = make_profiles(np.arange(2), one, yes, zero, one, block.dtype)
+        sink, work = Sink.copying(np.arange(len(Z))), tiles.Scratch.of(TILE_WIDTH, block.dtype)
+        for start in range(0, X.shape[1], TILE_WIDTH):
+            x, z = (tiles.pack(rows[:, start : start + TILE_WIDTH]) for rows in (X, Z))
+            width = x.values.shape[1]
+            family = tiles.Families(
+                zero + self.metric, zero, zero + width, np.arange(width), one, one, ~yes
+            )
+            add_tiles(family, identity, x, z, sink, block[None], NO_TOTALS, NONE_DONE, work)

@@ -1,0 +1,1 @@
+"""A trained model: its scaling, its file and its predictions."""

@@ -1,0 +1,1 @@
+"""What computations run on: compiled code, threads, memory and Dask clusters."""

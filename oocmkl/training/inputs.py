@@ -1,0 +1,111 @@
+"""What the user gave to `fit`, read once and found sound."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from oocmkl.data import Dataset, Schema
+from oocmkl.kernels import RBF, metrics
+from oocmkl.kernels.catalogue import Catalogue
+from oocmkl.kernels.external import FromMatrix
+from oocmkl.kernels.validation import as_list
+from oocmkl.model.scaling import Roles, Scaler, Statistics, small_batches
+from oocmkl.model.trained import negative_bin, stack_spec
+from oocmkl.runtime.context import Context
+from oocmkl.solvers.regularizers import LogDet
+from oocmkl.training.budget import Budget
+from oocmkl.training.settings import Settings
+from oocmkl.training.targets import Targets
+
+# The default product has one kernel for each column.
+MOST_DEFAULT_FACTORS = 100_000
+
+
+def default_kernels(schema: Schema, combine: str) -> list[Any]:
+    if views := schema.views:
+        together = [RBF(name="all views")] if combine == "sum" and len(views) > 1 else []
+        return [*(RBF(features=name, name=name) for name in views), *together]
+    if combine == "sum":
+        return [RBF()]
+    if schema.n_inputs > MOST_DEFAULT_FACTORS:
+        raise ValueError(
+            f"A default product has a kernel for each column, up to {MOST_DEFAULT_FACTORS:,}, "
+            f"and X has {schema.n_inputs:,}. Give kernels on groups of columns."
+        )
+    names = schema.input_names or [f"x{j}" for j in range(schema.n_inputs)]
+    return [RBF(features=int(j), name=names[j]) for j in np.unique(schema.input_of())]
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    data: Dataset
+    targets: Targets
+    catalogue: Catalogue
+    stats: Statistics
+    budget: Budget
+    n_rows: int  # of weight above zero
+
+    @classmethod
+    def of(
+        cls, data: Dataset, targets: Targets, stack: Any, settings: Settings, context: Context
+    ) -> "TrainingData":
+        schema, source = data.schema, data.source
+        if stack is not None:
+            specs = [stack_spec(stack)]
+        elif settings.kernels is None:
+            specs = default_kernels(schema, settings.combine)
+        else:
+            specs = as_list(settings.kernels)
+        catalogue = Catalogue.of(specs, schema.positions, schema.n_features, settings.form)
+        if not isinstance(settings.init, str) and len(settings.init) != len(catalogue.bank):
+            raise ValueError(
+                f"init must hold {len(catalogue.bank):,} weights, one for each base kernel, "
+                f"not {len(settings.init):,}."
+            )
+        n_rows = int(np.count_nonzero(targets.weights))
+        budget = budget_for(context.memory, n_rows, source, catalogue, targets, settings)
+        stats = Statistics.of(source, targets.weights, budget.free // 2, context.check)
+        negative = catalogue.columns_read_by(metrics.CHI_SQUARED) & (stats.low < 0)
+        if negative.any():
+            column = int(negative.argmax())
+            raise negative_bin(schema, column, stats.low[column])
+        return cls(data, targets, catalogue, stats, budget, n_rows)
+
+    @property
+    def roles(self) -> Roles:
+        read_by = self.catalogue.columns_read_by
+        anchored = read_by(metrics.CHI_SQUARED, metrics.DOT, metrics.COSINE, metrics.EXTERNAL)
+        return Roles(self.catalogue.codes, read_by(metrics.CHI_SQUARED), anchored)
+
+    def blocks(self, scaler: Scaler, dtype: np.dtype, context: Context) -> Iterator[Any]:
+        """The scaled rows of weight above zero."""
+        for start, block in small_batches(self.data.source, self.budget.free // 16):
+            context.check()
+            kept = self.targets.weights[start : start + block.shape[0]] > 0
+            if kept.any():
+                yield scaler.transform(block if kept.all() else block[kept], dtype)
+
+
+def budget_for(
+    memory: int,
+    n_rows: int,
+    source: Any,
+    catalogue: Catalogue,
+    targets: Targets,
+    settings: Settings,
+) -> Budget:
+    bank, width = catalogue.bank, source.shape[1]
+    extra = 40 * len(bank.features) * (len(bank.features) > width)
+    extra += _matrix_scratch(catalogue)
+    if isinstance(settings.regularizer, LogDet):
+        extra += 40 * settings.regularizer._size(n_rows) ** 2
+    n_groups = 1 if settings.shared_weights else targets.n_tasks
+    row_bytes = int(source.row_bytes) if source.sparse else 4 * width
+    return Budget.of(memory, n_rows, width, row_bytes, len(bank), n_groups, extra)
+
+
+def _matrix_scratch(catalogue: Catalogue) -> int:
+    sources = catalogue.bank.externals.values()
+    return 2 * sum(s.matrix.scratch_bytes for s in sources if isinstance(s, FromMatrix))

@@ -1,0 +1,87 @@
+"""What a Dask worker does for a fit: a leg, which is a bounded stretch of one class's `Run`.
+
+A leg gets a state and returns the next. It writes nothing, so it can be lost or repeated.
+"""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oocmkl.runtime.cluster import Flag, task_memory
+from oocmkl.runtime.context import Stop, open_context
+from oocmkl.solvers.dual.duals import Dual
+from oocmkl.storage.rows.store import RowStore
+from oocmkl.training import plan
+from oocmkl.training.budget import Budget
+from oocmkl.training.problem import Problem
+from oocmkl.training.run import Run, Status
+from oocmkl.training.settings import Settings
+
+# A state is on its worker as it arrived, as it is worked on, and as it leaves.
+STATE_COPIES = 3
+
+
+@dataclass(frozen=True)
+class SharedInputs:
+    """What all legs of a fit share. It is sent once."""
+
+    problem: Problem
+    rows_path: Path | None  # a row store, to be read in place of the problem's rows
+    settings: Settings
+    budget: Budget
+
+    def problem_here(self) -> Problem:
+        if self.rows_path is None:
+            return self.problem
+        if not RowStore.is_complete(self.rows_path):
+            raise FileNotFoundError(
+                f"A Dask worker cannot see the rows in {self.rows_path}. "
+                "Give a workdir on a file system that the workers share."
+            )
+        return replace(self.problem, rows=RowStore(self.rows_path))
+
+
+class Snapshot(NamedTuple):
+    """One class's run between two legs."""
+
+    layout: Any
+    arrays: Mapping[str, np.ndarray]
+
+
+class TimeSlice(NamedTuple):
+    baton: Snapshot
+    standing: Status
+    finished: bool
+
+
+def run_slice(
+    briefing: SharedInputs, start: tuple[Dual, Snapshot], seconds: float, stop: Flag
+) -> TimeSlice:
+    """Step for `seconds`, and at least once, unless `stop` is raised."""
+    problem, settings, (dual, baton) = briefing.problem_here(), briefing.settings, start
+    kernel, n_rows = problem.description.kernel(problem.traits), len(problem.order)
+    row_bytes = int(problem.rows.row_bytes)
+
+    def strategy_for(budget: Budget) -> plan.Strategy:
+        return plan.choose(kernel, n_rows, row_bytes, 1, budget, 1, settings, False)
+
+    budget = briefing.budget
+    beside = n_rows * row_bytes + STATE_COPIES * strategy_for(budget).state_bytes
+    budget = replace(budget, total=task_memory(budget.total, beside, budget.least))
+    with open_context(budget.total, 1) as context:
+        context.cancelled = stop.is_raised
+        run = Run(problem, kernel, strategy_for(budget), dual, np.zeros, settings, context)
+        run.resume(*baton)
+        end = time.monotonic() + seconds
+        with suppress(Stop):
+            while not run.finished:
+                context.check()
+                run.step()
+                if time.monotonic() >= end:
+                    break
+        return TimeSlice(Snapshot(run.layout, run.arrays()), run.standing(), run.finished)

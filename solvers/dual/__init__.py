@@ -1,0 +1,1 @@
+"""The exact inner solver: SMO on the SVM's dual."""

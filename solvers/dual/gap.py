@@ -1,0 +1,95 @@
+"""The SVM's own duality gap, and the intercept that makes it least.
+
+With e = y - K beta - b, each row adds loss(e) - beta e + epsilon |beta|. That is never negative,
+and is zero for a row that is clear of the margin, so sleeping rows need not be visited.
+"""
+
+import numpy as np
+
+from oocmkl.runtime.compiled import compiled
+from oocmkl.solvers.dual.duals import Dual, box, offsets
+
+# The intercept is a weighted quantile, found by narrowing a histogram: no sort, no copy.
+BINS, NARROWINGS = 256, 6
+
+
+@compiled
+def _kink_masses(
+    dual: Dual,
+    task: int,
+    rows: np.ndarray,
+    residual: np.ndarray,
+    left: float,
+    right: float,
+    masses: np.ndarray,
+) -> None:
+    """How much the loss's slope in b rises in each bin; the first is all that lies to the left."""
+    density = BINS / (right - left)
+    for i in range(len(rows)):
+        low, high = box(dual, task, rows[i])
+        for kink, mass in ((residual[i] - dual.epsilon, high), (residual[i] + dual.epsilon, -low)):
+            masses[int(min(max((kink - left) * density + 1, 0), BINS + 1))] += mass
+
+
+@compiled
+def _totals(
+    dual: Dual, task: int, rows: np.ndarray, beta: np.ndarray, residual: np.ndarray, b: float
+) -> tuple[float, float, float]:
+    """The gap, the costs of free support vectors, and how far beta is from its upper bounds."""
+    gap = free = room = 0.0
+    for i in range(len(rows)):
+        low, high = box(dual, task, rows[i])
+        e, own = residual[i] - b, beta[rows[i]]
+        loss = high * max(e - dual.epsilon, 0) - low * max(-e - dual.epsilon, 0)
+        gap += loss - own * e + dual.epsilon * abs(own)
+        free += dual.costs[rows[i]] * (own != 0 and low < own < high)
+        room += high - own
+    return gap, free, room
+
+
+@compiled
+def mark_unsettled(
+    dual: Dual,
+    task: int,
+    rows: np.ndarray,
+    beta: np.ndarray,
+    residual: np.ndarray,
+    b: float,
+    band: float,
+    marks: np.ndarray,
+) -> None:
+    """Mark the rows that would move if their margins changed by `band`."""
+    for i in range(len(rows)):
+        low, high = box(dual, task, rows[i])
+        up, down = offsets(beta[rows[i]], low, high, dual.epsilon)
+        marks[rows[i]] |= max(residual[i] - b + up, b - residual[i] - down) >= -band
+
+
+def _best_intercept(
+    dual: Dual, task: int, rows: np.ndarray, residual: np.ndarray, room: float
+) -> float:
+    """Where the kinks to the left weigh `room`; the middle, if that holds on an interval."""
+    reach = dual.epsilon + 1e-9 * (dual.unit + np.abs(residual[0]))
+    left, right = residual.min() - reach, residual.max() + reach
+    for _ in range(NARROWINGS):
+        masses = np.zeros(BINS + 2)
+        _kink_masses(dual, task, rows, residual, left, right, masses)
+        passed, slack = np.cumsum(masses), 1e-11 * room
+        first, last = np.searchsorted(passed, [room - slack, room + slack]).clip(1, BINS)
+        width = (right - left) / BINS
+        left, right = left + (first - 1) * width, left + last * width
+        if last > first or right - left <= 1e-13 * abs(left):
+            break
+    return float(left + right) / 2
+
+
+def measure(
+    dual: Dual, task: int, rows: np.ndarray, beta: np.ndarray, residual: np.ndarray
+) -> tuple[float, float, float]:
+    """The best intercept, the gap there, and the summed costs of the free support vectors."""
+    if not np.isfinite(residual.sum()):
+        raise ValueError("The kernel's values overflow. Scale the features, or lower C.")
+    room = _totals(dual, task, rows, beta, residual, 0.0)[2]
+    intercept = _best_intercept(dual, task, rows, residual, room)
+    gap, free, _ = _totals(dual, task, rows, beta, residual, intercept)
+    return intercept, max(gap, 0.0), free

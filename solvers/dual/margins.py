@@ -1,0 +1,179 @@
+"""Keeping K beta up to date: passes in short slices, and rows that sleep through them."""
+
+import numpy as np
+
+from oocmkl.runtime.compiled import compiled
+from oocmkl.solvers.protocols import Gram
+from oocmkl.solvers.state import Audience, SvmState
+
+# Estimated seconds of one slice of a pass: the longest wait for a checkpoint.
+SLICE_SECONDS = 2.0
+
+# A slice has at least this many rows, to pay for packing its columns.
+LEAST_SLICE = 2048
+
+# Rows on which rough margins are compared with exact ones.
+ERROR_ROWS = 128
+
+
+@compiled
+def _add_at(margins: np.ndarray, rows: np.ndarray, change: np.ndarray) -> None:
+    for s in range(margins.shape[0]):
+        for t in range(margins.shape[1]):
+            target, source = margins[s, t], change[s, t]
+            for i in range(len(rows)):
+                target[np.uint64(rows[i])] += source[i]
+
+
+@compiled
+def _add_products(
+    margins: np.ndarray, rows: np.ndarray, beta: np.ndarray, energy: np.ndarray
+) -> None:
+    for s in range(margins.shape[0]):
+        for t in range(margins.shape[1]):
+            total = 0.0
+            for i in range(len(rows)):
+                total += margins[s, t, np.uint64(rows[i])] * beta[t, i]
+            energy[s, t] += total / 2
+
+
+@compiled
+def _residuals(
+    margins: np.ndarray,
+    task: int,
+    mixture: np.ndarray,
+    y: np.ndarray,
+    rows: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for i in range(len(rows)):
+        out[i] = y[np.uint64(rows[i])]
+    for s in range(len(mixture)):
+        if mixture[s] != 0:
+            source = margins[s, task]
+            for i in range(len(rows)):
+                out[i] -= mixture[s] * source[np.uint64(rows[i])]
+
+
+class Margins:
+    def __init__(self, gram: Gram, state: SvmState, threads: int, memory: int) -> None:
+        self.gram, self.state, self.threads = gram, state, threads
+        self.most_rows = max(1, memory // (8 * gram.n_margins * len(state.beta)))
+        self.awake_rows = np.flatnonzero(state.awake)
+        self._audience = self._rows_of(state.audience)
+
+    def _rows_of(self, audience: int) -> np.ndarray:
+        if audience == Audience.ASLEEP:
+            return np.flatnonzero(~self.state.awake)
+        if audience == Audience.ALL and len(self.awake_rows) < len(self.state.awake):
+            return np.arange(len(self.state.awake))
+        return self.awake_rows[: 0 if audience == Audience.NONE else None]
+
+    @property
+    def behind(self) -> bool:
+        return self.state.audience != Audience.NONE
+
+    @property
+    def waiting(self) -> np.ndarray:
+        """The rows that the pending change has yet to reach."""
+        return self._audience[self.state.cursor :]
+
+    @property
+    def slice_rows(self) -> int:
+        seconds = self.gram.cost * max(len(self.state.pending_columns), 1) / self.threads
+        return min(self.most_rows, max(LEAST_SLICE, int(SLICE_SECONDS / seconds)))
+
+    def residuals(self, task: int, targets: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """y - K_d beta."""
+        out = np.empty(len(rows))
+        _residuals(self.state.margins, task, self.gram.mixture(task), targets, rows, out)
+        return out
+
+    def effect(self, rows: np.ndarray) -> np.ndarray:
+        """What the pending change does to these rows. Nothing is altered."""
+        if not self.behind:
+            return np.empty((*self.state.margins.shape[:2], 0))
+        state = self.state
+        return self.gram.apply(rows, state.pending_columns, state.pending, state.rough)
+
+    def deliver(self, rows: np.ndarray, effect: np.ndarray) -> None:
+        """Add an `effect`. A caller must deliver all of a first part of `waiting` at once."""
+        state = self.state
+        _add_at(state.margins, rows, effect)
+        state.cursor += len(rows)
+        if len(rows) and not len(self.waiting):
+            if state.audience == Audience.ASLEEP:
+                self._all_awake()
+            else:
+                _add_products(state.margins, state.pending_columns, state.pending, state.energy)
+            self._announce(Audience.NONE, np.empty(0, np.int64), np.empty((0, 0)))
+
+    def advance(self) -> None:
+        """One slice of the pending pass."""
+        rows = self.waiting[: self.slice_rows]
+        self.deliver(rows, self.effect(rows))
+
+    def _announce(self, audience: Audience, columns: np.ndarray, change: np.ndarray) -> None:
+        state = self.state
+        state.pending_columns, state.pending = columns, np.ascontiguousarray(change)
+        state.audience, state.cursor = audience, 0
+        self._audience = self._rows_of(audience)
+
+    def record(self, columns: np.ndarray, change: np.ndarray) -> None:
+        """Note that beta has changed on some awake rows.
+
+        The energy moves by change'(old margins + new margins) / 2, which needs no sleeping row.
+        """
+        self._announce(Audience.AWAKE, columns, change)
+        _add_products(self.state.margins, columns, self.state.pending, self.state.energy)
+        self.state.stale = len(self.awake_rows) < len(self.state.awake)
+
+    def recompute(self, tasks: np.ndarray) -> None:
+        """Start these tasks' margins afresh, on all rows."""
+        state = self.state
+        chosen = np.isin(np.arange(len(state.beta)), tasks)
+        for task in tasks:
+            state.margins[:, task], state.energy[:, task] = 0, 0
+            state.settled[task] = state.beta[task]
+        state.stale = state.stale and len(self._moved(state.settled)) > 0
+        if len(columns := self._moved(None, tasks)):
+            self._announce(Audience.ALL, columns, state.beta[:, columns] * chosen[:, None])
+
+    def error(self, tasks: np.ndarray) -> float:
+        """The mean error in these tasks' margins, on a sample of support vectors that are awake."""
+        state, support = self.state, self._moved(None, tasks)
+        if not len(rows := support[state.awake[support]]):
+            return 0.0
+        rows, beta = rows[:: -(-len(rows) // ERROR_ROWS)], np.zeros((len(state.beta), len(support)))
+        beta[tasks] = state.beta[np.ix_(tasks, support)]
+        errors = self.gram.apply(rows, support, beta) - state.margins[:, :, rows]
+        return float(np.mean([np.abs(self.gram.mixture(t) @ errors[:, t]) for t in tasks]))
+
+    def make_exact(self) -> None:
+        """Replace rough margins, on all rows. Every later pass is exact too."""
+        self.state.rough = False
+        self.recompute(np.arange(len(self.state.beta)))
+        self.set_awake(np.ones(len(self.state.awake), bool))
+
+    def _moved(self, since: np.ndarray | None, tasks: np.ndarray | None = None) -> np.ndarray:
+        moved = np.zeros(len(self.state.awake), bool)
+        for task in range(len(self.state.beta)) if tasks is None else tasks:
+            moved |= self.state.beta[task] != (0 if since is None else since[task])
+        return np.flatnonzero(moved)
+
+    def wake(self) -> None:
+        """Have the sleeping rows catch up, once, with the net change that they missed."""
+        columns = self._moved(self.state.settled)
+        change = self.state.beta[:, columns] - self.state.settled[:, columns]
+        self._announce(Audience.ASLEEP, columns, change)
+
+    def _all_awake(self) -> None:
+        state = self.state
+        state.stale = False
+        self.set_awake(np.ones(len(state.awake), bool))
+        state.energy[...] = np.vecdot(state.margins, state.beta) / 2
+
+    def set_awake(self, awake: np.ndarray) -> None:
+        """Choose who sleeps. No margin may be stale."""
+        self.state.awake, self.awake_rows = awake, np.flatnonzero(awake)
+        self.state.settled[...] = self.state.beta

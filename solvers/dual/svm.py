@@ -1,0 +1,233 @@
+"""The SVM at fixed weights: sweeps of working sets, each solved during the last one's pass."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oocmkl.runtime.workers import Workers
+from oocmkl.solvers.dual import gap, smo
+from oocmkl.solvers.dual.duals import Dual
+from oocmkl.solvers.dual.margins import Margins
+from oocmkl.solvers.dual.working_sets import WorkingSets
+from oocmkl.solvers.protocols import Gram
+from oocmkl.solvers.state import SvmState
+
+# Rows clear of the margin by this, plus a share of the relative gap, sleep.
+BAND, BAND_PER_GAP = 0.1, 0.5
+
+# A sweep takes only rows within this share of that band, so that its working sets reach further.
+CANDIDATE_SHARE = 0.15
+
+# Each working set costs a pass, so there are at most this many candidates for each that must move.
+MOST_CANDIDATES = 2
+
+# With fewer rows than this, leaving some out costs more in extra sweeps than it saves.
+LEAST_TO_SLEEP = 1024
+
+# If no more than this share of the pilot are support vectors, its model is a whole first sweep:
+# one pass shows most rows to be clear of the margin. Otherwise it would only have to be undone.
+PILOT_SUPPORT = 0.5
+
+# What a sweep of several working sets can hope to leave of the gap; solving them better is waste.
+SWEEP_REDUCTION = 0.2
+
+# The SMO's loosest tolerance, in units of the targets.
+LOOSEST = 0.3
+
+# Rows that one working set's SMO may scan: a second or so, after which progress is measured.
+MOST_SCANS = 1 << 31
+
+
+@dataclass(frozen=True)
+class Limits:
+    working_set: int  # rows
+    cache: int  # bytes, for each working set being solved
+    scratch: int  # bytes of margins in flight
+
+
+class Bounds(NamedTuple):
+    """One or more tasks' standing. The primal value is `linear - energy + gap`."""
+
+    linear: float
+    energy: float
+    gap: float
+    free_cost: float
+
+    @property
+    def dual(self) -> float:
+        return self.linear - self.energy
+
+
+class Svm:
+    def __init__(
+        self, gram: Gram, dual: Dual, state: SvmState, workers: Workers, limits: Limits, seed: int
+    ) -> None:
+        self.gram, self.dual, self.state, self.workers = gram, dual, state, workers
+        self.limits, self.seed = limits, seed
+        self.margins = Margins(gram, state, workers.threads, limits.scratch)
+        self._sets = WorkingSets(
+            gram, dual, state, limits.working_set, self.margins.most_rows, seed
+        )
+        self._buffers: list[np.ndarray] = []
+
+    @property
+    def busy(self) -> bool:
+        return self.margins.behind or len(self._sweeping) > 0
+
+    @property
+    def _sweeping(self) -> np.ndarray:
+        return np.flatnonzero(self.state.swept < self.state.n_candidates)
+
+    def step(self) -> None:
+        """A slice of a pass, or a round of working sets. If interrupted, it has changed nothing."""
+        margins = self.margins
+        if len(self._sweeping) and len(margins.waiting) <= margins.slice_rows:
+            self._round()
+        else:
+            margins.advance()
+
+    def is_whole(self, tasks: np.ndarray | int) -> bool:
+        """Whether one working set held each task's whole last sweep."""
+        return bool(self.state.n_candidates[tasks].max() <= self.limits.working_set)
+
+    def read(self, task: int) -> Bounds:
+        return self._read(task)[0]
+
+    def energy(self, task: int) -> float:
+        """beta'K_d beta / 2."""
+        return float(self.gram.mixture(task) @ self.state.energy[:, task])
+
+    def _read(self, task: int) -> tuple[Bounds, np.ndarray]:
+        state, dual, rows = self.state, self.dual, self.margins.awake_rows
+        beta, targets = state.beta[task], dual.targets[task]
+        residual = self.margins.residuals(task, targets, rows)
+        state.intercept[task], own_gap, free_cost = gap.measure(dual, task, rows, beta, residual)
+        linear = targets @ beta - (dual.epsilon and dual.epsilon * np.abs(beta).sum())
+        return Bounds(float(linear), self.energy(task), own_gap, free_cost), residual
+
+    def begin_sweep(self, wanted: dict[int, float], unsettled: float, live: list[int]) -> None:
+        """Start on the tasks in `wanted`, each aiming at that gap relative to its objective.
+
+        `unsettled` is the relative gap of the whole problem, and `live` its unfinished tasks.
+        """
+        state, margins, n = self.state, self.margins, len(self.state.awake)
+        if not state.stale and len(margins.awake_rows) < n:
+            margins.set_awake(np.ones(n, bool))
+        awake = np.zeros(n, bool)
+        for task in wanted if state.stale else live:
+            reading, residual = self._read(task)
+            primal = max(reading.dual + reading.gap, 1e-300)
+            band = self.dual.unit * (BAND + BAND_PER_GAP * max(unsettled, reading.gap / primal))
+            band = band if n > LEAST_TO_SLEEP else np.inf
+            where = (margins.awake_rows, state.beta[task], residual, state.intercept[task])
+            gap.mark_unsettled(self.dual, task, *where, band, awake)
+            if task in wanted:
+                state.n_candidates[task] = self._mark_candidates(
+                    task, where, CANDIDATE_SHARE * band
+                )
+                state.swept[task] = 0
+                state.tolerance[task] = self._tolerance(task, reading, wanted[task] * primal)
+        if not state.stale and awake.any() and not awake.all():
+            margins.set_awake(awake)
+        state.sweeps += 1
+
+    def _mark_candidates(self, task: int, where: tuple[Any, ...], band: float) -> int:
+        """Mark the rows within `band` of moving, or the nearest if those are too many."""
+        marks = self.state.candidate[task]
+
+        def count(within: float) -> int:
+            marks.fill(False)
+            gap.mark_unsettled(self.dual, task, *where, within, marks)
+            return int(np.count_nonzero(marks))
+
+        if (found := count(band)) > self.limits.working_set:
+            # Not a band of 0: rows that tie at the intercept fall on either side of it by rounding.
+            band = min(band, self.dual.unit)
+            most = max(self.limits.working_set, MOST_CANDIDATES * count(band / 1024))
+            while (found := count(band)) > most:
+                band /= 2
+        return found
+
+    def _tolerance(self, task: int, reading: Bounds, wanted: float) -> float:
+        """A tolerance is not a gap: each free support vector adds its cost times a violation."""
+        state = self.state
+        # A gap that is as it was before the last sweep means that its tolerance was too loose.
+        if 0.9 < reading.gap / (state.gap_at_start[task] or np.nan) < 1.1:
+            state.caution[task] = max(state.caution[task] / 3, 1e-9)
+        else:
+            state.caution[task] = min(state.caution[task] * 1.5, 1.0)
+        state.gap_at_start[task] = reading.gap
+        if not self.is_whole(task):
+            wanted = max(wanted, SWEEP_REDUCTION * reading.gap)
+        tolerance = 2 * wanted / (reading.free_cost + self.dual.costs[0])
+        finest = 4 * np.finfo(self.gram.dtype).eps * min(self.dual.unit, tolerance * 1e4)
+        return float(max(state.caution[task] * min(tolerance, LOOSEST * self.dual.unit), finest))
+
+    def _round(self) -> None:
+        state, margins, tasks = self.state, self.margins, self._sweeping
+        self.gram.warm(pilot := self._sets.pilot())
+        chosen = [self._sets.next(task) if pilot is None else (pilot, 0) for task in tasks.tolist()]
+        sets, counts = zip(*chosen, strict=True)
+        rows = sets[0] if len(sets) == 1 else np.unique(np.concatenate(sets))
+        # The working sets get the pending change first; the other rows, while those are solved.
+        urgent = np.zeros(len(state.awake), bool)
+        urgent[rows] = True
+        is_urgent = urgent[margins.waiting]
+        first, rest = margins.waiting[is_urgent], margins.waiting[~is_urgent]
+        early = margins.effect(first)
+
+        def solve(task: int, own: np.ndarray) -> np.ndarray:
+            residual = margins.residuals(task, self.dual.targets[task], own) - state.intercept[task]
+            if len(first):
+                late = own >= first[0]
+                change = self.gram.mixture(task) @ early[:, task]
+                residual[late] -= change[np.searchsorted(first, own[late])]
+            return self._solve(task, own, residual)
+
+        jobs: list[Callable[[], Any]] = [
+            partial(solve, *job) for job in zip(tasks, sets, strict=True)
+        ]
+        if len(rest):
+            jobs.insert(1, partial(margins.effect, rest))
+        solutions = self.workers.map(lambda job: job(), jobs)
+        margins.deliver(first, early)
+        if len(rest):
+            margins.deliver(rest, solutions.pop(1))
+
+        change = np.zeros((len(state.beta), len(rows)))
+        for task, own, beta in zip(tasks, sets, solutions, strict=True):
+            if pilot is not None:
+                if np.count_nonzero(beta) > PILOT_SUPPORT * len(own):
+                    continue
+                state.swept[task] = state.n_candidates[task]
+            change[task, np.searchsorted(rows, own)] = beta - state.beta[task, own]
+            state.beta[task, own] = beta
+        state.swept[tasks] += counts
+        state.rounds += 1
+        if (moved := change.any(axis=0)).any():
+            margins.record(rows[moved], change[:, moved])
+
+    def _solve(self, task: int, rows: np.ndarray, residual: np.ndarray) -> np.ndarray:
+        dtype, state = self.gram.dtype, self.state
+        try:
+            buffer = self._buffers.pop()
+        except IndexError:
+            buffer = np.empty(self.limits.cache // dtype.itemsize, dtype)
+        try:
+            return smo.solve(
+                self.dual,
+                task,
+                rows,
+                state.beta[task, rows],
+                residual,
+                partial(self.gram.panel, task),
+                buffer,
+                state.tolerance[task],
+                MOST_SCANS,
+                self.workers,
+            )
+        finally:
+            self._buffers.append(buffer)

@@ -1,0 +1,89 @@
+"""Which rows are solved together.
+
+A working set is a run of neighbouring rows, and a halo of free support vectors from outside it.
+Without the halo the runs undo each other's work, and sweeps converge slowly. A narrow kernel needs
+the rows just across the run's border and a wide one rows from everywhere, so the halo is drawn by
+each kernel's affinity to the run.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from oocmkl.solvers.dual.duals import Dual, free_among
+from oocmkl.solvers.protocols import Gram
+from oocmkl.solvers.state import SvmState
+
+# The halo's share of a working set. More saves sweeps, but its rows change in every round.
+HALO_SHARE = 0.12
+
+# Affinity is measured to this many of the run's rows, from this many working sets' worth of others.
+PROBES, POOL = 192, 48
+
+# Rows of any kind, which let a run that holds only one class get started.
+STRANGERS = 64
+
+# A pilot is tried with more than this many working sets of rows.
+PILOT_FROM = 2
+
+# Each sweep cuts the runs in other places: its start moves on by the golden ratio.
+ROTATION = 0.618
+
+
+@dataclass(frozen=True)
+class WorkingSets:
+    gram: Gram
+    dual: Dual
+    state: SvmState
+    size: int
+    most_rows: int  # whose margins may be in flight at once
+    seed: int
+
+    def pilot(self) -> np.ndarray | None:
+        """For the very first round, if there are many rows: some from everywhere."""
+        n = len(self.state.awake)
+        if self.state.rounds or n <= PILOT_FROM * self.size or self.state.beta.any():
+            return None
+        return np.arange(self.size) * n // self.size
+
+    def next(self, task: int) -> tuple[np.ndarray, int]:
+        """A task's next rows, and how many of its candidates they use up."""
+        state = self.state
+        candidates = np.flatnonzero(state.candidate[task])
+        if (total := len(candidates)) <= self.size:
+            return candidates, total
+        remaining = total - state.swept[task]
+        count = -(-remaining // -(-remaining // int(self.size * (1 - HALO_SHARE))))
+        start = int(state.sweeps * ROTATION % 1 * total) + state.swept[task]
+        run = candidates[(start + np.arange(count)) % total]
+        random = np.random.default_rng([self.seed, state.rounds, task])
+        stride = min(total // (POOL * self.size) + 1, total - count)
+        others = candidates[
+            (start + np.arange(count + random.integers(stride), total, stride)) % total
+        ]
+        halo = self._halo(task, run, np.sort(others), random)
+        return np.unique(
+            np.concatenate([run, halo, random.choice(others, min(STRANGERS, self.size // 16))])
+        ), count
+
+    def _halo(
+        self, task: int, run: np.ndarray, others: np.ndarray, random: np.random.Generator
+    ) -> np.ndarray:
+        beta, wanted = self.state.beta, int(self.size * HALO_SHARE)
+        pool = free_among(self.dual, beta[task], others)
+        if len(pool) > (most := max(self.most_rows, wanted)):
+            pool = np.sort(random.choice(pool, most, replace=False))
+        if len(pool) <= wanted:
+            return pool
+        probes = free_among(self.dual, beta[task], run)
+        probes = probes if len(probes) >= PROBES // 4 else run
+        probes = np.sort(random.choice(probes, min(len(probes), PROBES), replace=False))
+        ones = np.zeros((len(beta), len(probes)))
+        ones[task] = 1
+        affinity = np.abs(self.gram.apply(pool, probes, ones, self.state.rough)[:, task])
+        # Each kernel gets a share by the root of its weight, however small its values are.
+        shares = np.sqrt(np.abs(self.gram.mixture(task))) / (affinity.sum(axis=1) + 1e-300)
+        odds = shares @ affinity
+        # The earliest of exponential clocks are a draw without replacement.
+        clocks = random.exponential(size=len(pool)) / (odds + 1e-12 * odds.max() + 1e-300)
+        return pool[np.argpartition(clocks, wanted)[:wanted]]

@@ -1,0 +1,1 @@
+"""Spectral projected gradient on the kernel weights."""

@@ -1,0 +1,1 @@
+"""The user's arrays, read in place."""

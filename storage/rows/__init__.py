@@ -1,0 +1,1 @@
+"""The row store, and the order of its rows."""
