@@ -1,0 +1,89 @@
+"""Jobs that release 0.1.0 left go on from where they were, and its stores are used as they are.
+
+Other processors round differently, so counts show that no work was lost, and not equal bits.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from numpy.testing import assert_allclose
+
+from oocmkl import MKLClassifier, convert, load
+from tests.released import cases
+
+# A warm start from a checkpoint's coefficients would set these back.
+PROGRESS = ("sweep", "swept", "working_sets", "svm_solves", "support_vectors", "gap", "objective")
+
+
+def status(workdir):
+    return json.loads(cases.command("status", str(workdir), "--json"))
+
+
+def stamps(folder):
+    """What changes when a store in `folder` is written again, or another is made beside it."""
+    files = [path for path in Path(folder).rglob("*") if path.is_file() and "lock" not in path.name]
+    found = {path: path.stat() for path in files if path.parent.name != "locks"}
+    assert found
+    return {path: (facts.st_ino, facts.st_mtime_ns) for path, facts in found.items()}
+
+
+def assert_goes_on(estimator, data, before):
+    stores = stamps(folder := Path(estimator.workdir, "oocmkl-job", "stores"))
+    with pytest.warns(UserWarning, match="max_time"):
+        estimator.set_params(max_time=0).fit(*data)
+    now = status(estimator.workdir)
+    assert {key: now[key] for key in PROGRESS} == pytest.approx({k: before[k] for k in PROGRESS})
+    assert estimator.set_params(max_time=None).fit(*data).stop_reason_ == "converged"
+    assert stamps(folder) == stores
+
+
+@pytest.mark.parametrize("name", cases.JOBS)
+def test_a_checkpoint_exports_and_resumes(name, released):
+    estimator, X, y = cases.case(*cases.JOBS[name])
+    expected, workdir = released["jobs"][name], f"jobs/{name}"
+    assert status(workdir).items() >= expected["status"].items()
+    early = load(workdir, estimator.kernels)
+    assert_allclose(cases.outputs(early, X)[:20], expected["values"], atol=1e-4)
+    if name.startswith("own") and list(sys.version_info[:2]) != released["python"]:
+        pytest.skip("A user's class is known by its bytecode, which changes with Python.")
+    assert_goes_on(estimator.set_params(workdir=workdir, n_jobs=1), (X, y), expected["status"])
+    assert estimator.objective_ == pytest.approx(expected["objective"], rel=3e-3)
+
+
+def test_a_cluster_checkpoint_resumes_on_a_cluster(released):
+    distributed = pytest.importorskip("distributed")
+    estimator, X, y = cases.case("multiclass", 200)
+    expected = released["jobs"]["cluster"]
+    with distributed.Client(processes=False, n_workers=1, dashboard_address=None):
+        estimator.set_params(workdir="jobs/cluster", n_jobs=1).fit(X, y)
+    assert estimator.objective_ == pytest.approx(expected["objective"], rel=3e-3)
+    # Three quarters were done, so a count that started again would stay below.
+    assert status("jobs/cluster")["working_sets"] > expected["status"]["working_sets"]
+
+
+def test_a_job_does_not_convert_its_input_again(released):
+    # The file keeps its size and date. Were it parsed again, the job would refuse the new label.
+    with cases.wide_file(flip_last_label=True) as (estimator, path):
+        assert_goes_on(estimator, [path], released["jobs"]["converted input"]["status"])
+
+
+@pytest.mark.parametrize("name", cases.KERNEL_STORES)
+def test_a_kernel_store_serves_a_fit(name, released):
+    estimator, X, y = cases.case(name)
+    before = stamps(folder := f"kernels/{name}")
+    estimator.set_params(store="always", store_dir=folder).fit(X, y)
+    assert estimator.objective_ == pytest.approx(released["kernel stores"][name], rel=3e-3)
+    assert stamps(folder) == before
+
+
+@pytest.mark.parametrize("file", ["classes.csv", "small.svm"])
+def test_a_converted_store_predicts_and_trains(file, released, tmp_path):
+    expected, before = released["row stores"][file], stamps(store := f"rows/{file}")
+    model = load(f"{store}.mkl")
+    for rows in (store, file, convert(file, tmp_path / "again")):
+        assert_allclose(model.decision_function(rows), expected["values"], atol=1e-4)
+    trained = MKLClassifier().fit(store)
+    assert (trained.predict(store) == model.predict(store)).mean() > 0.8
+    assert stamps(store) == before
