@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,9 @@ log = logging.getLogger("oocmkl")
 
 # Set this, as the command line does on SIGUSR1, to have a checkpoint written after the next step.
 checkpoint_requested = threading.Event()
+
+# A call that makes other calls, perhaps on other threads, sets this so that they stop with it.
+cancellation: ContextVar[Callable[[], bool]] = ContextVar("cancellation", default=lambda: False)
 
 
 class Stop(InterruptedError):
@@ -34,7 +38,7 @@ class Context:
         self.memory, self.threads, self.workdir, self.stack = memory, threads, workdir, stack
         self.started, self.deadline = time.monotonic(), float("inf")
         self.signalled: int | None = None
-        self.cancelled: Callable[[], bool] = lambda: False
+        self.cancelled = cancellation.get()
         self._stoppable = True
         self.workers = stack.enter_context(Workers(threads, self.check))
         self._temporary: Path | None = None

@@ -44,12 +44,12 @@ def open_job(
     """The problem, prepared anew or as it was; and with a workdir, its last checkpoint if any."""
     if context.workdir is None:
         return prepare(given, settings, context), None, None
-    identity = _identity(given, settings)
+    identity = identity_of(given, settings)
     if (saved := context.workdir.load()) is None:
         problem = prepare(given, settings, context)
         _keep_rows(problem.rows, context)
     else:
-        _refuse_changes(saved.header["identity"], identity, settings)
+        refuse_changes(saved.header["identity"], identity, settings)
         problem = _restore(saved, given, settings, context)
     header, arrays = describe(problem.description, given.targets.classes)
     header |= {
@@ -66,7 +66,7 @@ def open_job(
     return problem, Preamble(header, arrays), saved
 
 
-def _identity(given: TrainingData, settings: Settings) -> dict[str, Any]:
+def identity_of(given: TrainingData, settings: Settings) -> dict[str, Any]:
     """All that must be the same for a job to be the same, under names that a user knows."""
     bank, targets = given.catalogue.bank, given.targets
     specs = [to_json(spec) for spec in given.catalogue.specs]
@@ -84,7 +84,7 @@ def _identity(given: TrainingData, settings: Settings) -> dict[str, Any]:
     return facts | json.loads(json.dumps(parameters))
 
 
-def _refuse_changes(before: dict[str, Any], now: dict[str, Any], settings: Settings) -> None:
+def refuse_changes(before: dict[str, Any], now: dict[str, Any], settings: Settings) -> None:
     if changed := [name for name, value in before.items() if now.get(name) != value]:
         raise ValueError(
             f"The job in {settings.workdir} cannot resume, because this changed: "

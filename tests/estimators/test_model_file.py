@@ -112,9 +112,9 @@ def test_named_views_and_extras(path):
     X, y = problem(n=40)
     views = {"left": X[:, :2], "right": X[:, 2:]}
     model = MKLClassifier().fit(views, y)
-    model._extras["calibration"] = [1.5, -0.25]
+    model._extras["note"] = [1.5, -0.25]
     loaded = round_trip(model, views, path)
-    assert loaded._extras == {"calibration": [1.5, -0.25]}
+    assert loaded._extras == {"note": [1.5, -0.25]}
     assert loaded.fit(views, y)._extras == {}
 
 
