@@ -1,8 +1,75 @@
-"""All that the solvers know of kernels."""
+"""The seams of the solvers: what SPG knows of the inner problem, and what the SVM of kernels."""
 
-from typing import Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+
+# Makes an array of zeros from a shape and a type, in memory or on disk.
+Zeros = Callable[[tuple[int, ...], Any], np.ndarray]
+
+
+class Bounds(NamedTuple):
+    """W(d) lies between `lower` and `lower + gap`."""
+
+    lower: float
+    gap: float
+    # The dual's term without the kernel, if scaling the coefficients by any s in [0, 1] is feasible
+    # and leaves at least s times that term. A regularizer may then bound the gap more tightly.
+    linear: float | None = None
+    repeated: bool = False  # they were given before, and only the gradient is new
+
+
+class Goal(NamedTuple):
+    """What SPG asks of a refinement. The last two are hints, for scheduling."""
+
+    target: float  # the inner gap to aim at, relative to W
+    gap: float  # the relative gap of the whole problem; not finite until it is measured
+    idle: int  # measurements since that last fell
+
+
+class InnerSolver(Protocol):
+    """Solves the problem at fixed weights, whose value is W(d), for each group of tasks.
+
+    Only `step` takes long: the other methods schedule work. A subclass inherits the optional parts.
+    """
+
+    convex: bool  # W is convex in d
+    costly_gradient: bool = False  # SPG then asks for it only when it can use it
+
+    def ready(self, group: int) -> bool:
+        """Whether the work that was scheduled for this group is done."""
+
+    def step(self) -> None:
+        """A short piece of that work. If interrupted, it has changed nothing."""
+
+    def set_weights(self, group: int, d: np.ndarray) -> None:
+        """Move to other weights. A `refine` follows."""
+
+    def refine(self, group: int, goal: Goal) -> None:
+        """Schedule some progress towards the goal. SPG asks again if it needs more."""
+
+    def bounds(self, group: int) -> Bounds:
+        """Cheap, and called first each time that the group is ready."""
+
+    def gradient(self, group: int) -> np.ndarray | None:
+        """q = -dW/dd, or None if work towards it has been scheduled."""
+
+    def certify(self, group: int) -> bool:
+        """Whether the bounds are exact and cover all rows. If not, schedule work towards that."""
+        return True
+
+    def noise(self, group: int) -> float:
+        """How far approximations may have moved the bounds."""
+        return 0.0
+
+    def cheap_precision(self, group: int) -> bool:
+        """Whether a smaller gap costs little. If not, SPG follows less exact gradients."""
+        return True
+
+    def hessian(self, group: int) -> np.ndarray | None:
+        """An estimate of the Hessian of a convex W, if one is cheap."""
+        return None
 
 
 class Panel(Protocol):
@@ -19,13 +86,13 @@ class Gram(Protocol):
     """The kernel K_d on the training rows, for each of several tasks.
 
     Its products come as `n_margins` arrays that do not add up to K_d beta until they are mixed.
-    If `keeps_each`, they do not depend on d.
+    If `per_kernel`, they do not depend on d.
     """
 
     n_margins: int
-    keeps_each: bool
+    per_kernel: bool
     dtype: np.dtype
-    cost: float  # rough seconds for one entry on one thread
+    cost: float  # estimated seconds for one entry on one thread
     group_of: np.ndarray  # per task: the group whose weights it uses
 
     def set_weights(self, group: int, d: np.ndarray) -> None: ...
@@ -39,18 +106,18 @@ class Gram(Protocol):
     def panel(self, task: int, rows: np.ndarray) -> Panel: ...
 
     def apply(
-        self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray, rough: bool = False
+        self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray, approximate: bool = False
     ) -> np.ndarray:
         """Margins (n_margins, tasks, rows) of coefficients (tasks, columns).
 
-        If `rough`, they may be approximations.
+        If `approximate`, they may be approximations.
         """
 
     def mixture(self, task: int) -> np.ndarray:
         """The factors that turn margins into K_d beta."""
 
     def to_kernels(self, values: np.ndarray) -> np.ndarray:
-        """If `keeps_each`: a linear functional of each dK/dd_k, from that of each margin."""
+        """If `per_kernel`: a linear functional of each dK/dd_k, from that of each margin."""
 
     def bilinear(
         self, task: int, rows: np.ndarray, u: np.ndarray, columns: np.ndarray, v: np.ndarray

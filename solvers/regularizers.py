@@ -46,8 +46,8 @@ class Regularizer:
         """dF/dd along the allowed set, for F = W + r and q = -dW/dd."""
         return self.gradient(d) - q
 
-    def _duality_gap(self, d: np.ndarray, q: np.ndarray, linear: float) -> float | None:
-        """The weights' part of a sum's gap, where the dual's linear term is `linear`."""
+    def _duality_gap(self, d: np.ndarray, q: np.ndarray, linear: float | None) -> float | None:
+        """The weights' part of a convex problem's gap, if known. For `linear` see `Bounds`."""
         best = self.conjugate(q)
         return None if best is None else self.value(d) - float(d @ q) + best
 
@@ -126,11 +126,12 @@ class ElasticNet(Regularizer):
             return np.inf if excess.any() else 0.0
         return float(excess @ excess / (2 * self.lam * (1 - self.l1_ratio)))
 
-    def _duality_gap(self, d: np.ndarray, q: np.ndarray, linear: float) -> float:
-        # Scaling beta down until q is below the l1 slope is feasible too, and all that l1 has.
-        slope = self.lam * self.l1_ratio
-        shrunk = (1 - np.sqrt(slope / q.max())) * linear if q.max() > slope else 0.0
-        return self.value(d) - float(d @ q) + min(self.conjugate(q), float(shrunk))
+    def _duality_gap(self, d: np.ndarray, q: np.ndarray, linear: float | None) -> float | None:
+        best, slope = self.conjugate(q), self.lam * self.l1_ratio
+        # Scaling beta down until q is below the l1 slope may be feasible too: all that l1 has.
+        if linear is not None and q.max() > slope:
+            best = min(best, float((1 - np.sqrt(slope / q.max())) * linear))
+        return self.value(d) - float(d @ q) + best if best < np.inf else None
 
 
 @dataclass(frozen=True, init=False, repr=False)

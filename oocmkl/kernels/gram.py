@@ -15,7 +15,7 @@ class StreamedGram:
     Tasks in one group share their weights, and so their kernel work.
     """
 
-    keeps_each, n_margins = False, 1
+    per_kernel, n_margins = False, 1
 
     def __init__(
         self,
@@ -93,7 +93,7 @@ class StreamedGram:
 class KeptGram(StreamedGram):
     """Keeps the margins of each function in a sum's basis, so new weights cost no kernel work."""
 
-    keeps_each = True
+    per_kernel = True
     kernel: Sum
 
     def __init__(self, kernel: Sum, space: Workspace, group_of: np.ndarray) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,8 +16,11 @@ import numpy as np
 from oocmkl.kernels.external import FromMatrix
 from oocmkl.runtime.cluster import Flag, ended, send, worker_threads
 from oocmkl.solvers.dual.duals import Dual
-from oocmkl.solvers.state import WeightState, Zeros
+from oocmkl.solvers.dual.state import GroupState
+from oocmkl.solvers.protocols import Zeros
+from oocmkl.solvers.spg.state import WeightState
 from oocmkl.storage.rows.store import MemoryRows, RowStore
+from oocmkl.training import saved_state
 from oocmkl.training.budget import Budget
 from oocmkl.training.plan import Strategy
 from oocmkl.training.problem import Problem, starting_weights
@@ -70,8 +73,10 @@ class ClusterRun:
 
         classes = range(len(dual.targets))
         self._beta, self._intercept = zeros(dual.targets.shape, float), np.zeros(len(classes))
-        first = asdict(WeightState(starting_weights(problem, settings), ~problem.constant))
-        self._weights = [{name: np.asarray(part) for name, part in first.items()} for _ in classes]
+        first = WeightState(starting_weights(problem, settings), ~problem.constant)
+        self._weights = [
+            _under("weights0.", saved_state.of_groups([first], [GroupState()])) for _ in classes
+        ]
         self._layouts: list[Any] = [None for _ in classes]
         self._svms: list[dict[str, np.ndarray]] = [{} for _ in classes]  # all but beta
         self._standings = [Status(np.nan, np.nan, 0, 0, 0, 0.0, 0) for _ in classes]

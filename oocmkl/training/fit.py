@@ -22,7 +22,7 @@ from oocmkl.training.budget import Budget
 from oocmkl.training.cluster import ClusterRun, suits_cluster
 from oocmkl.training.inputs import TrainingData
 from oocmkl.training.problem import Problem, user_rows
-from oocmkl.training.results import make_model, of_each_group
+from oocmkl.training.results import make_model
 from oocmkl.training.resume import open_job
 from oocmkl.training.run import Run
 from oocmkl.training.settings import Settings
@@ -71,7 +71,7 @@ def fit(X: Any, y: Any, weights: Any, points: Sequence[Settings]) -> Iterator[Mo
             about = (problem.description, targets.classes, problem.rows, rows)
             model = make_model(*about, arrays, reason, budget.model)
             model.outcome.profile.update(context.workers.profile)
-            last = arrays["svm.beta"], of_each_group(arrays, "d"), targets.cost(point)
+            last = arrays["svm.beta"], model.weights, targets.cost(point)
             del arrays
             yield model
 

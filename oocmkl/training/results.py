@@ -12,12 +12,13 @@ from oocmkl.kernels.matrix import spans
 from oocmkl.model.file import classes_in, description_in
 from oocmkl.model.trained import Description, Model, Outcome
 from oocmkl.runtime.context import open_context
-from oocmkl.solvers.state import Stage
+from oocmkl.solvers.spg.state import Stage
 from oocmkl.storage.checkpoint import load_checkpoint, store_folder
 from oocmkl.storage.rows.gather import gather_rows
 from oocmkl.storage.rows.store import MemoryRows, Rows, RowStore
 from oocmkl.storage.spill import Spill
 from oocmkl.training.problem import rows_name
+from oocmkl.training.saved_state import weights_in
 
 # Bytes of support vectors copied at once.
 BATCH_BYTES = 2 << 20
@@ -26,26 +27,17 @@ BATCH_BYTES = 2 << 20
 ENDINGS = ("converged", "stalled")
 
 
-def of_each_group(arrays: Mapping[str, np.ndarray], field: str) -> np.ndarray:
-    """A field of `WeightState`, with a row for each group of tasks."""
-    n_groups = sum(name.endswith(".stage") for name in arrays)
-    return np.array([arrays[f"weights{group}.{field}"] for group in range(n_groups)])
-
-
 def ending(arrays: Mapping[str, np.ndarray]) -> str:
     """How a finished run ended."""
-    return "stalled" if Stage.STALLED in of_each_group(arrays, "stage") else "converged"
+    return "stalled" if any(w.stage == Stage.STALLED for w in weights_in(arrays)) else "converged"
 
 
 def _outcome(arrays: Mapping[str, np.ndarray], reason: str) -> Outcome:
-    def each(field: str) -> np.ndarray:
-        return of_each_group(arrays, field)
-
-    objective = gap = np.nan
+    weights, objective, gap = weights_in(arrays), np.nan, np.nan
     if reason in ENDINGS:
-        objective = float(each("objective").sum())
-        gap = float(((each("svm_gap") + each("weights_gap")) / each("scale")).max())
-    return Outcome(objective, gap, int(each("solves").sum()), reason, np.array(arrays["history"]))
+        objective, gap = float(np.sum([w.objective for w in weights])), max(w.gap for w in weights)
+    solves = sum(w.solves for w in weights)
+    return Outcome(objective, gap, solves, reason, np.array(arrays["history"]))
 
 
 class _Overflow:
@@ -91,7 +83,7 @@ def make_model(
     return Model(
         description=description,
         classes=classes,
-        weights=of_each_group(arrays, "d"),
+        weights=np.array([w.d for w in weights_in(arrays)]),
         vectors=_support_vectors(rows, support, memory, folder),
         support=user_rows[support],
         coefficients=coefficients,

@@ -1,7 +1,6 @@
 """The solvers, put together as the planner says, in this process."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,12 +11,13 @@ from oocmkl.kernels.gram import KeptGram, StreamedGram
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
 from oocmkl.runtime.context import Context
 from oocmkl.solvers.dual.duals import Dual
-from oocmkl.solvers.dual.solver import Solver
+from oocmkl.solvers.dual.solver import DualSolver
+from oocmkl.solvers.dual.state import Audience, GroupState, SvmState
 from oocmkl.solvers.dual.svm import Svm
-from oocmkl.solvers.protocols import IndefiniteKernelError
+from oocmkl.solvers.protocols import IndefiniteKernelError, Zeros
 from oocmkl.solvers.spg.loop import Spg
-from oocmkl.solvers.state import Audience, Stage, State, SvmState, WeightState, Zeros
-from oocmkl.training import intercepts
+from oocmkl.solvers.spg.state import WeightState
+from oocmkl.training import intercepts, saved_state
 from oocmkl.training.plan import Strategy, starts_rough
 from oocmkl.training.problem import Problem, starting_weights
 from oocmkl.training.settings import Settings
@@ -60,66 +60,79 @@ class Run:
         else:
             self.gram = StreamedGram(kernel, self.space, group_of, strategy.column_memory, shared)
         d = starting_weights(problem, settings)
-        weights = [WeightState(d.copy(), ~problem.constant) for _ in range(group_of.max() + 1)]
-        self.state = State(SvmState.at_zero(self.gram.n_margins, n_tasks, n_rows, zeros), weights)
-        self.state.svm.rough = starts_rough(self.gram, d, n_rows)
+        self.weights = [WeightState(d.copy(), ~problem.constant) for _ in range(group_of.max() + 1)]
+        self.groups = [GroupState() for _ in self.weights]
+        self.state = SvmState.at_zero(self.gram.n_margins, n_tasks, n_rows, zeros)
+        self.state.approximate = starts_rough(self.gram, d, n_rows)
         self._margins_are_due = False
 
     @property
     def layout(self) -> Any:
         """What the margins mean, as JSON. Those of another layout are of no use."""
         gram = self.gram
-        from_store = gram.keeps_each and self.strategy.store  # by kernel, and not by basis function
-        return [gram.keeps_each, from_store, gram.n_margins, gram.dtype.name]
+        from_store = gram.per_kernel and self.strategy.store  # by kernel, and not by basis function
+        return [gram.per_kernel, from_store, gram.n_margins, gram.dtype.name]
 
     def resume(self, layout: Any, arrays: Mapping[str, np.ndarray]) -> None:
         """Go on from `arrays()`: exactly if the layout is ours, and else after one more pass."""
-        weights = self.state.weights
+        saved = saved_state.weights_in(arrays)
         if layout == self.layout:
-            self.state.restore(arrays)
-            for w in weights:
-                if w.finished and w.gap > self.settings.tol:
-                    w.stage, w.best_gap = Stage.SOLVING, np.inf
+            saved_state.restore(self.state, self.groups, arrays)
+            self.weights = saved
+            for w in saved:
+                w.reopen(self.settings.tol)
             return
-        for group, w in enumerate(weights):
-            w.allowed = np.array(arrays[f"weights{group}.allowed"])
-            w.solves = int(arrays[f"weights{group}.solves"])
-        self.start_from(arrays["svm.beta"], [arrays[f"weights{g}.d"] for g in range(len(weights))])
+        for w, before in zip(self.weights, saved, strict=True):
+            w.allowed, w.solves = before.allowed, before.solves
+        self.start_from(arrays["svm.beta"], [w.d for w in saved])
 
     def start_from(self, beta: np.ndarray, weights: Sequence[np.ndarray]) -> None:
-        self.state.svm.beta[...] = beta
-        for w, d in zip(self.state.weights, weights, strict=True):
+        self.state.beta[...] = beta
+        for w, d in zip(self.weights, weights, strict=True):
             w.d = np.array(d)
         self._margins_are_due = True
 
     @cached_property
-    def _solver(self) -> Solver:
-        problem, settings, seed = self.problem, self.settings, self.problem.seed
+    def _svm(self) -> Svm:
         workers, limits = self.context.workers, self.strategy.limits
-        svm = Svm(self.gram, self.dual, self.state.svm, workers, limits, seed)
-        penalty = settings.penalty._bound_to(self.gram, len(problem.order), problem.order, seed)
-        method = (
-            replace(settings.method, accelerated=False)
-            if settings.step == "published"
-            else settings.method
+        return Svm(self.gram, self.dual, self.state, workers, limits, self.problem.seed)
+
+    @cached_property
+    def _spg(self) -> Spg:
+        problem, settings, weights = self.problem, self.settings, self.weights
+        inner = DualSolver(
+            self._svm, self.groups, [w.d for w in weights], settings.combine == "sum"
         )
-        spg = Spg(penalty, settings.combine, float(settings.tol), method, settings.max_kernels)
-        solver = Solver(svm, spg, self.state, self.fixed)
+        penalty = settings.penalty._bound_to(
+            self.gram, len(problem.order), problem.order, problem.seed
+        )
+        spg = Spg(
+            inner,
+            penalty,
+            weights,
+            float(settings.tol),
+            settings.spg_method,
+            settings.max_kernels,
+            self.fixed,
+        )
+        for group, own in enumerate(self.groups):
+            if own.due:
+                spg.refine(group)
         if self._margins_are_due:
-            svm.margins.recompute(np.arange(len(self.state.svm.beta)))
-        return solver
+            self._svm.margins.recompute(np.arange(len(self.state.beta)))
+        return spg
 
     @property
     def finished(self) -> bool:
-        return all(w.finished for w in self.state.weights)
+        return all(w.finished for w in self.weights)
 
     @property
     def sweeps(self) -> int:
-        return self.state.svm.sweeps
+        return self.state.sweeps
 
     def step(self) -> None:
         try:
-            self._solver.step()
+            self._spg.step()
         except IndefiniteKernelError as error:
             raise ValueError(self._blame(error)) from None
 
@@ -129,11 +142,16 @@ class Run:
     def arrays(self) -> dict[str, np.ndarray]:
         """The state, and under "intercept" the intercepts for a model made from it."""
         with self.context.unstoppable():
-            intercept = self.state.svm.intercept if self.finished else self._intercepts_so_far()
-        return self.state.arrays() | {"intercept": intercept}
+            intercept = self.state.intercept if self.finished else self._intercepts_so_far()
+        return (
+            saved_state.of_svm(self.state)
+            | saved_state.of_groups(self.weights, self.groups)
+            | {"intercept": intercept}
+        )
 
     def _intercepts_so_far(self) -> np.ndarray:
-        svm, state = self._solver.svm, self.state.svm
+        _ = self._spg  # It sets the gram's weights.
+        svm, state = self._svm, self.state
         # The solver's own are put back, so that the moment of a checkpoint changes no result.
         own = state.intercept.copy()
         if state.audience != Audience.ALL:  # Otherwise the margins are being started afresh.
@@ -144,7 +162,7 @@ class Run:
             return found
         # Not the gram's kernel, which could set about filling a store or a cache.
         kernel = self.problem.description.kernel(self.problem.traits)
-        groups = [self.state.weights[group] for group in self.gram.group_of]
+        groups = [self.weights[group] for group in self.gram.group_of]
         live = [task for task, w in enumerate(groups) if not w.finished]
         for task in live:
             matrix = KernelMatrix(kernel.evaluator(groups[task].d), self.space)
@@ -154,7 +172,7 @@ class Run:
         return found
 
     def standing(self) -> Status:
-        svm, weights = self.state.svm, self.state.weights
+        svm, weights = self.state, self.weights
         return Status(
             gap=float(np.max([w.gap for w in weights])),
             objective=float(sum(w.objective for w in weights)),

@@ -2,7 +2,7 @@
 
 import numbers
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -76,7 +76,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         _one_of("combine", self.combine, "sum", "product")
-        if self.kernels is not None and not self.stacked:
+        if self.kernels is not None and not (self.stacked or self.chooses_kernels):
             check_kernels(self.kernels, self.form.product)
         _one_of("scale", self.scale, "auto", None)
         _one_of("normalize", self.normalize, "variance", "cosine", "trace", None)
@@ -148,6 +148,11 @@ class Settings:
         return isinstance(self.kernels, str) and self.kernels == "precomputed"
 
     @property
+    def chooses_kernels(self) -> bool:
+        """Model selection then replaces "auto" by a list, before training sees it."""
+        return isinstance(self.kernels, str) and self.kernels == "auto"
+
+    @property
     def penalty(self) -> Regularizer:
         return self.regularizer or LpNorm(float(self.p), self.lam and float(self.lam))
 
@@ -155,6 +160,10 @@ class Settings:
     def constrained(self) -> bool:
         """A sum under |d|_p <= 1, whose best weights lie on that sphere."""
         return self.combine == "sum" and self.regularizer is None and self.lam is None
+
+    @property
+    def spg_method(self) -> Method:
+        return replace(self.method, accelerated=False) if self.step == "published" else self.method
 
     def draw_seed(self) -> int:
         if isinstance(self.random_state, int | np.integer):
@@ -167,6 +176,8 @@ class Settings:
         saved = {name: _plain(getattr(self, name)) for name in names}
         if isinstance(self.class_weight, dict):
             saved["class_weight"] = [list(map(_plain, pair)) for pair in self.class_weight.items()]
+        if self.step != "auto":
+            saved["step"] = self.step
         seeded = isinstance(self.random_state, int | np.integer)
         return saved | {
             "p": "inf" if self.p == np.inf else saved["p"],
@@ -187,7 +198,7 @@ def _regularizer_to_json(regularizer: Regularizer | None) -> list[Any] | None:
 
 def parameters_in(saved: dict[str, Any]) -> dict[str, Any]:
     """An estimator's keywords from `Settings.to_json`. A user's own regularizer becomes None."""
-    names = (*_SAVED, *_OF_CLASSIFIERS, *_OF_REGRESSORS, "init", "random_state")
+    names = (*_SAVED, *_OF_CLASSIFIERS, *_OF_REGRESSORS, "init", "random_state", "step")
     keywords = {name: saved[name] for name in names if name in saved}
     if saved["p"] == "inf":
         keywords["p"] = np.inf

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from oocmkl.solvers.dual.duals import Dual
-from oocmkl.solvers.state import Zeros
+from oocmkl.solvers.protocols import Zeros
 from oocmkl.training.settings import Settings
 
 MOST_CLASSES = 5000
@@ -123,7 +123,7 @@ def _refuse_gaps(y: np.ndarray) -> None:
         row = int(missing.argmax())
         what = "infinity" if y.dtype.kind == "f" and np.isinf(y[row]) else "NaN"
         raise ValueError(
-            f"TrainingData y contains {what} at row {row}. Remove that row, or give it a label."
+            f"Input y contains {what} at row {row}. Remove that row, or give it a label."
         )
 
 

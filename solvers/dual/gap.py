@@ -1,7 +1,7 @@
 """The SVM's own duality gap, and the intercept that makes it least.
 
 With e = y - K beta - b, each row adds loss(e) - beta e + epsilon |beta|. That is never negative,
-and is zero for a row that is clear of the margin, so sleeping rows need not be visited.
+and is zero for a row that is clear of the margin, so shrunk rows need not be visited.
 """
 
 import numpy as np

@@ -1,26 +1,22 @@
-"""q = -dW/dd = beta' dK/dd beta / 2: from kept margins, or from a pass in strips."""
+"""q = -dW/dd = beta' dK/dd beta / 2, by a pass in strips, where margins are not kept by kernel."""
 
 import numpy as np
 
 from oocmkl.solvers.dual.margins import SLICE_SECONDS
+from oocmkl.solvers.dual.state import GroupState
 from oocmkl.solvers.dual.svm import Svm
-from oocmkl.solvers.state import WeightState
 
 # More strips come nearer to halving the work, until they are so narrow, or so quickly done, that
 # their overhead shows.
 STRIPS, LEAST_WIDTH, LEAST_SECONDS = 8, 64, 0.02
 
 
-def begin(w: WeightState) -> None:
-    w.q, w.q_cursor = np.zeros(len(w.d)), 0
-
-
-def extend(svm: Svm, tasks: np.ndarray, w: WeightState) -> bool:
+def extend(svm: Svm, tasks: np.ndarray, group: GroupState) -> bool:
     """Add a strip of columns to q, and say whether there was one left.
 
     By symmetry a strip meets only the rows up to its own end.
     """
-    start = w.q_cursor
+    start = group.q_cursor
     for task in tasks:
         support = np.flatnonzero(beta := svm.state.beta[task])
         if start < len(support):
@@ -29,15 +25,8 @@ def extend(svm: Svm, tasks: np.ndarray, w: WeightState) -> bool:
             width = max(LEAST_WIDTH, min(width, int(SLICE_SECONDS / seconds)))
             rows, columns = support[: start + width], support[start : start + width]
             u = beta[rows] * np.where(np.arange(len(rows)) < start, 1.0, 0.5)
-            w.q = w.q + svm.gram.bilinear(task, rows, u, columns, beta[columns])
-            w.q_cursor += len(columns)
+            group.q = group.q + svm.gram.bilinear(task, rows, u, columns, beta[columns])
+            group.q_cursor += len(columns)
             return True
         start -= len(support)
     return False
-
-
-def take(svm: Svm, tasks: np.ndarray, w: WeightState) -> np.ndarray:
-    if svm.gram.keeps_each:
-        return svm.gram.to_kernels(svm.state.energy[:, tasks].sum(axis=1))
-    q, w.q, w.q_cursor = w.q, np.empty(0), -1
-    return q

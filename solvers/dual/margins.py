@@ -1,10 +1,10 @@
-"""Keeping K beta up to date: passes in short slices, and rows that sleep through them."""
+"""Keeping K beta up to date: passes in short slices, and shrunk rows that skip them."""
 
 import numpy as np
 
 from oocmkl.runtime.compiled import compiled
+from oocmkl.solvers.dual.state import Audience, SvmState
 from oocmkl.solvers.protocols import Gram
-from oocmkl.solvers.state import Audience, SvmState
 
 # Estimated seconds of one slice of a pass: the longest wait for a checkpoint.
 SLICE_SECONDS = 2.0
@@ -12,7 +12,7 @@ SLICE_SECONDS = 2.0
 # A slice has at least this many rows, to pay for packing its columns.
 LEAST_SLICE = 2048
 
-# Rows on which rough margins are compared with exact ones.
+# Rows on which approximate margins are compared with exact ones.
 ERROR_ROWS = 128
 
 
@@ -27,14 +27,14 @@ def _add_at(margins: np.ndarray, rows: np.ndarray, change: np.ndarray) -> None:
 
 @compiled
 def _add_products(
-    margins: np.ndarray, rows: np.ndarray, beta: np.ndarray, energy: np.ndarray
+    margins: np.ndarray, rows: np.ndarray, beta: np.ndarray, quadratic: np.ndarray
 ) -> None:
     for s in range(margins.shape[0]):
         for t in range(margins.shape[1]):
             total = 0.0
             for i in range(len(rows)):
                 total += margins[s, t, np.uint64(rows[i])] * beta[t, i]
-            energy[s, t] += total / 2
+            quadratic[s, t] += total / 2
 
 
 @compiled
@@ -59,15 +59,15 @@ class Margins:
     def __init__(self, gram: Gram, state: SvmState, threads: int, memory: int) -> None:
         self.gram, self.state, self.threads = gram, state, threads
         self.most_rows = max(1, memory // (8 * gram.n_margins * len(state.beta)))
-        self.awake_rows = np.flatnonzero(state.awake)
+        self.active_rows = np.flatnonzero(state.active)
         self._audience = self._rows_of(state.audience)
 
-    def _rows_of(self, audience: int) -> np.ndarray:
-        if audience == Audience.ASLEEP:
-            return np.flatnonzero(~self.state.awake)
-        if audience == Audience.ALL and len(self.awake_rows) < len(self.state.awake):
-            return np.arange(len(self.state.awake))
-        return self.awake_rows[: 0 if audience == Audience.NONE else None]
+    def _rows_of(self, audience: Audience) -> np.ndarray:
+        if audience == Audience.SHRUNK:
+            return np.flatnonzero(~self.state.active)
+        if audience == Audience.ALL and len(self.active_rows) < len(self.state.active):
+            return np.arange(len(self.state.active))
+        return self.active_rows[: 0 if audience == Audience.NONE else None]
 
     @property
     def behind(self) -> bool:
@@ -94,7 +94,7 @@ class Margins:
         if not self.behind:
             return np.empty((*self.state.margins.shape[:2], 0))
         state = self.state
-        return self.gram.apply(rows, state.pending_columns, state.pending, state.rough)
+        return self.gram.apply(rows, state.pending_columns, state.pending, state.approximate)
 
     def deliver(self, rows: np.ndarray, effect: np.ndarray) -> None:
         """Add an `effect`. A caller must deliver all of a first part of `waiting` at once."""
@@ -102,10 +102,10 @@ class Margins:
         _add_at(state.margins, rows, effect)
         state.cursor += len(rows)
         if len(rows) and not len(self.waiting):
-            if state.audience == Audience.ASLEEP:
-                self._all_awake()
+            if state.audience == Audience.SHRUNK:
+                self._activate_all()
             else:
-                _add_products(state.margins, state.pending_columns, state.pending, state.energy)
+                _add_products(state.margins, state.pending_columns, state.pending, state.quadratic)
             self._announce(Audience.NONE, np.empty(0, np.int64), np.empty((0, 0)))
 
     def advance(self) -> None:
@@ -120,29 +120,29 @@ class Margins:
         self._audience = self._rows_of(audience)
 
     def record(self, columns: np.ndarray, change: np.ndarray) -> None:
-        """Note that beta has changed on some awake rows.
+        """Note that beta has changed on some active rows.
 
-        The energy moves by change'(old margins + new margins) / 2, which needs no sleeping row.
+        The quadratic moves by change'(old margins + new margins) / 2, which needs no shrunk row.
         """
-        self._announce(Audience.AWAKE, columns, change)
-        _add_products(self.state.margins, columns, self.state.pending, self.state.energy)
-        self.state.stale = len(self.awake_rows) < len(self.state.awake)
+        self._announce(Audience.ACTIVE, columns, change)
+        _add_products(self.state.margins, columns, self.state.pending, self.state.quadratic)
+        self.state.stale = len(self.active_rows) < len(self.state.active)
 
     def recompute(self, tasks: np.ndarray) -> None:
         """Start these tasks' margins afresh, on all rows."""
         state = self.state
         chosen = np.isin(np.arange(len(state.beta)), tasks)
         for task in tasks:
-            state.margins[:, task], state.energy[:, task] = 0, 0
+            state.margins[:, task], state.quadratic[:, task] = 0, 0
             state.settled[task] = state.beta[task]
         state.stale = state.stale and len(self._moved(state.settled)) > 0
         if len(columns := self._moved(None, tasks)):
             self._announce(Audience.ALL, columns, state.beta[:, columns] * chosen[:, None])
 
     def error(self, tasks: np.ndarray) -> float:
-        """The mean error in these tasks' margins, on a sample of support vectors that are awake."""
+        """The mean error in these tasks' margins, on a sample of active support vectors."""
         state, support = self.state, self._moved(None, tasks)
-        if not len(rows := support[state.awake[support]]):
+        if not len(rows := support[state.active[support]]):
             return 0.0
         rows, beta = rows[:: -(-len(rows) // ERROR_ROWS)], np.zeros((len(state.beta), len(support)))
         beta[tasks] = state.beta[np.ix_(tasks, support)]
@@ -150,30 +150,30 @@ class Margins:
         return float(np.mean([np.abs(self.gram.mixture(t) @ errors[:, t]) for t in tasks]))
 
     def make_exact(self) -> None:
-        """Replace rough margins, on all rows. Every later pass is exact too."""
-        self.state.rough = False
+        """Replace approximate margins, on all rows. Every later pass is exact too."""
+        self.state.approximate = False
         self.recompute(np.arange(len(self.state.beta)))
-        self.set_awake(np.ones(len(self.state.awake), bool))
+        self.set_active(np.ones(len(self.state.active), bool))
 
     def _moved(self, since: np.ndarray | None, tasks: np.ndarray | None = None) -> np.ndarray:
-        moved = np.zeros(len(self.state.awake), bool)
+        moved = np.zeros(len(self.state.active), bool)
         for task in range(len(self.state.beta)) if tasks is None else tasks:
             moved |= self.state.beta[task] != (0 if since is None else since[task])
         return np.flatnonzero(moved)
 
-    def wake(self) -> None:
-        """Have the sleeping rows catch up, once, with the net change that they missed."""
+    def unshrink(self) -> None:
+        """Have the shrunk rows catch up, once, with the net change that they missed."""
         columns = self._moved(self.state.settled)
         change = self.state.beta[:, columns] - self.state.settled[:, columns]
-        self._announce(Audience.ASLEEP, columns, change)
+        self._announce(Audience.SHRUNK, columns, change)
 
-    def _all_awake(self) -> None:
+    def _activate_all(self) -> None:
         state = self.state
         state.stale = False
-        self.set_awake(np.ones(len(state.awake), bool))
-        state.energy[...] = np.vecdot(state.margins, state.beta) / 2
+        self.set_active(np.ones(len(state.active), bool))
+        state.quadratic[...] = np.vecdot(state.margins, state.beta) / 2
 
-    def set_awake(self, awake: np.ndarray) -> None:
-        """Choose who sleeps. No margin may be stale."""
-        self.state.awake, self.awake_rows = awake, np.flatnonzero(awake)
+    def set_active(self, active: np.ndarray) -> None:
+        """Choose the active rows. No margin may be stale."""
+        self.state.active, self.active_rows = active, np.flatnonzero(active)
         self.state.settled[...] = self.state.beta

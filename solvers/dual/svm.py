@@ -11,11 +11,11 @@ from oocmkl.runtime.workers import Workers
 from oocmkl.solvers.dual import gap, smo
 from oocmkl.solvers.dual.duals import Dual
 from oocmkl.solvers.dual.margins import Margins
+from oocmkl.solvers.dual.state import SvmState
 from oocmkl.solvers.dual.working_sets import WorkingSets
 from oocmkl.solvers.protocols import Gram
-from oocmkl.solvers.state import SvmState
 
-# Rows clear of the margin by this, plus a share of the relative gap, sleep.
+# Rows clear of the margin by this, plus a share of the relative gap, are shrunk.
 BAND, BAND_PER_GAP = 0.1, 0.5
 
 # A sweep takes only rows within this share of that band, so that its working sets reach further.
@@ -25,7 +25,7 @@ CANDIDATE_SHARE = 0.15
 MOST_CANDIDATES = 2
 
 # With fewer rows than this, leaving some out costs more in extra sweeps than it saves.
-LEAST_TO_SLEEP = 1024
+LEAST_TO_SHRINK = 1024
 
 # If no more than this share of the pilot are support vectors, its model is a whole first sweep:
 # one pass shows most rows to be clear of the margin. Otherwise it would only have to be undone.
@@ -48,17 +48,17 @@ class Limits:
     scratch: int  # bytes of margins in flight
 
 
-class Bounds(NamedTuple):
-    """One or more tasks' standing. The primal value is `linear - energy + gap`."""
+class DualTerms(NamedTuple):
+    """Of one task, or summed over several. The primal value is `linear - quadratic + gap`."""
 
     linear: float
-    energy: float
+    quadratic: float
     gap: float
     free_cost: float
 
     @property
     def dual(self) -> float:
-        return self.linear - self.energy
+        return self.linear - self.quadratic
 
 
 class Svm:
@@ -93,45 +93,45 @@ class Svm:
         """Whether one working set held each task's whole last sweep."""
         return bool(self.state.n_candidates[tasks].max() <= self.limits.working_set)
 
-    def read(self, task: int) -> Bounds:
+    def read(self, task: int) -> DualTerms:
         return self._read(task)[0]
 
-    def energy(self, task: int) -> float:
+    def quadratic(self, task: int) -> float:
         """beta'K_d beta / 2."""
-        return float(self.gram.mixture(task) @ self.state.energy[:, task])
+        return float(self.gram.mixture(task) @ self.state.quadratic[:, task])
 
-    def _read(self, task: int) -> tuple[Bounds, np.ndarray]:
-        state, dual, rows = self.state, self.dual, self.margins.awake_rows
+    def _read(self, task: int) -> tuple[DualTerms, np.ndarray]:
+        state, dual, rows = self.state, self.dual, self.margins.active_rows
         beta, targets = state.beta[task], dual.targets[task]
         residual = self.margins.residuals(task, targets, rows)
         state.intercept[task], own_gap, free_cost = gap.measure(dual, task, rows, beta, residual)
         linear = targets @ beta - (dual.epsilon and dual.epsilon * np.abs(beta).sum())
-        return Bounds(float(linear), self.energy(task), own_gap, free_cost), residual
+        return DualTerms(float(linear), self.quadratic(task), own_gap, free_cost), residual
 
     def begin_sweep(self, wanted: dict[int, float], unsettled: float, live: list[int]) -> None:
         """Start on the tasks in `wanted`, each aiming at that gap relative to its objective.
 
         `unsettled` is the relative gap of the whole problem, and `live` its unfinished tasks.
         """
-        state, margins, n = self.state, self.margins, len(self.state.awake)
-        if not state.stale and len(margins.awake_rows) < n:
-            margins.set_awake(np.ones(n, bool))
-        awake = np.zeros(n, bool)
+        state, margins, n = self.state, self.margins, len(self.state.active)
+        if not state.stale and len(margins.active_rows) < n:
+            margins.set_active(np.ones(n, bool))
+        active = np.zeros(n, bool)
         for task in wanted if state.stale else live:
-            reading, residual = self._read(task)
-            primal = max(reading.dual + reading.gap, 1e-300)
-            band = self.dual.unit * (BAND + BAND_PER_GAP * max(unsettled, reading.gap / primal))
-            band = band if n > LEAST_TO_SLEEP else np.inf
-            where = (margins.awake_rows, state.beta[task], residual, state.intercept[task])
-            gap.mark_unsettled(self.dual, task, *where, band, awake)
+            terms, residual = self._read(task)
+            primal = max(terms.dual + terms.gap, 1e-300)
+            band = self.dual.unit * (BAND + BAND_PER_GAP * max(unsettled, terms.gap / primal))
+            band = band if n > LEAST_TO_SHRINK else np.inf
+            where = (margins.active_rows, state.beta[task], residual, state.intercept[task])
+            gap.mark_unsettled(self.dual, task, *where, band, active)
             if task in wanted:
                 state.n_candidates[task] = self._mark_candidates(
                     task, where, CANDIDATE_SHARE * band
                 )
                 state.swept[task] = 0
-                state.tolerance[task] = self._tolerance(task, reading, wanted[task] * primal)
-        if not state.stale and awake.any() and not awake.all():
-            margins.set_awake(awake)
+                state.tolerance[task] = self._tolerance(task, terms, wanted[task] * primal)
+        if not state.stale and active.any() and not active.all():
+            margins.set_active(active)
         state.sweeps += 1
 
     def _mark_candidates(self, task: int, where: tuple[Any, ...], band: float) -> int:
@@ -151,18 +151,18 @@ class Svm:
                 band /= 2
         return found
 
-    def _tolerance(self, task: int, reading: Bounds, wanted: float) -> float:
+    def _tolerance(self, task: int, terms: DualTerms, wanted: float) -> float:
         """A tolerance is not a gap: each free support vector adds its cost times a violation."""
         state = self.state
         # A gap that is as it was before the last sweep means that its tolerance was too loose.
-        if 0.9 < reading.gap / (state.gap_at_start[task] or np.nan) < 1.1:
+        if 0.9 < terms.gap / (state.gap_at_start[task] or np.nan) < 1.1:
             state.caution[task] = max(state.caution[task] / 3, 1e-9)
         else:
             state.caution[task] = min(state.caution[task] * 1.5, 1.0)
-        state.gap_at_start[task] = reading.gap
+        state.gap_at_start[task] = terms.gap
         if not self.is_whole(task):
-            wanted = max(wanted, SWEEP_REDUCTION * reading.gap)
-        tolerance = 2 * wanted / (reading.free_cost + self.dual.costs[0])
+            wanted = max(wanted, SWEEP_REDUCTION * terms.gap)
+        tolerance = 2 * wanted / (terms.free_cost + self.dual.costs[0])
         finest = 4 * np.finfo(self.gram.dtype).eps * min(self.dual.unit, tolerance * 1e4)
         return float(max(state.caution[task] * min(tolerance, LOOSEST * self.dual.unit), finest))
 
@@ -173,7 +173,7 @@ class Svm:
         sets, counts = zip(*chosen, strict=True)
         rows = sets[0] if len(sets) == 1 else np.unique(np.concatenate(sets))
         # The working sets get the pending change first; the other rows, while those are solved.
-        urgent = np.zeros(len(state.awake), bool)
+        urgent = np.zeros(len(state.active), bool)
         urgent[rows] = True
         is_urgent = urgent[margins.waiting]
         first, rest = margins.waiting[is_urgent], margins.waiting[~is_urgent]

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from oocmkl.solvers.dual.duals import Dual, free_among
+from oocmkl.solvers.dual.state import SvmState
 from oocmkl.solvers.protocols import Gram
-from oocmkl.solvers.state import SvmState
 
 # The halo's share of a working set. More saves sweeps, but its rows change in every round.
 HALO_SHARE = 0.12
@@ -41,7 +41,7 @@ class WorkingSets:
 
     def pilot(self) -> np.ndarray | None:
         """For the very first round, if there are many rows: some from everywhere."""
-        n = len(self.state.awake)
+        n = len(self.state.active)
         if self.state.rounds or n <= PILOT_FROM * self.size or self.state.beta.any():
             return None
         return np.arange(self.size) * n // self.size
@@ -80,7 +80,7 @@ class WorkingSets:
         probes = np.sort(random.choice(probes, min(len(probes), PROBES), replace=False))
         ones = np.zeros((len(beta), len(probes)))
         ones[task] = 1
-        affinity = np.abs(self.gram.apply(pool, probes, ones, self.state.rough)[:, task])
+        affinity = np.abs(self.gram.apply(pool, probes, ones, self.state.approximate)[:, task])
         # Each kernel gets a share by the root of its weight, however small its values are.
         shares = np.sqrt(np.abs(self.gram.mixture(task))) / (affinity.sum(axis=1) + 1e-300)
         odds = shares @ affinity

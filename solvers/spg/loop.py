@@ -1,44 +1,39 @@
-"""Spectral projected gradient on the kernel weights, around an SVM that is never quite solved.
+"""SPG-GMKL (Jain, Vishwanathan and Varma, KDD 2012): minimize W(d) + r(d) over d >= 0.
 
-The SVM's primal value bounds the objective from above and its dual value from below. A trial is
-accepted when the upper bound passes the non-monotone test, rejected when the lower bound fails it,
-and otherwise solved further. That is precision tuning with no schedule to guess.
+`Spg._advance` is the algorithm. W is never known exactly, but only between the inner solver's
+bounds, so precision is tuned by those and needs no schedule. The loop is a step function and not a
+generator, so that its state can be saved between any two steps.
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from oocmkl.solvers.dual import curvature
-from oocmkl.solvers.dual.svm import Bounds
+from oocmkl.solvers.protocols import Bounds, Goal, InnerSolver
 from oocmkl.solvers.regularizers import LpNorm, Regularizer
-from oocmkl.solvers.spg import steps
-from oocmkl.solvers.state import Stage, WeightState
-
-# The share of the promised descent that a trial must deliver.
-ARMIJO = 1e-4
-
-# Accepted objectives among which a trial need only beat the worst.
-WINDOW = 10
-
-# A product may not rise above the best of those by more than this share: it could land in a worse
-# valley and stay there.
-MOST_RISE = 0.03
-
-# Below this fraction of a step the bounds cannot tell a trial from its anchor.
-LEAST_FRACTION = 1e-3
+from oocmkl.solvers.spg import line_search, selection, steps
+from oocmkl.solvers.spg.state import Stage, WeightState
 
 # From this p up, weights do not end near enough to zero to trouble the logarithmic step.
 SMOOTH_P = 1.05
 
-# The weights move once the SVM's gap is below theirs times a factor. The logarithmic step forgives
-# almost any gradient. A product would be led to another local optimum by a rough one, and where
-# one working set holds the whole problem, precision is cheap.
-VERY_ROUGH, ROUGH, CAREFUL = 1000.0, 4.0, 0.5
+# The weights move once the inner gap is below theirs times a factor. The logarithmic step forgives
+# almost any gradient, but an inexact one leads a problem that is not convex to another optimum.
+VERY_INEXACT, INEXACT, CAREFUL = 1000.0, 4.0, 0.5
 
-# A sweep aims at this share of the weights' gap, and at no less than this share of the tolerance.
+# The inner solver aims at this share of the weights' gap, and at least this share of the tolerance.
 AIM, LEAST_AIM = 0.05, 0.3
+
+# Training stops a little inside the tolerance, which leaves slack for rounding in the kernel.
+SAFETY = 0.97
+
+# Where precision is expensive so is a move of the weights, and their gap may take this share.
+SETTLED = 0.6
+
+# Approximate bounds serve to the end while their noise takes at most this share of the tolerance.
+# Otherwise they are certified once the gap is within so many times that noise.
+MOST_NOISE, NOISE_FACTOR = 0.6, 3
 
 
 @dataclass(frozen=True)
@@ -48,125 +43,150 @@ class Method:
     spectral: bool = True
     nonmonotone: bool = True
     precision_tuning: bool = True
-    accelerated: bool = False  # our own steps for sums, in place of the published one
+    accelerated: bool = False  # our own steps for convex problems, in place of the published one
 
 
-@dataclass(frozen=True)
 class Spg:
-    regularizer: Regularizer
-    combine: str
-    tol: float
-    method: Method
-    most_kernels: int | None = None
+    """Call `step` until it is `finished`. The result is in `weights`, which has one state a group.
 
-    def judge_trial(self, w: WeightState, reading: Bounds) -> None:
-        """Take in the SVM's standing at w.d. A trial is accepted, withdrawn or left open."""
-        penalty = self.regularizer.value(w.d)
-        lower = reading.dual + penalty
-        w.svm_gap, w.objective = reading.gap, lower + reading.gap
-        w.scale = max(w.objective - (0 if self.regularizer._never_negative else penalty), 1e-300)
-        resolved = w.svm_gap < self.tol * w.scale / 100
-        if w.stage == Stage.SEARCHING:
-            bar = w.history.max()
-            if self.combine == "product":
-                bar = min(bar, w.history.min() + MOST_RISE * w.scale)
-            bar -= ARMIJO * w.fraction * w.descent
-            if w.objective <= bar or w.fraction < LEAST_FRACTION or (resolved and lower <= bar):
-                self._accept(w)
-            elif lower > bar:
-                self._try(w, self._shorter(w, lower))
-        elif w.stage == Stage.PROBING:
-            bar = w.history[-1] - self.tol * w.scale / 2
-            if w.objective <= bar:
-                w.probed = False
-                self._accept(w)
-            elif lower > bar or resolved:
-                self._try(w, 0.0)
-                w.stage = Stage.SOLVING
+    The inner solver must begin at those weights. If `fixed`, they are known to be the best.
+    """
+
+    def __init__(
+        self,
+        inner: InnerSolver,
+        regularizer: Regularizer,
+        weights: Sequence[WeightState],
+        tol: float,
+        method: Method,
+        max_kernels: int | None = None,
+        fixed: bool = False,
+    ) -> None:
+        self.inner, self.regularizer, self.weights, self.tol = inner, regularizer, weights, tol
+        self.method, self.max_kernels, self.fixed = method, max_kernels, fixed
+        window = line_search.WINDOW if method.nonmonotone else 1
+        self._search = line_search.LineSearch(tol, inner.convex, window)
+        self._inner_d = [w.d for w in weights]
+
+    @property
+    def finished(self) -> bool:
+        return all(w.finished for w in self.weights)
+
+    def step(self) -> None:
+        """A short piece of work. The state is whole afterwards, also if this is interrupted."""
+        for group, w in enumerate(self.weights):
+            if not w.finished and self.inner.ready(group):
+                before = vars(w).copy()
+                try:
+                    return self._advance(group, w)
+                except BaseException:  # A decision may evaluate kernels, and so be interrupted.
+                    vars(w).update(before)
+                    raise
+        self.inner.step()
+
+    def _advance(self, group: int, w: WeightState) -> None:
+        """One decision for a group whose inner solver has done what it was asked."""
+        inner, bounds = self.inner, self.inner.bounds(group)
+
+        # The non-monotone line search. A new trial, or one that the bounds leave open, needs work.
+        if not (bounds.repeated or self._accepts(w, bounds)):
+            return self.refine(group)
+
+        # Precision tuning: a gradient that costs a pass waits until it can be used.
+        enough = self._enough(group, w)
+        if inner.costly_gradient and not (bounds.repeated or self._can_use_q(group, w, enough)):
+            return self.refine(group)
+        if (q := w.d if self.fixed else inner.gradient(group)) is None:
+            return
+        q = q * w.allowed
+        w.weights_gap = self._weights_gap(w, q, bounds)
+
+        # The spectral step and its one projection, if the inner gap is small enough to trust q.
+        if w.gap > enough and not w.giving_up:
+            if self._unsettled(group, w) and self._precise(group, w):
+                line_search.begin(w, self._projected_step(group, w, q))
+            return self.refine(group)
+
+        # The stopping test, on bounds that hold for the whole problem.
+        if not inner.certify(group):
+            w.stage = Stage.SOLVING
+        elif w.gap > self.tol:
+            w.stage = Stage.STALLED
+        elif not self.fixed and self._reselect(w, q, bounds):
+            self.refine(group)
         else:
-            w.history = np.append(w.history[:-1], w.objective)
+            w.stage = Stage.CONVERGED
 
-    def _accept(self, w: WeightState) -> None:
-        w.history = np.append(w.history, w.objective)[-WINDOW if self.method.nonmonotone else -1 :]
-        w.stage = Stage.SOLVING
+    def refine(self, group: int) -> None:
+        """Ask the inner solver for a better solution at the group's present weights."""
+        w, target = self.weights[group], self.tol / 20
+        if w.d is not self._inner_d[group]:
+            self.inner.set_weights(group, w.d)
+            self._inner_d[group] = w.d
+        if self.method.precision_tuning:
+            known = w.weights_gap / w.scale if np.isfinite(w.weights_gap) else 1.0
+            target = min(max(AIM * known, LEAST_AIM * self.tol), AIM)
+        self.inner.refine(group, Goal(target, w.gap, w.idle))
 
-    def _shorter(self, w: WeightState, value: float) -> float:
-        """The minimum of a parabola through the anchor and the failed trial, within bounds."""
-        promised, excess = w.fraction * w.descent, max(value - w.history[-1], 0)
-        return w.fraction * float(np.clip(promised / (2 * (promised + excess)), 0.2, 0.5))
+    def _accepts(self, w: WeightState, bounds: Bounds) -> bool:
+        """Take in new bounds, and say whether the weights that they are for stand."""
+        d, penalty = w.d, self.regularizer.value(w.d)
+        lower = bounds.lower + penalty
+        w.inner_gap, w.objective = bounds.gap, lower + bounds.gap
+        w.scale = max(abs(w.objective - penalty * (not self.regularizer._never_negative)), 1e-300)
+        self._search.judge(w, lower)
+        w.watch_progress()
+        return w.d is d and (w.stage == Stage.SOLVING or w.giving_up)
 
-    def _try(self, w: WeightState, fraction: float) -> None:
-        w.fraction, w.d = fraction, np.maximum(w.anchor + fraction * w.direction, 0)
-        w.solves += 1
+    def _projected_step(self, group: int, w: WeightState, q: np.ndarray) -> steps.Step:
+        r, method = self.regularizer, self.method
+        if self._smooth_norm and q.max() > 0:
+            return steps.logarithmic(w, q, self._smooth_norm)
+        newton = method.accelerated and r._curvature is not None
+        if newton and (hessian := self.inner.hessian(group)) is not None:
+            return steps.newton(w, q, r, hessian)
+        return steps.spectral(w, q, r, self.inner.convex, method.spectral)
 
     @property
     def _smooth_norm(self) -> LpNorm | None:
         """The regularizer, if the logarithmic step applies."""
-        r, allowed = self.regularizer, self.method.accelerated and self.combine == "sum"
+        r, allowed = self.regularizer, self.method.accelerated and self.inner.convex
         return r if allowed and isinstance(r, LpNorm) and SMOOTH_P <= r.p < np.inf else None
 
-    def wanted_gap(self, w: WeightState) -> float:
-        """The relative gap that the SVM's next sweep should aim at."""
+    def _precise(self, group: int, w: WeightState) -> bool:
+        """Whether the inner problem is solved well enough for q to be worth following."""
         if not self.method.precision_tuning:
-            return self.tol / 20
-        known = w.weights_gap / w.scale if np.isfinite(w.weights_gap) else 1.0
-        return min(max(AIM * known, LEAST_AIM * self.tol), AIM)
+            return w.inner_gap <= self.tol / 10 * w.scale
+        if self.inner.cheap_precision(group) or not self.inner.convex:
+            return w.inner_gap <= CAREFUL * w.weights_gap
+        return w.inner_gap <= (VERY_INEXACT if self._smooth_norm else INEXACT) * w.weights_gap
 
-    def ready_to_move(self, w: WeightState, whole: bool) -> bool:
-        """Whether the SVM is solved well enough for q to be worth following."""
-        if not self.method.precision_tuning:
-            return w.svm_gap <= self.tol / 10 * w.scale
-        if whole or self.combine == "product":
-            return w.svm_gap <= CAREFUL * w.weights_gap
-        return w.svm_gap <= (VERY_ROUGH if self._smooth_norm else ROUGH) * w.weights_gap
+    def _can_use_q(self, group: int, w: WeightState, enough: float) -> bool:
+        """Whether a gradient could now move the weights, or end the training."""
+        ending = self.fixed or w.giving_up or w.inner_gap <= enough * w.scale
+        return ending or self._precise(group, w)
 
-    def measure(self, w: WeightState, q: np.ndarray, linear: float) -> None:
-        """Set the weights' part of the gap, from q = -dW/dd."""
-        gap = None if self.combine == "product" else self.regularizer._duality_gap(w.d, q, linear)
-        if gap is None:
+    def _unsettled(self, group: int, w: WeightState) -> bool:
+        share = LEAST_AIM if self.inner.cheap_precision(group) else SETTLED
+        return w.weights_gap > share * SAFETY * self.tol * w.scale
+
+    def _enough(self, group: int, w: WeightState) -> float:
+        """The relative gap at which the bounds in hand have done their work."""
+        tol, noise = self.tol, self.inner.noise(group) / w.scale
+        return SAFETY * tol - noise if noise <= MOST_NOISE * tol else tol + NOISE_FACTOR * noise
+
+    def _duality_gap(self, w: WeightState, q: np.ndarray, bounds: Bounds) -> float | None:
+        """The weights' part of it, if both W and the regularizer are convex."""
+        return self.regularizer._duality_gap(w.d, q, bounds.linear) if self.inner.convex else None
+
+    def _weights_gap(self, w: WeightState, q: np.ndarray, bounds: Bounds) -> float:
+        gap = 0.0 if self.fixed else self._duality_gap(w, q, bounds)
+        if gap is None:  # Only stationarity can be had.
             gap = w.d @ np.abs(self.regularizer._slope(w.d, q))
-        w.weights_gap = max(float(gap), 0.0)
+        return max(float(gap), 0.0)
 
-    def move(self, w: WeightState, q: np.ndarray, hessian: Callable[[], np.ndarray | None]) -> None:
-        """One iteration: choose a step, and put its end on trial."""
-        r, method = self.regularizer, self.method
-        if self._smooth_norm and q.max() > 0:
-            step = steps.logarithmic(w, q, self._smooth_norm)
-        elif method.accelerated and r._curvature is not None and (H := hessian()) is not None:
-            step = curvature.newton(w, q, r, H)
-        else:
-            step = steps.spectral(w, q, r, self.combine == "product", method.spectral)
-        w.anchor, w.anchor_gradient, w.direction = w.d, step.gradient, step.target - w.d
-        w.step, w.descent, w.stage = step.length, max(step.descent, 1e-300), Stage.SEARCHING
-        self._try(w, step.fraction)
-
-    def is_final(self, w: WeightState, q: np.ndarray) -> bool:
-        """At a point that meets the tolerance: accept it, or move to a new start and say no."""
-        return not (self._drop_kernels(w) or self._probe_zeros(w, q))
-
-    def _drop_kernels(self, w: WeightState) -> bool:
-        """Backward elimination towards `most_kernels`: a third of the excess at a time."""
-        used = int(np.count_nonzero(w.d))
-        if self.most_kernels is None or used <= self.most_kernels:
-            return False
-        keep = self.most_kernels + 2 * (used - self.most_kernels) // 3
-        w.allowed = np.zeros(len(w.d), bool)
-        w.allowed[np.argsort(-w.d, kind="stable")[:keep]] = True
-        w.d, w.history, w.anchor_gradient = w.d * w.allowed, w.history[:0], np.empty(0)
-        w.solves, w.stage, w.best_gap = w.solves + 1, Stage.SOLVING, np.inf
-        return True
-
-    def _probe_zeros(self, w: WeightState, q: np.ndarray) -> bool:
-        """Stationarity is blind to weights at zero, where W may have a kink: try raising them."""
-        if w.probed or (self.combine == "sum" and self.regularizer.conjugate(q) is not None):
-            return False
-        slope = self.regularizer._slope(w.d, q)
-        rise = 2 * steps.SCALE_FLOOR * (w.d.mean() or 1 / len(w.d))
-        lift = rise * (w.allowed & (w.d < rise / 10) & (slope < 0))
-        if -(slope @ lift) <= self.tol * w.scale:
-            return False
-        target = self.regularizer.project(w.d + lift, 1e-12 * rise) * w.allowed
-        w.anchor, w.anchor_gradient, w.direction = w.d, np.empty(0), target - w.d
-        w.stage, w.probed = Stage.PROBING, True
-        self._try(w, 1.0)
-        return True
+    def _reselect(self, w: WeightState, q: np.ndarray, bounds: Bounds) -> bool:
+        if selection.drop_kernels(w, self.max_kernels):
+            return True
+        proved = self._duality_gap(w, q, bounds) is not None
+        return not proved and selection.probe_zeros(w, q, self.regularizer, self.tol)

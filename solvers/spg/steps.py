@@ -6,9 +6,9 @@ import numpy as np
 
 from oocmkl.solvers.norms import conjugate, norm
 from oocmkl.solvers.regularizers import LpNorm, Regularizer
-from oocmkl.solvers.state import WeightState
+from oocmkl.solvers.spg.state import WeightState
 
-# A product's steps are scaled by d plus this share of its mean, which lets zeros rise again.
+# Without convexity, steps are scaled by d plus this share of its mean, which lets zeros rise again.
 SCALE_FLOOR = 0.05
 
 # How much a step length may grow in one iteration: where the problem is convex, and where not.
@@ -17,35 +17,48 @@ CONVEX_GROWTH, OTHER_GROWTH = 100.0, 4.0
 # The elasticity assumed before there is a secant, and the most that it may fall in an iteration.
 FIRST_ELASTICITY, ELASTICITY_FALL = 0.7, 4.0
 
+# Added to the Hessian's diagonal, relative to a gradient step's curvature.
+DAMPING = 1e-4
+
+# The secant corrects the approximate H by a factor within these bounds.
+CORRECTION = (0.3, 2.0)
+
+# W grows like 1 / d_k near zero, which no parabola foresees. While the weights' gap is above the
+# first of these, only the second of a step is tried.
+FAR_GAP, FAR_SIZE = 0.05, 0.8
+
+# Accelerated projected gradient steps on the quadratic model. Each takes some microseconds.
+MODEL_STEPS = 1500
+
 
 class Step(NamedTuple):
     target: np.ndarray
     gradient: np.ndarray  # for the next secant
     length: float  # the scalar that the secant estimated
     descent: float  # the fall in the objective that the whole step promises
-    fraction: float = 1.0  # of it, to try first
+    size: float = 1.0  # of it, to try first
 
 
-def spectral(w: WeightState, q: np.ndarray, r: Regularizer, product: bool, adapt: bool) -> Step:
+def spectral(w: WeightState, q: np.ndarray, r: Regularizer, convex: bool, adapt: bool) -> Step:
     """The published step: Barzilai and Borwein's length, and one projection."""
     gradient = (r.gradient(w.d) - q) * w.allowed
-    metric = w.d + SCALE_FLOOR * (w.d.mean() or 1) if product else 1.0
-    length = w.step
-    if not len(w.anchor_gradient):
+    metric = 1.0 if convex else w.d + SCALE_FLOOR * (w.d.mean() or 1)
+    length = w.spectral_length
+    if not len(w.previous_gradient):
         steepest = max(np.abs(gradient).max(), np.abs(q).max()) or 1.0
-        length = (0.5 if product else w.d.max() or 1.0) / steepest
+        length = ((w.d.max() or 1.0) if convex else 0.5) / steepest
     elif adapt:
-        moved, turned = w.d - w.anchor, gradient - w.anchor_gradient
+        moved, turned = w.d - w.previous, gradient - w.previous_gradient
         curvature = moved @ turned
-        longest = w.step * (OTHER_GROWTH if product or curvature <= 0 else CONVEX_GROWTH)
+        longest = w.spectral_length * (CONVEX_GROWTH if convex and curvature > 0 else OTHER_GROWTH)
         length = (moved / metric) @ moved / curvature if curvature > 0 else longest
-        length = np.clip(length, w.step / 1000, longest)
+        length = np.clip(length, w.spectral_length / 1000, longest)
     lengths = length * metric
     target = r.project((w.d - lengths * gradient) * w.allowed, lengths) * w.allowed
     descent = ((target - w.d) / lengths) @ (target - w.d)
     # A product with all weights at zero is constant, and its gradient is no guide back.
-    fraction = 0.5 if product and not target.any() else 1.0
-    return Step(target, gradient, float(length), float(descent), fraction)
+    size = 1.0 if convex or target.any() else 0.5
+    return Step(target, gradient, float(length), float(descent), size)
 
 
 def _log(values: np.ndarray) -> np.ndarray:
@@ -59,13 +72,13 @@ def logarithmic(w: WeightState, q: np.ndarray, r: LpNorm) -> Step:
     as d_k^-elasticity, and the step solves that model. At 2 it is the update of Kloft et al.
     """
     log_d, log_q, elasticity = _log(w.d), _log(q), FIRST_ELASTICITY
-    if len(w.anchor_gradient):
-        share = np.minimum(w.d, w.anchor) ** r.p + 1e-300
+    if len(w.previous_gradient):
+        share = np.minimum(w.d, w.previous) ** r.p + 1e-300
         share /= share.sum()
-        moved, turned = log_d - _log(w.anchor), log_q - _log(-w.anchor_gradient)
+        moved, turned = log_d - _log(w.previous), log_q - _log(-w.previous_gradient)
         moved -= share @ moved
         secant = -(share @ (moved * turned)) / (share @ moved**2 + 1e-300)
-        elasticity = float(np.clip(secant, min(w.step / ELASTICITY_FALL, 2), 2))
+        elasticity = float(np.clip(secant, min(w.spectral_length / ELASTICITY_FALL, 2), 2))
     # A weight that starts at zero must be able to rise.
     log_d = np.maximum(log_d, log_d.max() - 30)
     log_d += (log_q - (r.p - 1) * log_d) / (r.p - 1 + elasticity)
@@ -79,3 +92,33 @@ def logarithmic(w: WeightState, q: np.ndarray, r: LpNorm) -> Step:
 
 def promised(w: WeightState, q: np.ndarray, r: Regularizer, target: np.ndarray) -> float:
     return float(q @ (target - w.d) + r.value(w.d) - r.value(target))
+
+
+def newton(w: WeightState, q: np.ndarray, r: Regularizer, H: np.ndarray) -> Step:
+    """The minimum of a quadratic model, whose Hessian H is corrected by the secant."""
+    if len(w.previous_gradient):
+        moved = w.d - w.previous
+        secant = moved @ (r.gradient(w.d) - q - w.previous_gradient)
+        H = H * np.clip(secant / max(moved @ H @ moved, 1e-300), *CORRECTION)
+    length = (w.d.sum() or 1.0) / (np.abs(q).max() or 1.0)
+    H = H + np.eye(len(q)) * (DAMPING / length)
+    target = _model_minimum(w, q, r, H) * w.allowed
+    size = FAR_SIZE if w.weights_gap > FAR_GAP * w.scale else 1.0
+    return Step(target, r.gradient(w.d) - q, length, promised(w, q, r, target), size)
+
+
+def _model_minimum(w: WeightState, q: np.ndarray, r: Regularizer, H: np.ndarray) -> np.ndarray:
+    """The weights x that minimize r(x) - q.(x - d) + (x - d)'H(x - d) / 2."""
+    scale = 1 / np.sqrt(H.diagonal())
+    steepest = np.linalg.eigvalsh(H * np.outer(scale, scale))[-1]
+    lengths = 1 / (steepest * H.diagonal() + (r._curvature or 0))
+    x, ahead, momentum = w.d, w.d, 0
+    for _ in range(MODEL_STEPS):
+        gradient = H @ (ahead - w.d) - q + r.gradient(ahead)
+        new = r.project((ahead - lengths * gradient) * w.allowed, lengths)
+        moved = new - x
+        if np.abs(moved).max() <= 1e-7 * new.max():
+            break
+        momentum = 0 if ((ahead - new) / lengths) @ moved > 0 else momentum + 1
+        x, ahead = new, new + moved * (momentum / (momentum + 3))
+    return x

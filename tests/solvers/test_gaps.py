@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import xlogy
 
-from oocmkl import MKLClassifier, MKLRegressor
+from oocmkl import MKLClassifier, MKLRegressor, load
 from oocmkl.kernels import RBF, Laplacian, Linear, Polynomial
 from oocmkl.regularizers import L1, ElasticNet, LogDet, Regularizer
 from oocmkl.solvers.spg.loop import Method
@@ -161,9 +161,25 @@ def test_own_regularizer_with_and_without_a_conjugate():
     assert stationary.objective_ == pytest.approx(objective, abs=2e-3 * at.primal)
 
 
-@pytest.mark.parametrize("part", ["spectral", "nonmonotone", "precision_tuning"])
-def test_each_part_of_the_method_can_be_turned_off(part):
+def test_each_part_of_the_method_can_be_turned_off():
     X, y = problem()
-    model = estimator("binary", p=1.33)
-    model._method = Method(**{part: False})
-    assert_gap_is_true(model.fit(X, y), X, y)
+    methods = [Method(**{part: False}) for part in ("spectral", "nonmonotone", "precision_tuning")]
+    paths = set()
+    for method in [Method(), *methods]:
+        model = estimator("binary", p=1, C=10.0)
+        model._method = method
+        assert_gap_is_true(model.fit(X, y), X, y)
+        paths.add(model.history_["objective"].tobytes())
+    assert len(paths) == 4, "A switch changed no iterate."
+
+
+def test_the_published_step_is_chosen_by_name_and_saved(tmp_path):
+    X, y = problem()
+    ours, published, plain = (estimator("binary", p=1.33, step=s) for s in ("auto", "published", "auto"))
+    plain._method = Method()
+    for model in (ours, published, plain):
+        assert_gap_is_true(model.fit(X, y), X, y)
+        model.save(tmp_path / "model.mkl")
+        assert load(tmp_path / "model.mkl").step == model.step
+    np.testing.assert_array_equal(published.kernel_weights_, plain.kernel_weights_)
+    assert published.n_svm_solves_ > ours.n_svm_solves_

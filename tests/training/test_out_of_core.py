@@ -76,7 +76,7 @@ def test_each_form_trains_and_predicts_from_disk(
     form, case, tmp_path, temporary, all_on_disk, after_each_step, monkeypatch
 ):
     def assert_on_disk(run, _):
-        assert isinstance(run.problem.rows, RowStore) and not run.state.svm.margins.flags.owndata
+        assert isinstance(run.problem.rows, RowStore) and not run.state.margins.flags.owndata
 
     monkeypatch.setattr(conversion, "MOST_IN_MEMORY", 0)
     case.X[case.X < -1] = 0

@@ -13,8 +13,7 @@ from oocmkl.kernels.cache.columns import RememberedMatrix
 from oocmkl.kernels.compute import expansion
 from oocmkl.solvers.dual.cache import ColumnCache
 from oocmkl.solvers.dual.margins import Margins
-from oocmkl.solvers.dual.solver import Solver
-from oocmkl.solvers.state import Stage
+from oocmkl.solvers.spg.state import Stage
 from oocmkl.training import plan
 
 pytestmark = pytest.mark.filterwarnings("ignore:Training stopped early")
@@ -40,8 +39,8 @@ def test_rough_passes_end_with_a_true_gap(kind, clustered, small_steps, after_ea
     case, seen = clustered(kind, 2400), []
 
     def note(run, _):
-        margins = run._solver.svm.margins
-        if run.state.svm.rough and not margins.behind:
+        margins = run._svm.margins
+        if run.state.approximate and not margins.behind:
             seen.append(margins.error(np.arange(1)))
 
     after_each_step(note)
@@ -76,7 +75,7 @@ def test_a_job_resumes_on_either_side_of_the_exact_pass(
     expected = case.fit(tol=1e-2)
 
     def stop(run, _):
-        seen.add(run.state.svm.rough)
+        seen.add(run.state.approximate)
         run.context.deadline = 0
 
     after_each_step(stop)
@@ -93,8 +92,8 @@ def test_a_pilot_is_kept_only_with_few_support_vectors(
     case, after_pilot = make_case("sum", 1500), []
 
     def note(run, _):
-        if run.state.svm.rounds == 1:
-            after_pilot.append(run.state.svm.beta.any())
+        if run.state.rounds == 1:
+            after_pilot.append(run.state.beta.any())
 
     after_each_step(note)
     case.assert_optimal(case.fit(C=cost))
@@ -139,26 +138,24 @@ def test_a_triangle_of_any_size_ends_at_the_optimum(kind, share, threads, make_c
     assert matrices.pop().held.used > 0
 
 
-def test_a_product_steps_from_the_objective_of_all_rows(make_case, small_steps, monkeypatch):
-    """Sleeping rows hide their losses, and a line search against too low a value collapses."""
-    case, decide, errors, slept = make_case("product", 2000), Solver._decide, [], []
+def test_a_product_steps_from_the_objective_of_all_rows(make_case, small_steps, after_each_step):
+    """Shrunk rows hide their losses, and a line search against too low a value collapses."""
+    case, errors, stale = make_case("product", 2000), {}, []
 
-    def decide_and_compare(solver, w, tasks, reading):
-        d, solves, state = w.d, w.solves, solver.state.svm
-        was_solving = w.stage == Stage.SOLVING
-        decide(solver, w, tasks, reading)
-        slept.append(state.stale)
-        if was_solving and w.solves > solves:
-            X, beta = solver.gram.space.rows.read(0, case.n), state.beta[0]
+    def compare(run, _):
+        (w,), beta = run.weights, run.state.beta[0]
+        stale.append(run.state.stale)
+        if w.stage == Stage.SEARCHING and (d := w.previous).tobytes() not in errors:
+            X = run.problem.rows.read(0, case.n)
             margins = np.exp(-cdist(X, X, "sqeuclidean", w=d)) @ beta
-            outputs = solver.svm.dual.targets[0] * (margins + state.intercept[0])
+            outputs = run.dual.targets[0] * (margins + run.state.intercept[0])
             primal = beta @ margins / 2 + 20 * np.maximum(1 - outputs, 0).sum() + 10 * d @ d / 2
-            errors.append(abs(w.objective / primal - 1))
+            errors[d.tobytes()] = abs(w.objective / primal - 1)
 
-    monkeypatch.setattr(Solver, "_decide", decide_and_compare)
+    after_each_step(compare)
     case.fit(C=20, init=[0.01] * 3, tol=1e-2)
-    assert any(slept) and len(errors) > 2
-    assert max(errors) < 1e-4
+    assert any(stale) and len(errors) > 2
+    assert max(errors.values()) < 1e-4
 
 
 @pytest.mark.parametrize("memory", ["28MiB", "40MiB", "64MiB"])

@@ -1,0 +1,138 @@
+"""The solvers' state as the arrays of a version 1 checkpoint (docs/formats/checkpoint.md).
+
+These tables are the format. A Python name on the left may change; nothing on the right may.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from oocmkl.solvers.dual.state import Audience, GroupState, SvmState
+from oocmkl.solvers.spg.state import Stage, WeightState
+
+Arrays = Mapping[str, np.ndarray]
+
+SVM_NAMES = {
+    "beta": "beta",
+    "margins": "margins",
+    "quadratic": "energy",
+    "intercept": "intercept",
+    "active": "awake",
+    "settled": "settled",
+    "candidate": "candidate",
+    "n_candidates": "n_candidates",
+    "swept": "swept",
+    "tolerance": "tolerance",
+    "caution": "caution",
+    "gap_at_start": "gap_at_start",
+    "pending_columns": "pending_columns",
+    "pending": "pending",
+    "audience": "audience",
+    "cursor": "cursor",
+    "stale": "stale",
+    "approximate": "rough",
+    "sweeps": "sweeps",
+    "rounds": "rounds",
+}
+WEIGHT_NAMES = {
+    "d": "d",
+    "allowed": "allowed",
+    "previous": "anchor",
+    "previous_gradient": "anchor_gradient",
+    "direction": "direction",
+    "history": "history",
+    "spectral_length": "step",
+    "step_size": "fraction",
+    "descent": "descent",
+    "probed": "probed",
+    "stage": "stage",
+    "solves": "solves",
+    "objective": "objective",
+    "scale": "scale",
+    "inner_gap": "svm_gap",
+    "weights_gap": "weights_gap",
+    "best_gap": "best_gap",
+    "idle": "sweeps_since_best",
+}
+GROUP_NAMES = {
+    "q": "q",
+    "q_cursor": "q_cursor",
+    "due": "due",
+    "gap_at_unshrinking": "gap_at_waking",
+}
+NUMBERS: dict[str, dict[Any, int]] = {
+    "audience": {Audience.NONE: 0, Audience.ACTIVE: 1, Audience.SHRUNK: 2, Audience.ALL: 3},
+    "stage": {
+        Stage.SOLVING: 0,
+        Stage.SEARCHING: 1,
+        Stage.PROBING: 2,
+        Stage.CONVERGED: 4,
+        Stage.STALLED: 5,
+    },
+}
+CERTIFYING = 3  # the stage of a group that is SOLVING and `certifying`
+
+
+def _written(part: Any, names: dict[str, str], prefix: str) -> dict[str, np.ndarray]:
+    values = {name: getattr(part, field) for field, name in names.items()}
+    return {
+        prefix + name: np.asarray(NUMBERS[name][value] if name in NUMBERS else value)
+        for name, value in values.items()
+    }
+
+
+def _read(part: Any, names: dict[str, str], prefix: str, arrays: Arrays) -> None:
+    """In place where the shapes allow, since those arrays may be on disk."""
+    for field, name in names.items():
+        own, saved = getattr(part, field), arrays[prefix + name]
+        if name in NUMBERS:
+            members = {number: member for member, number in NUMBERS[name].items()}
+            setattr(part, field, members[saved.item()])
+        elif saved.ndim == 0:
+            setattr(part, field, saved.item())
+        elif own.shape == saved.shape:
+            own[...] = saved
+        else:
+            setattr(part, field, np.array(saved))
+
+
+def of_weights(weights: Sequence[WeightState]) -> dict[str, np.ndarray]:
+    """SPG's state, whatever the inner solver."""
+    each = (_written(w, WEIGHT_NAMES, f"weights{g}.") for g, w in enumerate(weights))
+    return {name: values for arrays in each for name, values in arrays.items()}
+
+
+def weights_in(arrays: Arrays) -> list[WeightState]:
+    weights: list[WeightState] = []
+    while (stage := (prefix := f"weights{len(weights)}.") + "stage") in arrays:
+        own = {name: arrays[prefix + name] for name in WEIGHT_NAMES.values()}
+        if arrays[stage] == CERTIFYING:
+            own["stage"] = np.asarray(NUMBERS["stage"][Stage.SOLVING])
+        weights.append(w := WeightState(np.empty(0), np.empty(0, bool)))
+        _read(w, WEIGHT_NAMES, "", own)
+    return weights
+
+
+def of_groups(
+    weights: Sequence[WeightState], groups: Sequence[GroupState]
+) -> dict[str, np.ndarray]:
+    """SPG's state, and the dual solver's for the same groups."""
+    arrays = of_weights(weights)
+    for g, group in enumerate(groups):
+        arrays |= _written(group, GROUP_NAMES, f"weights{g}.")
+        if group.certifying:
+            arrays[f"weights{g}.stage"] = np.asarray(CERTIFYING)
+    return arrays
+
+
+def of_svm(svm: SvmState) -> dict[str, np.ndarray]:
+    return _written(svm, SVM_NAMES, "svm.")
+
+
+def restore(svm: SvmState, groups: Sequence[GroupState], arrays: Arrays) -> None:
+    """The dual solver's state."""
+    _read(svm, SVM_NAMES, "svm.", arrays)
+    for g, group in enumerate(groups):
+        _read(group, GROUP_NAMES, f"weights{g}.", arrays)
+        group.certifying = bool(arrays[f"weights{g}.stage"] == CERTIFYING)
