@@ -17,7 +17,9 @@ reading = together(
     option("--header/--no-header", default=None, help="Whether the columns have a row of names."),
     option("--delimiter", metavar="CHARACTER", help="What lies between cells."),
     option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
-    option("--missing", metavar="TEXT", multiple=True, help="How a gap is spelled. Repeatable."),
+    option(
+        "--missing", metavar="TEXT", multiple=True, help="How 'missing' is spelled. Repeatable."
+    ),
     option("--zero-based/--one-based", default=None, help="Where LIBSVM indices start."),
 )
 

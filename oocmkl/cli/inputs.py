@@ -14,11 +14,14 @@ from oocmkl.cli.options import Options, given
 from oocmkl.cli.process import note
 from oocmkl.data import DataFile, open_training
 from oocmkl.data.column import read_column
+from oocmkl.data.job import Job
 from oocmkl.runtime.context import open_context
 from oocmkl.storage.arrays.matrices import open_matrix
 
 COLUMN_OPTIONS = ("label", "weight", "ignore", "categorical")
 TEXT_OPTIONS = ("encoding", "format", "header", "delimiter", "decimal", "missing", "zero_based")
+# The bytes of memory for reading a file of labels or weights.
+COLUMN_MEMORY = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -65,10 +68,12 @@ def stack_path(options: Options) -> Path:
 def labels_and_weights(options: Options, n_rows: int, y: Any, weights: Any) -> tuple[Any, Any]:
     """Those that came with the data, unless files of their own take their place."""
     encoding = options["encoding"] or "utf-8"
+    # A long column goes to a file without a name, which needs no folder of its own.
+    job = Job(COLUMN_MEMORY, 1, lambda: Path(tempfile.gettempdir()), lambda: None, note)
     if options["label_file"]:
-        y = read_column(options["label_file"], n_rows, encoding, note)
+        y = read_column(options["label_file"], n_rows, encoding, job)
     if options["weight_file"]:
-        weights = read_column(options["weight_file"], n_rows, encoding, note)
+        weights = read_column(options["weight_file"], n_rows, encoding, job)
         if weights.dtype.kind not in "biuf":
             raise ValueError(f"{options['weight_file']} holds text, but weights are numbers.")
     if y is None:
@@ -91,6 +96,8 @@ def open_labelled(options: Options) -> Iterator[Labelled]:
             reading = context.reading()
             if workdir is None:
                 reading["folder"] = lambda: Path(scratch)
-            data = open_training(files, labelled=not options["label_file"], **reading)
+            data = open_training(
+                files, labelled=not options["label_file"], workdir=context.workdir, **reading
+            )
         y, weights = labels_and_weights(options, data.source.shape[0], data.labels, data.weights)
         yield Labelled(replace(data, labels=None, weights=None), y, weights)

@@ -1,4 +1,4 @@
-"""The meaning of one cell: a gap, a number, a date or a category."""
+"""The meaning of one cell: missing, a number, a date or a category."""
 
 import math
 import re
@@ -7,7 +7,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import Enum
 
-GAPS = ("?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
+MISSING = ("?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
+BOOLEANS = {"false": 0.0, "true": 1.0}
+# A float64 tells apart all numbers of this many digits.
+EXACT_DIGITS = 15
 # Longer text is cut, so that a column of essays cannot fill the memory before it is left out.
 LONGEST_CATEGORY = 200
 
@@ -60,7 +63,7 @@ def read_date(cell: str) -> float | None:
 
 
 def category(value: object) -> str:
-    """One spelling for a value, whether it came as text or as a number. Empty for a gap."""
+    """One spelling for a value, whether it came as text or as a number. Empty if it is missing."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if value is None or (isinstance(value, float) and math.isnan(value)):
@@ -71,3 +74,12 @@ def category(value: object) -> str:
 def loosely(text: str) -> str:
     """What is left of a spelling without case, character width and a final full stop."""
     return unicodedata.normalize("NFKC", text).casefold().rstrip(".")
+
+
+def plain_value(value: str) -> str:
+    """One spelling for `true` and `True`, for `2`, `02` and `2.0`, and for `a` and `'a'`."""
+    value = value.strip("'")
+    if value.lower() in BOOLEANS:
+        return value.lower()
+    number = NumberStyle().read(value) if len(value) <= EXACT_DIGITS else None
+    return value if number is None else repr(number)

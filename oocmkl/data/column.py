@@ -7,28 +7,31 @@ import numpy as np
 from oocmkl.data import text
 from oocmkl.data.cells import category
 from oocmkl.data.conversion import is_array_path
-from oocmkl.data.datafile import DataFile, option
+from oocmkl.data.datafile import DataFile
+from oocmkl.data.job import Job
 from oocmkl.data.labels import whole_if_possible
 from oocmkl.data.selection import Report
 
 
-def read_column(path: Path, n_rows: int, encoding: str, report: Report) -> np.ndarray:
+def read_column(path: Path, n_rows: int, encoding: str, job: Job) -> np.ndarray:
     """One value for each of `n_rows`, from a `.npy` file, a Zarr array or lines of text."""
     values = (
-        _array(path, encoding) if is_array_path(path) else _lines(path, n_rows, encoding, report)
+        _array(path, encoding)
+        if is_array_path(path)
+        else _lines(path, n_rows, encoding, job.report)
     )
     if values.shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(
             f"{path} must hold one value for each of {n_rows:,} rows, but its shape is "
             f"{values.shape}."
         )
-    return whole_if_possible(values.ravel()) if values.dtype.kind == "f" else values.ravel()
+    return whole_if_possible(values.ravel(), job) if values.dtype.kind == "f" else values.ravel()
 
 
 def _array(path: Path, encoding: str) -> np.ndarray:
     try:
         if path.is_file():
-            values = np.array(np.lib.format.open_memmap(path, mode="r"))
+            values = np.asarray(np.lib.format.open_memmap(path, mode="r"))
         else:
             import zarr
 
@@ -41,12 +44,8 @@ def _array(path: Path, encoding: str) -> np.ndarray:
 
 
 def _lines(path: Path, n_rows: int, encoding: str, report: Report) -> np.ndarray:
-    try:
-        with text.open_bytes(DataFile(path)) as stream:
-            lines = stream.read().decode(encoding).removeprefix("\ufeff").splitlines()
-    except UnicodeError:
-        raise ValueError(f"{path} is not {encoding} text. Pass {option('encoding')}.") from None
-    cells = [cell for line in lines if (cell := category(line.strip().strip('"')))]
+    with text.open_text(DataFile(path, encoding=encoding)) as lines:
+        cells = [cell for line in lines if (cell := category(line.strip().strip('"')))]
     if cells and all(set(cell) & set(",;\t") for cell in cells):
         raise ValueError(
             f"{path} has several columns, as in {cells[0]!r}. Give one value on a line."

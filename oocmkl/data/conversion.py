@@ -7,7 +7,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterator
 from copy import deepcopy
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, TypeGuard
 
@@ -154,7 +154,7 @@ def _reader(request: Request, job: Job) -> Reader:
 def _key(request: Request, reader: Reader) -> str:
     """What a conversion depends on: the file's size and date, the options and the columns."""
     path = Path(request.file.path)
-    options = asdict(replace(request.file, path=path.resolve()))
+    options = {"path": str(path.resolve()), **request.file.options_to_json()}
     status = path.stat()
     facts = [options, status.st_size, status.st_mtime_ns, request.labelled, reader.table.to_json()]
     return hashlib.sha256(json.dumps(facts, default=str).encode()).hexdigest()[:16]
@@ -167,6 +167,7 @@ def _collect(reader: Reader, file: DataFile, job: Job, limit: int) -> Raw | None
         for piece in reader.pieces(0):
             job.check()
             reader.table.add(piece)
+            reader.table.require_memory(job.memory, str(file.path))
             pieces.append(replace(piece, texts={}))
             entries = piece.features.size * (2 if reader.table.sparse else 1)
             size += 8 * (entries + 2 * piece.features.shape[0])
@@ -220,6 +221,7 @@ def _write(
     try:
         for piece in reader.pieces(writer.progress["end"] if writer.progress else 0):
             table.add(piece)
+            table.require_memory(job.memory, str(file.path))
             writer.append(piece.features, **_columns(piece))
             if time.monotonic() - committed >= COMMIT_EVERY:
                 writer.commit(description(end=piece.end))

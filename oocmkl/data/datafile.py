@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 FORMATS = ("csv", "libsvm", "parquet")
 
@@ -26,7 +27,7 @@ class DataFile:
     header : whether a row of names comes before the data.
     delimiter : the character between cells; " " stands for any run of spaces and tabs.
     decimal : the decimal mark, "." or ",". The other may then group thousands.
-    missing : the spellings of a gap besides an empty cell, in place of the usual ones.
+    missing : the spellings of a missing value besides an empty cell, in place of the usual ones.
     zero_based : whether LIBSVM indices start at 0.
     """
 
@@ -69,6 +70,22 @@ class DataFile:
             raise ValueError(
                 f"Unknown encoding {self.encoding!r}. Common ones are utf-8, cp1252 and utf-16."
             ) from None
+
+    def options_to_json(self) -> dict[str, Any]:
+        """A converted store is known again by these keys, in this order."""
+        return {
+            "label": self.label,
+            "weight": self.weight,
+            "ignore": self.ignore,
+            "categorical": self.categorical,
+            "encoding": self.encoding,
+            "format": self.format,
+            "header": self.header,
+            "delimiter": self.delimiter,
+            "decimal": self.decimal,
+            "missing": self.missing,
+            "zero_based": self.zero_based,
+        }
 
 
 def option(name: str) -> str:

@@ -1,34 +1,41 @@
 """Open what the user brings, for training or for prediction."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from oocmkl.data.calendar_features import WithCalendar, learn_calendar
 from oocmkl.data.conversion import is_array_path, is_converted, read_file, stored
 from oocmkl.data.datafile import DataFile
 from oocmkl.data.encoded import SideBySide
 from oocmkl.data.encoding import adapt, encode, learn, report_near_twins
 from oocmkl.data.frames import is_frame, read_frame
 from oocmkl.data.job import Job
-from oocmkl.data.labels import decode_labels, label_names, refuse_gaps
-from oocmkl.data.schema import Schema, listing
+from oocmkl.data.labels import decode_labels, label_names, refuse_missing
+from oocmkl.data.schema import InputColumns, Schema, listing
 from oocmkl.data.selection import Request
 from oocmkl.data.table import Raw, Table
 from oocmkl.storage.arrays.sources import Source, as_source
+from oocmkl.storage.checkpoint import Workdir
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Numeric rows, with the labels and weights that came with them."""
+    """Numeric rows, with the labels and weights that came with them.
+
+    Those of a converted file are mapped from disk, unless they are few.
+    """
 
     source: Source
     schema: Schema
     labels: np.ndarray | None = None
     weights: np.ndarray | None = None
+    # In training, for text labels: their places in `schema.text_labels`, as float64.
+    label_codes: np.ndarray | None = None
 
 
 def open_training(
@@ -40,26 +47,63 @@ def open_training(
     folder: Callable[[], Path],
     check: Callable[[], None],
     report: Callable[[str], None],
+    calendar: bool = False,
+    workdir: Workdir | None = None,
 ) -> Dataset:
     """Open X and learn its schema.
 
     With `labelled`, labels come from the file; they are None for an array or a DataFrame. A large
     file is converted into a row store under `folder()`, where a later call finds it. A Dataset is
-    returned as it is, so that several fits can share one reading.
+    not read again, so that several fits can share one reading.
+
+    With `calendar`, a date also gives its hour, weekday and day of the year as features. If
+    `workdir` holds a job that version 0.1 began, text is encoded as it was then.
     """
-    if isinstance(X, Dataset):
-        return X
     job = Job(memory, threads, folder, check, report)
+    data = X if isinstance(X, Dataset) else _read_training(X, labelled, workdir, job)
+    if not calendar or data.schema.format_version > 1:
+        return data
+    pairs = zip(_sources(data), data.schema.layouts, strict=True)
+    layouts = [learn_calendar(source, layout, job) for source, layout in pairs]
+    return _with_calendar(data, replace(data.schema, layouts=layouts))
+
+
+def _read_training(X: Any, labelled: bool, workdir: Workdir | None, job: Job) -> Dataset:
     view_names = _view_names(X) if _has_views(X) else None
+    earlier = _layouts_of_job(workdir, len(view_names or [X]))
     raws = _open_all(X, view_names, None, labelled, "", job)
-    layouts = [learn(raw, report) for raw in raws]
-    source = _join([encode(raw, layout, report) for raw, layout in zip(raws, layouts, strict=True)])
-    holder = _holder_of_labels(raws) if labelled else None
+    layouts = [learn(raw, job.report, before) for raw, before in zip(raws, earlier, strict=True)]
+    source = _join([encode(*pair, job.report) for pair in zip(raws, layouts, strict=True)])
+    holder = _holder_of_labels(raws, job) if labelled else None
     text_labels = label_names(holder) if holder else None
     if holder and text_labels:
-        report_near_twins(text_labels, f"{holder.title}: the label column", report)
-    labels = decode_labels(holder, None, report) if holder else None
-    return Dataset(source, Schema(layouts, view_names, text_labels), labels, _weights(raws))
+        report_near_twins(text_labels, f"{holder.title}: the label column", job.report)
+    return Dataset(
+        source,
+        Schema(layouts, view_names, text_labels),
+        decode_labels(holder, None, job) if holder else None,
+        _weights(raws),
+        holder.labels if holder and text_labels else None,
+    )
+
+
+def _layouts_of_job(workdir: Workdir | None, count: int) -> Sequence[InputColumns | None]:
+    """What the job in a workdir learned of each of `count` inputs, if it has that many."""
+    saved = None if workdir is None else workdir.load()
+    layouts = [] if saved is None else Schema.from_json(saved.header["schema"]).layouts
+    return layouts if len(layouts) == count else [None] * count
+
+
+def _sources(data: Dataset) -> Sequence[Source]:
+    """The source of each layout."""
+    return data.source.sources if isinstance(data.source, SideBySide) else [data.source]
+
+
+def _with_calendar(data: Dataset, schema: Schema) -> Dataset:
+    """A data set that has no calendar features, with those of `schema`."""
+    pairs = zip(_sources(data), schema.layouts, strict=True)
+    sources = [WithCalendar(rows, layout) if layout.calendar else rows for rows, layout in pairs]
+    return replace(data, source=_join(sources), schema=schema)
 
 
 def open_prediction(
@@ -77,17 +121,23 @@ def open_prediction(
     """Open X and encode it as the training data was. Messages call the model `owner`."""
     if isinstance(X, Dataset) and X.schema == schema:
         return X
-    job = Job(memory, threads, folder, check, report)
+    plain = schema.without_calendar()
+    if not (isinstance(X, Dataset) and X.schema == plain):
+        X = _read_prediction(X, plain, labelled, owner, Job(memory, threads, folder, check, report))
+    return _with_calendar(X, schema)
+
+
+def _read_prediction(X: Any, schema: Schema, labelled: bool, owner: str, job: Job) -> Dataset:
     given, wanted = _view_names(X) if _has_views(X) else None, schema.view_names
     if set(given or ()) != set(wanted or ()):
         raise ValueError(f"X has {_views(given)}, but {owner} is expecting {_views(wanted)}.")
     raws = _open_all(X, wanted, schema, labelled, owner, job)
     pairs = zip(raws, schema.layouts, strict=True)
-    source = _join([adapt(raw, layout, owner, report) for raw, layout in pairs])
+    source = _join([adapt(raw, layout, owner, job.report) for raw, layout in pairs])
     if not labelled:
         return Dataset(source, schema)
-    holder = _holder_of_labels(raws)
-    labels = decode_labels(holder, schema.text_labels, report) if holder else None
+    holder = _holder_of_labels(raws, job)
+    labels = decode_labels(holder, schema.text_labels, job) if holder else None
     return Dataset(source, schema, labels, _weights(raws))
 
 
@@ -158,11 +208,11 @@ def _join(sources: list[Source]) -> Source:
     return sources[0] if len(sources) == 1 else SideBySide(sources)
 
 
-def _holder_of_labels(raws: list[Raw]) -> Raw | None:
+def _holder_of_labels(raws: list[Raw], job: Job) -> Raw | None:
     """The first input with labels. Others that have them must agree, or their rows differ."""
     holders = [raw for raw in raws if raw.labels is not None]
     for other in holders[1:]:
-        one, two = (decode_labels(raw, None, lambda _: None) for raw in (holders[0], other))
+        one, two = (decode_labels(raw, None, job) for raw in (holders[0], other))
         if np.any(one != two):
             raise ValueError(
                 f"{holders[0].title} and {other.title} have different labels in row "
@@ -174,6 +224,6 @@ def _holder_of_labels(raws: list[Raw]) -> Raw | None:
 def _weights(raws: list[Raw]) -> np.ndarray | None:
     for raw in raws:
         if raw.weights is not None:
-            refuse_gaps(raw.weights, "weight", raw)
+            refuse_missing(raw.weights, "weight", raw.title)
             return raw.weights
     return None

@@ -61,7 +61,7 @@ class DelimitedReader:
             place for place, c in enumerate(self.columns) if self.selection.kinds[c] is Kind.TEXT
         ]
         # A gap that is spelled as a number, such as -999, is also one when spelled -999.0.
-        spelled = (dialect.style.read(gap) for gap in dialect.gaps)
+        spelled = (dialect.style.read(gap) for gap in dialect.missing)
         self.gap_numbers = [n for n in spelled if n is not None and not math.isnan(n)]
         starts_cell = rf"(?:^|(?<=[\n{re.escape(dialect.delimiter)}]))"
         self.spaced_quote = re.compile(starts_cell + ' +"')  # which Arrow takes for plain text
@@ -108,7 +108,7 @@ class DelimitedReader:
                 values[np.isin(values[:, place], self.gap_numbers), place] = np.nan
                 continue
             places, words = coded(cells)
-            words = ["" if word in self.dialect.gaps else word for word in words]
+            words = ["" if word in self.dialect.missing else word for word in words]
             if kind is Kind.TEXT:
                 texts[place] = words
                 lookup = [i if word else math.nan for i, word in enumerate(words)]
@@ -138,7 +138,7 @@ class DelimitedReader:
                 check_utf8=False,
                 column_types=types,
                 include_columns=list(types),
-                null_values=[pad + gap for gap in dialect.gaps for pad in ("", " ")],
+                null_values=[pad + gap for gap in dialect.missing for pad in ("", " ")],
                 decimal_point=dialect.style.decimal,
             ),
             "memory_pool": pa.system_memory_pool(),
@@ -185,7 +185,7 @@ class DelimitedReader:
     # The three readers of a cell give NaN for a gap, and infinity for what they cannot read.
 
     def _number(self, cell: str) -> float:
-        if cell in self.dialect.gaps:
+        if cell in self.dialect.missing:
             return math.nan
         number = self.dialect.style.read(cell)
         if number is None or number == -math.inf:
@@ -193,13 +193,15 @@ class DelimitedReader:
         return math.nan if number in self.gap_numbers else number
 
     def _date(self, cell: str) -> float:
-        if cell in self.dialect.gaps:
+        if cell in self.dialect.missing:
             return math.nan
         seconds = read_date(cell)
         return math.inf if seconds is None else seconds
 
     def _place(self, seen: dict[str, int], cell: str) -> float:
-        return math.nan if cell in self.dialect.gaps else seen.setdefault(category(cell), len(seen))
+        return (
+            math.nan if cell in self.dialect.missing else seen.setdefault(category(cell), len(seen))
+        )
 
     def _fault(self, line: int, cells: list[str], read: list[float]) -> str:
         selection = self.selection

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
-from oocmkl.data.cells import GAPS, Kind, NumberStyle, loosely, read_date
+from oocmkl.data.cells import MISSING, Kind, NumberStyle, loosely, read_date
 from oocmkl.data.datafile import DataFile, option
 from oocmkl.data.selection import Report, Request, column_names
 
@@ -31,7 +31,7 @@ _DECORATED = re.compile(r"(?!\d+\.\d\d?\.\d)[-+($€£¥\s]*\d[\d.,'\s]*[^\d]{0,
 class Dialect:
     delimiter: str
     style: NumberStyle
-    gaps: frozenset[str]
+    missing: frozenset[str]
     names: list[str] | None
     kinds: list[Kind]  # one for each column
     cells: int  # in a usual row: the columns, and any empty ones after them
@@ -74,9 +74,9 @@ def sniff(lines: list[str], request: Request, report: Report) -> Dialect:
         raise ValueError(f"{file.path} has no rows.")
     cells = _usual_length(rows)
     width = _width(rows, cells, request)
-    gaps = frozenset({"", *(GAPS if file.missing is None else file.missing)})
+    missing = frozenset({"", *(MISSING if file.missing is None else file.missing)})
     style = _number_style([row for row in rows if len(row.cells) >= width], delimiter, request)
-    top = _Top(rows, width, gaps, style)
+    top = _Top(rows, width, missing, style)
     header, start = top.find_header(request, report)
     if start == len(rows):
         raise ValueError(f"{file.path} has a header but no rows.")
@@ -86,7 +86,7 @@ def sniff(lines: list[str], request: Request, report: Report) -> Dialect:
     return Dialect(
         delimiter=delimiter,
         style=style,
-        gaps=gaps,
+        missing=missing,
         names=None if header is None else column_names(header.cells[:width]),
         kinds=top.kinds(rows[start:]),
         cells=cells,
@@ -177,8 +177,8 @@ def _number_style(rows: list[_Row], delimiter: str, request: Request) -> NumberS
 class _Top:
     """The first rows of a file, in which to tell a title, a header and data apart."""
 
-    def __init__(self, rows: list[_Row], width: int, gaps: frozenset[str], style: NumberStyle):
-        self.rows, self.width, self.gaps, self.style = rows, width, gaps, style
+    def __init__(self, rows: list[_Row], width: int, missing: frozenset[str], style: NumberStyle):
+        self.rows, self.width, self.missing, self.style = rows, width, missing, style
         # The later half is clear of the header, even in a short file.
         body = rows[min(len(rows) // 2, MOST_LEADING_ROWS) :]
         self.numeric = [c for c, kind in enumerate(self.kinds(body)) if kind is not Kind.TEXT]
@@ -193,7 +193,7 @@ class _Top:
         leading = self.rows[:MOST_LEADING_ROWS]
         first_data = next((i for i, row in enumerate(leading) if self._is_data(row)), 0)
         after_title = next((i for i, row in enumerate(leading) if not self._is_title(row)), 0)
-        # Without a header below it, a full row with one word in it is data with gaps.
+        # Without a header below it, a full row with one word in it is data with missing.
         first_full = next((i for i in range(after_title) if self._is_full(leading[i])), after_title)
         if file.header is False:
             return None, first_full
@@ -213,7 +213,7 @@ class _Top:
 
     def _column(self, rows: list[_Row], column: int) -> list[str]:
         cells = (row.cells[column] for row in rows if self._is_full(row))
-        return [cell for cell in cells if cell not in self.gaps]
+        return [cell for cell in cells if cell not in self.missing]
 
     def _kind(self, cells: list[str]) -> Kind:
         """What most of the cells are, so that a stray word is an error and not a new category."""
@@ -228,7 +228,7 @@ class _Top:
     def _tally(self, row: _Row) -> tuple[int, int]:
         """How many of a row's cells in columns of numbers are numbers, and how many are words."""
         cells = [row.cells[c] for c in self.numeric if c < len(row.cells)]
-        cells = [cell for cell in cells if cell not in self.gaps]
+        cells = [cell for cell in cells if cell not in self.missing]
         numbers = sum(
             self.style.read(cell) is not None
             or read_date(cell) is not None
@@ -282,7 +282,9 @@ class _Top:
         row, below = self.rows[place], self.rows[place + 1 :]
         numeric = set(self.numeric)
         columns = {c: self._column(below, c) for c in range(self.width) if c not in numeric}
-        stands_out = all(row.cells[c] not in {*cells, *self.gaps} for c, cells in columns.items())
+        stands_out = all(
+            row.cells[c] not in {*cells, *self.missing} for c, cells in columns.items()
+        )
         if not numeric:
             verdict = "column names" if stands_out else "data"
             report(

@@ -11,7 +11,7 @@ from oocmkl.storage.arrays.sources import Block, Source
 
 
 class Encoded:
-    """A table's rows with text one-hot encoded and gaps filled.
+    """A table's rows with text one-hot encoded and missing cells filled.
 
     `columns` gives the table's column for each of the layout's. `places` maps a text column's
     codes to the layout's categories, with -1 for none; its last entry serves uncounted values.
@@ -44,9 +44,9 @@ class Encoded:
         block[:, self._starts[self._numeric]] = numbers
         for column, lookup in self._places.items():
             codes = raw[:, self._columns[column]]
-            gaps = np.isnan(codes)
-            places = lookup[np.where(gaps, -1, codes).astype(np.intp)]
-            places[gaps] = self._fills[column]
+            missing = np.isnan(codes)
+            places = lookup[np.where(missing, -1, codes).astype(np.intp)]
+            places[missing] = self._fills[column]
             rows = np.flatnonzero(places >= 0)
             block[rows, self._starts[column] + places[rows]] = 1
         return block
@@ -76,7 +76,7 @@ class SideBySide:
     """The columns of several sources with the same rows. Sparse if any of them is."""
 
     def __init__(self, sources: Sequence[Source]) -> None:
-        self._sources = sources
+        self.sources = sources
         self.shape: tuple[int, int] = (sources[0].shape[0], sum(s.shape[1] for s in sources))
         self.sparse = any(source.sparse for source in sources)
         cell_bytes = 16 if self.sparse else 8
@@ -86,7 +86,7 @@ class SideBySide:
         )
 
     def read(self, start: int, stop: int) -> Block:
-        blocks = [source.read(start, stop) for source in self._sources]
+        blocks = [source.read(start, stop) for source in self.sources]
         if not self.sparse:
             return np.hstack(blocks)
         return scipy.sparse.hstack([csr_array(b, dtype=np.float64) for b in blocks], format="csr")

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from oocmkl.data.cells import Kind, loosely
+from oocmkl.data.cells import MISSING, Kind, loosely
 from oocmkl.data.datafile import DataFile
 from oocmkl.data.encoded import Encoded, Window
 from oocmkl.data.schema import InputColumns, listing
-from oocmkl.data.selection import Report, Request, match_columns
+from oocmkl.data.selection import UNSEEN_TO_REPORT, Report, Request, match_columns
 from oocmkl.data.table import LABEL, MOST_VALUES, Raw, Table, Vocabulary
 from oocmkl.storage.arrays.sources import Source
 
@@ -17,19 +17,40 @@ MOST_CATEGORIES = 100
 # With more values than this, and fewer than two rows to each, a column is taken for an identifier.
 FEWEST_IDENTIFIERS = 20
 
+_MEAN, _COMMONEST = "are filled with the training mean", "are filled with the commonest category"
 
-def learn(raw: Raw, report: Report) -> InputColumns:
-    """Choose each text column's categories, and what fills each column's gaps."""
+
+def learn(raw: Raw, report: Report, earlier: InputColumns | None = None) -> InputColumns:
+    """Choose each text column's categories, and what fills each column's missing cells.
+
+    `earlier` is what a job that is being resumed learned, whose rule for missing text stays.
+    """
     table = raw.table
-    if table.sums is None or table.gaps is None:
-        return InputColumns(table.count, origin=table.origin)
-    fills = (table.sums / np.maximum(table.n_rows - table.gaps, 1)).tolist()
+    if table.sums is None or table.missing is None:
+        return InputColumns(table.count, table.names, origin=table.origin)
+    fills = (table.sums / np.maximum(table.n_rows - table.missing, 1)).tolist()
     texts = {column: words for column, words in table.vocabularies.items() if column != LABEL}
     categories = {column: _categories(words) for column, words in texts.items()}
+    pooled = [c for c, kept in categories.items() if 0 < len(kept) < len(texts[c].values)]
+    missing_is_category = bool(texts) and not follows_first_rules(earlier)
     for column, kept in categories.items():
-        counts = [texts[column].counts[value] for value in kept]
-        fills[column] = int(np.argmax(counts)) if kept else -1
-    layout = InputColumns(table.count, table.names, categories, table.dates, fills, table.origin)
+        if not missing_is_category:
+            fills[column] = _commonest(kept, texts[column])
+            continue
+        if kept and table.missing[column]:
+            kept.insert(0, "")
+        # A DataFrame may have spelled it "?", and a file for prediction then has it as missing.
+        fills[column] = next((i for i, value in enumerate(kept) if value in ("", *MISSING)), -1)
+    layout = InputColumns(
+        table.count,
+        table.names,
+        categories,
+        table.dates,
+        fills,
+        table.origin,
+        missing_is_category,
+        table.day_first,
+    )
     if layout.n_features == 0:
         raise ValueError(
             f"{raw.title} has no usable features: every column is text whose values hardly repeat."
@@ -39,9 +60,7 @@ def learn(raw: Raw, report: Report) -> InputColumns:
         f"left out as text whose values hardly repeat or number over {MOST_VALUES:,}:": [
             c for c, kept in categories.items() if not kept
         ],
-        f"all but the {MOST_CATEGORIES} commonest values count as no category in": [
-            c for c, kept in categories.items() if 0 < len(kept) < len(texts[c].counts)
-        ],
+        f"all but the {MOST_CATEGORIES} commonest values count as no category in": pooled,
         "dates are read as seconds since 1970 in": table.dates,
     }
     for remark, columns in remarks.items():
@@ -50,6 +69,11 @@ def learn(raw: Raw, report: Report) -> InputColumns:
     for column, kept in categories.items():
         report_near_twins(kept, f"{raw.title}: {layout.name(column)!r}", report)
     return layout
+
+
+def follows_first_rules(layout: InputColumns | None) -> bool:
+    """Whether version 0.1 learned these text columns. It took more for text, and filled it."""
+    return layout is not None and bool(layout.categories) and not layout.missing_is_category
 
 
 def report_near_twins(values: Sequence[str], where: str, report: Report) -> None:
@@ -69,7 +93,7 @@ def encode(raw: Raw, layout: InputColumns, report: Report) -> Source:
 def adapt(raw: Raw, layout: InputColumns, owner: str, report: Report) -> Source:
     """The rows of another table, as the features of `layout`."""
     table = raw.table
-    if table.gaps is None and layout.categories:
+    if table.missing is None and layout.categories:
         raise ValueError(
             f"{raw.title} holds only numbers, but {owner} was trained on text columns. Pass a "
             "DataFrame or a table with the training columns."
@@ -85,29 +109,34 @@ def adapt(raw: Raw, layout: InputColumns, owner: str, report: Report) -> Source:
             f"{raw.title} has {table.count} features, but {owner} is expecting {layout.count} "
             "features as input."
         )
-    if table.gaps is None:
+    if table.missing is None:
         return raw.source
     for place, column in enumerate(columns):
         given, wanted = _kind(table, column), _kind(layout, place)
-        if given is not wanted and table.gaps[column] < table.n_rows:
+        if given is not wanted and table.missing[column] < table.n_rows:
             raise ValueError(
                 f"{raw.title} holds {given.value} in {layout.name(place)!r}, which held "
                 f"{wanted.value} in training. Predict on the file that it was converted from."
             )
-        if table.gaps[column] and layout.fills is None:
+        if table.missing[column] and layout.fills is None:
             raise ValueError(
-                f"{raw.title} has gaps (NaN) in column {column + 1}, but {owner} was trained on "
-                "an array and has learned no value to fill them with. Fill them first."
+                f"{raw.title} has missing values (NaN) in column {column + 1}, but {owner} was "
+                "trained on an array and has learned no value to fill them with. Fill them first."
             )
     return raw.source if layout.fills is None else _encoded(raw, layout, columns, report, True)
 
 
 def _categories(words: Vocabulary) -> list[str]:
-    counts = words.counts
+    counts = dict(zip(words.values, words.counts, strict=True))
     is_identifier = len(counts) > max(FEWEST_IDENTIFIERS, sum(counts.values()) / 2)
     if words.uncounted or is_identifier:
         return []
     return sorted(sorted(counts, key=lambda value: (-counts[value], value))[:MOST_CATEGORIES])
+
+
+def _commonest(kept: list[str], words: Vocabulary) -> int:
+    counts = dict(zip(words.values, words.counts, strict=True))
+    return int(np.argmax([counts[value] for value in kept])) if kept else -1
 
 
 def _kind(columns: Table | InputColumns, column: int) -> Kind:
@@ -124,27 +153,28 @@ def _encoded(
     report_unseen: bool = False,
 ) -> Source:
     table = raw.table
-    if table.gaps is None:
+    if table.missing is None:
         return raw.source
-    gaps = table.gaps[list(columns)] * (layout.widths() > 0)
-    if filled := np.flatnonzero(gaps).tolist():
-        report(
-            f"{raw.title}: {gaps.sum():,} gap(s) are filled with the training mean, or the "
-            f"commonest category, in {listing([layout.name(c) for c in filled])}."
-        )
-    elif not layout.categories and list(columns) == list(range(table.count)):
+    missing = table.missing[list(columns)] * (layout.widths() > 0)
+    is_text = np.isin(np.arange(layout.count), list(layout.categories))
+    text_rule = "count as a value of their own" if layout.missing_is_category else _COMMONEST
+    for rule, counts in (_MEAN, missing * ~is_text), (text_rule, missing * is_text):
+        if names := [layout.name(c) for c in np.flatnonzero(counts).tolist()]:
+            report(f"{raw.title}: {counts.sum():,} missing cell(s) {rule} in {listing(names)}.")
+    if not missing.any() and not layout.categories and list(columns) == list(range(table.count)):
         return raw.source
     places, unseen = {}, []
     for column, kept in layout.categories.items():
         if kept:
-            counts = table.vocabularies.get(columns[column], Vocabulary()).counts
-            known = {value: place for place, value in enumerate(kept)}
-            places[column] = np.array([known.get(value, -1) for value in counts] + [-1])
-            unseen += [f"{layout.name(column)}={value}" for value in counts if value not in known]
+            values = table.vocabularies.get(columns[column], Vocabulary()).values
+            found = list(map(layout.place_finder(column), values))
+            places[column] = np.array([*found, -1])
+            name = layout.name(column)
+            unseen += [f"{name}={v}" for v, place in zip(values, found, strict=True) if place < 0]
     if unseen and report_unseen:
         report(
             f"{raw.title}: categories that were rare or unseen in training count as no category: "
-            f"{listing(unseen)}."
+            f"{listing(unseen[:UNSEEN_TO_REPORT])}{', ...' * (len(unseen) > UNSEEN_TO_REPORT)}."
         )
     return Encoded(raw.source, layout, columns, places)
 

@@ -42,6 +42,7 @@ def read_frame(frame: Any, request: Request, job: Job) -> Raw:
     for start in range(0, len(frame), step):
         job.check()
         table.add(source.piece(start, start + step))
+        table.require_memory(job.memory, title)
     return Raw(title, source, table)
 
 

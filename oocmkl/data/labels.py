@@ -1,16 +1,22 @@
 """Labels and weights that come from a file."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from oocmkl.data.cells import loosely
 from oocmkl.data.datafile import option
+from oocmkl.data.job import Job
 from oocmkl.data.schema import listing
 from oocmkl.data.selection import Report
 from oocmkl.data.table import LABEL, MOST_LABELS, Raw
+from oocmkl.storage.spill import Spill
 
 LARGEST_EXACT_INTEGER = 2**53
+# Values handled at once, so that a column that is mapped from disk is never held whole.
+VALUES_AT_ONCE = 2**16
+# Labels that take more of the reading budget than this are mapped from a temporary file.
+LABEL_SHARE = 1 / 4
 
 
 def label_names(raw: Raw) -> list[str] | None:
@@ -21,31 +27,52 @@ def label_names(raw: Raw) -> list[str] | None:
             f"{raw.title}: the labels are text with over {MOST_LABELS:,} different values. Name "
             f"another column with {option('label')}."
         )
-    return None if words is None else list(words.counts)
+    return None if words is None else list(words.values)
 
 
-def decode_labels(raw: Raw, trained: Sequence[str] | None, report: Report) -> np.ndarray | None:
+def decode_labels(raw: Raw, trained: Sequence[str] | None, job: Job) -> np.ndarray | None:
     """Labels as text, integers or floats. Text takes the spelling that it had in training."""
     values, names = raw.labels, label_names(raw)
     if values is None:
         return None
-    refuse_gaps(values, "label", raw)
-    if names is not None:
-        if trained is not None:
-            names = _respell(names, trained, raw.title, report)
-        return np.array(names)[values.astype(np.intp)]
-    return whole_if_possible(values)
+    refuse_missing(values, "label", raw.title)
+    if names is None:
+        return whole_if_possible(values, job)
+    spelled = np.array(
+        names if trained is None else _respell(names, trained, raw.title, job.report)
+    )
+    return _mapped(values, lambda codes: spelled[codes.astype(np.intp)], job)
 
 
-def whole_if_possible(values: np.ndarray) -> np.ndarray:
-    whole = np.abs(values).max() < LARGEST_EXACT_INTEGER and (values == np.floor(values)).all()
-    return values.astype(np.int64) if whole else values
+def whole_if_possible(values: np.ndarray, job: Job) -> np.ndarray:
+    for span in _spans(values):
+        part = values[span]
+        if not (np.abs(part).max() < LARGEST_EXACT_INTEGER and (part == np.floor(part)).all()):
+            return values
+    return _mapped(values, lambda part: part.astype(np.int64), job)
 
 
-def refuse_gaps(values: np.ndarray, role: str, raw: Raw) -> None:
-    if np.isnan(values).any():
-        row = np.isnan(values).argmax() + 1
-        raise ValueError(f"{raw.title}, row {row}: the {role} is missing. Fill it or drop the row.")
+def refuse_missing(values: np.ndarray, role: str, title: str) -> None:
+    for span in _spans(values):
+        if (missing := np.isnan(values[span])).any():
+            row = span.start + missing.argmax() + 1
+            raise ValueError(f"{title}, row {row}: the {role} is missing. Fill it or drop the row.")
+
+
+def _spans(values: np.ndarray) -> Iterator[slice]:
+    return (slice(i, i + VALUES_AT_ONCE) for i in range(0, len(values), VALUES_AT_ONCE))
+
+
+def _mapped(
+    values: np.ndarray, function: Callable[[np.ndarray], np.ndarray], job: Job
+) -> np.ndarray:
+    """The function's results, on disk if they are many."""
+    spill = Spill(int(job.memory * LABEL_SHARE), job.folder)
+    results = spill.zeros(len(values), function(values[:0]).dtype)
+    for span in _spans(values):
+        job.check()
+        results[span] = function(values[span])
+    return results
 
 
 def _respell(names: list[str], trained: Sequence[str], title: str, report: Report) -> list[str]:

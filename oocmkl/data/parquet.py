@@ -99,7 +99,7 @@ class ParquetReader:
         texts = {}
         for place, column in enumerate(selection.columns):
             known = self.table.vocabularies.get(place if place < self.table.count else LABEL)
-            seen = {word: code for code, word in enumerate(known.counts if known else ())}
+            seen = {word: code for code, word in enumerate(known.values if known else ())}
             is_text = selection.kinds[column] is Kind.TEXT
             row, names = 0, [self.fields[column].name]
             for batch in parquet.iter_batches(BATCH_ROWS, [group], names, use_threads=False):

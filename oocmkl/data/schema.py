@@ -2,18 +2,17 @@
 
 import difflib
 import fnmatch
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from oocmkl.data.cells import MISSING, plain_value
 
-def _built(kind: Any, saved: dict[str, Any], **converted: Any) -> Any:
-    """A dataclass from its saved fields. Keys that a later release added are passed over."""
-    known = {name: value for name, value in saved.items() if name in kind.__dataclass_fields__}
-    return kind(**known | converted)
+# Each `to_json` below spells out its keys: they are part of the model format, and stay whatever
+# the fields are called. A key added since format 1 is written only when it is in use.
 
 
 @dataclass(frozen=True)
@@ -23,10 +22,33 @@ class Origin:
     label: int | None = None
     label_name: str | None = None
     weight: int | None = None
-    set_aside: list[int] = field(default_factory=list)  # the label, weight and ignored columns
+    set_aside: list[int] = field(default_factory=list)  # the columns that are not features
     set_aside_names: list[str] = field(default_factory=list)
     decimal: str | None = None
     first_index: int | None = None  # of a LIBSVM file
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "label": self.label,
+            "label_name": self.label_name,
+            "weight": self.weight,
+            "set_aside": self.set_aside,
+            "set_aside_names": self.set_aside_names,
+            "decimal": self.decimal,
+            "first_index": self.first_index,
+        }
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Origin":
+        return cls(
+            label=saved["label"],
+            label_name=saved["label_name"],
+            weight=saved["weight"],
+            set_aside=saved["set_aside"],
+            set_aside_names=saved["set_aside_names"],
+            decimal=saved["decimal"],
+            first_index=saved["first_index"],
+        )
 
 
 @dataclass(frozen=True)
@@ -38,23 +60,89 @@ class InputColumns:
     # Text columns. Each category becomes one feature, so a column with none is left out.
     categories: dict[int, list[str]] = field(default_factory=dict)
     dates: list[int] = field(default_factory=list)
-    # What a gap in each column becomes: a number, or a place in `categories`. None for an array.
+    # What a missing cell of each column becomes: a number, or a place in `categories` (-1 for
+    # none). None for an array.
     fills: list[float] | None = None
     origin: Origin = field(default_factory=Origin)
+    # Whether missing text is a value of its own, the category "". Version 0.1 took the commonest.
+    missing_is_category: bool = False
+    day_first: bool | None = None  # how dates such as 04/05/2024 were read
+    # The parts of the calendar that follow a date column's own value, as features.
+    calendar: dict[int, list[str]] | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        saved = {
+            "count": self.count,
+            "names": self.names,
+            "categories": [list(pair) for pair in self.categories.items()],
+            "dates": self.dates,
+            "fills": self.fills,
+            "origin": self.origin.to_json(),
+        }
+        added = {
+            "missing_is_category": self.missing_is_category or None,
+            "day_first": self.day_first,
+            "calendar": self.calendar and [list(pair) for pair in self.calendar.items()],
+        }
+        return saved | {key: value for key, value in added.items() if value is not None}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "InputColumns":
+        return cls(
+            count=saved["count"],
+            names=saved["names"],
+            categories=dict(saved["categories"]),
+            dates=saved["dates"],
+            fills=saved["fills"],
+            origin=Origin.from_json(saved["origin"]),
+            missing_is_category=saved.get("missing_is_category", False),
+            day_first=saved.get("day_first"),
+            calendar=dict(saved.get("calendar", ())) or None,
+        )
 
     @property
     def n_features(self) -> int:
-        return self.count + sum(len(values) - 1 for values in self.categories.values())
+        return self.count + sum(len(names) - 1 for names in self.expansions.values())
+
+    @cached_property
+    def expansions(self) -> dict[int, list[str]]:
+        """The columns that become other than one feature, with the endings of those names."""
+        texts = {
+            column: [f"={value or '(missing)'}" for value in values]
+            for column, values in self.categories.items()
+        }
+        dates = {
+            column: ["", *(f":{part}" for part in parts)]
+            for column, parts in (self.calendar or {}).items()
+        }
+        return texts | dates
 
     def widths(self) -> np.ndarray:
         """The number of features that each column becomes."""
         widths = np.ones(self.count, dtype=np.intp)
-        for column, values in self.categories.items():
-            widths[column] = len(values)
+        for column, endings in self.expansions.items():
+            widths[column] = len(endings)
         return widths
 
     def name(self, column: int) -> str:
         return f"x{column}" if self.names is None else self.names[column]
+
+    def without_calendar(self) -> "InputColumns":
+        return replace(self, calendar=None)
+
+    def place_finder(self, column: int) -> Callable[[str], int]:
+        """A function from a value of a text column to its place among the categories, or -1.
+
+        It allows for what one reader spells otherwise than another: `true` and `True`, `2.0` and
+        `2`, `?` and an empty cell.
+        """
+        exact = {value: place for place, value in enumerate(self.categories[column])}
+        alike: dict[str, int] = {}
+        for value, place in exact.items():
+            alike[plain_value(value)] = -1 if plain_value(value) in alike else place
+        if self.missing_is_category and self.fills is not None:
+            exact = dict.fromkeys(MISSING, int(self.fills[column])) | exact
+        return lambda value: exact[value] if value in exact else alike.get(plain_value(value), -1)
 
 
 @dataclass(frozen=True)
@@ -67,23 +155,24 @@ class Schema:
 
     def to_json(self) -> dict[str, Any]:
         """Plain lists and dicts, for `json.dumps`."""
-        fields = asdict(self)
-        for layout in fields["layouts"]:
-            layout["categories"] = [list(pair) for pair in layout["categories"].items()]
-        return fields
+        return {
+            "layouts": [layout.to_json() for layout in self.layouts],
+            "view_names": self.view_names,
+            "text_labels": self.text_labels,
+        }
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Schema":
-        layouts = [
-            _built(
-                InputColumns,
-                f,
-                categories=dict(f["categories"]),
-                origin=_built(Origin, f["origin"]),
-            )
-            for f in fields["layouts"]
-        ]
-        return _built(cls, fields, layouts=layouts)
+    def from_json(cls, saved: dict[str, Any]) -> "Schema":
+        layouts = [InputColumns.from_json(layout) for layout in saved["layouts"]]
+        return cls(layouts, view_names=saved["view_names"], text_labels=saved["text_labels"])
+
+    @property
+    def format_version(self) -> int:
+        """The lowest model format whose readers encode rows as this schema says."""
+        return 2 if any(layout.calendar for layout in self.layouts) else 1
+
+    def without_calendar(self) -> "Schema":
+        return replace(self, layouts=[layout.without_calendar() for layout in self.layouts])
 
     @property
     def n_inputs(self) -> int:
@@ -106,10 +195,7 @@ class Schema:
         for prefix, layout, _ in self._parts():
             for column in range(layout.count):
                 name = prefix + layout.name(column)
-                if column in layout.categories:
-                    names.extend(f"{name}={value}" for value in layout.categories[column])
-                else:
-                    names.append(name)
+                names.extend(name + ending for ending in layout.expansions.get(column, [""]))
         return names
 
     @property
@@ -163,7 +249,7 @@ class Schema:
         return named
 
     def _encoded(self, inputs: np.ndarray) -> np.ndarray:
-        if not any(layout.categories for layout in self.layouts):
+        if not any(layout.expansions for layout in self.layouts):
             return inputs
         starts = self._starts[inputs]
         widths = self._starts[inputs + 1] - starts

@@ -9,9 +9,12 @@ import numpy as np
 from oocmkl.data.cells import Kind, category, loosely
 from oocmkl.data.datafile import DataFile, option
 from oocmkl.data.schema import InputColumns, Origin, listing, suggestion
-from oocmkl.data.table import LABEL, Piece, Table, Vocabulary
+from oocmkl.data.table import LABEL, MOST_LABELS, Piece, Table, Vocabulary
 
 Report = Callable[[str], None]
+
+# Values of each text column that training did not have, and that prediction keeps for its remark.
+UNSEEN_TO_REPORT = 8
 
 
 @dataclass(frozen=True)
@@ -88,10 +91,8 @@ def select(
         set_aside_names=[names[column] for column in aside] if names else [],
         decimal=decimal,
     )
-    # Known categories go first, so that no number of new ones can crowd them out.
-    known = {} if expected is None else expected.categories
     vocabularies = {
-        place: Vocabulary(dict.fromkeys(known.get(place, ()), 0))
+        place: Vocabulary() if expected is None else _known_values(expected, place)
         for place, column in enumerate(features)
         if kinds[column] is Kind.TEXT
     }
@@ -101,7 +102,7 @@ def select(
     if label is not None:
         kinds[label] = Kind.TEXT if text_label or kind_of(label) is not Kind.NUMBER else Kind.NUMBER
         if kinds[label] is Kind.TEXT:
-            vocabularies[LABEL] = Vocabulary()
+            vocabularies[LABEL] = Vocabulary(most=MOST_LABELS)
     if weight is not None:
         kinds[weight] = Kind.NUMBER
     table = Table(
@@ -111,9 +112,16 @@ def select(
         vocabularies=vocabularies,
         origin=origin,
         sums=np.zeros(len(features)),
-        gaps=np.zeros(len(features), dtype=np.int64),
+        missing=np.zeros(len(features), dtype=np.int64),
     )
     return Selection(features, label, weight, kinds, names), table
+
+
+def _known_values(expected: InputColumns, column: int) -> Vocabulary:
+    """The training categories. Other values all encode alike, so only a few are kept to report."""
+    known = [value for value in expected.categories[column] if value]
+    find = expected.place_finder(column)
+    return Vocabulary(known, len(known) + UNSEEN_TO_REPORT, lambda value: find(value) >= 0)
 
 
 def column_names(cells: Iterable[str]) -> list[str]:

@@ -1,20 +1,28 @@
-"""Rows as every reader gives them: numbers, with codes for text and NaN for gaps."""
+"""Rows as every reader gives them: numbers, with codes for text and NaN for missing cells."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from oocmkl.data.schema import Origin
+from oocmkl.runtime.budget import READER_DIVISOR, require_memory
 from oocmkl.storage.arrays.sources import Source
 
 # The key of the labels, wherever text columns are listed by position.
 LABEL = -1
-# Distinct values that are counted in one text column. Each costs about 150 bytes.
+# Distinct values that are counted in one text column.
 MOST_VALUES, MOST_LABELS = 2_000, 10_000
 # The code of a value that came after those.
 UNCOUNTED = -1
+# Bytes of memory for each counted value and for each of its characters, with the copies that
+# writing and opening a store make.
+VALUE_COST, CHARACTER_COST = 600, 6
+# Counted values may take this much whatever the budget.
+LEAST_FOR_VALUES = 8 << 20
+# A column with more values than this is expected to bring more.
+MANY_VALUES = 100
 
 
 class StartOver(Exception):
@@ -23,7 +31,7 @@ class StartOver(Exception):
 
 @dataclass
 class Piece:
-    """Consecutive rows. A text column holds places in its list in `texts`."""
+    """Consecutive rows. A text column holds places in its list in `texts`, or UNCOUNTED."""
 
     features: Any  # a dense float64 block, or CSR
     labels: np.ndarray | None = None
@@ -38,31 +46,57 @@ class Piece:
         return self.features[:, column]
 
 
-@dataclass
 class Vocabulary:
-    """The values of a text column in order of appearance, and how often each came."""
+    """The values of a text column in order of appearance, and how often each came.
 
-    counts: dict[str, int] = field(default_factory=dict)
-    uncounted: int = 0
+    It takes in `most` values, and after that only those for which `is_known` holds.
+    """
 
-    def add(self, places: np.ndarray, values: Sequence[str], most: int) -> None:
-        """Count the values that `places` points to."""
-        found, first, counts = np.unique(
-            places[~np.isnan(places)], return_index=True, return_counts=True
+    def __init__(
+        self,
+        values: Iterable[str] = (),
+        most: int = MOST_VALUES,
+        is_known: Callable[[str], bool] | None = None,
+    ) -> None:
+        self.values, self.most, self._is_known = list(values), most, is_known
+        self.counts, self.uncounted = [0] * len(self.values), 0
+        self.characters = sum(map(len, self.values))
+        self._codes = {value: code for code, value in enumerate(self.values)}
+
+    def admit(self, value: str) -> float:
+        """The value's code, which is new if there is room for it. NaN if the value is empty."""
+        if not value:
+            return np.nan
+        if value not in self._codes:
+            if len(self.values) >= self.most and not (self._is_known and self._is_known(value)):
+                return UNCOUNTED
+            self._codes[value] = len(self.values)
+            self.values.append(value)
+            self.counts.append(0)
+            self.characters += len(value)
+        return self._codes[value]
+
+    def recode(self, places: np.ndarray, values: Sequence[str], count: bool) -> None:
+        """Replace places in `values` by this vocabulary's codes, and count them if asked to."""
+        rows = np.flatnonzero(places >= 0)
+        found, first, inverse, counts = np.unique(
+            places[rows].astype(np.intp), return_index=True, return_inverse=True, return_counts=True
         )
-        for i in np.argsort(first):
-            value = values[int(found[i])]
-            if value in self.counts or (value and len(self.counts) < most):
-                self.counts[value] = self.counts.get(value, 0) + int(counts[i])
-            elif value:
-                self.uncounted += int(counts[i])
+        order, codes = np.argsort(first), np.empty(len(found))
+        codes[order] = [self.admit(values[place]) for place in found[order].tolist()]
+        places[rows] = codes[inverse]
+        if count:
+            self.uncounted += int(np.count_nonzero(places == UNCOUNTED))
+            for code, number in zip(codes.tolist(), counts.tolist(), strict=True):
+                if code >= 0:
+                    self.counts[int(code)] += number
 
-    def recode(self, places: np.ndarray, values: Sequence[str]) -> None:
-        """Replace places in `values` by places in this vocabulary. An empty value is a gap."""
-        codes = {"": np.nan} | {value: code for code, value in enumerate(self.counts)}
-        lookup = np.array([codes.get(value, UNCOUNTED) for value in values], dtype=np.float64)
-        filled = ~np.isnan(places)
-        places[filled] = lookup[places[filled].astype(np.intp)]
+    @classmethod
+    def counted(cls, pairs: Sequence[Any], uncounted: int, most: int) -> "Vocabulary":
+        """From (value, count) pairs."""
+        vocabulary = cls((value for value, _ in pairs), most)
+        vocabulary.counts, vocabulary.uncounted = [count for _, count in pairs], uncounted
+        return vocabulary
 
 
 @dataclass
@@ -76,50 +110,77 @@ class Table:
     origin: Origin = field(default_factory=Origin)
     sparse: bool = False
     n_rows: int = 0
-    # For each feature. None where there can be no gaps.
+    # For each feature. None where no cell can be missing.
     sums: np.ndarray | None = None
-    gaps: np.ndarray | None = None
+    missing: np.ndarray | None = None
+    day_first: bool | None = None  # how dates such as 04/05/2024 are read
 
     def add(self, piece: Piece) -> None:
         """Take in the next rows, and give their text the table's own codes."""
-        for column, values in piece.texts.items():
-            most = MOST_LABELS if column == LABEL else MOST_VALUES
-            self.vocabularies[column].add(piece.column(column), values, most)
-        self.recode(piece)
+        self.recode(piece, count=True)
         self.n_rows += piece.features.shape[0]
         self.count = max(self.count, piece.features.shape[1])
-        if self.sums is not None and self.gaps is not None:
-            self.gaps += np.isnan(piece.features).sum(axis=0)
+        if self.sums is not None and self.missing is not None:
+            self.missing += np.isnan(piece.features).sum(axis=0)
             self.sums += piece.features.sum(axis=0, where=np.isfinite(piece.features))
 
-    def recode(self, piece: Piece) -> None:
+    def recode(self, piece: Piece, count: bool = False) -> None:
         for column, values in piece.texts.items():
-            self.vocabularies[column].recode(piece.column(column), values)
+            self.vocabularies[column].recode(piece.column(column), values, count)
+
+    def require_memory(self, memory: int, title: str) -> None:
+        """Refuse once the text values outgrow a reader's `memory`, naming enough for them all."""
+        texts = self.vocabularies.values()
+        held = sum(VALUE_COST * len(t.values) + CHARACTER_COST * t.characters for t in texts)
+        if held > max(memory, LEAST_FOR_VALUES):
+            sizes = [len(t.values) for t in texts]
+            at_most = sum(
+                size if 0 < size <= MANY_VALUES else max(size, text.most)
+                for size, text in zip(sizes, texts, strict=True)
+            )
+            require_memory(
+                READER_DIVISOR * memory,
+                READER_DIVISOR * held * at_most // sum(sizes),
+                f"the values of the {len(sizes):,} text columns of {title}, unless you leave out "
+                "those that have many",
+            )
 
     def to_json(self) -> dict[str, Any]:
+        """These keys, in this order, are part of a store's format and of its key."""
         return {
-            **vars(self),
+            "count": self.count,
+            "names": self.names,
+            "dates": self.dates,
             "vocabularies": [
-                [column, list(words.counts.items()), words.uncounted]
+                [column, list(zip(words.values, words.counts, strict=True)), words.uncounted]
                 for column, words in self.vocabularies.items()
             ],
-            "origin": asdict(self.origin),
+            "origin": self.origin.to_json(),
+            "sparse": self.sparse,
+            "n_rows": self.n_rows,
             "sums": None if self.sums is None else self.sums.tolist(),
-            "gaps": None if self.gaps is None else self.gaps.tolist(),
+            "gaps": None if self.missing is None else self.missing.tolist(),
         }
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Table":
-        converted = {
-            "vocabularies": {
-                column: Vocabulary(dict(counts), uncounted)
-                for column, counts, uncounted in fields["vocabularies"]
+    def from_json(cls, saved: dict[str, Any], day_first: bool | None = None) -> "Table":
+        return cls(
+            count=saved["count"],
+            names=saved["names"],
+            dates=saved["dates"],
+            vocabularies={
+                column: Vocabulary.counted(
+                    pairs, uncounted, MOST_LABELS if column == LABEL else MOST_VALUES
+                )
+                for column, pairs, uncounted in saved["vocabularies"]
             },
-            "origin": Origin(**fields["origin"]),
-            "sums": None if fields["sums"] is None else np.array(fields["sums"]),
-            "gaps": None if fields["gaps"] is None else np.array(fields["gaps"]),
-        }
-        return cls(**{**fields, **converted})
+            origin=Origin.from_json(saved["origin"]),
+            sparse=saved["sparse"],
+            n_rows=saved["n_rows"],
+            sums=None if saved["sums"] is None else np.array(saved["sums"]),
+            missing=None if saved["gaps"] is None else np.array(saved["gaps"]),
+            day_first=day_first,
+        )
 
 
 @dataclass(frozen=True)

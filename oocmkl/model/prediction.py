@@ -31,7 +31,7 @@ def _least_memory(model: Model) -> int:
     return LEAST_FIXED + PER_FEATURE * model.vectors.shape[1] + PER_KERNEL * model.weights.size
 
 
-def _with_stack(model: Model, X: Any, owner: str) -> tuple[Model, np.ndarray]:
+def with_stack(model: Model, X: Any, owner: str) -> tuple[Model, np.ndarray]:
     description, matrix = model.description, open_matrix(X)
     width, count = description.stack_width, len(description.scales)
     if (matrix.shape[1], matrix.count) != (width, count):
@@ -52,7 +52,7 @@ def decision_batches(
     with open_context(memory, n_jobs) as context:
         require_memory(context.memory, least := _least_memory(model), "this model")
         if model.description.stack_width is not None:
-            model, X = _with_stack(model, X, owner)
+            model, X = with_stack(model, X, owner)
         context.memory -= least - LEAST_FIXED
         data = open_prediction(
             X, model.description.schema, labelled=labelled, owner=owner, **context.reading()

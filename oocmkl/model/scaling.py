@@ -47,7 +47,7 @@ def refuse_non_finite(block: Any, start: int) -> None:
         row, column, value = found
         raise ValueError(
             f"X contains {'NaN' if np.isnan(value) else 'infinity'} at row {start + row}, column "
-            f"{column}. Fill or remove it; gaps are filled only in a DataFrame or a table file."
+            f"{column}. Fill or remove it; only in a DataFrame or a table file is it filled."
         )
 
 
@@ -129,7 +129,7 @@ class Statistics:
         if (reach := np.maximum(high, -low)).max() > LARGEST_FEATURE:
             raise ValueError(
                 f"Column {reach.argmax()} of X reaches {reach.max():.3g}, and the limit is "
-                f"{LARGEST_FEATURE:g}. Rescale it, or remove the value if it marks a gap."
+                f"{LARGEST_FEATURE:g}. Rescale it, or remove the value if it means 'missing'."
             )
         mean = tally.total / weights.sum()
         variance = np.maximum(tally.square / weights.sum() - mean**2, 0)

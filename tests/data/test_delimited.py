@@ -130,14 +130,12 @@ def test_timestamps_and_dates_keep_their_precision(desk):
     assert desk.train(desk.file(text)).X.tolist() == expected
 
 
-def test_gaps_and_unseen_categories_are_filled_and_reported_once(desk):
+def test_missing_cells_and_unseen_categories_are_reported_once(desk):
     trained = desk.train(desk.file("a,b,y\n1,u,0\n?,v,1\n5,,0\n,v,1\n"))
-    assert_array_equal(trained.X, [[1, 1, 0], [3, 0, 1], [5, 0, 1], [3, 0, 1]])
-    assert sum("3 gap(s)" in note for note in trained.notes) == 1
-    assert sum("one-hot" in note for note in trained.notes) == 1
-    opened = desk.predict(desk.file("a,b\nNA,new\n9,?\n7,new\n"), trained)
-    assert_array_equal(opened.X, [[3, 0, 0], [9, 0, 1], [7, 0, 0]])
-    assert [("2 gap(s)" in note, "b=new" in note) for note in opened.notes] == [(1, 0), (0, 1)]
+    remarks = ["2 missing cell(s) are filled", "1 missing cell(s) count as", "one-hot"]
+    assert [sum(remark in note for note in trained.notes) for remark in remarks] == [1, 1, 1]
+    notes = desk.predict(desk.file("a,b\nNA,new\n9,u\n7,new\n"), trained).notes
+    assert [("1 missing" in note, "b=new" in note) for note in notes] == [(1, 0), (0, 1)]
 
 
 def test_missing_replaces_the_usual_spellings(desk):

@@ -11,12 +11,15 @@ from numpy.testing import assert_array_equal
 
 from oocmkl.data import DataFile, Schema, open_training
 
-NAMES = ["age", "city=Bern", "city=Oslo", "grade=1", "grade=2", "member", "visits", "seen"]
+NAMES = [
+    *("age", "city=(missing)", "city=Bern", "city=Oslo", "grade=(missing)", "grade=1", "grade=2"),
+    *("member", "visits", "seen"),
+]
 VALUES = [
-    [30, 0, 1, 1, 0, 1, 1, 86400],
-    [40, 1, 0, 0, 1, 0, 3, 43200],
-    [50, 0, 1, 0, 1, 1, 2, 0],
-    [40, 0, 1, 0, 1, 0, 2, 43200],
+    [30, 0, 0, 1, 0, 1, 0, 1, 1, 86400],
+    [40, 0, 1, 0, 0, 0, 1, 0, 3, 43200],
+    [50, 1, 0, 0, 0, 0, 1, 1, 2, 0],
+    [40, 0, 0, 1, 1, 0, 0, 0, 2, 43200],
 ]
 
 

@@ -23,8 +23,8 @@ def encode(frame, training):
         if trained.dtype.kind in "if":
             columns.append(frame[name].fillna(trained.mean()))
         else:
-            filled = frame[name].fillna(trained.mode()[0])
-            columns.extend(filled == value for value in sorted(trained.dropna().unique()))
+            filled = frame[name].fillna("")
+            columns.extend(filled == value for value in sorted(trained.fillna("").unique()))
     return pd.concat(columns, axis=1).to_numpy(float)
 
 
