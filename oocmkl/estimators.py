@@ -5,6 +5,7 @@ from typing import Any
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from oocmkl.learners import Classifier, Learner, Regressor, fit_path, open_model
+from oocmkl.learners.docstrings import documented
 
 __all__ = ["MKLClassifier", "MKLRegressor", "fit_path", "load"]
 
@@ -17,18 +18,36 @@ class _Estimator(Learner, BaseEstimator):
         return tags
 
 
+@documented()
 class MKLClassifier(ClassifierMixin, Classifier, _Estimator):
-    """An SVM classifier that learns its kernel. More than two classes are one against the rest.
+    """An SVM classifier that learns its kernel, by SPG-GMKL [1]_.
 
-    The parameters and fitted attributes are listed in docs/api.md.
+    More than two classes are trained one against the rest. Each such problem is a task.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from oocmkl import MKLClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> views = {"sepal": X[:, :2], "petal": X[:, 2:]}
+    >>> MKLClassifier().fit(views, y).score(views, y) > 0.95
+    True
     """
 
 
+@documented(without=("classes_",))
 class MKLRegressor(RegressorMixin, Regressor, _Estimator):
-    """Epsilon-insensitive support vector regression that learns its kernel.
+    """Support vector regression that learns its kernel, by SPG-GMKL [1]_.
 
-    With `C` and `epsilon` left at None they follow the spread of the targets. The parameters and
-    fitted attributes are listed in docs/api.md.
+    With `C` and `epsilon` left at None they follow the spread of the targets.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from oocmkl import MKLRegressor
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> MKLRegressor().fit(X[:300], y[:300]).score(X[300:], y[300:]) > 0.3
+    True
     """
 
 

@@ -32,7 +32,13 @@ def main() -> None:
 @data_options.labelled_data
 @shared.one_point
 @shared.problem
-@option("--calibrate", is_flag=True, help="Learn probabilities too, from up to five more fits.")
+@option(
+    "--calibrate",
+    "--probability",
+    is_flag=True,
+    help="Learn probabilities too, from up to five more fits.",
+)
+@shared.validation
 @shared.workdir
 @option("--checkpoint-every", type=float, metavar="SECONDS", help="Default: 60.")
 @option("--max-time", type=click.FloatRange(0), metavar="SECONDS", help="Stop after this long.")
@@ -92,10 +98,11 @@ def evaluate(**options: Any) -> None:
 
 
 @main.command("cross-validate")
-@option("--folds", type=click.IntRange(2, 1000), default=5, help="Default: 5.")
+@shared.folds
 @data_options.labelled_data
 @shared.many_points
 @shared.problem
+@shared.workdir
 @shared.running
 @shared.as_json
 def cross_validate(**options: Any) -> None:
@@ -103,10 +110,12 @@ def cross_validate(**options: Any) -> None:
 
     \b
       oocmkl cross-validate sales.csv -C 1,10,100 -p 1,2
+      oocmkl cross-validate visits.csv --group patient
+      oocmkl cross-validate sales.csv --time day --holdout 0.2
     """
-    from oocmkl.cli import training
+    from oocmkl.cli import validating
 
-    training.cross_validate(options)
+    validating.cross_validate(options)
 
 
 @main.command()
@@ -219,6 +228,7 @@ def convergence(out: Path, **options: Any) -> None:
     show_default=True,
 )
 @shared.problem
+@shared.workdir
 @shared.running
 def path(out: Path, **options: Any) -> None:
     """Train on DATA for each p, and draw how the weights move."""

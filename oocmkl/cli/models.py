@@ -12,11 +12,12 @@ from oocmkl.cli.inputs import Labelled, open_labelled
 from oocmkl.cli.options import Options, given, numbers
 from oocmkl.cli.process import note
 from oocmkl.learners import Classifier, Regressor, open_model
+from oocmkl.learners.operations import check_parameters
 
 # Options that the estimators take as they are.
 PARAMETERS = (
     *("combine", "C", "p", "lam", "tol", "max_kernels", "random_state", "memory", "n_jobs"),
-    *("store", "store_dir", "disk", "workdir", "checkpoint_every"),
+    *("store", "store_dir", "disk", "workdir", "checkpoint_every", "step", "scoring"),
 )
 
 # Whole numbers pass for classes if there are up to FEW of them, or up to MANY with ROWS_EACH rows.
@@ -30,7 +31,7 @@ TOP_WEIGHTS = 10
 def open_problem(options: Options) -> Iterator[tuple[Any, Labelled]]:
     """An unfitted estimator and its data, with the cluster in use if there is one."""
     parameters = _parameters(options)
-    Regressor(**parameters)._settings()  # A bad one is refused before the data is read.
+    check_parameters(Regressor(**parameters))  # A bad one is refused before the data is read.
     with ExitStack() as stack:
         if options.get("scheduler"):
             stack.enter_context(_client(options["scheduler"]))
@@ -38,9 +39,12 @@ def open_problem(options: Options) -> Iterator[tuple[Any, Labelled]]:
         if _is_regression(options, data.y):
             yield Regressor(**parameters, **given(options, "epsilon")), data
         else:
-            by_class = _class_weight(options["class_weight"], data.y)
-            shared = options["shared_weights"]
-            yield Classifier(**parameters, class_weight=by_class, shared_weights=shared), data
+            parameters |= {
+                "class_weight": _class_weight(options["class_weight"], data.y),
+                "shared_weights": options["shared_weights"],
+                "probability": options.get("calibrate", False),
+            }
+            yield Classifier(**parameters), data
 
 
 def _client(address: str) -> Any:
@@ -54,6 +58,10 @@ def _client(address: str) -> Any:
 def _parameters(options: Options) -> Options:
     parameters = given(options, *PARAMETERS)
     parameters |= {"kernels": specs.kernels(options), "verbose": not options.get("quiet", True)}
+    if options.get("costs") == "auto":
+        parameters["C"] = "auto"
+    if "scoring" in parameters and parameters.get("C") != "auto":
+        raise click.UsageError("--scoring says what -C auto maximizes. Give both, or neither.")
     if options["precomputed"]:
         if parameters["kernels"]:
             raise click.UsageError("With --precomputed, DATA holds all the kernels. Name no more.")
@@ -144,6 +152,7 @@ def summary(estimator: Any, as_json: bool, by: str = "kernel", top: int | None =
         "kernels": weights.shape[1],
         "kernels_in_use": int(weights.any(axis=0).sum()),
         "support_vectors": len(estimator.support_),
+        **({"C": estimator.C_} if hasattr(estimator, "C_") else {}),
         "objective": estimator.objective_,
         "duality_gap": estimator.duality_gap_,
         "stop_reason": estimator.stop_reason_,

@@ -21,6 +21,17 @@ def numbers(text: str) -> list[float]:
         raise ValueError(f"{text!r} is not a list of numbers such as 1,10,100.") from None
 
 
+def cost(text: str) -> float | str:
+    try:
+        return text if text == "auto" else float(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is neither a number nor auto.") from None
+
+
+def costs(text: str) -> list[float] | str:
+    return text if text == "auto" else numbers(text)
+
+
 def given(options: Options, *names: str) -> Options:
     """Those of these options that the user gave."""
     return {name: options[name] for name in names if options.get(name) not in (None, ())}
@@ -89,6 +100,11 @@ problem = together(
         help="Kernel scaling.",
     ),
     option("--init", metavar="WEIGHTS", help="uniform, random, or numbers such as 0.5,0.5."),
+    option(
+        "--step",
+        type=click.Choice(["auto", "published"]),
+        help="How the weights move: the quickest way, or by the paper's own step.",
+    ),
     option("--seed", "random_state", type=click.IntRange(min=0), default=0, help="Default: 0."),
     resources,
     option(
@@ -102,17 +118,48 @@ problem = together(
 
 _COST, _NORM = "The cost of errors.", "The weights' norm, from 1 (few kernels) to inf (all alike)."
 
+scoring = option(
+    "--scoring",
+    metavar="NAME",
+    help="A scikit-learn scorer, such as roc_auc. Default: R², or accuracy by the class weights.",
+)
+
 one_point = together(
-    option("-C", "--C", "C", type=float, help=_COST),
+    option("-C", "--C", "C", type=cost, metavar="FLOAT|auto", help=_COST),
+    scoring,
     option("-p", "--p", "p", type=float, help=_NORM),
 )
 
 many_points = together(
-    option("-C", "--C", "costs", type=numbers, metavar="LIST", help=f"{_COST} Such as 1,10,100."),
+    option("-C", "--C", "costs", type=costs, metavar="LIST|auto", help=f"{_COST} Such as 1,10."),
+    scoring,
     option("-p", "--p", "norms", type=numbers, metavar="LIST", help=f"{_NORM} Such as 1,2."),
 )
 
 workdir = option("--workdir", type=FOLDER, help="Keep checkpoints here. The same command resumes.")
+
+validation = together(
+    option(
+        "--validation",
+        metavar="FILE",
+        multiple=True,
+        help="Held-out rows to score the model on. -C auto and --calibrate then use them in place "
+        "of folds. With views, NAME=FILE for each.",
+    ),
+    option("--validation-label-file", type=EXISTING, help="Their labels, if those are apart."),
+)
+
+folds = together(
+    option("--folds", type=click.IntRange(2, 1000), help="Default: 5."),
+    option(
+        "--holdout",
+        type=click.FloatRange(0, 1, min_open=True, max_open=True),
+        metavar="SHARE",
+        help="In place of folds: hold out this share of the rows once.",
+    ),
+    option("--group", metavar="COLUMN", help="Rows with one value here are held out together."),
+    option("--time", metavar="COLUMN", help="Train on earlier rows, and score on later ones."),
+)
 
 running = together(
     option("--scheduler", metavar="ADDRESS", help="Use the workers of this Dask scheduler."), quiet

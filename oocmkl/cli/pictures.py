@@ -6,6 +6,7 @@ from oocmkl import plots
 from oocmkl.cli.models import load_model, open_problem
 from oocmkl.cli.options import Options
 from oocmkl.cli.output import check_writable
+from oocmkl.cli.process import resumable_if
 from oocmkl.learners import fit_path
 
 SUFFIXES = (".png", ".svg", ".pdf")
@@ -31,6 +32,6 @@ def path(out: Path, options: Options) -> None:
     _check(out, options)
     if len(norms := sorted(set(options["norms"]))) < 2:
         raise ValueError("A path needs two or more values of p, as in -p 1,1.33,2.")
-    with open_problem(options) as (estimator, data):
+    with resumable_if(options["workdir"] is not None), open_problem(options) as (estimator, data):
         fits = fit_path(estimator, data.X, data.y, p=norms, sample_weight=data.weights)
     plots.plot_path(fits, by=options["by"]).savefig(out)

@@ -1,12 +1,38 @@
 """Class probabilities from decision values."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 
+class Link(ABC):
+    """From decision values (rows, tasks) to a column for each class."""
+
+    @abstractmethod
+    def log_probabilities(self, values: np.ndarray) -> np.ndarray: ...
+
+    def probabilities(self, values: np.ndarray) -> np.ndarray:
+        return np.exp(self.log_probabilities(values))
+
+
+def link_of(extras: dict[str, Any], parameters: dict[str, Any]) -> Link | None:
+    """That of a model with these saved extras and parameters, if it has probabilities."""
+    if "calibration" in extras:
+        return Calibration.from_json(extras["calibration"])
+    return Logistic() if parameters.get("loss") == "logistic" else None
+
+
+class Logistic(Link):
+    """The logistic loss's own sigmoid. Those of one class against the rest are made to sum to 1."""
+
+    def log_probabilities(self, values: np.ndarray) -> np.ndarray:
+        return _log_probabilities(values if values.shape[1] == 1 else -np.logaddexp(0, -values))
+
+
 @dataclass(frozen=True)
-class Calibration:
+class Calibration(Link):
     """softmax(slope * value + offset) over the classes. For two, this is Platt's sigmoid.
 
     The classes share one slope, so that rare ones borrow strength from the rest.
@@ -37,9 +63,15 @@ class Calibration:
         x = minimize(loss, np.zeros(1 + n_tasks), jac=True, method="L-BFGS-B", tol=1e-10).x
         return cls(float(x[0] / spread), x[1:].tolist())
 
-    def probabilities(self, values: np.ndarray) -> np.ndarray:
-        """A column for each class."""
-        return np.exp(_log_probabilities(self.slope * values + self.offsets))
+    def log_probabilities(self, values: np.ndarray) -> np.ndarray:
+        return _log_probabilities(self.slope * values + self.offsets)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"slope": self.slope, "offsets": self.offsets}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Calibration":
+        return cls(saved["slope"], saved["offsets"])
 
 
 def _log_probabilities(logits: np.ndarray) -> np.ndarray:

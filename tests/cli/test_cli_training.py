@@ -8,13 +8,10 @@ import pytest
 import zarr
 from numpy.testing import assert_allclose
 from sklearn.datasets import dump_svmlight_file
-from sklearn.metrics import accuracy_score
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import scale
 
 from oocmkl import MKLClassifier, MKLRegressor, load
-from oocmkl.cli.folds import held_out_masks
-from oocmkl.cli.inputs import Labelled
 from oocmkl.cli.models import is_continuous
 from oocmkl.kernels import RBF, ChiSquared, Laplacian, Linear, Polynomial, Precomputed
 from oocmkl.regularizers import L1, ElasticNet, LogDet
@@ -36,6 +33,8 @@ SAME = {
     "--regularizer l1 --lam 3": {"regularizer": L1(3)},
     "--regularizer elastic-net:l1_ratio=0.8": {"regularizer": ElasticNet(l1_ratio=0.8)},
     "--regularizer logdet:rows=30:lam=0.1": {"regularizer": LogDet(0.1, rows=30)},
+    "--step published": {"step": "published"},
+    "-C auto --scoring roc_auc": {"C": "auto", "scoring": "roc_auc"},
     "--class-weight balanced": {"class_weight": "balanced"},
     "--class-weight benign=5": {"class_weight": {"benign": 5}},
 }
@@ -168,28 +167,6 @@ def test_task_overrides_the_guess(run, iris):
 )
 def test_which_labels_are_continuous(labels, continuous):
     assert is_continuous(labels) is continuous
-
-
-def test_cross_validation_matches_fits_on_the_folds(run, tumours):
-    X, y = tumours
-    report = run.json("cross-validate tumours.csv --folds 3 -C 0.01,10 -p 2 --tol 1e-5")
-    masks = held_out_masks(Labelled(X, y, None), True, 3, 0)
-    for result in report["results"]:
-        model = MKLClassifier(C=result["C"], p=2, tol=1e-5)
-        found = [accuracy_score(y[m], model.fit(X[~m], y[~m]).predict(X[m])) for m in masks]
-        assert result["accuracy"] == pytest.approx(np.mean(found))
-    assert report["best_C"] == 10
-
-
-def test_folds_are_stratified_and_keep_every_class_in_training():
-    y = np.repeat(["common", "rare", "single"], [90, 6, 1])
-    masks = np.array(held_out_masks(Labelled(None, y, None), True, 3, 0))
-    assert masks.sum(axis=0).tolist() == [1] * 96 + [0]
-    assert masks[:, y == "rare"].sum(axis=1).tolist() == [2, 2, 2]
-
-
-def test_cross_validation_of_a_regression(run, diabetes):
-    assert 0.3 < run.json("cross-validate diabetes.csv --folds 3")["r2"] < 0.6
 
 
 def test_plan_counts_the_problem(run, iris):

@@ -148,7 +148,6 @@ def test_a_path_starts_each_fit_from_the_last():
     [
         (MKLClassifier(), {"C": []}, "at least one"),
         (MKLClassifier(), {"p": [2, 0.5]}, "p must"),
-        (MKLClassifier(workdir="job"), {}, "workdir"),
         (SVC(), {}, "MKLClassifier"),
     ],
 )

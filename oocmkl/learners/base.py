@@ -1,29 +1,25 @@
-"""What the estimators do: validate, call and store.
-
-Importing scikit-learn takes longer than a small fit, so the command line uses these classes bare.
-"""
+"""What every estimator has."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from dataclasses import replace
-from functools import cache
 from inspect import signature
-from itertools import product
-from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
 from oocmkl.kernels.specs import label
-from oocmkl.model.file import read_model, write_model
+from oocmkl.model.file import write_model
 from oocmkl.model.prediction import decision_batches, decisions
 from oocmkl.model.trained import Model
-from oocmkl.solvers.regularizers import Regularizer
+from oocmkl.model_selection.samples import Labelled
+from oocmkl.model_selection.scoring import check_scoring
+from oocmkl.model_selection.search import Search
+from oocmkl.model_selection.tuning import Tuning, train
 from oocmkl.solvers.spg.loop import Method
-from oocmkl.training.fit import fit
 from oocmkl.training.forecast import Plan, forecast
-from oocmkl.training.results import model_from_workdir
-from oocmkl.training.settings import Settings, parameters_in
+from oocmkl.training.settings import Settings
 from oocmkl.training.supervisor import HISTORY_COLUMNS
 
 _ADVICE = {
@@ -37,10 +33,32 @@ _NO_WEIGHT = (
     "or raise C."
 )
 
+_NOT_CALIBRATED = f"The model has no probabilities yet. {_ADVICE['max_time']}"
+
+# The parameters that ask for more than one fit, and so never reach `Settings`.
+_OF_TUNING = ("scoring", "probability")
+
+Kind = TypeVar("Kind", bound=type["Learner"])
+
+
+def with_parameters(kind: Kind) -> Kind:
+    """Give the class its parameters' defaults, which serve a pickle that is older than they are."""
+    parameters = signature(kind).parameters
+    kind._parameter_names = tuple(parameters)
+    for name, parameter in parameters.items():
+        setattr(kind, name, parameter.default)
+    return kind
+
+
+def flat(values: np.ndarray) -> np.ndarray:
+    return values[:, 0] if values.shape[1] == 1 else values
+
 
 class Learner:
     _method = Method(accelerated=True)
     _name: ClassVar[str]  # for messages
+    _regression: ClassVar[bool] = False
+    _parameter_names: ClassVar[tuple[str, ...]]
 
     memory: Any
     n_jobs: int | None
@@ -48,35 +66,61 @@ class Learner:
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments unchanged, as scikit-learn wants."""
-        for name in _parameter_names(isinstance(self, Regressor)):
+        for name in self._parameter_names:
             setattr(self, name, arguments[name])
 
     def _arguments(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _parameter_names(isinstance(self, Regressor))}
+        return {name: getattr(self, name) for name in self._parameter_names}
 
     def _like(self, **changes: Any) -> Self:
         """An unfitted one with the same parameters, but for `changes`."""
         return type(self)(**self._arguments() | changes)
 
     def _settings(self) -> Settings:
-        regression = isinstance(self, Regressor)
-        return Settings(**self._arguments(), method=self._method, regression=regression)
+        """Those of one fit. Where C is still to be chosen, they hold its default."""
+        arguments = {k: value for k, value in self._arguments().items() if k not in _OF_TUNING}
+        if self._tuning().choose_cost:
+            arguments["C"] = None if self._regression else 1.0
+        return Settings(**arguments, method=self._method, regression=self._regression)
+
+    def _tuning(self, validation: Labelled | None = None) -> Tuning:
+        arguments = self._arguments()
+        cost, scoring = arguments.get("C"), arguments.get("scoring")
+        if isinstance(cost, str) and cost != "auto":
+            raise ValueError(f'C must be a number above 0 or "auto", not {cost!r}.')
+        if not isinstance(probability := arguments.get("probability", False), bool | np.bool_):
+            raise ValueError(f"probability must be True or False, not {probability!r}.")
+        check_scoring(scoring)
+        return Tuning(isinstance(cost, str), scoring, bool(probability), validation)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the kernel weights and the SVM. If X is a file with labels, y may be left out."""
-        settings = self._settings()
-        (model,) = fit(X, y, sample_weight, [settings])
-        return self._finish(model, settings)
+        for _ in self._stages(X, y, sample_weight):
+            pass
+        return self._warned()
 
-    def _finish(self, model: Model, settings: Settings) -> Self:
-        self._adopt(model, settings.to_json())
+    def _stages(
+        self, X: Any, y: Any, weights: Any, validation: Labelled | None = None
+    ) -> Generator[None, None, None]:
+        """Fit, with a pause each time that there is a better model to keep."""
+        with closing(train(X, y, weights, self._settings(), self._tuning(validation))) as stages:
+            for model, settings in stages:
+                self._adopt(model, settings.to_json())
+                yield
+
+    def _warned(self) -> Self:
+        message = None
         if (reason := self.stop_reason_) != "converged":
+            stopped = f"Training stopped early ({reason}) with a gap of {self.duality_gap_:.3g}."
+            message = f"{stopped} {_ADVICE[reason]}"
+        elif self._tuning().probability and "calibration" not in self._extras:
+            message = _NOT_CALIBRATED
+        elif not self._model.weights.any():
+            warnings.warn(_NO_WEIGHT, UserWarning, stacklevel=3)
+        if message is not None:
             from sklearn.exceptions import ConvergenceWarning
 
-            stopped = f"Training stopped early ({reason}) with a gap of {self.duality_gap_:.3g}."
-            warnings.warn(f"{stopped} {_ADVICE[reason]}", ConvergenceWarning, stacklevel=3)
-        elif not model.weights.any():
-            warnings.warn(_NO_WEIGHT, UserWarning, stacklevel=3)
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return self
 
     def _adopt(self, model: Model, parameters: dict[str, Any]) -> Self:
@@ -118,6 +162,25 @@ class Learner:
     def kernel_names_(self) -> list[str]:
         """A name for each entry of `kernel_weights_`."""
         return self._fitted.description.catalogue.names()
+
+    @property
+    def kernels_(self) -> list[Any]:
+        """The kernels that training used."""
+        return list(self._fitted.description.catalogue.specs)
+
+    @property
+    def C_(self) -> float:
+        """With C="auto": the choice."""
+        if not (self._fitted and isinstance(self._arguments().get("C"), str)):
+            raise AttributeError('C_ exists only with C="auto".')
+        return self._parameters["C"]
+
+    @property
+    def cv_results_(self) -> dict[str, Any]:
+        """With C="auto": the held-out scores of each C that was tried."""
+        if not (self._fitted and "search" in self._extras):
+            raise AttributeError('cv_results_ exists only after the search of C="auto".')
+        return Search.from_json(self._extras["search"]).results()
 
     @property
     def coef_(self) -> np.ndarray:
@@ -171,145 +234,3 @@ class Learner:
     def _stream(self, X: Any, labelled: bool = False) -> Iterator[tuple[np.ndarray, Any, Any]]:
         """Batches of decision values (rows, tasks), with the file's labels and weights if asked."""
         return decision_batches(self._fitted, X, labelled, self.memory, self.n_jobs, self._name)
-
-
-def _flat(values: np.ndarray) -> np.ndarray:
-    return values[:, 0] if values.shape[1] == 1 else values
-
-
-class Classifier(Learner):
-    _name = "MKLClassifier"
-
-    def __init__(
-        self,
-        kernels: Any = None,
-        *,
-        combine: str = "sum",
-        p: float = 2.0,
-        lam: float | None = None,
-        regularizer: Regularizer | None = None,
-        C: float = 1.0,
-        class_weight: Any = None,
-        shared_weights: bool = False,
-        tol: float = 1e-3,
-        scale: str | None = "auto",
-        normalize: str | None = "variance",
-        init: Any = "uniform",
-        max_kernels: int | None = None,
-        step: str = "auto",
-        memory: str | int | None = None,
-        store: str = "auto",
-        store_dir: str | Path | None = None,
-        disk: str | int | None = None,
-        workdir: str | Path | None = None,
-        checkpoint_every: float = 60,
-        max_time: float | None = None,
-        n_jobs: int | None = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-    ) -> None:
-        self._keep(locals())
-
-    def decision_function(self, X: Any) -> Any:
-        """Positive for `classes_[1]`; with more classes, a column for each."""
-        return self._outputs(X, _flat)
-
-    def predict(self, X: Any) -> Any:
-        return self._outputs(X, _Labeller(self._fitted.classes))
-
-
-class _Labeller:
-    """From decision values to labels. A class, so that it can be sent to a Dask worker."""
-
-    def __init__(self, classes: Any) -> None:
-        self.classes = classes
-
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        places = values.argmax(axis=1) if values.shape[1] > 1 else 1 * (values[:, 0] > 0)
-        return self.classes[places]
-
-
-class Regressor(Learner):
-    _name = "MKLRegressor"
-
-    def __init__(
-        self,
-        kernels: Any = None,
-        *,
-        combine: str = "sum",
-        p: float = 2.0,
-        lam: float | None = None,
-        regularizer: Regularizer | None = None,
-        C: float | None = None,
-        epsilon: float | None = None,
-        tol: float = 1e-3,
-        scale: str | None = "auto",
-        normalize: str | None = "variance",
-        init: Any = "uniform",
-        max_kernels: int | None = None,
-        step: str = "auto",
-        memory: str | int | None = None,
-        store: str = "auto",
-        store_dir: str | Path | None = None,
-        disk: str | int | None = None,
-        workdir: str | Path | None = None,
-        checkpoint_every: float = 60,
-        max_time: float | None = None,
-        n_jobs: int | None = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-    ) -> None:
-        self._keep(locals())
-
-    def predict(self, X: Any) -> Any:
-        return self._outputs(X, _flat)
-
-
-@cache
-def _parameter_names(regression: bool) -> list[str]:
-    return list(signature(Regressor if regression else Classifier).parameters)
-
-
-def open_model(
-    path: Any, kernels: Any, kinds: tuple[type[Classifier], type[Regressor]], **resources: Any
-) -> Any:
-    """The model in a file or in a job's workdir, as the one of `kinds` that suits it."""
-    if Path(path).is_dir():
-        model, saved = model_from_workdir(path, kernels, resources.get("memory"))
-    else:
-        model, saved = read_model(path, kernels)
-    description = model.description
-    specs = "precomputed" if description.stack_width is not None else description.catalogue.specs
-    kind = kinds[model.classes is None]
-    return kind(specs, **resources, **parameters_in(saved))._adopt(model, saved)
-
-
-def fit_path(
-    estimator: Any,
-    X: Any,
-    y: Any = None,
-    *,
-    C: Sequence[float] | None = None,
-    p: Sequence[float] | None = None,
-    sample_weight: Any = None,
-) -> list[Any]:
-    """A fitted copy of `estimator` for each C and, within it, each p.
-
-    The data is read, scaled and ordered once, stored kernels are shared, and each fit starts from
-    the one before.
-    """
-    if not isinstance(estimator, Learner):
-        raise ValueError(f"fit_path takes an MKLClassifier or MKLRegressor, not {estimator!r:.80}.")
-    settings = estimator._settings()
-    if settings.workdir is not None:
-        raise ValueError("A path keeps no checkpoints. Leave workdir out; store_dir keeps kernels.")
-    costs = [settings.C] if C is None else np.atleast_1d(C).tolist()
-    norms = [settings.p] if p is None else np.atleast_1d(p).tolist()
-    points = [replace(settings, C=cost, p=norm) for cost, norm in product(costs, norms)]
-    if not points:
-        raise ValueError("C and p must each hold at least one value.")
-    models = list(fit(X, y, sample_weight, points))
-    return [
-        estimator._like(C=point.C, p=point.p)._finish(model, point)
-        for model, point in zip(models, points, strict=True)
-    ]

@@ -1,0 +1,105 @@
+"""The classifier."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oocmkl.learners.base import Learner, flat, with_parameters
+from oocmkl.model.calibration import Link, link_of
+from oocmkl.model_selection.scores import condensed, places
+from oocmkl.solvers.regularizers import Regularizer
+
+
+class _NeedsProbabilities:
+    """A method that exists only if there are probabilities: scikit-learn asks with `hasattr`."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+
+    def __get__(self, classifier: "Classifier | None", kind: type) -> Any:
+        if classifier is not None and not classifier._offers_probabilities:
+            raise AttributeError(f"{self._method.__name__} needs probability=True.")
+        return self._method.__get__(classifier, kind)
+
+
+@with_parameters
+class Classifier(Learner):
+    _name = "MKLClassifier"
+
+    probability: bool
+
+    def __init__(
+        self,
+        kernels: Any = None,
+        *,
+        combine: str = "sum",
+        p: float = 2.0,
+        lam: float | None = None,
+        regularizer: Regularizer | None = None,
+        C: float | str = 1.0,
+        scoring: Any = None,
+        class_weight: Any = None,
+        shared_weights: bool = False,
+        probability: bool = False,
+        tol: float = 1e-3,
+        scale: str | None = "auto",
+        normalize: str | None = "variance",
+        init: Any = "uniform",
+        max_kernels: int | None = None,
+        step: str = "auto",
+        memory: str | int | None = None,
+        store: str = "auto",
+        store_dir: str | Path | None = None,
+        disk: str | int | None = None,
+        workdir: str | Path | None = None,
+        checkpoint_every: float = 60,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def decision_function(self, X: Any) -> Any:
+        """Positive for `classes_[1]`; with more classes, a column for each."""
+        return self._outputs(X, flat)
+
+    def predict(self, X: Any) -> Any:
+        """The class that each row's decision values favour."""
+        return self._outputs(X, _Labeller(self._fitted.classes))
+
+    @_NeedsProbabilities
+    def predict_proba(self, X: Any) -> Any:
+        """A column for each of `classes_`. Near the boundary the largest may not be `predict`'s."""
+        return self._outputs(X, self._link.probabilities)
+
+    @_NeedsProbabilities
+    def predict_log_proba(self, X: Any) -> Any:
+        """The logarithms of `predict_proba`, which stay finite where that rounds to 0."""
+        return self._outputs(X, self._link.log_probabilities)
+
+    @property
+    def _offers_probabilities(self) -> bool:
+        if self.probability:
+            return True
+        return hasattr(self, "_model") and link_of(self._extras, self._parameters) is not None
+
+    @property
+    def _link(self) -> Link:
+        if not self._fitted or (link := link_of(self._extras, self._parameters)) is None:
+            from sklearn.exceptions import NotFittedError
+
+            raise NotFittedError("This model has no probabilities. Fit it with probability=True.")
+        return link
+
+
+class _Labeller:
+    """From decision values to labels. A class, so that it can be sent to a Dask worker."""
+
+    def __init__(self, classes: Any) -> None:
+        self.classes = classes
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        return self.classes[places(condensed(values))]

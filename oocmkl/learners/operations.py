@@ -1,0 +1,68 @@
+"""What `fit_path` and the command line do with an estimator, beyond its public methods."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from oocmkl.learners.base import Learner
+from oocmkl.model.calibration import Link, link_of
+from oocmkl.model.prediction import decision_batches
+from oocmkl.model_selection import cross_validation
+from oocmkl.model_selection.folds import Fold
+from oocmkl.model_selection.samples import Labelled
+from oocmkl.model_selection.study import open_study
+from oocmkl.model_selection.tuning import train_path
+
+
+def fit_path(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    C: Sequence[float] | None = None,
+    p: Sequence[float] | None = None,
+    sample_weight: Any = None,
+) -> list[Any]:
+    """A fitted copy of `estimator` for each C and, within it, each p.
+
+    The data is read once, stored kernels are shared, and each fit starts from the one before. With
+    a `workdir`, the same call goes on from where it stopped.
+    """
+    if not isinstance(estimator, Learner):
+        raise ValueError(f"fit_path takes an MKLClassifier or MKLRegressor, not {estimator!r:.80}.")
+    path = train_path(X, y, sample_weight, estimator._settings(), estimator._tuning(), C, p)
+    return [
+        estimator._like(C=point.C, p=point.p)._adopt(model, point.to_json())._warned()
+        for model, point in path
+    ]
+
+
+def check_parameters(estimator: Learner) -> None:
+    estimator._settings()
+
+
+def fit_in_stages(estimator: Learner, data: Any, validation: Labelled | None) -> Iterator[None]:
+    """`fit`, with a pause whenever the estimator holds a better model than before."""
+    yield from estimator._stages(data.X, data.y, data.weights, validation)
+    estimator._warned()
+
+
+def cross_validate(
+    estimator: Learner, data: Any, folds: Sequence[Fold], costs: Any, norms: Any
+) -> list[dict[str, Any]]:
+    with open_study(data.X, data.y, data.weights, estimator._settings()) as study:
+        return cross_validation.cross_validate(study, folds, estimator._tuning(), costs, norms)
+
+
+def decision_stream(
+    estimator: Learner, X: Any, labelled: bool = False
+) -> Iterator[tuple[np.ndarray, Any, Any]]:
+    """Batches of decision values (rows, tasks), with the file's labels and weights if asked."""
+    resources = estimator.memory, estimator.n_jobs
+    return decision_batches(estimator._fitted, X, labelled, *resources, estimator._name)
+
+
+def link(estimator: Learner) -> Link | None:
+    """From a fitted estimator's decision values to its probabilities, if it has any."""
+    return link_of(estimator._extras, estimator._parameters)

@@ -1,0 +1,47 @@
+"""The regressor."""
+
+from pathlib import Path
+from typing import Any
+
+from oocmkl.learners.base import Learner, flat, with_parameters
+from oocmkl.solvers.regularizers import Regularizer
+
+
+@with_parameters
+class Regressor(Learner):
+    _name = "MKLRegressor"
+    _regression = True
+
+    def __init__(
+        self,
+        kernels: Any = None,
+        *,
+        combine: str = "sum",
+        p: float = 2.0,
+        lam: float | None = None,
+        regularizer: Regularizer | None = None,
+        C: float | str | None = None,
+        scoring: Any = None,
+        epsilon: float | None = None,
+        tol: float = 1e-3,
+        scale: str | None = "auto",
+        normalize: str | None = "variance",
+        init: Any = "uniform",
+        max_kernels: int | None = None,
+        step: str = "auto",
+        memory: str | int | None = None,
+        store: str = "auto",
+        store_dir: str | Path | None = None,
+        disk: str | int | None = None,
+        workdir: str | Path | None = None,
+        checkpoint_every: float = 60,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def predict(self, X: Any) -> Any:
+        """The estimate for each row."""
+        return self._outputs(X, flat)

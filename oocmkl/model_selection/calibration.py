@@ -1,0 +1,57 @@
+"""Probabilities for a trained classifier, from the decision values of held-out rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oocmkl.model.calibration import Calibration
+from oocmkl.model.trained import Model
+from oocmkl.model_selection import paths
+from oocmkl.model_selection.folds import Fold, Split
+from oocmkl.model_selection.samples import pooled
+from oocmkl.model_selection.scoring import Scorer
+from oocmkl.model_selection.study import Study, Unfinished, is_unfinished
+from oocmkl.training.fit import fit
+
+
+def calibrate(study: Study, model: Model, folds: Sequence[Split]) -> Calibration:
+    """Each fold costs a fit. Rows from a validation file cost none, as `model` never saw them."""
+
+    def held_out(lane: Study, place: int, fold: Split) -> np.ndarray:
+        train, held = fold.split(lane.data)
+        trained = _fitted(replace(lane, data=train), place) if isinstance(fold, Fold) else model
+        return lane.values(trained, held)
+
+    values = study.each("Calibration, fit", folds, held_out)
+    return _scorer(study, folds, model.classes).calibration(np.concatenate(values))
+
+
+def calibrate_path(
+    study: Study, costs: Any, norms: Any, folds: Sequence[Split], classes: np.ndarray | None
+) -> list[Calibration]:
+    """For each C and, within it, each p."""
+
+    def held_out(lane: Study, _: int, fold: Split) -> list[np.ndarray]:
+        train, held = fold.split(lane.data)
+        points = paths.grid(lane.settings, costs, norms)
+        return list(paths.held_out_values(replace(lane, data=train), points, held))
+
+    by_fold = study.each("Calibration, path", folds, held_out)
+    scorer = _scorer(study, folds, classes)
+    return [scorer.calibration(np.concatenate(values)) for values in zip(*by_fold, strict=True)]
+
+
+def _scorer(study: Study, folds: Sequence[Split], classes: np.ndarray | None) -> Scorer:
+    return Scorer.of(None, classes, None, pooled([fold.split(study.data)[1] for fold in folds]))
+
+
+def _fitted(study: Study, place: int) -> Model:
+    settings, data = study.settings, study.data
+    workdir = settings.workdir and Path(settings.workdir, f"calibration-{place + 1}")
+    (model,) = fit(data.X, data.y, data.weights, [study.timed(replace(settings, workdir=workdir))])
+    if is_unfinished(model):
+        raise Unfinished(model, settings)
+    return model

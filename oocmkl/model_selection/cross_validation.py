@@ -1,0 +1,62 @@
+"""Scores of several settings on held-out folds."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from oocmkl.model_selection import paths
+from oocmkl.model_selection.folds import Fold
+from oocmkl.model_selection.samples import Labelled, pooled
+from oocmkl.model_selection.scores import condensed, scores
+from oocmkl.model_selection.study import Study
+from oocmkl.model_selection.tuning import Tuning, with_cost, with_kernels
+
+
+def cross_validate(
+    study: Study, folds: Sequence[Fold], tuning: Tuning, costs: Any, norms: Any
+) -> list[dict[str, Any]]:
+    """For each C and, within it, each p: the mean of each score, and the first one's spread.
+
+    Whatever is left to training, kernels or C, is chosen again inside each fold.
+    """
+    points = paths.grid(study.settings, costs, norms)
+    with study.with_settings(workdir=None).opened() as (_, targets, _, _):
+        classes = targets.classes
+
+    def outputs_of(lane: Study, place: int, fold: Fold) -> list[np.ndarray]:
+        train, held = fold.split(lane.data)
+        inner = with_kernels(replace(lane, data=train), f"fold-{place + 1}")
+        inner, _ = with_cost(inner, tuning.folds(inner), tuning)
+        path = paths.held_out_values(inner, paths.grid(inner.settings, costs, norms), held)
+        return [values if classes is None else np.array(condensed(values)) for values in path]
+
+    by_fold = study.each("Fold", folds, outputs_of)
+    held = [study.data.take(fold.held) for fold in folds]
+    return [
+        {"C": "auto" if tuning.choose_cost or point.C is None else point.C, "p": point.p}
+        | _summary(classes, held, outputs)
+        for point, outputs in zip(points, zip(*by_fold, strict=True), strict=True)
+    ]
+
+
+def _summary(
+    classes: np.ndarray | None, held: Sequence[Labelled], outputs: Sequence[np.ndarray]
+) -> dict[str, float]:
+    each = [
+        scores(classes, part.y, output, part.weights)
+        for part, output in zip(held, outputs, strict=True)
+    ]
+    means = {name: float(np.mean([fold[name] for fold in each])) for name in each[0]}
+    first, everything = next(iter(means)), pooled(held)
+    # A fold that lacks a class has no AUC or balanced accuracy, and one row has no R².
+    if classes is None:
+        too_small = min(len(part.y) for part in held) < 2
+    else:
+        too_small = min(len(np.unique(part.y)) for part in held) < len(np.unique(everything.y))
+    if too_small:
+        together = scores(classes, everything.y, np.concatenate(outputs), everything.weights)
+        means |= {name: value for name, value in together.items() if name != "accuracy"}
+    spread = np.std([fold[first] for fold in each], ddof=1) if len(each) > 1 else np.nan
+    return means | {f"{first}_std": float(spread)}

@@ -1,0 +1,73 @@
+"""Labelled rows that are read once and serve many fits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from oocmkl.data import Dataset
+from oocmkl.storage.arrays.sources import Block, Source, as_source
+
+# Bytes read at once to pick rows from. More saves calls.
+PICK_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Labelled:
+    X: Any  # a Dataset, or a stack of kernels
+    y: np.ndarray
+    weights: np.ndarray | None
+    rows: np.ndarray | None = None  # the ascending rows of X that y and weights are for; None: all
+
+    @property
+    def weights_or_ones(self) -> np.ndarray:
+        return np.ones(len(self.y)) if self.weights is None else self.weights
+
+    @property
+    def usable(self) -> np.ndarray:
+        """The rows of weight above zero."""
+        return np.arange(len(self.y)) if self.weights is None else np.flatnonzero(self.weights)
+
+    def take(self, rows: np.ndarray) -> "Labelled":
+        weights = None if self.weights is None else self.weights[rows]
+        return Labelled(self.X, self.y[rows], weights, rows)
+
+    def without(self, mask: np.ndarray) -> "Labelled":
+        """Rows are left out by a weight of zero, so that none is copied or read again."""
+        return replace(self, weights=np.where(mask, 0.0, self.weights_or_ones))
+
+    @property
+    def n_bytes(self) -> int:
+        return len(self.y) * int(self.X.source.row_bytes) if isinstance(self.X, Dataset) else 0
+
+    def in_memory(self) -> "Labelled":
+        """The same with its rows in an array, which any number of threads may read."""
+        if not isinstance(self.X, Dataset):
+            return self
+        rows = as_source(self.X.source.read(0, len(self.y)))
+        return replace(self, X=replace(self.X, source=rows))
+
+
+def pooled(parts: Sequence[Labelled]) -> Labelled:
+    """The labels and weights of several sets of held-out rows, one after another."""
+    y, weights = [part.y for part in parts], [part.weights_or_ones for part in parts]
+    return Labelled(None, np.concatenate(y), np.concatenate(weights))
+
+
+class PickedRows:
+    """Some rows of a source, by their ascending numbers."""
+
+    def __init__(self, source: Source, rows: np.ndarray) -> None:
+        self._source, self._rows = source, rows
+        self.shape: tuple[int, int] = (len(rows), source.shape[1])
+        self.sparse, self.row_bytes = source.sparse, source.row_bytes
+
+    def read(self, start: int, stop: int) -> Block:
+        rows, parts = self._rows[start:stop], []
+        reach = max(1, PICK_BYTES // max(int(self.row_bytes), 1))
+        while len(rows):
+            near, rows = np.split(rows, [rows.searchsorted(rows[0] + reach)])
+            parts.append(self._source.read(int(near[0]), int(near[-1]) + 1)[near - near[0]])
+        return sparse.vstack(parts, format="csr") if self.sparse else np.concatenate(parts)

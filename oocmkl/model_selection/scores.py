@@ -1,0 +1,79 @@
+"""How well decision values match labels."""
+
+from typing import Any
+
+import numpy as np
+
+from oocmkl.data.schema import listing
+from oocmkl.runtime.context import log
+
+
+def condensed(values: np.ndarray) -> np.ndarray:
+    """One number for each row: its decision value or, among many classes, the winner's place."""
+    return values[:, 0] if values.shape[1] == 1 else values.argmax(axis=1)
+
+
+def places(outputs: np.ndarray) -> np.ndarray:
+    """The places in `classes_` that condensed values stand for."""
+    return outputs if outputs.dtype.kind == "i" else 1 * (outputs > 0)
+
+
+def scores(
+    classes: np.ndarray | None, y: np.ndarray, outputs: np.ndarray, weights: Any
+) -> dict[str, float]:
+    """Named scores of condensed values. The first is the one to compare models by."""
+    from sklearn import metrics
+
+    weights = checked_weights(weights, len(y))
+    if classes is None:
+        if y.dtype.kind not in "biuf":
+            raise ValueError("The model predicts numbers, but these labels are text.")
+        return {
+            "r2": r_squared(y, outputs, weights),
+            "rmse": float(metrics.root_mean_squared_error(y, outputs, sample_weight=weights)),
+            "mae": float(metrics.mean_absolute_error(y, outputs, sample_weight=weights)),
+        }
+    truth, (_, codes) = places_among(classes, y), np.unique(y, return_inverse=True)
+    totals = np.bincount(codes, weights)
+    right = np.bincount(codes, weights * (truth == places(outputs)))
+    found = {
+        "accuracy": float(right.sum() / totals.sum()),
+        "balanced_accuracy": float(np.mean(right[totals > 0] / totals[totals > 0])),
+    }
+    if len(classes) == 2:
+        found["auc"] = np.nan
+        if set(np.unique(truth[weights > 0])) == {0, 1}:
+            found["auc"] = float(metrics.roc_auc_score(truth == 1, outputs, sample_weight=weights))
+    return found
+
+
+def checked_weights(weights: Any, n_rows: int) -> np.ndarray:
+    weights = np.ones(n_rows) if weights is None else np.asarray(weights, float)
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+        raise ValueError("Row weights must be finite, not negative, and not all zero.")
+    return weights
+
+
+def r_squared(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> float:
+    """As scikit-learn's `r2_score`, which is too slow to call for each resample."""
+    if len(y) < 2:
+        return np.nan
+    y, predicted = y.reshape(len(y), -1), predicted.reshape(len(y), -1)
+    spread = weights @ (y - np.average(y, axis=0, weights=weights)) ** 2
+    error = weights @ (y - predicted) ** 2
+    return float(np.mean(1 - np.divide(error, spread, out=1.0 * (error > 0), where=spread > 0)))
+
+
+def places_among(classes: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Each label's place in `classes`, or -1 for one that the model does not know."""
+    values, codes = np.unique(y, return_inverse=True)
+    labels, names = values.tolist(), classes.tolist()
+    # A file spells as text what a model from Python may hold as a boolean.
+    known = {key: k for k, label in enumerate(names) for key in (label, str(label))}
+    found = np.array([known.get(label, known.get(str(label), -1)) for label in labels])
+    if unknown := [label for label, place in zip(labels, found, strict=True) if place < 0]:
+        message = f"The labels {listing(unknown)} are not among the classes, {listing(names)}."
+        if len(unknown) == len(labels):
+            raise ValueError(f"{message} Name the right column with --label.")
+        log.warning(f"{message} They count as errors.")
+    return found[codes]

@@ -1,0 +1,100 @@
+"""The one score that a search maximizes, and that a view's importance is measured in."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from oocmkl.model.calibration import Calibration, Link
+from oocmkl.model_selection.samples import Labelled
+from oocmkl.model_selection.scores import (
+    checked_weights,
+    condensed,
+    places,
+    places_among,
+    r_squared,
+)
+
+# The smooth score blurs the boundary by this share of the margins' typical size. More steadies it,
+# and takes it further from the accuracy.
+BLUR = 0.2
+
+
+def check_scoring(scoring: Any) -> None:
+    if isinstance(scoring, str):
+        from sklearn.metrics import get_scorer_names
+
+        from oocmkl.data.schema import suggestion
+
+        if scoring not in (names := get_scorer_names()):
+            raise ValueError(f"scoring={scoring!r} names no scorer. {suggestion(scoring, names)}")
+    elif not (scoring is None or callable(scoring)):
+        raise ValueError(
+            f"scoring must be None, the name of a scikit-learn scorer or a scorer, not {scoring!r}."
+        )
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Scores decision values against the labels of some held-out rows. Higher is better."""
+
+    scoring: Any  # None is R², or the accuracy with each class weighted as in training
+    classes: np.ndarray | None
+    truth: np.ndarray  # numbers, or places in `classes`
+    y: np.ndarray
+    weights: np.ndarray
+    link: Link | None = None  # to probabilities; without one they are calibrated on these rows
+
+    @classmethod
+    def of(
+        cls, scoring: Any, classes: np.ndarray | None, class_weight: Any, held: Labelled
+    ) -> "Scorer":
+        weights = checked_weights(held.weights, len(held.y))
+        if classes is None:
+            return cls(scoring, None, np.asarray(held.y, float), held.y, weights)
+        truth = places_among(classes, held.y)
+        if scoring is None and class_weight is not None:
+            weights = weights * _class_factors(class_weight, classes, truth, weights)
+        y = classes[truth] if truth.min() >= 0 else held.y
+        return cls(scoring, classes, truth, y, weights)
+
+    def take(self, rows: np.ndarray) -> "Scorer":
+        return replace(self, truth=self.truth[rows], y=self.y[rows], weights=self.weights[rows])
+
+    def score(self, values: np.ndarray) -> float:
+        """NaN where these rows do not define it."""
+        if not self.weights.any():
+            return np.nan
+        if self.scoring is not None:
+            from oocmkl.model_selection.stand_ins import score_by_scikit_learn
+
+            return score_by_scikit_learn(self, values)
+        if self.classes is None:
+            return r_squared(self.truth, values, self.weights)
+        return float(np.average(places(condensed(values)) == self.truth, weights=self.weights))
+
+    def smooth_score(self, values: np.ndarray) -> float:
+        """R², or the accuracy with a row near the boundary counted as partly right."""
+        if self.classes is None:
+            return r_squared(self.truth, values, self.weights)
+        by_class = np.hstack([-values, values]) if values.shape[1] == 1 else np.array(values)
+        own = np.arange(len(values)), self.truth
+        right, by_class[own] = by_class[own], -np.inf
+        margins = right - by_class.max(axis=1)
+        width = BLUR * np.sqrt(np.mean(margins**2)) or 1.0
+        credit = (1 + np.tanh(margins / (2 * width))) / 2 * (self.truth >= 0)
+        return float(credit @ self.weights / (self.weights.sum() or 1.0))
+
+    def calibration(self, values: np.ndarray) -> Calibration:
+        known = self.truth >= 0
+        return Calibration.fit(values[known], self.truth[known], self.weights[known])
+
+
+def _class_factors(
+    class_weight: Any, classes: np.ndarray, truth: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """For each row. Labels that the model does not know count as one more class."""
+    if isinstance(class_weight, dict):
+        return np.array([*(class_weight.get(label, 1.0) for label in classes.tolist()), 1.0])[truth]
+    totals = np.bincount(truth + 1, weights)
+    return 1 / np.where(totals > 0, totals, 1)[truth + 1]

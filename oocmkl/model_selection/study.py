@@ -1,0 +1,175 @@
+"""Many fits on one reading of the data, under one budget and one clock."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import copy_context
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from oocmkl.data import Dataset
+from oocmkl.model import prediction
+from oocmkl.model.prediction import decision_batches
+from oocmkl.model.trained import Model
+from oocmkl.model_selection.samples import Labelled, PickedRows
+from oocmkl.runtime.cluster import active_client
+from oocmkl.runtime.context import Context, cancellation, open_context
+from oocmkl.storage.arrays.sources import as_source
+from oocmkl.training.fit import open_labelled
+from oocmkl.training.settings import Settings
+from oocmkl.training.targets import Targets
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# A fit on up to this many rows cannot keep several cores busy, so folds run side by side, if each
+# then has this much memory. Larger fits take turns, each with every core and the whole budget.
+MOST_ROWS_SIDE_BY_SIDE, LEAST_MEMORY_EACH = 5000, 256 << 20
+
+
+class Unfinished(InterruptedError):
+    """A signal or the clock ended one of the fits, which got as far as `model`."""
+
+    def __init__(self, model: Model, settings: Settings) -> None:
+        advice = "With a workdir, the same call goes on from here."
+        super().__init__(f"Stopped early ({model.outcome.reason}). {advice}")
+        self.model, self.settings = model, settings
+
+
+def is_unfinished(model: Model) -> bool:
+    return model.outcome.reason in ("interrupted", "max_time")
+
+
+@dataclass(frozen=True)
+class Study:
+    """Made by `open_study`. Narrower ones, for a fold or a thread, are made by `replace`."""
+
+    data: Labelled
+    settings: Settings
+    memory: int
+    threads: int
+    deadline: float  # on the monotonic clock
+    seed: int  # of the folds
+
+    def with_settings(self, **changes: Any) -> "Study":
+        return replace(self, settings=replace(self.settings, **changes))
+
+    def timed(self, point: Settings) -> Settings:
+        """These settings, with the time that is left."""
+        left = max(self.deadline - time.monotonic(), 0.0)
+        return point if self.deadline == np.inf else replace(point, max_time=left)
+
+    @contextmanager
+    def opened(self) -> Iterator[tuple[Dataset, Targets, Any, Context]]:
+        """The data, its targets and any stack as training sees them, and the workdir's context."""
+        data, settings = self.data, self.settings
+        with open_context(self.memory, self.threads, settings.workdir) as context:
+            yield *open_labelled(data.X, data.y, data.weights, settings, context), context
+
+    def announce(self, message: str) -> None:
+        if self.settings.verbose:
+            print(message, file=sys.stderr, flush=True)
+
+    def values(self, model: Model, held: Labelled) -> np.ndarray:
+        """Decision values (rows, tasks). Half of the budget stays with the path that is waiting."""
+        return decision_values(model, held, self.memory // 2, self.threads)
+
+    def each(
+        self, title: str, items: Sequence[Item], work: Callable[["Study", int, Item], Result]
+    ) -> list[Result]:
+        """`work(study, place, item)` for each item, side by side where that uses more cores."""
+        lanes = self._lanes(len(items))
+
+        def announced(study: Study, place: int) -> Result:
+            self.announce(f"{title} {place + 1} of {len(items)}")
+            return work(study, place, items[place])
+
+        if lanes == 1:
+            return [announced(self, place) for place in range(len(items))]
+        memory, threads = self.memory // lanes, self.threads // lanes
+        lane = replace(self, data=self.data.in_memory(), memory=memory, threads=threads)
+        lane = lane.with_settings(memory=memory, n_jobs=threads, verbose=False)
+        ended, cancelled = threading.Event(), cancellation.get()
+        with (
+            _cancelled_if(lambda: ended.is_set() or cancelled()),
+            ThreadPoolExecutor(lanes) as pool,
+        ):
+            try:
+                places = range(len(items))
+                futures = [pool.submit(copy_context().run, announced, lane, k) for k in places]
+                return [future.result() for future in futures]
+            finally:
+                ended.set()
+                pool.shutdown(cancel_futures=True)
+
+    def _lanes(self, n_items: int) -> int:
+        small = (
+            len(self.data.y) <= MOST_ROWS_SIDE_BY_SIDE and self.data.n_bytes <= self.memory // 32
+        )
+        if not small or self.settings.disk is not None or active_client() is not None:
+            return 1
+        return max(1, min(n_items, self.threads, self.memory // LEAST_MEMORY_EACH))
+
+
+@contextmanager
+def _cancelled_if(condition: Callable[[], bool]) -> Iterator[None]:
+    token = cancellation.set(condition)
+    try:
+        yield
+    finally:
+        cancellation.reset(token)
+
+
+@contextmanager
+def open_study(X: Any, y: Any, weights: Any, settings: Settings) -> Iterator[Study]:
+    """Read and check the data. A signal stops every fit inside, and is delivered at the end."""
+    with open_context(settings.memory, settings.n_jobs) as context:
+        context.defer_signals()
+        with _cancelled_if(lambda: context.signalled is not None):
+            if settings.workdir is None:
+                data = _read(X, y, weights, settings, context)
+            else:  # The rows stay in the workdir, whose lock each fit takes in its turn.
+                with open_context(context.memory, context.threads, settings.workdir) as job:
+                    data = _read(X, y, weights, settings, job)
+            seconds = np.inf if settings.max_time is None else settings.max_time
+            resources = context.memory, context.threads, context.started + seconds
+            yield Study(data, settings, *resources, _fold_seed(settings))
+
+
+def _read(X: Any, y: Any, weights: Any, settings: Settings, context: Context) -> Labelled:
+    data, targets, stack = open_labelled(X, y, weights, settings, context)
+    y = targets.values if targets.classes is None else targets.classes[targets.values]
+    weights = data.weights if weights is None else weights
+    if weights is not None:
+        weights = np.broadcast_to(np.asarray(weights, float), len(y))
+    return Labelled(replace(data, weights=None) if stack is None else stack, y, weights)
+
+
+def _fold_seed(settings: Settings) -> int:
+    """A job that resumes needs the folds that it had."""
+    repeatable = isinstance(settings.random_state, int | np.integer)
+    return settings.draw_seed() if repeatable or settings.workdir is None else 0
+
+
+def on_dataset(model: Model, X: Any) -> tuple[Model, Dataset]:
+    """X, which is a Dataset or a stack of kernels, as a Dataset; and a model that takes that."""
+    if model.description.stack_width is None:
+        return model, X
+    with_stack = vars(prediction).get("with_stack") or vars(prediction)["_with_stack"]
+    model, numbers = with_stack(model, X, "the model")
+    description = replace(model.description, stack_width=None)
+    return replace(model, description=description), Dataset(as_source(numbers), description.schema)
+
+
+def decision_values(model: Model, held: Labelled, memory: int, threads: int) -> np.ndarray:
+    """Decision values (rows, tasks) of the rows of `held`, and of no others."""
+    model, data = on_dataset(model, held.X)
+    if held.rows is not None:
+        data = replace(data, source=PickedRows(data.source, held.rows))
+    batches = decision_batches(model, data, False, memory, threads, "the model")
+    return np.concatenate([batch[0] for batch in batches])

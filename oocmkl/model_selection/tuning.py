@@ -1,0 +1,110 @@
+"""A whole training: the choices that were left to it, the fit, and then its probabilities."""
+
+from collections.abc import Generator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from oocmkl.model.trained import Model
+from oocmkl.model_selection import paths
+from oocmkl.model_selection.calibration import calibrate, calibrate_path
+from oocmkl.model_selection.folds import Split, Validation, inner_folds
+from oocmkl.model_selection.journal import refuse_another_job
+from oocmkl.model_selection.samples import Labelled
+from oocmkl.model_selection.search import Search, choose_cost
+from oocmkl.model_selection.study import Study, Unfinished, is_unfinished, open_study
+from oocmkl.runtime.context import Stop
+from oocmkl.training.fit import fit
+from oocmkl.training.settings import Settings
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What is asked for beyond one fit with the settings as they stand."""
+
+    choose_cost: bool = False
+    scoring: Any = None
+    probability: bool = False
+    validation: Labelled | None = None  # in place of folds
+
+    def folds(self, study: Study) -> Sequence[Split]:
+        if self.validation is not None:
+            return [Validation(self.validation)]
+        if self.choose_cost or self.probability:
+            return inner_folds(study.data, not study.settings.regression, study.seed)
+        return []
+
+
+def train(
+    X: Any, y: Any, weights: Any, settings: Settings, tuning: Tuning
+) -> Generator[tuple[Model, Settings], None, None]:
+    """The model and the settings that made it; and again once it has probabilities.
+
+    A stop leaves the model so far, which in a search is that of a fold.
+    """
+    if not (tuning.choose_cost or tuning.probability or needs_kernels(settings)):
+        (model,) = fit(X, y, weights, [settings])
+        yield model, settings
+        return
+    with open_study(X, y, weights, settings) as study:
+        folds = tuning.folds(study)
+        study = with_kernels(study)
+        if tuning.choose_cost and settings.workdir is not None:
+            refuse_another_job(study)
+        try:
+            study, search = with_cost(study, folds, tuning)
+        except Unfinished as stop:
+            yield stop.model, stop.settings
+            return
+        data = study.data
+        (model,) = fit(data.X, data.y, data.weights, [study.timed(study.settings)])
+        if search is not None:
+            model = _with_extra(model, "search", search.to_json())
+        yield model, study.settings
+        if tuning.probability and not is_unfinished(model):
+            try:
+                calibration = calibrate(study, model, folds)
+            except (Unfinished, Stop):
+                return
+            yield _with_extra(model, "calibration", calibration.to_json()), study.settings
+
+
+def train_path(
+    X: Any, y: Any, weights: Any, settings: Settings, tuning: Tuning, costs: Any, norms: Any
+) -> list[tuple[Model, Settings]]:
+    """A model for each C and, within it, each p. With no costs, `tuning` may choose the one C."""
+    paths.grid(settings, costs, norms)  # A bad value is refused before the data is read.
+    with open_study(X, y, weights, settings) as study:
+        tuning = replace(tuning, choose_cost=tuning.choose_cost and costs is None)
+        folds = tuning.folds(study)
+        study, _ = with_cost(with_kernels(study), folds, tuning)
+        points = paths.grid(study.settings, costs, norms)
+        models = list(paths.models(study, points))
+        if tuning.probability and not is_unfinished(models[-1]):
+            with suppress(Unfinished):
+                calibrations = calibrate_path(study, costs, norms, folds, models[0].classes)
+                models = [
+                    _with_extra(model, "calibration", calibration.to_json())
+                    for model, calibration in zip(models, calibrations, strict=True)
+                ]
+    return list(zip(models, points, strict=True))
+
+
+def needs_kernels(settings: Settings) -> bool:
+    """Whether the data has a say in what the kernels are."""
+    return False
+
+
+def with_kernels(study: Study, part: str | None = None) -> Study:
+    return study
+
+
+def with_cost(study: Study, folds: Sequence[Split], tuning: Tuning) -> tuple[Study, Search | None]:
+    if not tuning.choose_cost:
+        return study, None
+    cost, search = choose_cost(study, folds, tuning.scoring)
+    return study.with_settings(C=cost), search
+
+
+def _with_extra(model: Model, name: str, value: Any) -> Model:
+    return replace(model, extras=model.extras | {name: value})

@@ -1,0 +1,71 @@
+"""Probabilities, against the true ones of a known mixture."""
+
+import pickle
+
+import dask.array as da
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import expit, softmax
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import get_scorer, log_loss
+
+from oocmkl import MKLClassifier, fit_path, load
+from oocmkl.kernels import RBF
+from oocmkl.model.calibration import link_of
+
+
+def mixture(n_classes, n, seed):
+    random, means = np.random.default_rng(seed), 1.5 * np.eye(4)[:n_classes]
+    y = random.integers(n_classes, size=n)
+    X = means[y] + random.normal(size=(n, 4))
+    return X, np.array(list("abcd"))[y], softmax(X @ means.T, axis=1)
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_probabilities_are_near_the_true_ones(n_classes, tmp_path):
+    (X, y, _), (new, labels, truth) = mixture(n_classes, 400, 0), mixture(n_classes, 500, 1)
+    model = MKLClassifier([RBF(0.03)], probability=True).fit(X, y)
+    found = model.predict_proba(new)
+    assert np.abs(found - truth).mean() < 0.06
+    peer = CalibratedClassifierCV(MKLClassifier([RBF(0.03)]), ensemble=False).fit(X, y)
+    assert log_loss(labels, found) < log_loss(labels, peer.predict_proba(new)) + 0.01
+    assert_allclose(found.sum(axis=1), 1)
+    assert_allclose(model.predict_log_proba(new), np.log(found))
+    assert get_scorer("neg_log_loss")(model, new, labels) == pytest.approx(-log_loss(labels, found))
+    assert_allclose(model.predict_proba(da.from_array(new, 200)).compute(), found, atol=1e-4)
+    model.save(tmp_path / "m.mkl")
+    for copy in load(tmp_path / "m.mkl"), pickle.loads(pickle.dumps(model)):
+        assert_allclose(copy.predict_proba(new), found)
+
+
+def test_a_model_that_memorizes_is_not_sure_of_noise():
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(300, 30)), random.integers(2, size=300)
+    model = MKLClassifier(C=100, probability=True).fit(X[:200], y[:200])
+    assert model.score(X[:200], y[:200]) == 1
+    assert np.abs(model.predict_proba(X[200:]) - 0.5).mean() < 0.1
+
+
+def test_each_point_of_a_path_has_its_own_calibration():
+    X, y, _ = mixture(2, 100, 0)
+    for fit in fit_path(MKLClassifier([RBF(0.1)], probability=True, tol=1e-6), X, y, C=[0.1, 3]):
+        alone = MKLClassifier([RBF(0.1)], C=fit.C, probability=True, tol=1e-6).fit(X, y)
+        assert_allclose(fit.predict_proba(X), alone.predict_proba(X), atol=0.01)
+
+
+def test_the_methods_exist_only_where_they_were_asked_for():
+    X, y, _ = mixture(2, 40, 0)
+    assert not hasattr(MKLClassifier(), "predict_proba")
+    model = MKLClassifier().fit(X, y)
+    assert not hasattr(model, "predict_log_proba")
+    with pytest.raises(NotFittedError, match="probability=True"):
+        model.set_params(probability=True).predict_proba(X)
+
+
+def test_the_logistic_loss_needs_no_calibration():
+    values, link = np.random.default_rng(0).normal(0, 5, (20, 3)), link_of({}, {"loss": "logistic"})
+    assert_allclose(link.probabilities(values[:, :1]), expit(values[:, :1] * [-1, 1]))
+    assert_allclose(link.probabilities(values), expit(values) / expit(values).sum(1, keepdims=True))
+    assert np.isfinite(link.log_probabilities(1e4 * values)).all()
