@@ -1,6 +1,6 @@
 """The base kernels of a model, as arrays."""
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -73,6 +73,3 @@ class Bank:
     def sum_over_kernels(self, per_kernel: np.ndarray) -> np.ndarray:
         """Per family: the sum of a value over its kernels."""
         return np.add.reduceat(per_kernel, self.kernel_start[:-1])
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "externals"}

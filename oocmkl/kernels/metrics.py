@@ -5,6 +5,7 @@ from typing import Any
 from oocmkl.runtime.compiled import inlined
 from oocmkl.runtime.lanes import absolute, maximum
 
+# Model files hold these numbers.
 SQUARED = 0  # (x - z)^2
 ABSOLUTE = 1  # |x - z|
 CHI_SQUARED = 2  # (x - z)^2 / (x + z)

@@ -100,7 +100,14 @@ class Kernel:
 
 Exponential = RBF | Laplacian | ChiSquared
 
-BUILT_IN = {kind.__name__: kind for kind in (RBF, Laplacian, ChiSquared, Polynomial, Linear)}
+# By their names in a model file.
+BUILT_IN: dict[str, type[Spec]] = {
+    "RBF": RBF,
+    "Laplacian": Laplacian,
+    "ChiSquared": ChiSquared,
+    "Polynomial": Polynomial,
+    "Linear": Linear,
+}
 
 
 def is_external(spec: Any) -> bool:

@@ -8,6 +8,11 @@ import xxhash
 
 from oocmkl.kernels.bank import Bank
 from oocmkl.kernels.external import FromFunction, FromMatrix
+from oocmkl.kernels.specs import Kernel
+from oocmkl.regularizers import Regularizer
+
+# What our base classes inherit is no part of a user's code, so they are free to change it.
+_ABOVE_THE_BASES = {*Kernel.__mro__[1:], *Regularizer.__mro__[1:]}
 
 
 def digest(*parts: Any) -> str:
@@ -23,9 +28,14 @@ def digest(*parts: Any) -> str:
 
 
 def of_bank(bank: Bank) -> str:
-    """Of the base kernels, the user's own matrices and classes included."""
+    """Of the base kernels, the user's own matrices and classes included.
+
+    Stores and checkpoints hold the result, so the parts and their order are fixed. A new field of
+    `Bank` joins at the end, and only when it is used.
+    """
+    families = bank.metric, bank.start, bank.stop, bank.gain, bank.offset, bank.features
     externals = [_of_external(source) for source in bank.externals.values()]
-    return digest(*bank.arrays().values(), externals)
+    return digest(*families, bank.kernel_start, bank.parameter, externals)
 
 
 def _of_external(source: Any) -> str:
@@ -39,7 +49,8 @@ def of_object(instance: Any) -> str:
     """Of a user's object: its state, and the code of its class."""
     import joblib
 
-    members = (member for kind in type(instance).__mro__[:-2] for member in vars(kind).values())
+    *own, _base = (kind for kind in type(instance).__mro__ if kind not in _ABOVE_THE_BASES)
+    members = (member for kind in own for member in vars(kind).values())
     codes = [member.__code__ for member in members if hasattr(member, "__code__")]
     code_facts = [
         (code.co_code, code.co_names, [c for c in code.co_consts if isinstance(c, int | float)])

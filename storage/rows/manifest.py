@@ -1,12 +1,12 @@
 """The versioned, checksummed description of a row store, finished or not."""
 
 import json
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from oocmkl.storage import files
-from oocmkl.storage.rows.flat import ArrayInfo, damaged
+from oocmkl.storage.rows.flat import ArrayInfo, DamagedStore, damaged
 from oocmkl.storage.zarr_format import group_metadata
 
 FORMAT = "oocmkl-rows"
@@ -16,6 +16,10 @@ JOURNAL = "unfinished.json"
 DENSE_ARRAY = "X"
 CSR_ARRAYS = ("data", "indices", "indptr")
 COLUMNS = "columns"
+
+
+class NotARowStore(DamagedStore, ValueError):
+    """A wrong path if the user gave it, and damage if the folder is ours."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class Manifest:
     def write(self, path: Path) -> None:
         """Save as the metadata of a Zarr group, atomically and durably."""
         # Through JSON first, so that the checksum is that of what a reader will see.
-        content = json.loads(files.to_json(asdict(self)))
+        content = json.loads(files.to_json(self._to_json()))
         attributes = {
             "format": FORMAT,
             "version": VERSION,
@@ -53,7 +57,7 @@ class Manifest:
         except (ValueError, KeyError, TypeError):
             raise damaged(path, "is not Zarr metadata") from None
         if attributes.get("format") != FORMAT:
-            raise ValueError(
+            raise NotARowStore(
                 f"{path.parent} is not an oocmkl row store. "
                 "If it is a Zarr group, give the path of one array inside it."
             )
@@ -65,8 +69,29 @@ class Manifest:
             )
         if not isinstance(content, dict) or attributes.get("checksum") != _checksum(content):
             raise damaged(path, "is altered")
-        arrays = {name: ArrayInfo(**layout) for name, layout in content["arrays"].items()}
-        return replace(cls(**content), arrays=arrays)
+        return cls._from_json(content)
+
+    def _to_json(self) -> dict[str, Any]:
+        """These keys are the format (docs/formats/rows.md), whatever the fields are called."""
+        return {
+            "n_rows": self.n_rows,
+            "n_features": self.n_features,
+            "sparse": self.sparse,
+            "arrays": {
+                name: {"dtype": info.dtype, "shape": info.shape, "checksums": info.checksums}
+                for name, info in self.arrays.items()
+            },
+            "attributes": self.attributes,
+        }
+
+    @classmethod
+    def _from_json(cls, content: dict[str, Any]) -> "Manifest":
+        arrays = {
+            name: ArrayInfo(entry["dtype"], entry["shape"], entry["checksums"])
+            for name, entry in content["arrays"].items()
+        }
+        shape = content["n_rows"], content["n_features"]
+        return cls(*shape, content["sparse"], arrays, content["attributes"])
 
 
 def _checksum(content: dict[str, Any]) -> int:

@@ -106,6 +106,8 @@ def case(name, n=60):
             return MKLClassifier(widths, **plain), X, y
         case "multiclass":
             return MKLClassifier(p=1.5, class_weight={"low": 2}), X, three
+        case "multiclass product":
+            return MKLClassifier(combine="product", p=1, C=10.0, tol=1e-4), X, three
         case "regression":
             return MKLRegressor([RBF(), Laplacian(0.5, features=slice(2))], p=1), X, signal
         case "product":

@@ -4,6 +4,7 @@ Other processors round differently, so counts show that no work was lost, and no
 """
 
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -54,12 +55,12 @@ def test_a_checkpoint_exports_and_resumes(name, released):
 
 def test_a_cluster_checkpoint_resumes_on_a_cluster(released):
     distributed = pytest.importorskip("distributed")
-    estimator, X, y = cases.case("multiclass", 200)
+    estimator, X, y = cases.case("multiclass product", 100)
     expected = released["jobs"]["cluster"]
     with distributed.Client(processes=False, n_workers=1, dashboard_address=None):
         estimator.set_params(workdir="jobs/cluster", n_jobs=1).fit(X, y)
     assert estimator.objective_ == pytest.approx(expected["objective"], rel=3e-3)
-    # Three quarters were done, so a count that started again would stay below.
+    # Four fifths were done, so a count that started again would stay below.
     assert status("jobs/cluster")["working_sets"] > expected["status"]["working_sets"]
 
 
@@ -87,3 +88,13 @@ def test_a_converted_store_predicts_and_trains(file, released, tmp_path):
     trained = MKLClassifier().fit(store)
     assert (trained.predict(store) == model.predict(store)).mean() > 0.8
     assert stamps(store) == before
+
+
+def test_a_parameter_that_the_release_did_not_know_counts_as_a_change(released, tmp_path):
+    estimator, X, y = cases.case("binary", 700)
+    shutil.copytree("jobs/mid-pass", old := tmp_path / "old")
+    with pytest.raises(ValueError, match="this changed: step"):
+        estimator.set_params(workdir=old, step="published").fit(X, y)
+    estimator.set_params(workdir=tmp_path / "new").fit(X[:50], y[:50])
+    with pytest.raises(ValueError, match="this changed: step"):
+        estimator.set_params(step="auto").fit(X[:50], y[:50])

@@ -98,13 +98,13 @@ def write_job(name):
 
 def write_cluster_job():
     """Stopped near its end, so that a count that starts again cannot reach this one."""
-    estimator, X, y = cases.case("multiclass", 200)
+    estimator, X, y = cases.case("multiclass product", 100)
     objective = estimator.set_params(n_jobs=1, workdir="whole").fit(X, y).objective_
     whole, step = status("whole")["working_sets"], cluster.ClusterRun.step
 
     def step_until(run):
         step(run)
-        if run.standing().working_sets >= 0.75 * whole:
+        if run.standing().working_sets >= 0.8 * whole:
             raise Stop("max_time")
 
     with (
