@@ -4,6 +4,7 @@ import json
 import math
 import os
 import struct
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,9 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from oocmkl.runtime.budget import SAFE_SHARE, available_memory, format_size
 from oocmkl.storage import files
+from oocmkl.storage.faults import explained
 from oocmkl.storage.files import PathLike
 
 MAGIC = b"\x89OOCMKL\n"
@@ -21,7 +24,7 @@ PREAMBLE = struct.Struct("<8sI")  # magic, container version
 FOOTER = struct.Struct("<QI8s")  # the directory's length and checksum, magic
 ALIGNMENT = 64
 ARRAY_KINDS = "biufSUmM"  # no objects, which only pickle could store
-# Larger arrays are mapped: no memory, but they are read-only and depend on the file.
+# Larger arrays are mapped, so they take no memory and are read-only.
 MAP_ABOVE_BYTES = 1 << 20
 # The most that is copied at once. More saves calls.
 PIECE_BYTES = 1 << 20
@@ -57,6 +60,7 @@ def write_archive(
     arrays: Mapping[str, np.ndarray | Streamed],
 ) -> None:
     """Write durably. If anything fails, a file that was at `path` is untouched."""
+    files.remove_abandoned(Path(path).parent)
     with files.replacing(Path(path), durable=True) as file:
         file.write(PREAMBLE.pack(MAGIC, CONTAINER_VERSION))
         entries = {name: _write_array(file, name, array) for name, array in arrays.items()}
@@ -66,13 +70,17 @@ def write_archive(
         file.write(FOOTER.pack(len(directory), files.crc32c(directory), MAGIC))
 
 
-def read_archive(path: PathLike, kind: str, newest_version: int) -> Archive:
-    """Read and verify everything. Arrays above 1 MiB are read-only maps of the file."""
-    with Path(path).open("rb") as file:
+def read_archive(
+    path: PathLike, kind: str, newest_version: int, *, in_place: bool = False
+) -> Archive:
+    """Read and verify everything. Nothing that happens to the file later affects the result.
+
+    `in_place` maps large arrays from the file itself, for a caller that soon copies what it keeps.
+    """
+    with explained(path), Path(path).open("rb") as file:
         directory = _read_directory(file, kind, newest_version)
-        arrays = {
-            name: _read_array(file, name, entry) for name, entry in directory["arrays"].items()
-        }
+        entries = directory["arrays"].items()
+        arrays = {name: _read_array(file, name, entry, in_place) for name, entry in entries}
     return Archive(directory["version"], directory["header"], arrays)
 
 
@@ -131,20 +139,47 @@ def _read_directory(file: IO[bytes], kind: str, newest_version: int) -> dict[str
     return directory
 
 
-def _read_array(file: IO[bytes], name: str, entry: dict[str, Any]) -> np.ndarray:
+def _read_array(file: IO[bytes], name: str, entry: dict[str, Any], in_place: bool) -> np.ndarray:
     dtype, shape, offset = np.dtype(entry["dtype"]), entry["shape"], entry["offset"]
     size = math.prod(shape) * dtype.itemsize
     inside = min([offset, *shape]) >= 0 and offset + size <= os.fstat(file.fileno()).st_size
     if dtype.kind not in ARRAY_KINDS or not inside:
         raise _damaged(file, f"the array {name!r} is not described correctly")
-    if size > MAP_ABOVE_BYTES:
+    if size <= MAP_ABOVE_BYTES:
+        array = _loaded(file, offset, size).view(dtype).reshape(shape)
+    elif in_place:
         array = files.map_array(file, shape, dtype, offset=offset)
     else:
-        file.seek(offset)
-        array = np.frombuffer(file.read(size), dtype).reshape(shape).copy()
+        array = _private_copy(file, offset, size).view(dtype).reshape(shape)
     if files.crc32c(array) != entry["checksum"]:
         raise _damaged(file, f"the array {name!r} is altered")
     return array
+
+
+def _loaded(file: IO[bytes], offset: int, size: int) -> np.ndarray:
+    """If the file has shrunk meanwhile, the zeros that remain fail the checksum."""
+    content = np.zeros(size, np.uint8)
+    file.seek(offset)
+    file.readinto(content.data)  # type: ignore[attr-defined]
+    return content
+
+
+def _private_copy(file: IO[bytes], offset: int, size: int) -> np.ndarray:
+    """Mapped from a temporary file that has no name or, if none can be had, in memory."""
+    try:
+        with tempfile.TemporaryFile() as copy:
+            for start in range(0, size, PIECE_BYTES):
+                copy.write(_loaded(file, offset + start, min(PIECE_BYTES, size - start)).data)
+            copy.flush()
+            return files.map_array(copy, [size], np.uint8)
+    except OSError as error:
+        if size <= SAFE_SHARE * available_memory():
+            return _loaded(file, offset, size)
+        raise OSError(
+            error.errno,
+            f"{file.name} needs {format_size(size)} of memory or of the temporary folder: "
+            f"{error.strerror}. Set TMPDIR to a folder with that much free space.",
+        ) from error
 
 
 def _refuse_newer(file: IO[bytes], what: str, version: int, newest: int) -> None:

@@ -48,7 +48,7 @@ class Workdir:
                 f"{self._job} holds files that oocmkl did not write. Choose another workdir."
             )
         (self._job / MARKER).open("ab").close()
-        lock = _try_lock(self._job, LOCK_WAIT_SECONDS)
+        lock = files.try_lock(self._job / LOCK, LOCK_WAIT_SECONDS)
         if lock is None:
             raise WorkdirInUse(
                 f"The workdir {self.path} is in use by another running job. "
@@ -70,7 +70,7 @@ class Workdir:
             raise OSError(
                 error.errno,
                 f"Cannot write a checkpoint in {self.path}: {error.strerror or error}. Earlier "
-                "checkpoints are intact: make room there, and the same call resumes.",
+                "checkpoints are intact, and the same call resumes.",
             ) from error
         if (self._job / LATEST).exists() and not self._latest_is_damaged:
             (self._job / LATEST).replace(self._job / PREVIOUS)
@@ -111,10 +111,7 @@ def read_status(path: PathLike) -> dict[str, Any]:
             f"{path} holds a job of version {content['version']}, and this oocmkl reads up to "
             f"version {VERSION}. Upgrade oocmkl."
         )
-    lock = _try_lock(job, PROBE_WAIT_SECONDS)
-    if lock is not None:
-        lock.release()
-    return content["status"] | {"running": lock is None}
+    return content["status"] | {"running": files.is_locked(job / LOCK, PROBE_WAIT_SECONDS)}
 
 
 def load_checkpoint(path: PathLike) -> Archive | None:
@@ -129,24 +126,12 @@ def _existing_job(path: PathLike) -> Path:
     return job
 
 
-def _try_lock(job: Path, seconds: float) -> Any:
-    """The job's lock, now held, or None if someone else keeps it for this long."""
-    import filelock
-
-    lock = filelock.FileLock(job / LOCK, thread_local=False)
-    try:
-        lock.acquire(timeout=seconds, poll_interval=seconds / 10)
-    except filelock.Timeout:
-        return None
-    return lock
-
-
 def _load(job: Path) -> tuple[Archive | None, bool]:
     """The newest sound checkpoint, and whether it is the one before the latest."""
     faults = []
     for name in LATEST, PREVIOUS:
         try:
-            checkpoint = read_archive(job / name, KIND, VERSION)
+            checkpoint = read_archive(job / name, KIND, VERSION, in_place=True)
         except FileNotFoundError:
             continue
         except DamagedFile as error:

@@ -4,10 +4,9 @@ import json
 import math
 import os
 import threading
-import time
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +19,6 @@ from oocmkl.storage.zarr_format import CHECKED_CODECS, METADATA, array_metadata,
 
 # More open maps save reopening chunks; Linux allows a process about 65,000 in all.
 MAX_OPEN_MAPS = 2048
-# A temporary file this old has lost its writer. Less frees disk sooner, but may hit a slow one.
-ABANDONED_SECONDS = 3600
 CHECKSUM_BYTES = 4
 
 
@@ -92,7 +89,9 @@ class Chunks:
         key = tuple(coords)
         path = self._file(key)
         path.parent.mkdir(parents=True, exist_ok=True)
-        self._remove_abandoned()
+        if not self._swept:
+            self._swept = True
+            files.remove_abandoned(self.path)
         with files.replacing(path, durable=False, staging=self.path) as file:
             files.reserve(file, self._chunk_bytes + CHECKSUM_BYTES)
             if files.POSIX:
@@ -128,15 +127,6 @@ class Chunks:
                     return None
                 self._verified[key] = identity
         return chunk
-
-    def _remove_abandoned(self) -> None:
-        if self._swept:
-            return
-        self._swept = True
-        for temporary in self.path.glob(files.TEMPORARY_PATTERN):
-            with suppress(FileNotFoundError):  # its writer has just finished
-                if time.time() - temporary.stat().st_mtime > ABANDONED_SECONDS:
-                    temporary.unlink()
 
 
 def _checksum(chunk: np.ndarray) -> bytes:

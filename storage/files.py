@@ -1,21 +1,25 @@
 """File operations that every store needs: maps, reserved space, checksums and atomic writes."""
 
 import ctypes
+import errno
 import functools
 import json
 import math
 import mmap
 import os
+import time
 import uuid
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 import google_crc32c
 import numpy as np
 from numpy.typing import DTypeLike
+
+from oocmkl.storage.faults import explain, explained
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -24,6 +28,10 @@ TEMPORARY_PATTERN = ".*.oocmkl-tmp"
 # Dirty data that a writer lets build up. More saves syncs; less keeps each one short, so that
 # Ctrl-C is answered.
 SYNC_BYTES = 64 << 20
+# A temporary file this old has lost its writer. Less frees disk sooner, but may hit a slow one.
+ABANDONED_SECONDS = 3600
+# How network and FUSE mounts say that they lack an operation.
+UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}
 
 
 def as_bytes(array: np.ndarray) -> np.ndarray:
@@ -62,7 +70,10 @@ def map_array(
         return np.empty(shape, dtype)
     skipped = offset % mmap.ALLOCATIONGRANULARITY
     length = skipped + count * np.dtype(dtype).itemsize
-    buffer = _map(file.fileno(), offset - skipped, length, writable)
+    try:
+        buffer = _map(file.fileno(), offset - skipped, length, writable)
+    except OSError as error:
+        raise explain(error, file.name if isinstance(file.name, str) else None) from None
     if POSIX and not read_ahead:
         start = np.frombuffer(buffer, np.uint8).ctypes.data
         _libc().madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_RANDOM)
@@ -80,7 +91,7 @@ def _map(descriptor: int, offset: int, length: int, writable: bool) -> memoryvie
     address = libc.mmap(None, length, protection, mmap.MAP_SHARED, descriptor, offset)
     if address == ctypes.c_void_p(-1).value:
         code = ctypes.get_errno()
-        raise OSError(code, f"Cannot map {length:,} bytes of a file: {os.strerror(code)}")
+        raise OSError(code, os.strerror(code))
     return np.asarray(_Mapping(address, length, writable)).data
 
 
@@ -108,14 +119,24 @@ def _libc() -> ctypes.CDLL:
     return libc
 
 
+@contextmanager
+def _if_supported() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in UNSUPPORTED:
+            raise
+
+
 def reserve(file: IO[bytes], size: int) -> None:
     """Fill a new file with `size` zeros that really have disk space.
 
     Writing through a map to a file with holes kills the process when the disk is full.
     """
     if size and hasattr(os, "posix_fallocate"):
-        os.posix_fallocate(file.fileno(), 0, size)
-        return
+        with _if_supported():
+            os.posix_fallocate(file.fileno(), 0, size)
+            return
     zeros = bytes(min(size, 1 << 20))
     for written in range(0, size, 1 << 20):
         file.write(zeros[: size - written])
@@ -125,12 +146,14 @@ def reserve(file: IO[bytes], size: int) -> None:
 def sync(file: IO[bytes]) -> None:
     """Wait until what was written to `file` is on disk."""
     file.flush()
-    os.fsync(file.fileno())
+    with _if_supported():
+        os.fsync(file.fileno())
 
 
 def sync_folder(folder: Path) -> None:
     """Wait until the names in `folder` are on disk, where the system can."""
-    if POSIX:
+    # Windows cannot open a folder, nor can others one that may be written but not listed.
+    with explained(folder), _if_supported(), suppress(PermissionError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)
@@ -152,12 +175,47 @@ def replacing(path: Path, *, durable: bool, staging: Path | None = None) -> Iter
                 sync(file)
         temporary.replace(path)
     except BaseException as error:
-        temporary.unlink(missing_ok=True)
-        if isinstance(error, OSError) and error.errno and error.filename in (None, str(temporary)):
-            error.filename = str(path)  # the name that the user knows
+        with suppress(OSError):  # It may never have been made.
+            temporary.unlink()
+        if isinstance(error, OSError):
+            if error.filename == str(temporary):  # Give the name that the user knows.
+                error.filename = str(path)
+                del error.filename2
+            explain(error, path)
         raise
     if durable:
         sync_folder(path.parent)
+
+
+def remove_abandoned(folder: Path) -> None:
+    """Delete the temporary files of `replacing` that killed writers left."""
+    with suppress(OSError):  # Writing will tell what is wrong with the folder.
+        for temporary in folder.glob(TEMPORARY_PATTERN):
+            with suppress(OSError):  # another user's, or its writer has just finished
+                if time.time() - temporary.stat().st_mtime > ABANDONED_SECONDS:
+                    temporary.unlink()
+
+
+def try_lock(path: Path, seconds: float = 0) -> Any:
+    """The lock at `path`, now held, or None if someone else keeps it for this long.
+
+    It excludes other threads as well as other processes, and dies with its holder.
+    """
+    import filelock
+
+    lock = filelock.FileLock(path, thread_local=False)
+    try:
+        with explained(path):
+            lock.acquire(timeout=seconds, poll_interval=seconds / 10)
+    except filelock.Timeout:
+        return None
+    return lock
+
+
+def is_locked(path: Path, seconds: float = 0) -> bool:
+    if (lock := try_lock(path, seconds)) is not None:
+        lock.release()
+    return lock is None
 
 
 def write_json(path: Path, value: Any, *, durable: bool) -> None:

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from oocmkl.runtime.budget import format_size
 from oocmkl.storage import files
+from oocmkl.storage.faults import explain
 
 
 class Spill:
@@ -41,6 +42,6 @@ class Spill:
                 raise OSError(
                     error.errno,
                     f"Cannot put {format_size(size)} of working data in {folder}: "
-                    f"{error.strerror}. Free some disk space, or allow more memory.",
+                    f"{explain(error).strerror}. It would not go to disk with more memory.",
                 ) from error
             return files.map_array(file, lengths, dtype, writable=True)

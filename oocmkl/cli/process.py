@@ -13,6 +13,8 @@ from typing import Any
 
 import click
 
+from oocmkl.storage.faults import explain
+
 CAN_RESUME, INTERRUPTED = 75, 130
 
 STOP_SIGNALS = ("SIGINT", "SIGTERM")
@@ -91,6 +93,11 @@ def _plain_messages() -> Iterator[None]:
         log.removeHandler(handler)
 
 
+def _in_plain_words(error: OSError) -> str:
+    words = explain(error).strerror or str(error)
+    return words if error.filename is None else f"{error.filename}: {words}"
+
+
 class Program(click.Group):
     """Turns a user's mistake or the system's fault into one message and an exit code."""
 
@@ -108,5 +115,9 @@ class Program(click.Group):
             raise  # click ends quietly
         except MemoryError:
             raise click.ClickException("Out of memory. Give a smaller --memory.") from None
-        except (ValueError, OSError, ImportError) as error:
+        except OSError as error:
+            raise click.ClickException(_in_plain_words(error)) from None
+        except EOFError as error:  # click would take it for Ctrl-D, and say only "Aborted!".
+            raise click.ClickException(f"A file ends too soon: {error}") from None
+        except (ValueError, ImportError) as error:
             raise click.ClickException(str(error)) from None

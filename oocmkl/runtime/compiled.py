@@ -1,11 +1,15 @@
 """The one way in which this project compiles a function."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from importlib.resources import files
 from typing import Any
 
 from numba import njit
+from numba.core import event
+
+from oocmkl.runtime.code_cache import CodeCache
 
 # Compiled code from these files is inlined into other files' functions. numba's cache watches
 # only a function's own file, so their digest goes into the name of every cache entry.
@@ -31,13 +35,36 @@ _OPTIONS: dict[str, Any] = {
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls. It works in place and releases the GIL."""
     function.__qualname__ += f"_{_DIGEST:x}"
-    try:
-        return njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # No cache folder is writable.
-        return njit(**_OPTIONS)(function)
+    dispatcher = njit(**_OPTIONS)(function)
+    with suppress(RuntimeError, OSError):  # No cache folder is writable.
+        dispatcher._cache = CodeCache(function)
+    return dispatcher
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that only compiled functions call."""
     options: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
     return njit(**options)(function)
+
+
+class _FirstCompilation(event.Listener):
+    def __init__(self, report: Callable[[str], None]) -> None:
+        self._report, self._told = report, False
+
+    def on_start(self, _: event.Event) -> None:
+        if not self._told:
+            self._told = True
+            self._report(
+                "Waiting for the compiler, which max_time cannot cut short. "
+                "Later runs reuse the compiled code."
+            )
+
+    def on_end(self, _: event.Event) -> None:
+        pass
+
+
+@contextmanager
+def announcing_compilation(report: Callable[[str], None]) -> Iterator[None]:
+    """Say once why the block takes longer, if it needs code that is not in the cache."""
+    with event.install_listener("numba:compile", _FirstCompilation(report)):
+        yield

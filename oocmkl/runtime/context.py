@@ -2,7 +2,6 @@
 
 import logging
 import signal
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -15,6 +14,8 @@ from oocmkl.runtime.budget import READER_DIVISOR, claim
 from oocmkl.runtime.cluster import task_memory
 from oocmkl.runtime.workers import Workers
 from oocmkl.storage.checkpoint import Workdir
+from oocmkl.storage.faults import explained
+from oocmkl.storage.scratch import ScratchFolder
 
 log = logging.getLogger("oocmkl")
 
@@ -41,8 +42,7 @@ class Context:
         self.cancelled = cancellation.get()
         self._stoppable = True
         self.workers = stack.enter_context(Workers(threads, self.check))
-        self._temporary: Path | None = None
-        self._lock = threading.Lock()
+        self._scratch = stack.enter_context(ScratchFolder())
 
     @property
     def elapsed(self) -> float:
@@ -70,12 +70,8 @@ class Context:
         """A place for a store: in the workdir if there is one, and otherwise for this call only."""
         if self.workdir is not None:
             return self.workdir.folder(name)
-        with self._lock:
-            if self._temporary is None:
-                folder = tempfile.TemporaryDirectory(prefix="oocmkl-", ignore_cleanup_errors=True)
-                self._temporary = Path(self.stack.enter_context(folder))
-        (self._temporary / name).mkdir(exist_ok=True)
-        return self._temporary / name
+        (folder := self._scratch() / name).mkdir(exist_ok=True)
+        return folder
 
     def input_folder(self) -> Path:
         """Where a large text file is converted into rows."""
@@ -113,7 +109,7 @@ def open_context(memory: Any, n_jobs: int | None, workdir: Any = None) -> Iterat
     """Claim memory, threads and the workdir. On a Dask worker its limit caps the memory."""
     context = None
     try:
-        with ExitStack() as stack:
+        with explained(), ExitStack() as stack:
             resources = stack.enter_context(claim(memory, n_jobs))
             job = None if workdir is None else stack.enter_context(Workdir(workdir))
             yield (context := Context(task_memory(resources.memory), resources.threads, job, stack))

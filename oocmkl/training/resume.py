@@ -9,9 +9,11 @@ import numpy as np
 from oocmkl.kernels.spec_json import to_json
 from oocmkl.model.file import describe, description_in
 from oocmkl.model.scaling import small_batches
-from oocmkl.runtime.context import Context
+from oocmkl.runtime.compiled import announcing_compilation
+from oocmkl.runtime.context import Context, log
 from oocmkl.storage.archive import Archive
 from oocmkl.storage.rows.store import DamagedStore, Rows, RowStore, RowWriter
+from oocmkl.storage.scratch import remove_abandoned_folders
 from oocmkl.training import fingerprints
 from oocmkl.training.fingerprints import digest
 from oocmkl.training.inputs import TrainingData
@@ -42,6 +44,9 @@ def open_job(
     given: TrainingData, settings: Settings, context: Context
 ) -> tuple[Problem, Preamble | None, Archive | None]:
     """The problem, prepared anew or as it was; and with a workdir, its last checkpoint if any."""
+    remove_abandoned_folders()
+    if settings.verbose or settings.max_time is not None:  # Someone is watching the clock.
+        context.stack.enter_context(announcing_compilation(log.warning))
     if context.workdir is None:
         return prepare(given, settings, context), None, None
     identity = identity_of(given, settings)
@@ -85,7 +90,9 @@ def identity_of(given: TrainingData, settings: Settings) -> dict[str, Any]:
 
 
 def refuse_changes(before: dict[str, Any], now: dict[str, Any], settings: Settings) -> None:
-    if changed := [name for name, value in before.items() if now.get(name) != value]:
+    """A parameter that came after the first release is absent while it has its default."""
+    absent = object()
+    if changed := [key for key in before | now if before.get(key, absent) != now.get(key, absent)]:
         raise ValueError(
             f"The job in {settings.workdir} cannot resume, because this changed: "
             f"{', '.join(changed)}. Its work is untouched. Repeat the original call, or choose "

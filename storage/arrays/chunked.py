@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from oocmkl.storage.watch import Watch
+
 # Decoded chunks that one read may hold beside its result, unless a single chunk is larger. More
 # saves decoding again when a band has many chunks side by side.
 DECODED_BYTES = 4 << 20
@@ -18,8 +20,8 @@ class ChunkedSource:
 
     sparse = False
 
-    def __init__(self, array: Any) -> None:
-        self._array = array
+    def __init__(self, array: Any, watch: Watch | None = None) -> None:
+        self._array, self._watch = array, watch
         self.shape: tuple[int, int] = (int(array.shape[0]), int(array.shape[1]))
         self._dtype = np.dtype(array.dtype).newbyteorder("=")
         self.row_bytes = self.shape[1] * self._dtype.itemsize
@@ -27,6 +29,8 @@ class ChunkedSource:
         self._kept: tuple[int, np.ndarray] | None = None  # a band's first row, and its rows
 
     def read(self, start: int, stop: int) -> np.ndarray:
+        if self._watch:
+            self._watch.check()
         start, stop, _ = slice(start, stop).indices(self.shape[0])
         result = np.empty((max(0, stop - start), self.shape[1]), self._dtype)
         row = start

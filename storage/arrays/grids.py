@@ -15,7 +15,9 @@ from scipy.sparse import issparse
 
 from oocmkl.runtime.cluster import active_client
 from oocmkl.storage import files
+from oocmkl.storage.arrays.paths import open_array
 from oocmkl.storage.chunks import CHECKSUM_BYTES
+from oocmkl.storage.watch import Watch
 
 if TYPE_CHECKING:
     import dask.array
@@ -32,6 +34,7 @@ class Grid(ABC):
     dtype: np.dtype
     edges: list[np.ndarray]
     scratch_bytes: int = 0  # 0: a block is a view, and takes no memory
+    watch: Watch | None = None  # on the file, if the array was given by its path
 
     @abstractmethod
     def block(self, coords: tuple[int, ...]) -> np.ndarray: ...
@@ -40,7 +43,10 @@ class Grid(ABC):
 def as_grid(source: Any) -> Grid:
     """Open an array, or the path of one, without reading its entries."""
     if isinstance(source, str | os.PathLike):
-        return _open_path(Path(source).absolute())
+        array, watch = open_array(Path(source).absolute())
+        grid = as_grid(array)
+        grid.watch = watch
+        return grid
     if "zarr" in sys.modules and isinstance(source, sys.modules["zarr"].Array):
         return _open_zarr(source)
     if "dask.array" in sys.modules and isinstance(source, sys.modules["dask.array"].Array):
@@ -48,23 +54,6 @@ def as_grid(source: Any) -> Grid:
     if issparse(source):
         raise ValueError("A precomputed kernel must be dense. Convert it with .toarray().")
     return ArrayGrid(np.asarray(source))
-
-
-def _open_path(path: Path) -> Grid:
-    if path.is_dir():
-        import zarr
-
-        node = zarr.open(path, mode="r")
-        if not isinstance(node, zarr.Array):
-            raise ValueError(f"{path} is a Zarr group. Give the path of one of its arrays.")
-        return _open_zarr(node)
-    try:
-        return ArrayGrid(np.lib.format.open_memmap(path, mode="r"))
-    except ValueError as error:
-        raise ValueError(
-            f"{path} is not a complete .npy file of numbers ({error}). "
-            "Save the kernel with numpy.save or as a Zarr array."
-        ) from error
 
 
 class ArrayGrid(Grid):
@@ -87,7 +76,7 @@ class ArrayGrid(Grid):
         if mapped and isinstance(root, np.memmap) and root.filename and root.mode != "c":
             offset = root.offset + self.array.ctypes.data - root.ctypes.data
             view = self.shape, self.dtype, offset, self.array.strides
-            return _map_again, (root.filename, *view)
+            return _map_again, (root.filename, *view), {"watch": self.watch}
         return ArrayGrid, (self.array,)
 
 

@@ -63,6 +63,8 @@ class Matrix:
     ) -> None:
         """Copy the matrices that one array holds to their places in `out`, a block at a time."""
         grid = self._grids[held.chunk]
+        if grid.watch:
+            grid.watch.check()
         kernel_edges = grid.edges[2] if len(grid.shape) == 3 else np.arange(2)
         layers = [
             layer._replace(places=held.places[layer.places])

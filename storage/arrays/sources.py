@@ -11,10 +11,12 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from oocmkl.storage.arrays.chunked import ChunkedSource
+from oocmkl.storage.arrays.paths import open_array
 from oocmkl.storage.protocols import Block, Source
 from oocmkl.storage.rows.csr import copy_rows, mean_row_bytes
 from oocmkl.storage.rows.manifest import DENSE_ARRAY, JOURNAL
 from oocmkl.storage.rows.store import RowStore
+from oocmkl.storage.watch import Watch
 
 __all__ = ["Block", "Source", "as_source", "batches"]
 
@@ -28,13 +30,15 @@ class ArraySource:
 
     sparse = False
 
-    def __init__(self, array: np.ndarray) -> None:
-        self._array = array
+    def __init__(self, array: np.ndarray, watch: Watch | None = None) -> None:
+        self._array, self._watch = array, watch
         self._dtype = np.dtype(float) if array.dtype == object else array.dtype.newbyteorder("=")
         self.shape: tuple[int, int] = (array.shape[0], array.shape[1])
         self.row_bytes = self.shape[1] * self._dtype.itemsize
 
     def read(self, start: int, stop: int) -> np.ndarray:
+        if self._watch:
+            self._watch.check()
         return self._array[start:stop].astype(self._dtype, copy=False)
 
 
@@ -62,7 +66,7 @@ def as_source(X: Any) -> Source:
     Only nested lists and sparse formats other than CSR are converted whole.
     """
     if isinstance(X, str | os.PathLike):
-        X = _open(Path(X))
+        return _open(Path(X))
     if hasattr(X, "row_bytes") and callable(getattr(X, "read", None)):
         _check_shape(X.shape)
         return X
@@ -118,25 +122,13 @@ def _sparse_end(matrix: Any, start: int, memory: int) -> int:
     return bisect.bisect_right(range(len(indptr)), memory, lo=start, key=size) - 1
 
 
-def _open(path: Path) -> Any:
-    if not path.exists():
-        raise FileNotFoundError(f"{path} does not exist.")
-    if not path.is_dir():
-        try:
-            return np.lib.format.open_memmap(path, mode="r")
-        except (ValueError, EOFError) as error:
-            raise ValueError(f"{path} is not a complete .npy file of numbers: {error}") from error
+def _open(path: Path) -> Source:
     if any((path / name).exists() for name in (DENSE_ARRAY, "indptr", JOURNAL)):
-        return RowStore(path)
-    import zarr
-
-    try:
-        return zarr.open_array(path, mode="r")
-    except (ValueError, FileNotFoundError) as error:
-        raise ValueError(
-            f"{path} is not a Zarr array or a row store. "
-            "If it is a Zarr group, give the path of one array inside it."
-        ) from error
+        _check_shape((store := RowStore(path)).shape)
+        return store
+    array, watch = open_array(path)
+    _check_array(array)
+    return ChunkedSource(array, watch) if path.is_dir() else ArraySource(np.asarray(array), watch)
 
 
 def _check_array(array: Any) -> None:

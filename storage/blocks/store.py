@@ -18,9 +18,10 @@ from oocmkl.storage.arrays.entries import copy_entries, pick
 from oocmkl.storage.blocks.catalog import Request, stored_share
 from oocmkl.storage.blocks.grid import ChunkGrid, store_bytes
 from oocmkl.storage.blocks.quota import NoRoom
-from oocmkl.storage.blocks.store_files import PATIENCE, StoreFiles, is_locked, locked
+from oocmkl.storage.blocks.store_files import PATIENCE, StoreFiles, locked
 from oocmkl.storage.blocks.tiles import Band, BaseKernels, MakeBlock, write_chunks
 from oocmkl.storage.chunks import Chunks
+from oocmkl.storage.files import is_locked
 from oocmkl.storage.rows.store import Rows, RowStore
 
 if TYPE_CHECKING:

@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock
 from xxhash import xxh3_64_hexdigest
 
 from oocmkl.storage.arrays.sources import batches
 from oocmkl.storage.blocks.grid import ChunkGrid
 from oocmkl.storage.chunks import Chunks, create_array
-from oocmkl.storage.files import TEMPORARY_PATTERN
+from oocmkl.storage.files import TEMPORARY_PATTERN, is_locked, try_lock
 from oocmkl.storage.rows.store import Rows, RowStore, RowWriter
 from oocmkl.storage.zarr_format import METADATA
 
@@ -37,32 +37,15 @@ class NewerStore(ValueError):
     """A later release wrote this store."""
 
 
-def new_lock(path: Path) -> BaseFileLock:
-    """A lock that excludes other threads as well as other processes, and dies with its holder."""
-    return FileLock(path, thread_local=False)
-
-
 @contextmanager
 def locked(path: Path, check: Callable[[], None]) -> Iterator[None]:
     """Hold the lock at `path`, calling `check` while another has it."""
-    lock = new_lock(path)
-    while not lock.is_locked:
-        try:
-            lock.acquire(timeout=PATIENCE, poll_interval=PATIENCE / 20)
-        except Timeout:
-            check()
+    while (lock := try_lock(path, PATIENCE)) is None:
+        check()
     try:
         yield
     finally:
         lock.release()
-
-
-def is_locked(path: Path) -> bool:
-    try:
-        with new_lock(path).acquire(timeout=0):
-            return False
-    except Timeout:
-        return True
 
 
 def _prefix(key: str) -> str:
@@ -188,10 +171,8 @@ class StoreFiles:
         """Keep the store from being evicted until the lock returned is released."""
         self.locks.mkdir(parents=True, exist_ok=True)
         number = 0
-        while is_locked(path := self.locks / f"fit-{number}"):
+        while (lock := try_lock(self.locks / f"fit-{number}")) is None:
             number += 1
-        lock = new_lock(path)
-        lock.acquire()
         self.mark_used()
         return lock
 

@@ -2,7 +2,7 @@
 
 The file is a single Zarr shard whose chunks lie in order with nothing between them. Zarr reads it
 a chunk at a time, and NumPy sees one plain array. Checksums would break that array up, so they
-are kept in a `ArrayInfo` outside the file.
+are kept in an `ArrayInfo` outside the file.
 """
 
 import math
@@ -13,6 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from oocmkl.storage import files
+from oocmkl.storage.faults import explained
+from oocmkl.storage.watch import Watch
 from oocmkl.storage.zarr_format import CHECKED_CODECS, METADATA, RAW_CODEC, array_metadata
 
 # The span of one checksum; part of the format.
@@ -62,7 +64,7 @@ def append(folder: Path, layout: ArrayInfo, rows: np.ndarray) -> ArrayInfo:
     path, size = layout.file(folder), layout.nbytes
     if size == 0:
         path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("r+b" if size else "wb") as file:
+    with explained(path), path.open("r+b" if size else "wb") as file:
         file.seek(size)
         file.write(data.data)
         if (size + len(data)) // files.SYNC_BYTES > size // files.SYNC_BYTES:
@@ -89,7 +91,7 @@ def _hex_checksum(data: np.ndarray, start: int = 0) -> str:
 
 def sync(folder: Path, layout: ArrayInfo) -> None:
     """Wait until the values are on disk."""
-    with layout.file(folder).open("r+b") as file:
+    with explained(folder), layout.file(folder).open("r+b") as file:
         files.sync(file)
 
 
@@ -102,7 +104,7 @@ def seal(folder: Path, layout: ArrayInfo) -> None:
     chunk_bytes = chunk_rows * layout.row_bytes
     index = np.full((n_chunks, 2), chunk_bytes, "<u8")  # each chunk's offset and length
     index[:, 0] = np.arange(n_chunks, dtype=np.int64) * chunk_bytes
-    with layout.file(folder).open("r+b") as file:
+    with explained(folder), layout.file(folder).open("r+b") as file:
         file.truncate(layout.nbytes)  # rows that were written but never committed
         file.seek(n_chunks * chunk_bytes)
         file.write(index.data)
@@ -137,6 +139,7 @@ class FlatArray:
                 raise damaged(self._path, "is truncated")
             self.values = files.map_array(file, layout.shape, layout.dtype)
             self._scattered = files.map_array(file, layout.shape, layout.dtype, read_ahead=False)
+        self.watch = Watch(self._path)
         self._checksums = layout.checksums
         self._row_bytes = layout.row_bytes
         self._pending = np.ones(math.ceil(layout.nbytes / SEGMENT_BYTES), bool)

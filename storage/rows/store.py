@@ -89,9 +89,8 @@ class RowStore(_BlockRows):
         folder = Path(path)
         if RowStore.is_complete(folder):
             (folder / METADATA).replace(folder / JOURNAL)  # never finished and partly deleted
-        if (folder / JOURNAL).exists():
-            _remove_arrays(folder)
-            (folder / JOURNAL).unlink()
+        _remove_arrays(folder)
+        (folder / JOURNAL).unlink(missing_ok=True)
 
     def column(self, name: str) -> np.ndarray:
         """A read-only map of the values given to `RowWriter.append` under this name."""
@@ -102,6 +101,7 @@ class RowStore(_BlockRows):
         return array.values
 
     def read(self, start: int, stop: int) -> Block:
+        self._check_unchanged()
         start, stop, _ = slice(start, stop).indices(self.shape[0])
         indptr = self.indptr
         first, last = (start, stop) if indptr is None else (indptr[start], indptr[stop])
@@ -110,6 +110,7 @@ class RowStore(_BlockRows):
         return super().read(start, stop)
 
     def take(self, index: np.ndarray) -> Block:
+        self._check_unchanged()
         # First, since it refuses an index out of range.
         block = super().take(index) if self.sparse else self._arrays[0].take(index)
         if not all(array.verified for array in self._arrays):
@@ -120,6 +121,10 @@ class RowStore(_BlockRows):
             for array in self._arrays[:2]:
                 array.verify_ranges(starts, stops)
         return block
+
+    def _check_unchanged(self) -> None:
+        for array in self._arrays:
+            array.watch.check()
 
     def _open(self, name: str) -> FlatArray:
         return FlatArray(self.path / name, self._manifest.arrays[name])

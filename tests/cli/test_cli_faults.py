@@ -1,5 +1,6 @@
 """Mistakes, early stops and signals."""
 
+import errno
 import os
 import signal
 import subprocess
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 
 from oocmkl import load
-from oocmkl.solvers.dual.solver import Solver
+from oocmkl.solvers.spg.loop import Spg
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and pipes")
 
@@ -69,15 +70,24 @@ def test_mistakes_with_a_model_name_their_cause(run, iris, tumours):
     assert "no oocmkl job" in run("status .", 1).stderr
 
 
+def test_a_fault_of_the_system_names_its_path_and_remedy(run, iris, monkeypatch):
+    def too_large(_):
+        raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
+
+    monkeypatch.setattr(os, "fsync", too_large)
+    message = run("train iris.csv -o m.mkl --quiet", 1).stderr
+    assert "Error: m.mkl: File too large (raise the limit" in message
+
+
 def signal_at_step(monkeypatch, number, at=2):
-    step, count = Solver.step, iter(range(10**9))
+    step, count = Spg.step, iter(range(10**9))
 
     def interrupted(self):
         if next(count) == at:
             signal.raise_signal(number)
         step(self)
 
-    monkeypatch.setattr(Solver, "step", interrupted)
+    monkeypatch.setattr(Spg, "step", interrupted)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
