@@ -1,12 +1,18 @@
 """Models and pickles that release 0.1.0 wrote predict as they did, and its JSON keys remain."""
 
 import json
+import pickle
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 
-from oocmkl import load
+from oocmkl import MKLClassifier, load
+from oocmkl.model.moved import MOVED
 from tests.released import cases
 
 
@@ -25,6 +31,32 @@ def test_a_model_file_loads_and_saves_again(name, released, tmp_path):
     assert_as_released(model := load(f"{name}.mkl", kernels), name, released)
     model.save(tmp_path / "again.mkl")
     assert_as_released(load(tmp_path / "again.mkl", kernels), name, released)
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
+@pytest.mark.parametrize("name", cases.MODELS)
+def test_a_pickle_loads_and_is_a_whole_estimator(name, released, tmp_path):
+    assert_as_released(model := pickle.loads(Path(f"{name}.pickle").read_bytes()), name, released)
+    assert_as_released(pickle.loads(pickle.dumps(model)), name, released)
+    model.save(tmp_path / "again.mkl")
+    assert repr(clone(model).set_params(regularizer=None, kernels=None)).startswith("MKL")
+
+
+def test_pickles_of_an_unfitted_estimator_and_a_data_file_train(released):
+    estimator, file = pickle.loads(Path("unfitted.pickle").read_bytes())
+    assert estimator.get_params() == MKLClassifier(C=3.0).get_params()
+    assert estimator.fit(file).stop_reason_ == "converged"
+
+
+def test_a_pickle_loads_before_anything_is_imported(released):
+    script = "import pickle; print(pickle.load(open('table.pickle', 'rb')).n_features_in_)"
+    assert subprocess.check_output([sys.executable, "-c", script]).strip() == b"5"
+
+
+def test_every_moved_name_is_found():
+    for old, (_, names) in MOVED.items():
+        for then, now in names.items():
+            assert pickle.loads(f"coocmkl.{old}\n{then}\n.".encode()).__name__ == now
 
 
 @pytest.mark.parametrize(
