@@ -53,7 +53,12 @@ def as_grid(source: Any) -> Grid:
         return DaskGrid(source)
     if issparse(source):
         raise ValueError("A precomputed kernel must be dense. Convert it with .toarray().")
-    return ArrayGrid(np.asarray(source))
+    try:
+        return ArrayGrid(np.asarray(source))
+    except ValueError:
+        raise ValueError(
+            "A precomputed kernel's rows differ in length. Give a value for each pair of rows."
+        ) from None
 
 
 class ArrayGrid(Grid):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from functools import lru_cache
 from itertools import product
 from typing import Any
@@ -94,6 +95,11 @@ def open_matrix(source: Any) -> Matrix:
 
     Each array may be a NumPy, Zarr or Dask array, or the path of a .npy file or a Zarr array.
     """
+    if isinstance(source, Mapping):
+        raise ValueError(
+            "Precomputed kernels cannot be a dict. Pass list(kernels.values()), in the same order "
+            "to predict; or, to keep the names, kernels=[Precomputed(K, name=name), ...]."
+        )
     listed = isinstance(source, list | tuple) and len(source) > 0 and _is_array(source[0])
     grids = [as_grid(item) for item in source] if listed else [as_grid(source)]
     for number, grid in enumerate(grids):
@@ -115,6 +121,8 @@ def open_matrix(source: Any) -> Matrix:
 
 def _is_array(item: Any) -> bool:
     """Whether a list's item is a matrix of its own, rather than one row of a matrix."""
+    if isinstance(item, list | tuple):
+        return len(item) > 0 and not np.isscalar(item[0])
     return isinstance(item, str | os.PathLike) or np.ndim(item) >= 2
 
 

@@ -180,3 +180,16 @@ def test_a_damaged_chunk_is_named(tmp_path, damage, message):
     chunk.write_bytes(damage(chunk.read_bytes()))
     with pytest.raises(OSError, match=message):
         matrix.read([50], [30], None, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ({"a": np.eye(2)}, r"list\(kernels.values"),
+        ([[1, 2], [3]], "differ in length"),
+        ([[[1, 2], [3]], np.eye(2)], "differ in length"),
+    ],
+)
+def test_a_dict_or_a_ragged_list_is_told_what_to_pass(source, words):
+    with pytest.raises(ValueError, match=words):
+        open_matrix(source)
