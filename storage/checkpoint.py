@@ -13,7 +13,9 @@ from oocmkl.storage.archive import Archive, DamagedFile, Streamed, read_archive,
 from oocmkl.storage.files import PathLike
 
 KIND = "checkpoint"
-VERSION = 1
+# The newest that can be read. A checkpoint's header may ask for one above 1, by "format_version".
+VERSION = 2
+STATUS_VERSION = 1
 
 # Everything we write lies in this subfolder, which the marker shows to be ours.
 JOB_FOLDER = "oocmkl-job"
@@ -65,7 +67,7 @@ class Workdir:
     def save(self, header: dict[str, Any], arrays: Mapping[str, np.ndarray | Streamed]) -> None:
         """Write a checkpoint durably, and keep the one before it."""
         try:
-            write_archive(self._job / NEXT, KIND, VERSION, header, arrays)
+            write_archive(self._job / NEXT, KIND, header.get("format_version", 1), header, arrays)
         except OSError as error:
             raise OSError(
                 error.errno,
@@ -91,7 +93,9 @@ class Workdir:
 
     def write_status(self, status: dict[str, Any]) -> None:
         """Publish progress for `read_status`. It is not synced, so it is cheap."""
-        files.write_json(self._job / STATUS, {"version": VERSION, "status": status}, durable=False)
+        files.write_json(
+            self._job / STATUS, {"version": STATUS_VERSION, "status": status}, durable=False
+        )
 
 
 def store_folder(path: PathLike, name: str) -> Path:
@@ -105,11 +109,11 @@ def read_status(path: PathLike) -> dict[str, Any]:
     try:
         content = json.loads((job / STATUS).read_bytes())
     except (FileNotFoundError, ValueError):  # not written yet, or torn by a power cut
-        content = {"version": VERSION, "status": {}}
-    if content["version"] > VERSION:
+        content = {"version": STATUS_VERSION, "status": {}}
+    if content["version"] > STATUS_VERSION:
         raise ValueError(
             f"{path} holds a job of version {content['version']}, and this oocmkl reads up to "
-            f"version {VERSION}. Upgrade oocmkl."
+            f"version {STATUS_VERSION}. Upgrade oocmkl."
         )
     return content["status"] | {"running": files.is_locked(job / LOCK, PROBE_WAIT_SECONDS)}
 

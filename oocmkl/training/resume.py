@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from oocmkl.kernels.catalogue import Catalogue
 from oocmkl.kernels.spec_json import to_json
 from oocmkl.model.file import describe, description_in
 from oocmkl.model.scaling import small_batches
@@ -73,15 +74,19 @@ def open_job(
 
 def identity_of(given: TrainingData, settings: Settings) -> dict[str, Any]:
     """All that must be the same for a job to be the same, under names that a user knows."""
-    bank, targets = given.catalogue.bank, given.targets
-    specs = [to_json(spec) for spec in given.catalogue.specs]
+    targets = given.targets
     classes = [] if targets.classes is None else [str(label) for label in targets.classes]
-    facts = {
+    return {
         "the data": given.stats.digest,
         "the labels": digest(targets.values, classes),
         "the row weights": digest(targets.weights),
-        "the kernels": digest(specs, fingerprints.of_bank(bank)),
-    }
+    } | settings_identity(settings, given.catalogue)
+
+
+def settings_identity(settings: Settings, catalogue: Catalogue) -> dict[str, Any]:
+    """The part of a job's identity that its kernels and parameters make."""
+    specs = [to_json(spec) for spec in catalogue.specs]
+    facts = {"the kernels": digest(specs, fingerprints.of_bank(catalogue.bank))}
     parameters = settings.to_json()
     if parameters["regularizer"] and parameters["regularizer"][1] is None:
         parameters["regularizer"] = fingerprints.of_object(settings.regularizer)
