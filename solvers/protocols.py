@@ -9,6 +9,14 @@ import numpy as np
 Zeros = Callable[[tuple[int, ...], Any], np.ndarray]
 
 
+class Solution(NamedTuple):
+    """All that a model, or a warm start, takes from the dual solver."""
+
+    coefficients: np.ndarray  # (tasks, rows in training order)
+    intercepts: np.ndarray  # (tasks,)
+    weights: np.ndarray  # (groups, kernels)
+
+
 class Bounds(NamedTuple):
     """W(d) lies between `lower` and `lower + gap`."""
 
@@ -82,15 +90,22 @@ class Panel(Protocol):
         """Write column j to `out[0, targets[j]]`."""
 
 
-class Gram(Protocol):
-    """The kernel K_d on the training rows, for each of several tasks.
+class DenseBlocks(Protocol):
+    """The kernel among a few rows, at any weights."""
 
-    Its products come as `n_margins` arrays that do not add up to K_d beta until they are mixed.
-    If `per_kernel`, they do not depend on d.
+    def block(self, d: np.ndarray, rows: np.ndarray) -> np.ndarray: ...
+
+    def contract(self, d: np.ndarray, rows: np.ndarray, W: np.ndarray) -> np.ndarray:
+        """For each k, the sum of W times dK/dd_k among those rows."""
+
+
+class Gram(Protocol):
+    """The kernel K_d on the training rows, for each of several tasks: its columns and margins.
+
+    The margins come as `n_margins` arrays that do not add up to K_d beta until they are mixed.
     """
 
     n_margins: int
-    per_kernel: bool
     dtype: np.dtype
     cost: float  # estimated seconds for one entry on one thread
     group_of: np.ndarray  # per task: the group whose weights it uses
@@ -116,19 +131,21 @@ class Gram(Protocol):
     def mixture(self, task: int) -> np.ndarray:
         """The factors that turn margins into K_d beta."""
 
+
+class PerKernelGram(Gram, DenseBlocks, Protocol):
+    """Its margins do not depend on d."""
+
     def to_kernels(self, values: np.ndarray) -> np.ndarray:
-        """If `per_kernel`: a linear functional of each dK/dd_k, from that of each margin."""
+        """A linear functional of each dK/dd_k, from that of each margin."""
+
+
+class CombinedGram(Gram, Protocol):
+    """Its one margin is K_d beta."""
 
     def bilinear(
         self, task: int, rows: np.ndarray, u: np.ndarray, columns: np.ndarray, v: np.ndarray
     ) -> np.ndarray:
         """u' dK/dd_k v for each k."""
-
-    def block(self, d: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """K_d among a few rows."""
-
-    def contract(self, d: np.ndarray, rows: np.ndarray, W: np.ndarray) -> np.ndarray:
-        """For each k, the sum of W times dK/dd_k among those rows."""
 
 
 class IndefiniteKernelError(ValueError):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from oocmkl.solvers import norms
-from oocmkl.solvers.protocols import Gram
+from oocmkl.solvers.protocols import DenseBlocks
 
 
 class Regularizer:
@@ -38,7 +38,9 @@ class Regularizer:
         """The largest value of d.q - r(d) over the allowed weights, if it is known."""
         return None
 
-    def _bound_to(self, gram: Gram, n_rows: int, order: np.ndarray, seed: int) -> "Regularizer":
+    def _bound_to(
+        self, gram: DenseBlocks, n_rows: int, order: np.ndarray, seed: int
+    ) -> "Regularizer":
         """The regularizer for one problem, whose row i is the user's row order[i]."""
         return self
 
@@ -173,7 +175,9 @@ class LogDet(Regularizer):
             )
         return size
 
-    def _bound_to(self, gram: Gram, n_rows: int, order: np.ndarray, seed: int) -> Regularizer:
+    def _bound_to(
+        self, gram: DenseBlocks, n_rows: int, order: np.ndarray, seed: int
+    ) -> Regularizer:
         # Drawn by the user's row numbers, so that the order, and so the budget, plays no part.
         drawn = np.random.default_rng(seed).choice(n_rows, self._size(n_rows), replace=False)
         return _BoundLogDet(self, gram, np.sort(np.argsort(order)[drawn]))
@@ -182,7 +186,7 @@ class LogDet(Regularizer):
 @dataclass(frozen=True)
 class _BoundLogDet(Regularizer):
     settings: LogDet
-    gram: Gram
+    gram: DenseBlocks
     rows: np.ndarray
 
     def _factor(self, d: np.ndarray) -> np.ndarray:

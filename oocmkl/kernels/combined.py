@@ -1,5 +1,6 @@
 """Sums and products: the kernel K_d that weights make of a bank, and its derivatives in d."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -94,6 +95,10 @@ class Sum:
 
     def evaluator(self, d: np.ndarray) -> Evaluator:
         return self.layout.evaluator(self.basis.summed(d * self.scales))
+
+    def basis_evaluator(self) -> Evaluator:
+        """With a slot for each function of the basis."""
+        return self.layout.evaluator(self.basis.terms)
 
     def measure(self, space: Workspace, functional: Functional) -> np.ndarray:
         """A linear functional of each base kernel, before its scale."""
@@ -190,7 +195,7 @@ class Product:
             with space.workers.timing("gradient"):
                 return strip(r)
 
-        total = np.sum(space.workers.map(timed, spans(len(rows), side)), axis=0)
+        total = space.workers.map_reduce(timed, spans(len(rows), side), operator.add)
         if by_moments:
             total = self.bank.parameter * self.bank.sum_over_features(total)[self.bank.family]
         return -total

@@ -15,7 +15,7 @@ class StreamedGram:
     Tasks in one group share their weights, and so their kernel work.
     """
 
-    per_kernel, n_margins = False, 1
+    n_margins = 1
 
     def __init__(
         self,
@@ -58,30 +58,20 @@ class StreamedGram:
         return self._matrices[self._matrix_of[task]].panel(rows)
 
     def apply(
-        self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray, rough: bool = False
+        self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray, approximate: bool = False
     ) -> np.ndarray:
         result = np.zeros((1, len(beta), len(rows)))
         for group, matrix in self._matrices.items():
             own = beta[tasks := self._matrix_of == group]
             if (used := own.any(axis=0)).any():
-                result[:, tasks] = matrix.apply(rows, columns[used], own[:, used], rough)
+                result[:, tasks] = matrix.apply(rows, columns[used], own[:, used], approximate)
         return result
-
-    def rough_saving(self, d: np.ndarray) -> float:
-        """The share of a pass that `rough` spares at these weights."""
-        if self._column_memory:
-            return 0.0
-        n_tasks = int(np.count_nonzero(self._matrix_of == 0))
-        return KernelMatrix(self.kernel.evaluator(d), self.space).rough_saving(n_tasks)
 
     def bilinear(
         self, task: int, rows: np.ndarray, u: np.ndarray, columns: np.ndarray, v: np.ndarray
     ) -> np.ndarray:
         d = self._weights[self._matrix_of[task]]
         return self.kernel.bilinear(self.space, d, rows, u, columns, v)
-
-    def to_kernels(self, values: np.ndarray) -> np.ndarray:
-        raise NotImplementedError("A streamed kernel keeps no margins by kernel.")
 
     def block(self, d: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return KernelMatrix(self.kernel.evaluator(d), self.space).block(rows, rows)[0]
@@ -93,13 +83,12 @@ class StreamedGram:
 class KeptGram(StreamedGram):
     """Keeps the margins of each function in a sum's basis, so new weights cost no kernel work."""
 
-    per_kernel = True
     kernel: Sum
 
     def __init__(self, kernel: Sum, space: Workspace, group_of: np.ndarray) -> None:
         super().__init__(kernel, space, group_of)
         self.n_margins = kernel.basis.size
-        self._each = KernelMatrix(kernel.layout.evaluator(kernel.basis.terms), space)
+        self._each = KernelMatrix(kernel.basis_evaluator(), space)
         self._mixtures: dict[int, np.ndarray] = {}
 
     def set_weights(self, group: int, d: np.ndarray) -> None:
@@ -110,12 +99,9 @@ class KeptGram(StreamedGram):
         return self._mixtures[self.group_of[task]]
 
     def apply(
-        self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray, rough: bool = False
+        self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray, approximate: bool = False
     ) -> np.ndarray:
-        return self._each.apply(rows, columns, beta, rough)
-
-    def rough_saving(self, d: np.ndarray) -> float:
-        return self._each.rough_saving(len(self.group_of))
+        return self._each.apply(rows, columns, beta, approximate)
 
     def to_kernels(self, values: np.ndarray) -> np.ndarray:
         return self.kernel.scales * self.kernel.basis.to_kernels(values)

@@ -89,13 +89,13 @@ class KernelMatrix:
         return min(-(-even // grain) * grain, max(size // grain * grain, even))
 
     def apply(
-        self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray, rough: bool = False
+        self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray, approximate: bool = False
     ) -> np.ndarray:
         """K(rows, columns) beta for each slot: an array of shape (slots, tasks, rows).
 
-        If `rough`, tiles that are far apart may meet through an approximation.
+        If `approximate`, tiles that are far apart may meet thapproximate an approximation.
         """
-        evaluator = expanded(self.evaluator) if rough else self.evaluator
+        evaluator = expanded(self.evaluator) if approximate else self.evaluator
         space, shape = self.space, (self.evaluator.n_slots, len(beta))
         result = np.zeros((*shape, len(rows)))
         longest = max(LANES, int(CALL_SECONDS / (self.cost * TILE)))
@@ -130,8 +130,8 @@ class KernelMatrix:
             del batches
         return result
 
-    def rough_saving(self, n_tasks: int) -> float:
-        """The share of a pass that `rough` spares, judged on a few tiles from all over the rows."""
+    def approximate_saving(self, n_tasks: int) -> float:
+        """The share of a pass that approximation spares, judged on tiles from all over the rows."""
         n = self.space.rows.shape[0]
         tiles = min(PROBE_TILES, self.space.share // (self.row_bytes * TILE))
 

@@ -7,6 +7,7 @@ import sys
 import time
 import uuid
 import warnings
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import suppress
@@ -18,8 +19,8 @@ from oocmkl.runtime.budget import format_size
 if TYPE_CHECKING:
     from distributed import Client, Future
 
-# Tasks in flight for each worker thread: enough that none idles, few enough to stop soon.
-TASKS_PER_THREAD = 2
+# Tasks in flight for each worker thread: enough that none idles behind a slow one.
+TASKS_PER_THREAD = 3
 # The share of a worker's memory limit for our tasks. The rest is for its imports, and keeps it
 # below the level at which it pauses.
 WORKER_MEMORY_SHARE = 1 / 3
@@ -110,25 +111,23 @@ class Flag:
 
 
 def run_tasks(
-    client: Client, task: Callable[[Any], None], arguments: Iterable, check: Callable[[], None]
-) -> Iterator[None]:
-    """Run `task` on each argument, and yield once for each that ends.
+    client: Client, task: Callable[[Any], Any], arguments: Iterable, check: Callable[[], None]
+) -> Iterator[Any]:
+    """Run `task` on each argument, and yield the results in that order.
 
     The scheduler runs the tasks of a killed worker again, so `task` must be idempotent.
     """
     arguments = iter(arguments)
-    running: set = set()
+    queue: deque[Future] = deque()
     try:
         while True:
             check()
-            room = TASKS_PER_THREAD * max(1, worker_threads(client)) - len(running)
-            for argument in islice(arguments, max(room, 0)):
-                running.add(client.submit(task, argument, pure=False))
-            if not running:
+            free = TASKS_PER_THREAD * max(1, worker_threads(client)) - len(queue)
+            for argument in islice(arguments, max(free, 0)):
+                queue.append(client.submit(task, argument, pure=False))
+            if not queue:
                 return
-            for future in ended(running):
-                future.result()
-                running.remove(future)
-                yield
+            if ended([queue[0]]):
+                yield queue.popleft().result()
     finally:
-        client.cancel(list(running))
+        client.cancel(list(queue))

@@ -87,6 +87,28 @@ class Workers:
             raise batch.error
         return batch.results
 
+    def map_reduce(
+        self,
+        function: Callable[[Item], Result],
+        blocks: Iterable[Item],
+        add: Callable[[Result, Result], Result],
+    ) -> Result:
+        """See `Executor`. A result is held only until those before it have arrived."""
+        arrived: dict[int, Result] = {}
+        total: Any = None
+        added, lock = 0, threading.Lock()
+
+        def one(numbered: tuple[int, Item]) -> None:
+            nonlocal total, added
+            arrived[numbered[0]] = function(numbered[1])
+            with lock:
+                while added in arrived:
+                    total = add(total, arrived.pop(added)) if added else arrived.pop(added)
+                    added += 1
+
+        self.map(one, enumerate(blocks))
+        return total
+
     @contextmanager
     def timing(self, name: str, pairs: int = 0) -> Iterator[None]:
         """Add this thread's processor time, and the pairs of rows it covers, to `profile`."""

@@ -8,8 +8,6 @@ MIB = 1 << 20
 
 # Held whatever the budget, in bytes.
 FIXED = 8 * MIB  # the interpreter's own objects and the threads' stacks
-PER_ROW = 64  # index arrays and their temporaries
-PER_CLASS_ROW = 24  # each further class's change in its coefficients, on its way into the margins
 PER_FEATURE = 120  # statistics and scaling
 PER_KERNEL, PER_GROUP_KERNEL = 130, 50  # the bank, and the vectors of one group's weights
 
@@ -37,8 +35,8 @@ class Budget:
         n_groups: int,
         extra: int,
     ) -> "Budget":
+        """`extra` is what the solver, the regularizer and the kernels say that they hold."""
         held = FIXED + extra + PER_FEATURE * n_features
-        held += (PER_ROW + PER_CLASS_ROW * (n_groups - 1)) * n_rows
         held += (PER_KERNEL + PER_GROUP_KERNEL * n_groups) * n_kernels
         least = held + max(LEAST_FREE, LEAST_ROWS * row_bytes)
         sizes = f"{n_rows:,} rows, {n_features:,} features and {n_kernels:,} kernels"

@@ -14,24 +14,36 @@ from oocmkl.model.trained import Model
 from oocmkl.runtime.cluster import active_client
 from oocmkl.runtime.context import Context, Stop, open_context
 from oocmkl.solvers.norms import norm
+from oocmkl.solvers.protocols import Solution
 from oocmkl.storage.arrays.matrices import open_matrix
 from oocmkl.storage.blocks.store import BlockStore, NoRoom
 from oocmkl.storage.spill import Spill
 from oocmkl.training import plan, stored
 from oocmkl.training.budget import Budget
-from oocmkl.training.cluster import ClusterRun, suits_cluster
+from oocmkl.training.cluster import ClusterRun
 from oocmkl.training.inputs import TrainingData
+from oocmkl.training.local import LocalRun
 from oocmkl.training.problem import Problem, user_rows
-from oocmkl.training.results import make_model
+from oocmkl.training.results import make_model, outcome_in, solution_of
 from oocmkl.training.resume import open_job
 from oocmkl.training.run import Run
+from oocmkl.training.saved_state import solution_in
 from oocmkl.training.settings import Settings
 from oocmkl.training.supervisor import Supervisor
 from oocmkl.training.targets import Targets
 
 
-def fit(X: Any, y: Any, weights: Any, points: Sequence[Settings]) -> Iterator[Model]:
-    """A model for each of `points`, which differ only in C and p. Each starts from the last."""
+def fit(
+    X: Any,
+    y: Any,
+    weights: Any,
+    points: Sequence[Settings],
+    start: tuple[Model, Settings] | None = None,
+) -> Iterator[Model]:
+    """A model for each of `points`, which differ only in C and p. Each starts from the last.
+
+    The first starts from a checkpoint, or else from `start`: a model and what it was fitted with.
+    """
     settings = max(points, key=lambda point: point.C or 0)  # The one that needs most precision.
     with open_context(settings.memory, settings.n_jobs, settings.workdir) as context:
         context.defer_signals()
@@ -51,28 +63,36 @@ def fit(X: Any, y: Any, weights: Any, points: Sequence[Settings]) -> Iterator[Mo
             with suppress(Stop):  # The run meets it again, and leaves a checkpoint.
                 store.fill()
 
-        def new_run(point: Settings) -> Run | ClusterRun:
+        def new_run(point: Settings, start: tuple[Model, Settings] | None) -> Run:
             zeros = Spill(budget.state, lambda: context.folder("spill")).zeros
-            dual = targets.dual(rows, point, zeros)
-            if client is not None and suits_cluster(problem, strategy, targets.n_tasks, point):
-                return ClusterRun(client, problem, budget, dual, zeros, point)
-            return Run(problem, kernel, strategy, dual, zeros, point, context)
+            dual, n_tasks = targets.dual(rows, point, zeros), targets.n_tasks
+            own = plan.for_problem(
+                strategy, problem, kernel, n_tasks, point, context.workers, client is not None
+            )
+            run: LocalRun | ClusterRun
+            if client is not None and own.cluster:
+                run = ClusterRun(client, problem, budget, dual, zeros, point)
+            else:
+                run = LocalRun(problem, kernel, own, dual, zeros, point, context)
+            if start is not None and _same_shape(start[0], problem, n_tasks, point):
+                solution = solution_of(start[0], rows, zeros)
+                run.start_from(_rescaled(solution, targets, start[1], point, ~problem.constant))
+            return run
 
-        last: tuple[np.ndarray, np.ndarray, float] | None = None
         for point in points:
-            supervisor = Supervisor(new_run(point), preamble, point, context)
+            run = new_run(point, start if saved is None else None)
+            supervisor = Supervisor(run, preamble, point, context)
             if saved is not None:
                 supervisor.resume(saved)
-            elif last is not None:
-                _warm_start(supervisor.run, *last, targets.cost(point), point)
-            saved = last = None
+            saved = start = None
             arrays, reason = supervisor.solve()
-            del supervisor  # Its caches make room for the model.
+            del run, supervisor  # Their caches make way for the model.
             about = (problem.description, targets.classes, problem.rows, rows)
-            model = make_model(*about, arrays, reason, budget.model)
+            found = (solution_in(arrays), outcome_in(arrays, reason))
+            model = make_model(*about, *found, budget.model // len(points))
             model.outcome.profile.update(context.workers.profile)
-            last = arrays["svm.beta"], model.weights, targets.cost(point)
-            del arrays
+            del arrays, found
+            start = model, point
             yield model
 
 
@@ -90,7 +110,7 @@ def open_labelled(
                 f"({n}, {n}, M). It has the shape {(*matrix.shape, matrix.count)}."
             )
         X = row_numbers(n)
-    data = open_training(X, labelled=y is None, **context.reading())
+    data = open_training(X, labelled=y is None, workdir=context.workdir, **context.reading())
     if y is None and data.labels is None:
         raise ValueError(
             "Training requires y to be passed, but the target y is None and X holds no labels."
@@ -110,25 +130,29 @@ def _serve_kernel(
         return kernel, strategy, None
     try:
         store = stored.open_store(problem, budget.store, settings, context)
-    except NoRoom:  # The planner cannot see the room that other fits have been promised.
+    except NoRoom:  # The planner cannot see the quota that other fits have been promised.
         if settings.store == "always":
             raise
         return _serve_kernel(problem, budget, n_tasks, replace(settings, store="never"), context)
     return stored.kernel_from(store, problem), strategy, store
 
 
-def _warm_start(
-    run: Run | ClusterRun,
-    beta: np.ndarray,
-    weights: np.ndarray,
-    old_cost: float,
-    cost: float,
-    point: Settings,
-) -> None:
-    """Start from another point's solution, made feasible for this one. `beta` is used up."""
-    beta /= old_cost  # In two steps, so that a coefficient at its bound stays exactly there.
-    beta *= cost
-    if point.constrained:
-        run.start_from(beta, [d / (norm(d, point.p) or 1) for d in weights])
-    else:
-        run.start_from(beta, [point.penalty.project(d, 1e-30) for d in weights])
+def _same_shape(model: Model, problem: Problem, n_tasks: int, point: Settings) -> bool:
+    weights = (1 if point.shared_weights else n_tasks, len(problem.constant))
+    return len(model.intercept) == n_tasks and model.weights.shape == weights
+
+
+def _rescaled(
+    solution: Solution, targets: Targets, before: Settings, point: Settings, allowed: np.ndarray
+) -> Solution:
+    """Another point's solution, for this C and p. Its coefficients are changed in place."""
+    beta, weights = solution.coefficients, solution.weights * allowed
+    beta /= targets.cost(before)  # In two steps, so that one at its bound stays exactly there.
+    beta *= targets.cost(point)
+    for d in weights:
+        if point.constrained:
+            d[:] = d if d.any() else allowed
+            d /= norm(d, point.p)
+        else:
+            d[:] = point.penalty.project(d, 1e-30)
+    return solution._replace(weights=weights)

@@ -52,6 +52,24 @@ class Plan:
     pass_seconds: float  # every row against every row, with none skipped
     model_bytes: int  # if every row is a support vector
 
+    def to_json(self) -> dict[str, Any]:
+        """These keys are what `oocmkl plan --json` prints."""
+        return {
+            "rows": self.rows,
+            "features": self.features,
+            "kernels": self.kernels,
+            "tasks": self.tasks,
+            "dtype": self.dtype,
+            "threads": self.threads,
+            "store": self.store,
+            "rows_on_disk": self.rows_on_disk,
+            "memory_budget": self.memory_budget,
+            "memory": self.memory,
+            "disk": self.disk,
+            "pass_seconds": self.pass_seconds,
+            "model_bytes": self.model_bytes,
+        }
+
     def __str__(self) -> str:
         lines = {
             "problem": f"{self.rows:,} rows, {self.features:,} features, {self.kernels:,} kernels, "

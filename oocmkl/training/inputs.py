@@ -14,6 +14,7 @@ from oocmkl.kernels.validation import as_list
 from oocmkl.model.scaling import Roles, Scaler, Statistics, small_batches
 from oocmkl.model.trained import negative_bin, stack_spec
 from oocmkl.runtime.context import Context
+from oocmkl.solvers.dual.state import held_bytes
 from oocmkl.solvers.regularizers import LogDet
 from oocmkl.training.budget import Budget
 from oocmkl.training.settings import Settings
@@ -49,7 +50,13 @@ class TrainingData:
 
     @classmethod
     def of(
-        cls, data: Dataset, targets: Targets, stack: Any, settings: Settings, context: Context
+        cls,
+        data: Dataset,
+        targets: Targets,
+        stack: Any,
+        settings: Settings,
+        context: Context,
+        stats: Statistics | None = None,
     ) -> "TrainingData":
         schema, source = data.schema, data.source
         if stack is not None:
@@ -66,7 +73,7 @@ class TrainingData:
             )
         n_rows = int(np.count_nonzero(targets.weights))
         budget = budget_for(context.memory, n_rows, source, catalogue, targets, settings)
-        stats = Statistics.of(source, targets.weights, budget.free // 2, context.check)
+        stats = stats or Statistics.of(source, targets.weights, budget.free // 2, context.check)
         negative = catalogue.columns_read_by(metrics.CHI_SQUARED) & (stats.low < 0)
         if negative.any():
             column = int(negative.argmax())
@@ -98,7 +105,7 @@ def budget_for(
 ) -> Budget:
     bank, width = catalogue.bank, source.shape[1]
     extra = 40 * len(bank.features) * (len(bank.features) > width)
-    extra += _matrix_scratch(catalogue)
+    extra += _matrix_scratch(catalogue) + held_bytes(targets.n_tasks, n_rows)
     if isinstance(settings.regularizer, LogDet):
         extra += 40 * settings.regularizer._size(n_rows) ** 2
     n_groups = 1 if settings.shared_weights else targets.n_tasks

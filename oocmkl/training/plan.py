@@ -1,9 +1,12 @@
-"""The planner: what a fit stores, keeps and caches, and the size of its working sets, by cost."""
+"""The planner: every choice of method and memory for a whole fit. A run only builds what it says.
+
+`choose` needs only sizes, so that a forecast can call it. `for_problem` adds what needs the rows.
+"""
 
 import os
 import shutil
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +15,15 @@ from oocmkl.kernels.cache.columns import FEW_ROWS
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.compute import expansion
 from oocmkl.kernels.external import READ_COST, FromMatrix
-from oocmkl.kernels.gram import StreamedGram
+from oocmkl.kernels.matrix import KernelMatrix, Workspace
 from oocmkl.runtime.budget import parse_size
 from oocmkl.runtime.lanes import LANES, padded
+from oocmkl.runtime.workers import Workers
+from oocmkl.solvers.dual.state import state_bytes
 from oocmkl.solvers.dual.svm import Limits
 from oocmkl.storage.blocks.store import store_bytes
 from oocmkl.training.budget import MIB, Budget
+from oocmkl.training.problem import Problem, starting_weights
 from oocmkl.training.settings import Settings
 
 # Rows in a working set. Larger ones need fewer sweeps, but each SMO step scans them all.
@@ -37,33 +43,32 @@ LEAST_STORED_SECONDS = 0.5
 # A store is filled from whole rows, and is no gain unless this many fit in its memory.
 LEAST_TILE_ROWS = 256
 
-# Columns are remembered when an entry costs this many seconds: ten times reading it back.
-REMEMBER_COST = 6e-9
+# Columns are cached when an entry costs this many seconds: ten times reading it back.
+LEAST_CACHED_COST = 6e-9
 
 # Beyond this, margins by kernel cost more to move around than they save.
 MOST_KEPT_MARGINS, MOST_KEPT_BYTES = 2048, 16 << 30
 
-# Rough passes end with an exact one. They pay for it from this many rows and this share spared.
-LEAST_ROUGH_ROWS, LEAST_ROUGH_SAVING = 20_000, 0.65
+# For the Newton step. With fewer rows a solve costs less than a Hessian, and with more kernels its
+# quadratic model is too expensive.
+LEAST_HESSIAN_ROWS, MOST_HESSIAN_KERNELS = 1500, 256
+
+# Approximate passes end with an exact one. They pay from this many rows and this share spared.
+LEAST_APPROXIMATE_ROWS, LEAST_APPROXIMATE_SAVING = 20_000, 0.65
 
 
 @dataclass(frozen=True)
 class Strategy:
     store: bool  # kernel blocks go to Zarr
-    keep_each: bool  # each kernel's margins are kept
-    column_memory: int  # bytes of whole columns to remember
+    per_kernel: bool  # each kernel's margins are kept
+    column_memory: int  # bytes of whole columns to cache
     limits: Limits
     workspace: int
     state_bytes: int
     memory: int  # the most that all this can take
-
-
-def starts_rough(gram: StreamedGram, d: np.ndarray, n_rows: int) -> bool:
-    """A problem that needs float64 is far too sensitive for approximations."""
-    if gram.dtype != np.float32:
-        return False
-    expansion.compile_now()
-    return n_rows >= LEAST_ROUGH_ROWS and gram.rough_saving(d) >= LEAST_ROUGH_SAVING
+    fixed: bool  # the one kernel's weight is known
+    approximate: bool = False  # the first passes are
+    cluster: bool = False  # the classes are trained side by side on Dask workers
 
 
 def free_disk(settings: Settings) -> int:
@@ -95,36 +100,68 @@ def choose(
     if settings.store == "auto" and not in_place:
         gain = SHARED_STORE_GAIN if settings.store_dir else STORE_GAIN
         served_by_memory = fixed and not settings.store_dir
-        dear = cost > gain * READ_COST * n_kernels and cost * n_rows**2 > LEAST_STORED_SECONDS
+        expensive = cost > gain * READ_COST * n_kernels and cost * n_rows**2 > LEAST_STORED_SECONDS
         if already_stored:
             store = cost > READ_COST * n_kernels
-        elif dear and not served_by_memory and LEAST_TILE_ROWS * row_bytes <= budget.store:
+        elif expensive and not served_by_memory and LEAST_TILE_ROWS * row_bytes <= budget.store:
             store = store_bytes(n_rows, n_kernels, dtype) <= 0.8 * free_disk(settings)
     store = store and not in_place
     cost = READ_COST * n_kernels if store else cost
 
     n_margins = n_kernels if store or isinstance(kernel, Product) else kernel.basis.size
-    keep_each = isinstance(kernel, Sum) and not fixed and n_margins <= MOST_KEPT_MARGINS
-    keep_each &= 8 * n_margins * n_tasks * n_rows <= MOST_KEPT_BYTES
-    state_bytes = (8 * (n_margins if keep_each else 1) + 25) * n_tasks * n_rows + 8 * n_rows
+    per_kernel = isinstance(kernel, Sum) and not fixed and n_margins <= MOST_KEPT_MARGINS
+    per_kernel &= 8 * n_margins * n_tasks * n_rows <= MOST_KEPT_BYTES
+    state = state_bytes(n_margins if per_kernel else 1, n_tasks, n_rows)
 
     workspace = min(budget.workspace, max(64 * MIB * threads, 8 * WORKING_SET * row_bytes))
     scratch = min(budget.free // 16, 64 * MIB)
     rows_held = n_rows * row_bytes * (n_rows * row_bytes <= budget.rows)
-    used = rows_held + min(state_bytes, budget.state) + workspace + 2 * scratch
+    used = rows_held + min(state, budget.state) + workspace + 2 * scratch
     spare = budget.free - used - (budget.store if store else 0)
 
-    remember = not keep_each and (cost >= REMEMBER_COST or (n_rows <= FEW_ROWS and n_kernels > 1))
+    cached = not per_kernel and (
+        cost >= LEAST_CACHED_COST or (n_rows <= FEW_ROWS and n_kernels > 1)
+    )
     at_once = min(threads, n_tasks) + (n_tasks > 1)
-    for_caches = spare // 3 if remember else spare
+    for_caches = spare // 3 if cached else spare
     size = int(np.clip(WORKING_SHARE * n_rows, WORKING_SET, MOST_WORKING_SET))
     # All its columns must fit: a fifth fewer made the SMO compute four times as many.
     size = min(size, int(np.sqrt(for_caches / at_once / entry)) // LANES * LANES)
-    if not (remember and n_rows <= FEW_ROWS):
+    if not (cached and n_rows <= FEW_ROWS):
         size = min(size, int(np.sqrt(WORKING_SET_SECONDS * threads / cost)))
     size = min(max(size, LEAST_WORKING_SET), n_rows)
     cache = min(for_caches // at_once, max(size, 8) * padded(size) * entry)
-    column_memory = min(whole, spare - cache * at_once) if remember else 0
+    column_memory = min(whole, spare - cache * at_once) if cached else 0
     memory = budget.held + used + cache * at_once + column_memory
-    limits = Limits(size, cache, scratch)
-    return Strategy(store, keep_each, column_memory, limits, workspace, state_bytes, memory)
+    hessian = n_rows >= LEAST_HESSIAN_ROWS and n_kernels <= MOST_HESSIAN_KERNELS
+    limits = Limits(size, cache, scratch, hessian)
+    return Strategy(store, per_kernel, column_memory, limits, workspace, state, memory, fixed)
+
+
+def for_problem(
+    strategy: Strategy,
+    problem: Problem,
+    kernel: Sum | Product,
+    n_tasks: int,
+    settings: Settings,
+    workers: Workers,
+    has_cluster: bool,
+) -> Strategy:
+    # Kernels that are read stay at home, where one reading serves all classes.
+    sources = kernel.bank.externals.values()
+    reads = strategy.store or any(isinstance(source, FromMatrix) for source in sources)
+    if has_cluster and n_tasks > 1 and not settings.shared_weights and not reads:
+        return replace(strategy, cluster=True)
+    if kernel.dtype != np.float32:  # Such a problem is far too sensitive for approximations.
+        return strategy
+    expansion.compile_now()
+    if len(problem.order) < LEAST_APPROXIMATE_ROWS or strategy.column_memory:
+        return strategy
+    if strategy.per_kernel and isinstance(kernel, Sum):
+        evaluator = kernel.basis_evaluator()
+    else:
+        evaluator = kernel.evaluator(starting_weights(problem, settings))
+    sharing = n_tasks if strategy.per_kernel or strategy.fixed or settings.shared_weights else 1
+    space = Workspace(problem.rows, problem.rows, workers, strategy.workspace)
+    saving = KernelMatrix(evaluator, space).approximate_saving(sharing)
+    return replace(strategy, approximate=saving >= LEAST_APPROXIMATE_SAVING)

@@ -30,6 +30,9 @@ ROUNDING_SAFETY = 2.0
 # The same for its error in a kernel's value that comes from rounding the features.
 BLUR_SAFETY = 10.0
 
+# Targets and costs must be within this factor of 1: the SMO squares them in the kernel's type.
+FLOAT32_SIZE = 1e12
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -128,7 +131,7 @@ def prepare(given: TrainingData, settings: Settings, context: Context) -> Proble
         problem = problem_in(FLOAT32)
         if float32_serves(problem, given, settings, context):
             return problem
-        del problem  # Its rows make room for the wider ones.
+        del problem  # Its rows make way for the wider ones.
     return problem_in(FLOAT64)
 
 
@@ -173,6 +176,8 @@ def float32_serves(
     if BLUR_SAFETY * normalization.blur(description.catalogue.bank, problem.traits) > settings.tol:
         return False
     largest = targets.cost(settings) * targets.class_weights.max() * targets.weights.max()
+    if not all(1 / FLOAT32_SIZE < size < FLOAT32_SIZE for size in (largest, targets.unit)):
+        return False
     allowed = settings.tol / (ROUNDING_SAFETY * max(largest / targets.unit, 1.0))
     kernel, sample = description.kernel(problem.traits), problem.sample(given, context)
     d = starting_weights(problem, settings)

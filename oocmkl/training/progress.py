@@ -6,6 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from oocmkl.training.run import Status
+
 # Seconds between two redraws of the bar, and between two lines of a log.
 BAR_SECONDS, LINE_SECONDS = 0.2, 10.0
 
@@ -37,17 +39,12 @@ class Progress:
         pause = LINE_SECONDS if self._bar is None else BAR_SECONDS
         return bool(self._verbose) and time.monotonic() - self._shown >= pause
 
-    def update(self, status: dict[str, Any]) -> None:
-        gap = status["gap"]
-        self._line = (
-            f"{status['seconds']:.1f} s, gap {'unknown' if gap is None else format(gap, '.2e')}, "
-            f"{status['support_vectors']:,} support vectors, {status['svm_solves']} SVM solves, "
-            f"sweep {status['sweep']} at {status['swept']:.0%}"
-        )
-        if self._bar is not None and gap is not None:
-            self._bar.n = float(
-                np.clip(np.log(max(gap, 1e-300)) / np.log(min(self._tol, 0.5)), 0, 1)
-            )
+    def update(self, seconds: float, status: Status) -> None:
+        gap, known = status.gap, np.isfinite(status.gap)
+        self._line = f"{seconds:.1f} s, gap {format(gap, '.2e') if known else 'unknown'}, {status}"
+        if self._bar is not None and known:
+            share = np.log(max(gap, 1e-300)) / np.log(min(self._tol, 0.5))
+            self._bar.n = float(np.clip(share, 0, 1))
         if self.due:
             self._show()
 

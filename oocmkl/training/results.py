@@ -1,4 +1,4 @@
-"""From a run's arrays, or from a checkpoint, to a model."""
+"""From a solution, or from a checkpoint, to a model; and from a model back to a solution."""
 
 import tempfile
 from collections.abc import Mapping
@@ -12,13 +12,13 @@ from oocmkl.kernels.matrix import spans
 from oocmkl.model.file import classes_in, description_in
 from oocmkl.model.trained import Description, Model, Outcome
 from oocmkl.runtime.context import open_context
-from oocmkl.solvers.spg.state import Stage
+from oocmkl.solvers.protocols import Solution, Zeros
 from oocmkl.storage.checkpoint import load_checkpoint, store_folder
 from oocmkl.storage.rows.gather import gather_rows
 from oocmkl.storage.rows.store import MemoryRows, Rows, RowStore
 from oocmkl.storage.spill import Spill
 from oocmkl.training.problem import rows_name
-from oocmkl.training.saved_state import weights_in
+from oocmkl.training.saved_state import solution_in, weights_in
 
 # Bytes of support vectors copied at once.
 BATCH_BYTES = 2 << 20
@@ -27,13 +27,8 @@ BATCH_BYTES = 2 << 20
 ENDINGS = ("converged", "stalled")
 
 
-def ending(arrays: Mapping[str, np.ndarray]) -> str:
-    """How a finished run ended."""
-    return "stalled" if any(w.stage == Stage.STALLED for w in weights_in(arrays)) else "converged"
-
-
-def _outcome(arrays: Mapping[str, np.ndarray], reason: str) -> Outcome:
-    weights, objective, gap = weights_in(arrays), np.nan, np.nan
+def outcome_in(arrays: Mapping[str, np.ndarray], reason: str) -> Outcome:
+    weights, objective, gap = weights_in(arrays, copy=False), np.nan, np.nan
     if reason in ENDINGS:
         objective, gap = float(np.sum([w.objective for w in weights])), max(w.gap for w in weights)
     solves = sum(w.solves for w in weights)
@@ -70,12 +65,12 @@ def make_model(
     classes: np.ndarray | None,
     rows: Rows,
     user_rows: np.ndarray,
-    arrays: Mapping[str, np.ndarray],
-    reason: str,
+    solution: Solution,
+    outcome: Outcome,
     memory: int,
 ) -> Model:
     """Support vectors, and likewise their coefficients, go to disk if `memory` is too small."""
-    beta, folder = arrays["svm.beta"], _Overflow()
+    beta, folder = solution.coefficients, _Overflow()
     support = np.flatnonzero(beta.any(axis=0))
     coefficients = Spill(memory, folder).zeros((len(beta), len(support)), float)
     for task, own in enumerate(beta):
@@ -83,14 +78,23 @@ def make_model(
     return Model(
         description=description,
         classes=classes,
-        weights=np.array([w.d for w in weights_in(arrays)]),
+        weights=solution.weights,
         vectors=_support_vectors(rows, support, memory, folder),
         support=user_rows[support],
         coefficients=coefficients,
-        intercept=np.array(arrays["intercept"]),
-        outcome=_outcome(arrays, reason),
+        intercept=solution.intercepts,
+        outcome=outcome,
         folder=folder,
     )
+
+
+def solution_of(model: Model, user_rows: np.ndarray, zeros: Zeros) -> Solution:
+    """The model's coefficients on these rows. Support vectors that are not among them are lost."""
+    _, here, there = np.intersect1d(user_rows, model.support, True, return_indices=True)
+    coefficients = zeros((len(model.coefficients), len(user_rows)), float)
+    for task, own in enumerate(model.coefficients):
+        coefficients[task, here] = own[there]
+    return Solution(coefficients, model.intercept, model.weights)
 
 
 def model_from_workdir(
@@ -104,6 +108,6 @@ def model_from_workdir(
     description, classes = description_in(header, arrays, kernels), classes_in(header, arrays)
     reason = header["state"] if header["state"] in ENDINGS else "checkpoint"
     with open_context(memory, 1) as context:
-        share = context.memory // 4
-        model = make_model(description, classes, rows, arrays["user_rows"], arrays, reason, share)
+        found = (arrays["user_rows"], solution_in(arrays), outcome_in(arrays, reason))
+        model = make_model(description, classes, rows, *found, context.memory // 4)
     return model, header["parameters"]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from oocmkl.solvers.dual.state import Audience, GroupState, SvmState
+from oocmkl.solvers.protocols import Solution, Zeros
 from oocmkl.solvers.spg.state import Stage, WeightState
 
 Arrays = Mapping[str, np.ndarray]
@@ -82,7 +83,7 @@ def _written(part: Any, names: dict[str, str], prefix: str) -> dict[str, np.ndar
     }
 
 
-def _read(part: Any, names: dict[str, str], prefix: str, arrays: Arrays) -> None:
+def _read(part: Any, names: dict[str, str], prefix: str, arrays: Arrays, copy: bool = True) -> None:
     """In place where the shapes allow, since those arrays may be on disk."""
     for field, name in names.items():
         own, saved = getattr(part, field), arrays[prefix + name]
@@ -94,7 +95,7 @@ def _read(part: Any, names: dict[str, str], prefix: str, arrays: Arrays) -> None
         elif own.shape == saved.shape:
             own[...] = saved
         else:
-            setattr(part, field, np.array(saved))
+            setattr(part, field, np.array(saved) if copy else saved)
 
 
 def of_weights(weights: Sequence[WeightState]) -> dict[str, np.ndarray]:
@@ -103,18 +104,18 @@ def of_weights(weights: Sequence[WeightState]) -> dict[str, np.ndarray]:
     return {name: values for arrays in each for name, values in arrays.items()}
 
 
-def weights_in(arrays: Arrays) -> list[WeightState]:
+def weights_in(arrays: Arrays, copy: bool = True) -> list[WeightState]:
     weights: list[WeightState] = []
     while (stage := (prefix := f"weights{len(weights)}.") + "stage") in arrays:
         own = {name: arrays[prefix + name] for name in WEIGHT_NAMES.values()}
         if arrays[stage] == CERTIFYING:
             own["stage"] = np.asarray(NUMBERS["stage"][Stage.SOLVING])
         weights.append(w := WeightState(np.empty(0), np.empty(0, bool)))
-        _read(w, WEIGHT_NAMES, "", own)
+        _read(w, WEIGHT_NAMES, "", own, copy)
     return weights
 
 
-def of_groups(
+def _of_groups(
     weights: Sequence[WeightState], groups: Sequence[GroupState]
 ) -> dict[str, np.ndarray]:
     """SPG's state, and the dual solver's for the same groups."""
@@ -126,8 +127,22 @@ def of_groups(
     return arrays
 
 
-def of_svm(svm: SvmState) -> dict[str, np.ndarray]:
-    return _written(svm, SVM_NAMES, "svm.")
+def of_state(
+    svm: SvmState, weights: Sequence[WeightState], groups: Sequence[GroupState], found: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The whole state, and the intercepts `found` for a model that is made from it."""
+    return _written(svm, SVM_NAMES, "svm.") | _of_groups(weights, groups) | {"intercept": found}
+
+
+def of_start(beta: np.ndarray, weights: Sequence[WeightState]) -> dict[str, np.ndarray]:
+    """A state that has no margins yet."""
+    groups = _of_groups(weights, [GroupState() for _ in weights])
+    return {"svm.beta": beta, "intercept": np.zeros(len(beta))} | groups
+
+
+def solution_in(arrays: Arrays) -> Solution:
+    weights = np.array([w.d for w in weights_in(arrays, copy=False)])
+    return Solution(arrays["svm.beta"], np.array(arrays["intercept"]), weights)
 
 
 def restore(svm: SvmState, groups: Sequence[GroupState], arrays: Arrays) -> None:
@@ -136,3 +151,26 @@ def restore(svm: SvmState, groups: Sequence[GroupState], arrays: Arrays) -> None
     for g, group in enumerate(groups):
         _read(group, GROUP_NAMES, f"weights{g}.", arrays)
         group.certifying = bool(arrays[f"weights{g}.stage"] == CERTIFYING)
+
+
+def _class_names(k: int) -> dict[str, str]:
+    """From the names in a run of class k alone to those in a cluster's run of all classes."""
+    own = {f"svm.{name}": f"class{k}.svm.{name}" for name in SVM_NAMES.values() if name != "beta"}
+    shared = (*WEIGHT_NAMES.values(), *GROUP_NAMES.values())
+    return own | {f"weights0.{name}": f"weights{k}.{name}" for name in shared}
+
+
+def take_class(arrays: Arrays, k: int) -> dict[str, np.ndarray]:
+    own = {name: arrays[among] for name, among in _class_names(k).items() if among in arrays}
+    return own | {name: arrays[name][k : k + 1] for name in ("svm.beta", "intercept")}
+
+
+def put_class(arrays: dict[str, np.ndarray], k: int, own: Arrays, zeros: Zeros) -> None:
+    """The reverse of `take_class`. It copies, into arrays from `zeros` where those are long."""
+    arrays["svm.beta"][k], arrays["intercept"][k] = own["svm.beta"][0], own["intercept"][0]
+    for name, among in _class_names(k).items():
+        if (values := own.get(name)) is not None:
+            arrays.pop(among, None)
+            make: Zeros = zeros if name.startswith("svm.") and values.ndim else np.zeros
+            arrays[among] = make(values.shape, values.dtype)
+            arrays[among][...] = values

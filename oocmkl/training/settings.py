@@ -3,6 +3,7 @@
 import numbers
 import os
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,28 @@ from oocmkl.runtime.budget import parse_size
 from oocmkl.solvers.regularizers import L1, ElasticNet, LogDet, LpNorm, Regularizer
 from oocmkl.solvers.spg.loop import Method
 
-# What a file holds: the parameters that define a model. The others belong to one run.
-_SAVED = ("combine", "p", "lam", "C", "tol", "scale", "normalize", "max_kernels")
-_OF_CLASSIFIERS, _OF_REGRESSORS = ("class_weight", "shared_weights"), ("epsilon",)
+
+class Kept(Enum):
+    """When a parameter goes into a model file, and so into the identity of a job."""
+
+    ALWAYS = auto()
+    CLASSIFIER = auto()  # Only that estimator takes it.
+    REGRESSOR = auto()
+    CHANGED = auto()  # Unless it has its default, so that older files and jobs still match.
+    NEVER = auto()  # It belongs to one run.
+
+
+# Every parameter that training takes, except the kernels. A saved one's name is a format.
+PARAMETERS = {
+    **dict.fromkeys(("combine", "p", "lam", "C", "tol", "scale", "normalize"), Kept.ALWAYS),
+    "max_kernels": Kept.ALWAYS,
+    **dict.fromkeys(("class_weight", "shared_weights"), Kept.CLASSIFIER),
+    "epsilon": Kept.REGRESSOR,
+    **dict.fromkeys(("regularizer", "init", "random_state"), Kept.ALWAYS),
+    "step": Kept.CHANGED,
+    **dict.fromkeys(("memory", "n_jobs", "store", "store_dir", "disk", "workdir"), Kept.NEVER),
+    **dict.fromkeys(("checkpoint_every", "max_time", "verbose"), Kept.NEVER),
+}
 _SAVED_REGULARIZERS: dict[type, tuple[str, ...]] = {
     L1: ("lam",),
     ElasticNet: ("lam", "l1_ratio"),
@@ -172,12 +192,15 @@ class Settings:
 
     def to_json(self) -> dict[str, Any]:
         """The parameters that define the model, except the kernels (docs/formats/model.md)."""
-        names = _SAVED + (_OF_REGRESSORS if self.regression else _OF_CLASSIFIERS)
-        saved = {name: _plain(getattr(self, name)) for name in names}
+        own = (Kept.ALWAYS, Kept.REGRESSOR if self.regression else Kept.CLASSIFIER)
+        saved = {
+            name: _plain(getattr(self, name))
+            for name, kept in PARAMETERS.items()
+            if kept in own
+            or (kept == Kept.CHANGED and getattr(self, name) != getattr(Settings, name))
+        }
         if isinstance(self.class_weight, dict):
             saved["class_weight"] = [list(map(_plain, pair)) for pair in self.class_weight.items()]
-        if self.step != "auto":
-            saved["step"] = self.step
         seeded = isinstance(self.random_state, int | np.integer)
         return saved | {
             "p": "inf" if self.p == np.inf else saved["p"],
@@ -198,8 +221,8 @@ def _regularizer_to_json(regularizer: Regularizer | None) -> list[Any] | None:
 
 def parameters_in(saved: dict[str, Any]) -> dict[str, Any]:
     """An estimator's keywords from `Settings.to_json`. A user's own regularizer becomes None."""
-    names = (*_SAVED, *_OF_CLASSIFIERS, *_OF_REGRESSORS, "init", "random_state", "step")
-    keywords = {name: saved[name] for name in names if name in saved}
+    names = (name for name, kept in PARAMETERS.items() if kept != Kept.NEVER)
+    keywords = {name: saved[name] for name in names if name in saved and name != "regularizer"}
     if saved["p"] == "inf":
         keywords["p"] = np.inf
     if isinstance(saved.get("class_weight"), list):

@@ -9,9 +9,7 @@ import numpy as np
 
 from oocmkl.runtime.context import Context, Stop, checkpoint_requested
 from oocmkl.storage.archive import Archive
-from oocmkl.training.cluster import ClusterRun
 from oocmkl.training.progress import Progress
-from oocmkl.training.results import ending
 from oocmkl.training.resume import Preamble
 from oocmkl.training.run import Run
 from oocmkl.training.settings import Settings
@@ -28,7 +26,7 @@ class Supervisor:
     """`preamble` begins each checkpoint, and is None for a job that keeps none."""
 
     def __init__(
-        self, run: Run | ClusterRun, preamble: Preamble | None, settings: Settings, context: Context
+        self, run: Run, preamble: Preamble | None, settings: Settings, context: Context
     ) -> None:
         self.run, self.preamble, self.settings, self.context = run, preamble, settings, context
         self._history: list[list[float]] = []
@@ -53,8 +51,9 @@ class Supervisor:
                 run.halt()
             self._note()
             arrays = self._arrays()
-            reason = ending(arrays) if run.finished or stopped is None else stopped
-            progress.update(self._status(reason))
+            reason = "stalled" if run.stalled else "converged"
+            reason = reason if run.finished or stopped is None else stopped
+            progress.update(self._seconds, run.status())
         self._save(arrays, reason)
         return arrays, reason
 
@@ -65,7 +64,7 @@ class Supervisor:
             if self.preamble is not None:
                 self._keep_workdir_current()
             if progress.due:
-                progress.update(self._status("running"))
+                progress.update(self._seconds, run.status())
             began = time.monotonic()
             run.step()
             self._longest_step = max(self._longest_step, time.monotonic() - began)
@@ -92,14 +91,8 @@ class Supervisor:
         return self._earlier_seconds + self.context.elapsed
 
     def _status(self, state: str) -> dict[str, Any]:
-        problem, standing = self.run.problem, self.run.standing()._asdict()
-        return {
-            "state": state,
-            "seconds": self._seconds,
-            "tol": float(self.settings.tol),
-            "rows": len(problem.order),
-            "kernels": len(problem.constant),
-        } | {name: value if np.isfinite(value) else None for name, value in standing.items()}
+        common = {"state": state, "seconds": self._seconds, "tol": float(self.settings.tol)}
+        return common | self.run.status().to_json()
 
     def _note(self) -> None:
         status = self._status("running")

@@ -6,13 +6,17 @@ from typing import Any
 import numpy as np
 
 from oocmkl.solvers.dual.duals import Dual
+from oocmkl.solvers.losses.epsilon import EpsilonInsensitive
+from oocmkl.solvers.losses.hinge import Hinge
+from oocmkl.solvers.losses.protocols import BoxLoss
 from oocmkl.solvers.protocols import Zeros
+from oocmkl.tasks import coding_for
 from oocmkl.training.settings import Settings
 
 MOST_CLASSES = 5000
 
-# Dual coefficients follow the targets' size, and their products with a kernel are made in float32.
-LARGEST_TARGET = 1e20
+# Dual coefficients follow the targets' size, and the objective follows its square.
+LARGEST_TARGET, LEAST_SPREAD = 1e20, 1e-100
 
 # With more classes than this, and fewer than two rows for each, the column is not a label.
 SUSPICIOUS_CLASSES = 100
@@ -41,30 +45,32 @@ class Targets:
             raise ValueError(
                 f"X and y have inconsistent numbers of samples: {n_rows} and {len(y)}."
             )
-        weights = _row_weights(weights, n_rows)
+        if not (weights := row_weights(weights, n_rows)).any():
+            raise ValueError("Every row weight is zero. At least one must be a non-zero number.")
         if settings.regression:
             try:
                 y = np.asarray(y, float)
             except (TypeError, ValueError) as error:
                 raise ValueError(f"Regression needs numbers as targets: {error}.") from None
-        _refuse_gaps(y)
+        refuse_missing(y)
         if settings.regression:
-            if (size := np.abs(y)).max() > LARGEST_TARGET:
+            refuse_large(y)
+            if 0 < (spread := np.ptp(y)) < LEAST_SPREAD:
                 raise ValueError(
-                    f"The target in row {size.argmax()} is {y[size.argmax()]:.3g}, and the limit "
-                    f"is {LARGEST_TARGET:g}. Rescale y, or remove the row if that marks a gap."
+                    f"The targets span {spread:.3g}, and the least is {LEAST_SPREAD:g}. Rescale y."
                 )
             return cls(y, None, weights, np.ones(1))
-        classes = _classes(y if weights.all() else y[weights > 0])
-        codes = np.searchsorted(classes, y).clip(max=len(classes) - 1).astype(np.int32)
-        by_class = _class_weights(settings.class_weight, classes, codes, weights)
+        classes = checked_classes(y, n_rows)
+        codes = np.searchsorted(classes, y).astype(np.int32)
+        totals = np.bincount(codes, weights, len(classes))
+        by_class = class_weights(settings.class_weight, classes, totals)
         if not by_class.all():
             weights = weights * (by_class[codes] > 0)
         return cls(codes, classes, weights, by_class)
 
     @property
     def n_tasks(self) -> int:
-        return 1 if self.classes is None or len(self.classes) == 2 else len(self.classes)
+        return coding_for(self.classes).n_tasks
 
     @property
     def unit(self) -> float:
@@ -76,22 +82,25 @@ class Targets:
     def cost(self, settings: Settings) -> float:
         return DEFAULT_COST * self.unit if settings.C is None else float(settings.C)
 
+    def loss(self, settings: Settings) -> BoxLoss:
+        if self.classes is not None:
+            return Hinge()
+        epsilon = DEFAULT_EPSILON * self.unit if settings.epsilon is None else settings.epsilon
+        return EpsilonInsensitive(float(epsilon), self.unit)
+
     def dual(self, rows: np.ndarray, settings: Settings, zeros: Zeros) -> Dual:
-        """The problem on the user's rows `rows`. Several classes are each one against the rest."""
+        """The problem on the user's rows `rows`."""
         values, costs = self.values[rows], zeros((len(rows),), float)
-        targets = zeros((self.n_tasks, len(rows)), float)
         np.multiply(self.weights[rows], self.cost(settings), out=costs)
-        if self.classes is None:
-            targets[0] = values
-            epsilon = DEFAULT_EPSILON * self.unit if settings.epsilon is None else settings.epsilon
-            return Dual(targets, costs, float(epsilon), True, self.unit)
-        costs *= self.class_weights[values]
-        for task, positive in enumerate([1] if self.n_tasks == 1 else range(self.n_tasks)):
-            targets[task] = np.where(values == positive, 1, -1)
-        return Dual(targets, costs, 0.0, False, 1.0)
+        if self.classes is not None:
+            costs *= self.class_weights[values]
+        targets = zeros((self.n_tasks, len(rows)), float)
+        for task, own in enumerate(coding_for(self.classes).tasks(values)):
+            targets[task] = own
+        return self.loss(settings).dual(targets, costs)
 
 
-def _row_weights(given: Any, n_rows: int) -> np.ndarray:
+def row_weights(given: Any, n_rows: int, first_row: int = 0) -> np.ndarray:
     weights = np.asarray(1.0 if given is None else given, float)
     if weights.shape not in ((), (n_rows,)):
         raise ValueError(f"sample_weight has the shape {weights.shape}; it must be {(n_rows,)}.")
@@ -99,35 +108,44 @@ def _row_weights(given: Any, n_rows: int) -> np.ndarray:
     if not (good := (weights >= 0) & (weights < np.inf)).all():
         row = int(good.argmin())
         raise ValueError(
-            f"Row weights must be finite and not negative; row {row} has {weights[row]}."
+            "Row weights must be finite and not negative; "
+            f"row {first_row + row} has {weights[row]}."
         )
-    if not weights.any():
-        raise ValueError("Every row weight is zero. At least one must be a non-zero number.")
     return weights
 
 
-def _is_gap(label: Any) -> bool:
+def _is_missing(label: Any) -> bool:
     """None, or a value that does not equal itself: NaN, NaT, and the NA of pandas."""
     same = label == label
     return label is None or not (isinstance(same, bool | np.bool_) and same)
 
 
-def _refuse_gaps(y: np.ndarray) -> None:
+def refuse_missing(y: np.ndarray, first_row: int = 0) -> None:
     if y.dtype.kind in "fmM":
         missing = ~np.isfinite(y)
     elif y.dtype.kind == "O":
-        missing = np.fromiter(map(_is_gap, y), bool, len(y))
+        missing = np.fromiter(map(_is_missing, y), bool, len(y))
     else:
         return
     if missing.any():
         row = int(missing.argmax())
         what = "infinity" if y.dtype.kind == "f" and np.isinf(y[row]) else "NaN"
         raise ValueError(
-            f"Input y contains {what} at row {row}. Remove that row, or give it a label."
+            f"Input y contains {what} at row {first_row + row}. "
+            "Remove that row, or give it a label."
         )
 
 
-def _classes(y: np.ndarray) -> np.ndarray:
+def refuse_large(y: np.ndarray, first_row: int = 0) -> None:
+    if (size := np.abs(y)).max() > LARGEST_TARGET:
+        raise ValueError(
+            f"The target in row {first_row + size.argmax()} is {y[size.argmax()]:.3g}, and the "
+            f"limit is {LARGEST_TARGET:g}. Rescale y, or remove the row if that marks a gap."
+        )
+
+
+def checked_classes(y: np.ndarray, n_rows: int) -> np.ndarray:
+    """The distinct labels among `y`, which stands for `n_rows` rows."""
     try:
         classes = np.unique(y)
     except TypeError:
@@ -138,9 +156,9 @@ def _classes(y: np.ndarray) -> np.ndarray:
         "For numbers use regression (MKLRegressor, or --task regression); "
         "or choose another label column."
     )
-    if len(classes) > MOST_CLASSES or len(classes) > max(SUSPICIOUS_CLASSES, len(y) // 2):
+    if len(classes) > MOST_CLASSES or len(classes) > max(SUSPICIOUS_CLASSES, n_rows // 2):
         raise ValueError(
-            f"Unknown label type: {len(classes):,} classes in {len(y):,} rows are too many. {cure}"
+            f"Unknown label type: {len(classes):,} classes in {n_rows:,} rows are too many. {cure}"
         )
     if any(isinstance(label, float) and label % 1 for label in classes.tolist()):
         raise ValueError(f"Unknown label type: continuous, with {len(classes):,} classes. {cure}")
@@ -151,14 +169,12 @@ def _classes(y: np.ndarray) -> np.ndarray:
     return classes
 
 
-def _class_weights(
-    given: Any, classes: np.ndarray, codes: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
+def class_weights(given: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """`totals` is the row weight in each class. A class may have none."""
     if given is None:
         return np.ones(len(classes))
     if given == "balanced":
-        totals = np.bincount(codes, weights, len(classes))
-        return totals.sum() / (len(classes) * totals)
+        return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
     labels = classes.tolist()
     # A fold may lack a class that is named. If another goes unnamed too, it is a misspelling.
     unknown = [key for key in given if key not in labels]

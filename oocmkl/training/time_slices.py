@@ -1,6 +1,6 @@
-"""What a Dask worker does for a fit: a leg, which is a bounded stretch of one class's `Run`.
+"""What a Dask worker does for a fit: a time slice of one class's `Run`.
 
-A leg gets a state and returns the next. It writes nothing, so it can be lost or repeated.
+A slice gets a state and returns the next. It writes nothing, so it can be lost or repeated.
 """
 
 import time
@@ -18,8 +18,9 @@ from oocmkl.solvers.dual.duals import Dual
 from oocmkl.storage.rows.store import RowStore
 from oocmkl.training import plan
 from oocmkl.training.budget import Budget
+from oocmkl.training.local import LocalRun
 from oocmkl.training.problem import Problem
-from oocmkl.training.run import Run, Status
+from oocmkl.training.run import Status
 from oocmkl.training.settings import Settings
 
 # A state is on its worker as it arrived, as it is worked on, and as it leaves.
@@ -28,7 +29,7 @@ STATE_COPIES = 3
 
 @dataclass(frozen=True)
 class SharedInputs:
-    """What all legs of a fit share. It is sent once."""
+    """What all slices of a fit share. It is sent once."""
 
     problem: Problem
     rows_path: Path | None  # a row store, to be read in place of the problem's rows
@@ -47,36 +48,38 @@ class SharedInputs:
 
 
 class Snapshot(NamedTuple):
-    """One class's run between two legs."""
+    """One class's run between two slices."""
 
     layout: Any
     arrays: Mapping[str, np.ndarray]
 
 
 class TimeSlice(NamedTuple):
-    baton: Snapshot
-    standing: Status
+    snapshot: Snapshot
+    status: Status
     finished: bool
 
 
 def run_slice(
-    briefing: SharedInputs, start: tuple[Dual, Snapshot], seconds: float, stop: Flag
+    shared: SharedInputs, start: tuple[Dual, Snapshot], seconds: float, stop: Flag
 ) -> TimeSlice:
     """Step for `seconds`, and at least once, unless `stop` is raised."""
-    problem, settings, (dual, baton) = briefing.problem_here(), briefing.settings, start
+    problem, settings, (dual, snapshot) = shared.problem_here(), shared.settings, start
     kernel, n_rows = problem.description.kernel(problem.traits), len(problem.order)
     row_bytes = int(problem.rows.row_bytes)
 
     def strategy_for(budget: Budget) -> plan.Strategy:
         return plan.choose(kernel, n_rows, row_bytes, 1, budget, 1, settings, False)
 
-    budget = briefing.budget
+    budget = shared.budget
     beside = n_rows * row_bytes + STATE_COPIES * strategy_for(budget).state_bytes
     budget = replace(budget, total=task_memory(budget.total, beside, budget.least))
     with open_context(budget.total, 1) as context:
         context.cancelled = stop.is_raised
-        run = Run(problem, kernel, strategy_for(budget), dual, np.zeros, settings, context)
-        run.resume(*baton)
+        strategy = strategy_for(budget)
+        strategy = plan.for_problem(strategy, problem, kernel, 1, settings, context.workers, False)
+        run = LocalRun(problem, kernel, strategy, dual, np.zeros, settings, context)
+        run.resume(*snapshot)
         end = time.monotonic() + seconds
         with suppress(Stop):
             while not run.finished:
@@ -84,4 +87,4 @@ def run_slice(
                 run.step()
                 if time.monotonic() >= end:
                     break
-        return TimeSlice(Snapshot(run.layout, run.arrays()), run.standing(), run.finished)
+        return TimeSlice(Snapshot(run.layout, run.arrays()), run.status(), run.finished)

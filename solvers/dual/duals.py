@@ -1,6 +1,6 @@
 """Classification and regression as one quadratic program with different vectors.
 
-    maximize  y'beta - epsilon |beta|_1 - beta'K beta / 2,   sum(beta) = 0,   low <= beta <= high
+    maximize  y'beta - epsilon |beta|_1 - beta'K beta / 2,   sum(beta) = total,  low <= beta <= high
 
 Regression has one variable a row, not two: its kink at zero acts as a bound for one step.
 """
@@ -21,6 +21,22 @@ class Dual(NamedTuple):
     epsilon: float
     two_sided: bool  # regression: beta may take either sign
     unit: float  # the scale of the targets
+    offset: float = 0.0  # taken off the targets, and so due to the intercept
+    total: float = 0.0
+
+
+def make_feasible(dual: Dual, task: int, beta: np.ndarray) -> None:
+    """Bring coefficients into the box and to their sum, in place. Feasible ones do not move."""
+    positive = dual.targets[task] > 0
+    high = np.where(positive | dual.two_sided, dual.costs, 0)
+    np.clip(beta, np.where(~positive | dual.two_sided, -dual.costs, 0), high, out=beta)
+    if abs(excess := beta.sum() - dual.total) <= 1e-10 * np.abs(beta).sum():
+        return
+    if (heavy := np.sign(beta) == np.sign(excess)).any():
+        beta[heavy] *= max(1 - excess / beta[heavy].sum(), 0)
+    if dual.total:  # What is still missing goes to as few rows as possible.
+        slack = high - beta
+        beta += np.clip(dual.total - beta.sum() - (np.cumsum(slack) - slack), 0, slack)
 
 
 def free_among(dual: Dual, beta: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -36,15 +36,15 @@ def _totals(
     dual: Dual, task: int, rows: np.ndarray, beta: np.ndarray, residual: np.ndarray, b: float
 ) -> tuple[float, float, float]:
     """The gap, the costs of free support vectors, and how far beta is from its upper bounds."""
-    gap = free = room = 0.0
+    gap = free = slack_above = 0.0
     for i in range(len(rows)):
         low, high = box(dual, task, rows[i])
         e, own = residual[i] - b, beta[rows[i]]
         loss = high * max(e - dual.epsilon, 0) - low * max(-e - dual.epsilon, 0)
         gap += loss - own * e + dual.epsilon * abs(own)
         free += dual.costs[rows[i]] * (own != 0 and low < own < high)
-        room += high - own
-    return gap, free, room
+        slack_above += high - own
+    return gap, free, slack_above
 
 
 @compiled
@@ -66,16 +66,18 @@ def mark_unsettled(
 
 
 def _best_intercept(
-    dual: Dual, task: int, rows: np.ndarray, residual: np.ndarray, room: float
+    dual: Dual, task: int, rows: np.ndarray, residual: np.ndarray, slack_above: float
 ) -> float:
-    """Where the kinks to the left weigh `room`; the middle, if that holds on an interval."""
+    """Where the kinks to the left weigh `slack_above`; the middle, if that holds on an interval."""
     reach = dual.epsilon + 1e-9 * (dual.unit + np.abs(residual[0]))
     left, right = residual.min() - reach, residual.max() + reach
     for _ in range(NARROWINGS):
         masses = np.zeros(BINS + 2)
         _kink_masses(dual, task, rows, residual, left, right, masses)
-        passed, slack = np.cumsum(masses), 1e-11 * room
-        first, last = np.searchsorted(passed, [room - slack, room + slack]).clip(1, BINS)
+        passed, slack = np.cumsum(masses), 1e-11 * slack_above
+        first, last = np.searchsorted(passed, [slack_above - slack, slack_above + slack]).clip(
+            1, BINS
+        )
         width = (right - left) / BINS
         left, right = left + (first - 1) * width, left + last * width
         if last > first or right - left <= 1e-13 * abs(left):
@@ -89,7 +91,7 @@ def measure(
     """The best intercept, the gap there, and the summed costs of the free support vectors."""
     if not np.isfinite(residual.sum()):
         raise ValueError("The kernel's values overflow. Scale the features, or lower C.")
-    room = _totals(dual, task, rows, beta, residual, 0.0)[2]
-    intercept = _best_intercept(dual, task, rows, residual, room)
+    slack_above = _totals(dual, task, rows, beta, residual, 0.0)[2]
+    intercept = _best_intercept(dual, task, rows, residual, slack_above)
     gap, free, _ = _totals(dual, task, rows, beta, residual, intercept)
     return intercept, max(gap, 0.0), free

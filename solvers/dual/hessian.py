@@ -9,9 +9,7 @@ import numpy as np
 
 from oocmkl.solvers.dual.duals import free_among
 from oocmkl.solvers.dual.svm import Svm
-
-# With fewer rows a solve costs less than a Hessian; with more kernels the model is too expensive.
-LEAST_ROWS, MOST_KERNELS = 1500, 256
+from oocmkl.solvers.protocols import PerKernelGram
 
 # K_FF^-1 is approximated by a few runs of neighbours, each conditioned on the same scattered rows.
 # Runs and scattered rows are each this share of a working set.
@@ -22,29 +20,24 @@ RUNS, RUN_SHARE = 4, 0.09
 INTERCEPT, NUGGET = 10.0, 1e-4
 
 
-def estimate(svm: Svm, tasks: np.ndarray, d: np.ndarray) -> np.ndarray | None:
-    """An estimate of H, or None where it cannot be had cheaply."""
-    gram = svm.gram
-    if not gram.per_kernel or len(d) > MOST_KERNELS or len(svm.state.active) < LEAST_ROWS:
-        return None
+def estimate(svm: Svm, gram: PerKernelGram, tasks: np.ndarray, d: np.ndarray) -> np.ndarray | None:
+    """An estimate of H, or None if the kernel among the free support vectors is singular."""
     try:
-        among_margins = np.sum([_among_margins(svm, task, d) for task in tasks], axis=0)
+        among_margins = np.sum([_among_margins(svm, gram, task, d) for task in tasks], axis=0)
     except np.linalg.LinAlgError:
         return None
     half = np.array([gram.to_kernels(row) for row in among_margins])
     return np.array([gram.to_kernels(row) for row in half.T])
 
 
-def _among_margins(svm: Svm, task: int, d: np.ndarray) -> np.ndarray:
+def _among_margins(svm: Svm, gram: PerKernelGram, task: int, d: np.ndarray) -> np.ndarray:
     from scipy.linalg import cholesky, solve_triangular
 
     state, rows = svm.state, svm.margins.active_rows
-    free, length = (
-        free_among(svm.dual, state.beta[task], rows),
-        int(RUN_SHARE * svm.limits.working_set) + 1,
-    )
+    free = free_among(svm.dual, state.beta[task], rows)
+    length = int(RUN_SHARE * svm.limits.working_set) + 1
     if not len(free):
-        return np.zeros((svm.gram.n_margins,) * 2)
+        return np.zeros((gram.n_margins,) * 2)
     random = np.random.default_rng([svm.seed, state.sweeps])
     scattered = np.sort(random.choice(free, min(len(free), max(length, 128)), replace=False))
     others = np.setdiff1d(free, scattered, assume_unique=True)
@@ -52,7 +45,7 @@ def _among_margins(svm: Svm, task: int, d: np.ndarray) -> np.ndarray:
 
     def whitened(run: np.ndarray) -> np.ndarray:
         both = np.concatenate([scattered, run])
-        kernel = np.array(svm.gram.block(d, both), float)
+        kernel = np.array(gram.block(d, both), float)
         size = kernel.diagonal().mean() or 1.0
         kernel += INTERCEPT * size
         kernel[np.diag_indices_from(kernel)] += NUGGET * size

@@ -192,11 +192,11 @@ def _extrapolate(p: _Problem, beta_before: np.ndarray, residual_before: np.ndarr
         return
     ends = np.where(rising, p.high[moved], p.low[moved])
     ends[(beta * change < 0) & (p.epsilon > 0)] = 0
-    rooms = (ends - beta) / change
+    reaches = (ends - beta) / change
     # The step multiplies the rounding in `fall`.
-    longest = min(rooms.min(), np.finfo(fall.dtype).eps ** -0.4)
+    longest = min(reaches.min(), np.finfo(fall.dtype).eps ** -0.4)
     length = slope / max(change @ fall[moved], slope / longest)
-    p.beta[moved] = np.where(length >= rooms * (1 - 1e-12), ends, beta + length * change)
+    p.beta[moved] = np.where(length >= reaches * (1 - 1e-12), ends, beta + length * change)
     p.residual[:] -= length * fall
 
 

@@ -4,48 +4,39 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from oocmkl.solvers.dual import gradient, hessian
 from oocmkl.solvers.dual.state import GroupState
 from oocmkl.solvers.dual.svm import DualTerms, Svm
 from oocmkl.solvers.protocols import Bounds, Goal, IndefiniteKernelError, InnerSolver
 
-# Shrunk rows catch up each time the gap has fallen by this factor.
-UNSHRINK_FACTOR = 10
-
-# They also do when new weights change beta'K beta by this share, or after so many idle sweeps.
-# The objective leaves them out, and would otherwise lead the weights astray.
-UNSHRINK_CHANGE, UNSHRINK_SWEEPS = 0.3, 10
+# Shrunk rows catch up each time the gap has fallen by this factor, or after so many idle sweeps.
+UNSHRINK_FACTOR, UNSHRINK_SWEEPS = 10, 10
 
 
 class DualSolver(InnerSolver):
     """Requests wait until every group has made one, so that all share the kernel passes.
 
-    Goals are not saved: each group that starts out `due` needs a `refine`.
+    A subclass supplies the gradient. Goals are not saved: each group that starts out `due`
+    needs a `refine`.
     """
 
     def __init__(
         self, svm: Svm, groups: list[GroupState], weights: Sequence[np.ndarray], convex: bool
     ) -> None:
         self.svm, self.gram, self.groups = svm, svm.gram, groups
-        self.convex, self.costly_gradient = convex, not svm.gram.per_kernel
-        self._weights = list(weights)
+        self.convex, self._weights = convex, list(weights)
         self._tasks = [np.flatnonzero(self.gram.group_of == g) for g in range(len(groups))]
         self._goals: dict[int, Goal] = {}
         self._terms: dict[int, DualTerms] = {}
-        self._in_pass = next((g for g, own in enumerate(groups) if own.q_cursor >= 0), None)
         for group, d in enumerate(weights):
             self.gram.set_weights(group, d)
 
     def ready(self, group: int) -> bool:
         own = self.groups[group]
-        return not (own.due or own.certifying or self._in_pass is not None or self.svm.busy)
+        return not (own.due or own.certifying or self.svm.busy)
 
     def step(self) -> None:
         if self.svm.busy:
             self.svm.step()
-        elif (group := self._in_pass) is not None:
-            if not gradient.extend(self.svm, self._tasks[group], self.groups[group]):
-                self._in_pass = None
         elif due := [g for g, own in enumerate(self.groups) if own.due]:
             self._begin_sweep(due)
         else:  # Every group looks converged on the active rows: let the others confirm it.
@@ -73,16 +64,8 @@ class DualSolver(InnerSolver):
                 self.groups[group].gap_at_unshrinking = goal.gap if np.isfinite(goal.gap) else 1.0
 
     def set_weights(self, group: int, d: np.ndarray) -> None:
-        tasks = self._tasks[group]
-        before = sum(map(self.svm.quadratic, tasks.tolist()))
         self._weights[group] = d
         self.gram.set_weights(group, d)
-        if not self.gram.per_kernel:
-            self.svm.margins.recompute(tasks)
-        elif self.svm.state.stale:
-            after = sum(map(self.svm.quadratic, tasks.tolist()))
-            if abs(after - before) > UNSHRINK_CHANGE * before:
-                self.svm.margins.unshrink()
 
     def refine(self, group: int, goal: Goal) -> None:
         self._goals[group], self.groups[group].due = goal, True
@@ -91,20 +74,10 @@ class DualSolver(InnerSolver):
     def bounds(self, group: int) -> Bounds:
         each = map(self.svm.read, self._tasks[group].tolist())
         self._terms[group] = terms = DualTerms(*map(sum, zip(*each, strict=True)))
-        return Bounds(terms.dual, terms.gap, terms.linear, self.groups[group].q_cursor >= 0)
+        linear = None if self.svm.dual.total else terms.linear
+        return Bounds(terms.dual, terms.gap, linear, self.groups[group].q_cursor >= 0)
 
-    def gradient(self, group: int) -> np.ndarray | None:
-        own, state = self.groups[group], self.svm.state
-        if self.gram.per_kernel:
-            q = self.gram.to_kernels(state.quadratic[:, self._tasks[group]].sum(axis=1))
-        elif own.q_cursor >= 0:
-            q = own.q
-        else:
-            if state.stale:  # An objective without the shrunk rows is one that no step can beat.
-                self.svm.margins.unshrink()
-            else:
-                own.q, own.q_cursor, self._in_pass = np.zeros(len(self._weights[group])), 0, group
-            return None
+    def _checked(self, group: int, q: np.ndarray) -> np.ndarray:
         objective = self._terms[group].dual + self._terms[group].gap
         if self.convex and q.min() < -(np.abs(q).max() + abs(objective)) / 100:
             raise IndefiniteKernelError("A kernel is not positive semi-definite.", int(q.argmin()))
@@ -124,6 +97,3 @@ class DualSolver(InnerSolver):
             return 0.0
         # An error in a free support vector's margin adds its size, times half its cost on average.
         return self.svm.margins.error(self._tasks[group]) * self._terms[group].free_cost / 2
-
-    def hessian(self, group: int) -> np.ndarray | None:
-        return hessian.estimate(self.svm, self._tasks[group], self._weights[group])

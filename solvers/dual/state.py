@@ -8,6 +8,19 @@ import numpy as np
 
 from oocmkl.solvers.protocols import Zeros
 
+# Bytes that stay in RAM whatever the budget. For each row: index arrays and their temporaries.
+# For each row of each further task: its change in the coefficients, on its way into the margins.
+PER_ROW, PER_TASK_ROW = 64, 24
+
+
+def held_bytes(n_tasks: int, n_rows: int) -> int:
+    return (PER_ROW + PER_TASK_ROW * (n_tasks - 1)) * n_rows
+
+
+def state_bytes(n_margins: int, n_tasks: int, n_rows: int) -> int:
+    """Of an `SvmState` and its `Dual`, which may be on disk."""
+    return (8 * n_margins + 25) * n_tasks * n_rows + 8 * n_rows
+
 
 class Audience(Enum):
     """The rows whose margins a pending change must reach."""

@@ -46,6 +46,7 @@ class Limits:
     working_set: int  # rows
     cache: int  # bytes, for each working set being solved
     scratch: int  # bytes of margins in flight
+    hessian: bool  # whether an estimate of it is worth its cost
 
 
 class DualTerms(NamedTuple):

@@ -11,7 +11,7 @@ from oocmkl import MKLClassifier, MKLRegressor
 from oocmkl.kernels import RBF
 from oocmkl.training import plan
 from oocmkl.training.budget import Budget
-from oocmkl.training.run import Run
+from oocmkl.training.local import LocalRun
 
 GAMMAS, COST, EPSILON = (0.1, 0.5, 2.0), 2.0, 0.1
 
@@ -112,7 +112,7 @@ def kind(request):
 def small_steps(monkeypatch):
     """Working sets of 256 rows, and passes in several slices.
 
-    No columns are remembered: a resumed job has lost them, and would round differently.
+    No columns are cached: a resumed job has lost them, and would round differently.
     """
     choose = plan.choose
 
@@ -126,7 +126,7 @@ def small_steps(monkeypatch):
 
 @pytest.fixture
 def all_on_disk(monkeypatch):
-    """No room in memory for rows, state or support vectors."""
+    """No space in memory for rows, state or support vectors."""
     for share in ("rows", "state", "model"):
         monkeypatch.setattr(Budget, share, 512 if share == "model" else 2048)
 
@@ -134,7 +134,7 @@ def all_on_disk(monkeypatch):
 @pytest.fixture
 def after_each_step(monkeypatch):
     """Takes a function of the run and the count of steps so far, or None for no more calls."""
-    step = Run.step
+    step = LocalRun.step
 
     def install(hook):
         count = 0
@@ -144,7 +144,7 @@ def after_each_step(monkeypatch):
             step(run)
             hook(run, count := count + 1)
 
-        monkeypatch.setattr(Run, "step", step_then_hook if hook else step)
+        monkeypatch.setattr(LocalRun, "step", step_then_hook if hook else step)
 
     return install
 

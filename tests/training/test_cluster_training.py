@@ -42,8 +42,8 @@ def classes(make_case):
 
 
 @pytest.fixture
-def after_each_leg(monkeypatch):
-    """Makes legs one step long, and takes a function of the count of those that came home."""
+def after_each_slice(monkeypatch):
+    """Makes slices one step long, and takes a function of the count of those that came home."""
     receive = ClusterRun._receive
 
     def install(hook):
@@ -54,7 +54,7 @@ def after_each_leg(monkeypatch):
             receive(run, future)
             hook(count := count + 1)
 
-        monkeypatch.setattr(cluster, "LONGEST_LEG", 0)
+        monkeypatch.setattr(cluster, "LONGEST_SLICE", 0)
         monkeypatch.setattr(ClusterRun, "_receive", receive_then_hook)
 
     return install
@@ -105,12 +105,12 @@ def test_workers_build_the_store(client, classes, tmp_path, monkeypatch):
 
 
 def test_a_stopped_job_resumes_on_the_cluster_or_at_home(
-    client, classes, tmp_path, after_each_leg, monkeypatch
+    client, classes, tmp_path, after_each_slice, monkeypatch
 ):
     expected = classes.fit(tol=0.01)
 
-    def interrupted_after(legs):
-        after_each_leg(lambda count: count == legs and signal.raise_signal(signal.SIGINT))
+    def interrupted_after(slices):
+        after_each_slice(lambda count: count == slices and signal.raise_signal(signal.SIGINT))
         with pytest.raises(KeyboardInterrupt):
             classes.fit(workdir=tmp_path, tol=0.01)
         monkeypatch.undo()
@@ -126,7 +126,7 @@ def test_a_stopped_job_resumes_on_the_cluster_or_at_home(
     classes.assert_optimal(classes.fit(workdir=tmp_path, tol=2e-3))
 
 
-def test_max_time_calls_running_legs_home(client, make_case, tmp_path, monkeypatch):
+def test_max_time_calls_running_slices_home(client, make_case, tmp_path, monkeypatch):
     monkeypatch.setattr(cluster, "HALT_SECONDS", 60)
     endless = make_case("multiclass", 20_000)
     with pytest.warns(UserWarning, match="max_time"):
@@ -164,7 +164,7 @@ def test_a_search_runs_its_points_on_the_workers(client, classes):
         expected = at_home(search)
     with distributed.get_task_stream() as stream, joblib.parallel_config("dask"):
         found = search()
-    assert stream.data and not any("leg" in str(task["key"]) for task in stream.data)
+    assert stream.data and not any("run_slice" in str(task["key"]) for task in stream.data)
     assert set(found["split0_test_process"]) <= set(client.run(os.getpid).values())
     name = "mean_test_objective"
     np.testing.assert_allclose(found[name], expected[name], rtol=1e-3)
@@ -176,14 +176,14 @@ def test_a_fit_on_a_worker_takes_its_budget_from_the_limit(client, case):
         assert plan.memory_budget < LIMIT / 2
 
 
-def test_killed_workers_change_nothing(client, classes, after_each_leg):
+def test_killed_workers_change_nothing(client, classes, after_each_slice):
     expected, before = classes.fit(tol=0.01), client.run(os.getpid)
 
     def kill(count):
         for pid in before.values() if count == 10 else ():
             psutil.Process(pid).kill()
 
-    after_each_leg(kill)
+    after_each_slice(kill)
     np.testing.assert_array_equal(classes.fit(tol=0.01).dual_coef_, expected.dual_coef_)
     client.wait_for_workers(2)
     assert not set(client.run(os.getpid).values()) & set(before.values())

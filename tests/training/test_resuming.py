@@ -33,7 +33,7 @@ def test_a_stop_after_every_step_changes_nothing(
     case, seen = make_case(kind, 1100), []
 
     def stop(run, _):
-        seen.append((run.state.active.all(), run.standing().swept))
+        seen.append((run.state.active.all(), run.status().swept))
         run.context.deadline = 0
 
     expected = case.fit(tol=1e-2)
@@ -41,7 +41,7 @@ def test_a_stop_after_every_step_changes_nothing(
     model, calls = fit_until_done(case, workdir=tmp_path, tol=1e-2)
     assert calls == len(seen) > 10
     assert any(0 < swept < 1 for _, swept in seen), "No sweep had several working sets."
-    assert kind != "sum" or not all(active for active, _ in seen), "No row slept."
+    assert kind != "sum" or not all(active for active, _ in seen), "No row was shrunk."
     case.assert_optimal(model)
     assert model.n_svm_solves_ == expected.n_svm_solves_
     np.testing.assert_allclose(model.kernel_weights_, expected.kernel_weights_, atol=1e-4)

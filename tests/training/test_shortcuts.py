@@ -21,9 +21,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:Training stopped early")
 
 @pytest.fixture
 def clustered(make_case, monkeypatch):
-    """Makes cases of tight clusters, which start with rough passes however few their rows."""
-    monkeypatch.setattr(plan, "LEAST_ROUGH_ROWS", 0)
-    monkeypatch.setattr(plan, "LEAST_ROUGH_SAVING", 0)
+    """Makes cases of tight clusters, which start with approximate passes however few their rows."""
+    monkeypatch.setattr(plan, "LEAST_APPROXIMATE_ROWS", 0)
+    monkeypatch.setattr(plan, "LEAST_APPROXIMATE_SAVING", 0)
 
     class Clustered(make_case):
         @cached_property
@@ -35,11 +35,11 @@ def clustered(make_case, monkeypatch):
     return Clustered
 
 
-def test_rough_passes_end_with_a_true_gap(kind, clustered, small_steps, after_each_step):
+def test_approximate_passes_end_with_a_true_gap(kind, clustered, small_steps, after_each_step):
     case, seen = clustered(kind, 2400), []
 
     def note(run, _):
-        margins = run._svm.margins
+        margins = run._inner.svm.margins
         if run.state.approximate and not margins.behind:
             seen.append(margins.error(np.arange(1)))
 
@@ -50,7 +50,7 @@ def test_rough_passes_end_with_a_true_gap(kind, clustered, small_steps, after_ea
     assert kind == "product" or model.duality_gap_ == pytest.approx(case.true_gap(model), abs=2e-5)
 
 
-def test_margins_that_are_far_too_rough_give_way_early(clustered, small_steps, monkeypatch):
+def test_margins_that_are_far_too_approximate_give_way_early(clustered, small_steps, monkeypatch):
     add, sweeps = expansion.ExpandedPart.add, []
 
     def add_too_much(part, rows, columns, sink, out, totals):
@@ -102,7 +102,7 @@ def test_a_pilot_is_kept_only_with_few_support_vectors(
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_classes_share_one_whole_matrix(threads, make_case, monkeypatch):
-    monkeypatch.setattr(plan, "REMEMBER_COST", 0)
+    monkeypatch.setattr(plan, "LEAST_CACHED_COST", 0)
     monkeypatch.setattr("oocmkl.kernels.cache.columns.STRIP", 96)
     case, warm, matrices = make_case("multiclass", 700), RememberedMatrix.warm, set()
     monkeypatch.setattr(RememberedMatrix, "warm", lambda m: (matrices.add(m), warm(m)))
@@ -118,7 +118,7 @@ def test_classes_share_one_whole_matrix(threads, make_case, monkeypatch):
 @pytest.mark.parametrize("kind", ["multiclass", "sum", "regression"])
 @pytest.mark.parametrize("share", [0.03, 0.15, 0.6])
 def test_a_triangle_of_any_size_ends_at_the_optimum(kind, share, threads, make_case, monkeypatch):
-    monkeypatch.setattr(plan, "REMEMBER_COST", 0)
+    monkeypatch.setattr(plan, "LEAST_CACHED_COST", 0)
     monkeypatch.setattr(symmetric, "LEAST_COST", 0)
     monkeypatch.setattr(symmetric, "FEW_ROWS", 0)
     warm, matrices = symmetric.SymmetricMatrix.warm, set()

@@ -1,0 +1,185 @@
+"""A `Run` of the exact solver, put together as the planner says, in this process."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from oocmkl.kernels.combined import Product, Sum
+from oocmkl.kernels.gram import KeptGram, StreamedGram
+from oocmkl.kernels.matrix import KernelMatrix, Workspace
+from oocmkl.runtime.context import Context
+from oocmkl.solvers.dual.combined import CombinedSolver
+from oocmkl.solvers.dual.duals import Dual, make_feasible
+from oocmkl.solvers.dual.per_kernel import PerKernelSolver
+from oocmkl.solvers.dual.solver import DualSolver
+from oocmkl.solvers.dual.state import Audience, GroupState, SvmState
+from oocmkl.solvers.dual.svm import Svm
+from oocmkl.solvers.protocols import IndefiniteKernelError, Solution, Zeros
+from oocmkl.solvers.spg.loop import Spg
+from oocmkl.solvers.spg.state import Stage, WeightState
+from oocmkl.training import intercepts, saved_state
+from oocmkl.training.plan import Strategy
+from oocmkl.training.problem import Problem, starting_weights
+from oocmkl.training.run import Run, Status
+from oocmkl.training.settings import Settings
+
+
+class LocalRun(Run):
+    def __init__(
+        self,
+        problem: Problem,
+        kernel: Sum | Product,
+        strategy: Strategy,
+        dual: Dual,
+        zeros: Zeros,
+        settings: Settings,
+        context: Context,
+    ) -> None:
+        self.problem, self.settings, self.context, self.dual = problem, settings, context, dual
+        self.strategy, (n_tasks, n_rows) = strategy, dual.targets.shape
+        group_of = np.zeros(n_tasks, np.int64) if settings.shared_weights else np.arange(n_tasks)
+        self.space = Workspace(problem.rows, problem.rows, context.workers, strategy.workspace)
+        self.gram: StreamedGram
+        if strategy.per_kernel and isinstance(kernel, Sum):
+            self.gram = KeptGram(kernel, self.space, group_of)
+        else:
+            alike = settings.shared_weights or strategy.fixed
+            self.gram = StreamedGram(kernel, self.space, group_of, strategy.column_memory, alike)
+        d = starting_weights(problem, settings)
+        self.weights = [WeightState(d.copy(), ~problem.constant) for _ in range(group_of.max() + 1)]
+        self.groups = [GroupState() for _ in self.weights]
+        self.state = SvmState.at_zero(self.gram.n_margins, n_tasks, n_rows, zeros)
+        self.state.approximate = strategy.approximate
+        self._margins_are_due = False
+        if dual.total:  # Zero is not feasible.
+            self._start(self.state.beta)
+
+    @property
+    def layout(self) -> Any:
+        """What the margins mean. Those of another layout are of no use."""
+        per_kernel = bool(self.strategy.per_kernel)
+        from_store = per_kernel and self.strategy.store  # by kernel, and not by basis function
+        return [per_kernel, from_store, self.gram.n_margins, self.gram.dtype.name]
+
+    def resume(self, layout: Any, arrays: Mapping[str, np.ndarray]) -> None:
+        """Go on from `arrays()`: exactly if the layout is ours, and else after one more pass."""
+        saved = saved_state.weights_in(arrays)
+        if layout == self.layout:
+            saved_state.restore(self.state, self.groups, arrays)
+            self.state.intercept -= self.dual.offset
+            self.weights, self._margins_are_due = saved, False
+            for w in saved:
+                w.reopen(self.settings.tol)
+            return
+        for w, before in zip(self.weights, saved, strict=True):
+            w.allowed, w.solves = before.allowed, before.solves
+        self.start_from(saved_state.solution_in(arrays))
+
+    def start_from(self, solution: Solution) -> None:
+        for w, d in zip(self.weights, solution.weights, strict=True):
+            w.d = np.array(d)
+        self._start(solution.coefficients)
+
+    def _start(self, coefficients: np.ndarray) -> None:
+        self.state.beta[...], self._margins_are_due = coefficients, True
+        for task, beta in enumerate(self.state.beta):
+            make_feasible(self.dual, task, beta)
+
+    @cached_property
+    def _inner(self) -> DualSolver:
+        workers, limits = self.context.workers, self.strategy.limits
+        svm = Svm(self.gram, self.dual, self.state, workers, limits, self.problem.seed)
+        kind = PerKernelSolver if self.strategy.per_kernel else CombinedSolver
+        inner = kind(svm, self.groups, [w.d for w in self.weights], self.settings.combine == "sum")
+        if self._margins_are_due:
+            svm.margins.recompute(np.arange(len(self.state.beta)))
+        return inner
+
+    @cached_property
+    def _spg(self) -> Spg:
+        settings, order, fixed = self.settings, self.problem.order, self.strategy.fixed
+        penalty = settings.penalty._bound_to(self.gram, len(order), order, self.problem.seed)
+        tol, method = float(settings.tol), settings.spg_method
+        spg = Spg(self._inner, penalty, self.weights, tol, method, settings.max_kernels, fixed)
+        for group, own in enumerate(self.groups):
+            if own.due:
+                spg.refine(group)
+        return spg
+
+    @property
+    def finished(self) -> bool:
+        return all(w.finished for w in self.weights)
+
+    @property
+    def stalled(self) -> bool:
+        return any(w.stage == Stage.STALLED for w in self.weights)
+
+    @property
+    def sweeps(self) -> int:
+        return self.state.sweeps
+
+    def step(self) -> None:
+        try:
+            self._spg.step()
+        except IndefiniteKernelError as error:
+            raise ValueError(self._blame(error)) from None
+
+    def halt(self) -> None:
+        """Nothing runs between two steps, so there is nothing to wind up."""
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        with self.context.unstoppable():
+            found = self.state.intercept if self.finished else self._intercepts_so_far()
+        state = replace(self.state, intercept=self.state.intercept + self.dual.offset)
+        return saved_state.of_state(state, self.weights, self.groups, found + self.dual.offset)
+
+    def _intercepts_so_far(self) -> np.ndarray:
+        svm, state = self._inner.svm, self.state
+        # The solver's own are put back, so that the moment of a checkpoint changes no result.
+        own = state.intercept.copy()
+        if state.audience != Audience.ALL:  # Otherwise the margins are being started afresh.
+            for task in range(len(own)):
+                svm.read(task)
+        found, state.intercept[...] = state.intercept.copy(), own
+        if not svm.margins.behind:
+            return found
+        # Not the gram's kernel, which could set about filling a store or a cache.
+        kernel = self.problem.description.kernel(self.problem.traits)
+        groups = [self.weights[group] for group in self.gram.group_of]
+        live = [task for task, w in enumerate(groups) if not w.finished]
+        for task in live:
+            matrix = KernelMatrix(kernel.evaluator(groups[task].d), self.space)
+            seconds = intercepts.SECONDS / len(live)
+            sampled = intercepts.from_sample(matrix, self.dual, task, state.beta[task], seconds)
+            found[task] = found[task] if sampled is None else sampled
+        return found
+
+    def status(self) -> Status:
+        svm, weights = self.state, self.weights
+        return Status(
+            rows=len(self.problem.order),
+            kernels=len(self.problem.constant),
+            gap=float(np.max([w.gap for w in weights])),
+            objective=float(sum(w.objective for w in weights)),
+            support_vectors=int(np.count_nonzero(svm.beta.any(axis=0))),
+            solves=sum(w.solves for w in weights),
+            sweep=svm.sweeps,
+            swept=min(1.0, float(svm.swept.sum() / max(svm.n_candidates.sum(), 1))),
+            working_sets=svm.rounds,
+        )
+
+    def _blame(self, error: IndefiniteKernelError) -> str:
+        catalogue = self.problem.description.catalogue
+        bank = catalogue.bank
+        suspects = error.args[1:] or [bank.kernel_start[family] for family in bank.externals]
+        if not suspects:
+            return 'Rounding has made the kernel indefinite. Scale the features (scale="auto").'
+        names = catalogue.names()
+        return (
+            f"Kernel {' or '.join(repr(names[k]) for k in suspects)} is indefinite or not "
+            "symmetric: the solver met a negative direction. Clip its negative eigenvalues or add "
+            "to its diagonal."
+        )
