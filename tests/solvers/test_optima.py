@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import minimize
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC, SVR
 
@@ -117,3 +118,20 @@ def test_each_class_learns_the_weights_that_it_would_alone():
         model.kernel_weights_, [m.kernel_weights_ for m in alone.estimators_], atol=2e-3
     )
     assert_allclose(model.decision_function(NEW_ROWS), alone.decision_function(NEW_ROWS), atol=5e-3)
+
+
+@pytest.mark.parametrize("task", ["binary", "regression"])
+def test_a_product_agrees_with_a_quasi_newton_method_around_libsvm(task):
+    X, y = problem(task, n=80)
+    factors = [RBF(0.5, features=j) for j in range(4)]
+    kind, loss = (MKLClassifier, {}) if task == "binary" else (MKLRegressor, {"epsilon": 0.1})
+    model = kind(factors, combine="product", C=1.0, lam=2, tol=1e-5, **loss, **AS_GIVEN).fit(X, y)
+
+    def objective(d):
+        K, slopes = reference.combined(factors, X, X, d, "product")
+        value, beta = reference.solve_svm(K, y, 1.0, **loss)
+        return value + d @ d, 2 * d - slopes @ beta @ beta / 2
+
+    best = minimize(objective, np.full(4, 0.25), jac=True, bounds=[(0, None)] * 4)
+    assert model.objective_ == pytest.approx(best.fun, rel=1e-4)
+    assert_allclose(model.kernel_weights_, best.x, atol=0.02 * best.x.max())
