@@ -1,8 +1,6 @@
 """From a solution, or from a checkpoint, to a model; and from a model back to a solution."""
 
-import tempfile
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +14,7 @@ from oocmkl.solvers.protocols import Solution, Zeros
 from oocmkl.storage.checkpoint import load_checkpoint, store_folder
 from oocmkl.storage.rows.gather import gather_rows
 from oocmkl.storage.rows.store import MemoryRows, Rows, RowStore
+from oocmkl.storage.scratch import ScratchFolder
 from oocmkl.storage.spill import Spill
 from oocmkl.training.problem import rows_name
 from oocmkl.training.saved_state import solution_in, weights_in
@@ -35,19 +34,7 @@ def outcome_in(arrays: Mapping[str, np.ndarray], reason: str) -> Outcome:
     return Outcome(objective, gap, solves, reason, np.array(arrays["history"]))
 
 
-class _Overflow:
-    """A temporary folder, made on first use, that lasts as long as the model that holds it."""
-
-    def __init__(self) -> None:
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
-
-    def __call__(self) -> Path:
-        if self._folder is None:
-            self._folder = tempfile.TemporaryDirectory(prefix="oocmkl-", ignore_cleanup_errors=True)
-        return Path(self._folder.name)
-
-
-def _support_vectors(rows: Rows, support: np.ndarray, memory: int, folder: _Overflow) -> Rows:
+def _support_vectors(rows: Rows, support: np.ndarray, memory: int, folder: ScratchFolder) -> Rows:
     width, row_bytes = rows.shape[1], max(int(rows.row_bytes), 1)
     if not len(support):
         empty = np.empty((0, width), rows.dtype)
@@ -70,7 +57,7 @@ def make_model(
     memory: int,
 ) -> Model:
     """Support vectors, and likewise their coefficients, go to disk if `memory` is too small."""
-    beta, folder = solution.coefficients, _Overflow()
+    beta, folder = solution.coefficients, ScratchFolder()
     support = np.flatnonzero(beta.any(axis=0))
     coefficients = Spill(memory, folder).zeros((len(beta), len(support)), float)
     for task, own in enumerate(beta):

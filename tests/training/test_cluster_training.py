@@ -116,9 +116,9 @@ def test_a_stopped_job_resumes_on_the_cluster_or_at_home(
         monkeypatch.undo()
         return [load_checkpoint(tmp_path).arrays[f"class{k}.svm.sweeps"] for k in range(3)]
 
-    first = interrupted_after(12)
+    first = interrupted_after(9)
     assert load(tmp_path).score(classes.X, classes.y) > 0.8
-    assert sum(interrupted_after(12)) > sum(first)
+    assert sum(interrupted_after(9)) > sum(first)
     resumed = classes.fit(workdir=tmp_path, tol=0.01)
     np.testing.assert_array_equal(resumed.dual_coef_, expected.dual_coef_)
     classes.assert_optimal(load(tmp_path))
