@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from oocmkl.kernels.column_maps import ColumnMap
 from oocmkl.kernels.external import External
 from oocmkl.kernels.metrics import COSINE, DOT, EXTERNAL
 
@@ -25,6 +27,10 @@ class Bank:
     # One entry per kernel: gamma, a polynomial's degree, or a place in an external stack.
     parameter: np.ndarray
     externals: dict[int, External] = field(default_factory=dict)
+    maps: dict[int, ColumnMap] = field(default_factory=dict)  # of families with scales or ranks
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"maps": {}} | state)  # The first release pickled none.
 
     @classmethod
     def single(cls, metric: int, features: np.ndarray, parameter: np.ndarray) -> "Bank":
@@ -64,10 +70,14 @@ class Bank:
         return np.where(self.stop > self.start, sums, 0.0)
 
     def spread_over_features(self, per_family: np.ndarray, n_features: int) -> np.ndarray:
-        """Per column: the sum of a value over the families that read it."""
+        """Per column: the sum of a value over the families that read it.
+
+        A family with scales gives each column the share that its scale is of the largest.
+        """
         total = np.zeros(n_features)
         for family in np.flatnonzero(per_family).tolist():
-            total[self.columns(family)] += per_family[family]
+            scales = self.maps[family].scales if family in self.maps else np.ones(1)
+            total[self.columns(family)] += per_family[family] * (scales / scales.max())
         return total
 
     def sum_over_kernels(self, per_kernel: np.ndarray) -> np.ndarray:

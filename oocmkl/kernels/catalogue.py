@@ -8,6 +8,7 @@ import numpy as np
 
 from oocmkl.kernels import metrics
 from oocmkl.kernels.bank import Bank
+from oocmkl.kernels.column_maps import MOST_MAPPED_COLUMNS, ColumnMap
 from oocmkl.kernels.external import FromFunction, FromMatrix
 from oocmkl.kernels.specs import (
     RBF,
@@ -20,6 +21,7 @@ from oocmkl.kernels.specs import (
     Precomputed,
     is_external,
     label,
+    maps_columns,
 )
 from oocmkl.kernels.validation import gammas_of
 from oocmkl.storage.arrays.matrices import open_matrix
@@ -82,6 +84,31 @@ def _own_columns(spec: Any, positions: Callable[[Any], np.ndarray]) -> np.ndarra
     if len(columns) == 1 or is_external(spec):
         return columns
     return columns[np.sort(np.unique(columns, return_index=True)[1])]  # Patterns may overlap.
+
+
+def _column_map(
+    spec: Any, columns: np.ndarray, positions: Callable[[Any], np.ndarray]
+) -> ColumnMap:
+    """Its quantiles come later, from a sample of the rows."""
+    if len(columns) > MOST_MAPPED_COLUMNS:
+        raise ValueError(
+            f"Kernel {label(spec)!r} reads {len(columns):,} columns, and with scales or ranks the "
+            f"limit is {MOST_MAPPED_COLUMNS:,}. Give it fewer features."
+        )
+    scales = np.ones(len(columns)) if spec.scales is None else np.array(spec.scales, float)
+    if len(scales) == len(columns):
+        return ColumnMap(scales)
+    if not isinstance(spec.features, list | tuple | np.ndarray) or len(spec.features) != len(
+        scales
+    ):
+        raise ValueError(
+            f"Kernel {label(spec)!r} has {len(scales):,} scales for {len(columns):,} encoded "
+            "columns. Give one for each of those, or one for each entry of a list of features."
+        )
+    by_column = np.empty(columns.max() + 1)
+    for entry, scale in zip(spec.features, scales, strict=True):
+        by_column[positions(entry)] = scale
+    return ColumnMap(by_column[columns])
 
 
 def _bank(parts: list[_Families], pools: list[np.ndarray], pool_of: list[int]) -> Bank:
@@ -149,6 +176,9 @@ class Catalogue:
             raise ValueError(f"{start[-1]:,} base kernels are over the limit of {MOST_KERNELS:,}.")
         bank = _bank(parts, pools, pool_of)
         bank.externals.update({int(bank.family[start[s]]): sources[s] for s in sources})
+        for s in np.flatnonzero([maps_columns(spec) for spec in specs]).tolist():
+            family = int(bank.family[start[s]])
+            bank.maps[family] = _column_map(specs[s], bank.columns(family), positions)
         return cls(specs, bank, start, codes)
 
     def spec_of(self, kernel: int) -> Any:
@@ -158,6 +188,10 @@ class Catalogue:
         """The families whose gammas are still multiples of 1 / (mean distance)."""
         lacking = [isinstance(spec, Exponential) and spec.gamma is None for spec in self.specs]
         return self.bank.family[self.start[:-1][lacking]]
+
+    def ranking_families(self) -> list[int]:
+        firsts = self.bank.kernel_start
+        return [family for family in self.bank.maps if self.spec_of(firsts[family]).ranks]
 
     def columns_read_by(self, *kinds: int) -> np.ndarray:
         chosen = np.isin(self.bank.metric, kinds).astype(float)

@@ -6,8 +6,9 @@ import numpy as np
 
 from oocmkl.kernels.bank import Bank
 from oocmkl.kernels.catalogue import Catalogue
+from oocmkl.kernels.column_maps import ColumnMap, quantiles_of
 from oocmkl.kernels.combined import Product, Separately, Sum, bilinear_form, diagonal_sum
-from oocmkl.kernels.compute.batch import dense
+from oocmkl.kernels.compute.batch import Batch, dense
 from oocmkl.kernels.compute.evaluation_plan import EvaluationPlan, Traits
 from oocmkl.kernels.compute.terms import each_exponent, each_kernel
 from oocmkl.kernels.matrix import KernelMatrix, Workspace, spans
@@ -37,6 +38,22 @@ class Sample:
     @property
     def few(self) -> np.ndarray:
         return self.rows[:: -(-len(self.rows) // DENSE_ROWS)]
+
+
+def with_quantiles(catalogue: Catalogue, sample: Sample) -> Catalogue:
+    """The catalogue with the quantiles that its kernels with `ranks` need."""
+    bank, rows, maps = catalogue.bank, sample.space.rows, dict(catalogue.bank.maps)
+    for family in catalogue.ranking_families():
+        columns = bank.columns(family)
+        some = dense(Batch(rows, sample.rows).columns(columns))
+        low, high = some.min(axis=0), some.max(axis=0)
+        height = max(1, sample.space.share // int(rows.row_bytes + 8 * len(columns)))
+        for span in spans(rows.shape[0], height):
+            sample.space.workers.check()
+            block = dense(Batch(rows, np.arange(span.start, span.stop)).columns(columns))
+            low, high = np.minimum(low, block.min(axis=0)), np.maximum(high, block.max(axis=0))
+        maps[family] = ColumnMap(maps[family].scales, quantiles_of(some, sample.weights, low, high))
+    return replace(catalogue, bank=replace(bank, maps=maps))
 
 
 def with_widths(catalogue: Catalogue, sample: Sample) -> Bank:
@@ -139,6 +156,8 @@ def blur(bank: Bank, traits: Traits) -> float:
     """The most that rounding typical features to float32 changes an exponential kernel."""
     sharpest = np.maximum.reduceat(bank.parameter, bank.kernel_start[:-1])
     length = np.sqrt(bank.sum_over_features(traits.square.astype(float)))
+    for family, column_map in bank.maps.items():
+        length[family] = column_map.sensitivity(traits.square[bank.columns(family)].astype(float))
     slope = np.select([bank.metric == SQUARED, bank.metric == ABSOLUTE], [sharpest**0.5, sharpest])
     return float(np.finfo(np.float32).eps) * float((slope * length).max())
 

@@ -15,6 +15,7 @@ from oocmkl.kernels.specs import (
     Precomputed,
     is_external,
     label,
+    maps_columns,
 )
 
 SEQUENCE = "sequence"
@@ -35,12 +36,16 @@ def to_json(spec: Any) -> dict[str, Any]:
         entry["gamma"] = None if gamma is None else SEQUENCE if np.ndim(gamma) else float(gamma)
     if isinstance(spec, Polynomial):
         entry |= {"degree": int(spec.degree), "coef0": float(spec.coef0)}
+    if maps_columns(spec):
+        scales = None if spec.scales is None else np.asarray(spec.scales, float).tolist()
+        entry |= {"scales": scales, "ranks": bool(spec.ranks)}
     return entry
 
 
 def from_json(entry: dict[str, Any], gammas: np.ndarray) -> Any:
     """A built-in kernel. `gammas` are those of its base kernels."""
-    keywords = {name: entry[name] for name in ("name", "gamma", "degree", "coef0") if name in entry}
+    names = ("name", "gamma", "degree", "coef0", "scales", "ranks")
+    keywords = {name: entry[name] for name in names if name in entry}
     if keywords.get("gamma") == SEQUENCE:
         keywords["gamma"] = gammas
     return BUILT_IN[entry["kind"]](features=features_in(entry), **keywords)

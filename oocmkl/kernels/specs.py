@@ -25,14 +25,27 @@ class Spec:
 
 
 @dataclass(frozen=True)
-class RBF(Spec):
+class Scalable(Spec):
+    """With `ranks`, a column's value is replaced by its rank among the training rows, from 0 to 1.
+
+    `scales` then multiplies the columns: one factor for each entry of `features`, or for each
+    encoded column that the kernel reads.
+    """
+
+    _: KW_ONLY
+    scales: Sequence[float] | np.ndarray | None = None
+    ranks: bool = False
+
+
+@dataclass(frozen=True)
+class RBF(Scalable):
     """exp(-gamma |x - z|^2). With no gamma, a few widths are chosen from the data."""
 
     gamma: Gamma | None = None
 
 
 @dataclass(frozen=True)
-class Laplacian(Spec):
+class Laplacian(Scalable):
     """exp(-gamma |x - z|_1). With no gamma, a few widths are chosen from the data."""
 
     gamma: Gamma | None = None
@@ -113,6 +126,10 @@ BUILT_IN: dict[str, type[Spec]] = {
 def is_external(spec: Any) -> bool:
     """Whether its values come from the user, so that no file can hold it."""
     return isinstance(spec, Precomputed | Kernel)
+
+
+def maps_columns(spec: Any) -> bool:
+    return isinstance(spec, Scalable) and (spec.scales is not None or bool(spec.ranks))
 
 
 def label(spec: Any) -> str:

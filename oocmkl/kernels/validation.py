@@ -6,9 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.kernels.specs import BUILT_IN, Exponential, Kernel, Polynomial, Precomputed, label
+from oocmkl.kernels.specs import (
+    BUILT_IN,
+    Exponential,
+    Kernel,
+    Polynomial,
+    Precomputed,
+    Scalable,
+    label,
+    maps_columns,
+)
 
 MOST_DEGREE = 100
+
+# Beyond this, the square of a scaled feature could overflow float32.
+LARGEST_SCALE = 1e9
 
 
 def as_list(kernels: Any) -> list[Any]:
@@ -34,6 +46,8 @@ def check_kernels(kernels: Any, product: bool) -> None:
             gammas_of(spec)
         elif isinstance(spec, Kernel) and not (_has(spec, "distance") or _has(spec, "__call__")):
             raise ValueError(f"Kernel {label(spec)!r} must define __call__ or distance.")
+        if isinstance(spec, Scalable):
+            _check_column_map(spec, product)
         if product and not (isinstance(spec, Exponential | Precomputed) or _has(spec, "distance")):
             raise ValueError(
                 f"A product takes only kernels of the form exp(-D), which {label(spec)!r} "
@@ -52,6 +66,26 @@ def gammas_of(spec: Exponential | Polynomial) -> np.ndarray:
             f"not {spec.gamma!r:.80}."
         )
     return gammas
+
+
+def _check_column_map(spec: Scalable, product: bool) -> None:
+    if not isinstance(spec.ranks, bool | np.bool_):
+        raise ValueError(
+            f"Kernel {label(spec)!r}: ranks must be True or False, not {spec.ranks!r}."
+        )
+    scales = np.asarray([1] if spec.scales is None else spec.scales)
+    listed = scales.ndim == 1 and len(scales) > 0 and scales.dtype.kind in "iuf"
+    if not (listed and 0 < scales.min() <= scales.max() <= LARGEST_SCALE):
+        raise ValueError(
+            f"Kernel {label(spec)!r}: scales must be a sequence of numbers above 0 and up to "
+            f"{LARGEST_SCALE:g}, not {spec.scales!r:.80}. To ignore a column, leave it out of "
+            "features."
+        )
+    if product and maps_columns(spec):
+        raise ValueError(
+            f"Kernel {label(spec)!r} has scales or ranks, which only a sum takes. A product learns "
+            'scales itself, from a kernel for each column. Remove them, or use combine="sum".'
+        )
 
 
 def _has(spec: Any, method: str) -> bool:

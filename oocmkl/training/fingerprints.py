@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from oocmkl.kernels import column_maps
 from oocmkl.kernels.bank import Bank
 from oocmkl.kernels.external import FromFunction, FromMatrix
 from oocmkl.kernels.specs import Kernel
@@ -35,7 +36,8 @@ def of_bank(bank: Bank) -> str:
     """
     families = bank.metric, bank.start, bank.stop, bank.gain, bank.offset, bank.features
     externals = [_of_external(source) for source in bank.externals.values()]
-    return digest(*families, bank.kernel_start, bank.parameter, externals)
+    maps = column_maps.to_arrays(bank.maps).values()
+    return digest(*families, bank.kernel_start, bank.parameter, externals, *maps)
 
 
 def _of_external(source: Any) -> str:

@@ -64,6 +64,10 @@ def open_job(
         "dtype": problem.traits.dtype.name,
         "seed": problem.seed,
     }
+    description = problem.description
+    # The first release would misread scales, ranks and the newer encodings of columns.
+    if description.catalogue.bank.maps or description.schema.format_version > 1:
+        header["format_version"] = 2
     arrays |= {
         "order": problem.order,
         "user_rows": user_rows(given.targets, problem.order),

@@ -10,6 +10,7 @@ from oocmkl.kernels.compute import tiles
 from oocmkl.kernels.compute.batch import LONG_ROW, stretched
 from oocmkl.kernels.compute.evaluator import Evaluator, Part
 from oocmkl.kernels.compute.profiles import Profiles, make_profiles
+from oocmkl.kernels.compute.ranked import RankedPart
 from oocmkl.kernels.compute.terms import Terms
 from oocmkl.kernels.compute.tiled import TiledPart
 from oocmkl.kernels.compute.wide import Slab, WidePart
@@ -65,8 +66,10 @@ class EvaluationPlan:
         self.centrable = accurate(traits.square - traits.mean**2) & (not traits.sparse)
         by_blas = (self.centrable | bank.is_power) & ~mostly_zero & (not traits.sparse)
         self.wide = width > np.where(by_blas, BLAS_FEATURES, TILE_FEATURES)
-        self.wide &= bank.metric != EXTERNAL
-        self.tiled = ~self.wide & (bank.metric != EXTERNAL)
+        apart, mapped = bank.metric == EXTERNAL, list(bank.maps)
+        apart[mapped] = True
+        self.wide &= ~apart
+        self.tiled = ~self.wide & ~apart
 
         visited = np.minimum(width, 2 * nonzeros + 1)
         self.cost = FEATURE_COST * np.where(bank.metric == CHI_SQUARED, 3 * width, visited)
@@ -74,6 +77,7 @@ class EvaluationPlan:
             rate = np.where(self.centrable | bank.is_power, BLAS_FEATURE_COST, FEATURE_COST)
             self.cost[self.wide] = np.maximum(rate * width, self.cost * ~by_blas)[self.wide]
         self.cost[self.wide] += BLOCK_COST
+        self.cost[mapped] = FEATURE_COST * width[mapped]
 
         # Tiles hold only the columns that their families read.
         marks = np.zeros(len(bank.features) + 1, np.int32)
@@ -92,9 +96,12 @@ class EvaluationPlan:
             parts.append(self._tiled(terms if tiled.all() else terms.take(tiled)))
         for family in np.unique(terms.family[~tiled]):
             own = terms.take(slice(*np.searchsorted(terms.family, [family, family + 1])))
-            parts.append(
-                self._wide(family, own) if self.wide[family] else self._external(family, own)
-            )
+            if self.wide[family]:
+                parts.append(self._wide(family, own))
+            elif family in self.bank.maps:
+                parts.append(self._mapped(family, own))
+            else:
+                parts.append(self._external(family, own))
         long_rows = len(self.traits.mean) > LONG_ROW and not self.traits.sparse
         copies_rows = not long_rows or bool(self.bank.externals)
         return Evaluator(parts, terms.n_slots, copies_rows, len(terms.slot))
@@ -126,6 +133,23 @@ class EvaluationPlan:
             cost=self.cost[f].sum() + TERM_COST * len(terms.slot),
             row_bytes=2 * self.tile_width * self.traits.dtype.itemsize,
         )
+
+    def _mapped(self, family: int, terms: Terms) -> TiledPart | RankedPart:
+        """A family with scales or ranks shares its tiles with no other."""
+        column_map, columns = self.bank.maps[family], self.bank.columns(family)
+        width, one, zero = len(columns), np.ones(1), np.zeros(1, np.int64)
+        metric = zero + self.bank.metric[family]
+        part = TiledPart(
+            tiles.Families(metric, zero, zero + width, np.arange(width), one, 0 * one, one < 0),
+            self._profiles(terms, np.array([0, len(terms.slot)])),
+            columns,
+            column_map.scales.astype(self.traits.dtype),
+            cost=self.cost[family] + TERM_COST * len(terms.slot),
+            row_bytes=3 * width * self.traits.dtype.itemsize,
+        )
+        if column_map.quantiles is None:
+            return part
+        return RankedPart(part, column_map, part.cost, part.row_bytes, part.most_columns)
 
     def _wide(self, family: int, terms: Terms) -> WidePart:
         bank, traits, columns = self.bank, self.traits, self.bank.columns(family)
