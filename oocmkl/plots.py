@@ -1,9 +1,12 @@
 """Pictures of fitted estimators. Each is a matplotlib Figure, to be saved with `savefig`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
+
+from oocmkl.learners.operations import row_contributions
 
 try:
     from matplotlib.figure import Figure
@@ -11,7 +14,7 @@ try:
 except ImportError as error:
     raise ImportError("Pictures need matplotlib: pip install matplotlib") from error
 
-__all__ = ["plot_convergence", "plot_path", "plot_weights"]
+__all__ = ["plot_contributions", "plot_convergence", "plot_importance", "plot_path", "plot_weights"]
 
 # Users' names are drawn as they are, whatever dollar signs they hold.
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -24,13 +27,16 @@ _WIDTH_INCHES, _DOTS_PER_INCH = 8.0, 150
 
 def plot_weights(estimator: Any, *, by: str = "kernel", top: int = 20) -> Figure:
     """The `top` largest shares of the weight: bars or, with weights for each class, a grid."""
-    names, shares = _shares(estimator, by)
-    shown = _largest(shares.mean(axis=0), top)
-    figure = _figure(1.6 + 0.28 * len(shown))
+    table = estimator.weight_table(by, explain=True)
+    names, shares = _shares(estimator, table)
+    shown, marks = _largest(shares.mean(axis=0), top), table["memorizing"]
+    figure = _figure(1.9 + 0.28 * len(shown))
     axes = figure.subplots()
     if (shares == shares[0]).all():
         bars = axes.barh(range(len(shown)), shares[0, shown])
         axes.bar_label(bars, fmt="{:.1%}", padding=3)
+        for bar in compress(bars, marks[shown]):
+            bar.set(facecolor="lightgrey", edgecolor="grey", hatch="//")
         axes.set(xlabel="Share of the total weight", xmargin=0.12, ylim=(len(shown) - 0.5, -0.5))
         axes.xaxis.set_major_formatter(PercentFormatter(1))
     else:
@@ -41,9 +47,65 @@ def plot_weights(estimator: Any, *, by: str = "kernel", top: int = 20) -> Figure
         crowded = len(labels) * max(map(len, labels)) > 55
         axes.set_xticks(ticks, labels, rotation=90 * crowded, **_PLAIN)
         axes.set_xlabel("Class")
-    axes.set_yticks(range(len(shown)), [_short(names[k]) for k in shown], **_PLAIN)
-    axes.set_title(_title(by, len(shown), len(names)))
+    labels = [_short(names[k]) + " (memorizing)" * int(marks[k]) for k in shown]
+    axes.set_yticks(range(len(shown)), labels, **_PLAIN)
+    axes.set_title(_title(f"Weight by {by}", len(shown), len(names)))
+    least, most = (f"{end(table['weight_sum']):.3g}" for end in (min, max))
+    caption = f"The weights add up to {least}" + f" to {most}, by task" * (least != most) + "."
+    if marks[shown].any():
+        caption += " A kernel that memorizes training rows says little about new ones."
+    figure.supxlabel(caption, fontsize="small")
     return figure
+
+
+def plot_importance(importance: Mapping[str, Any], *, top: int = 20) -> Figure:
+    """The result of `view_importance`, with its intervals. One that reaches 0 is grey."""
+    names, (means, lows, highs) = list(importance), np.array(list(importance.values())).T
+    shown = _largest(means, top)
+    figure = _figure(1.6 + 0.28 * len(shown))
+    axes = figure.subplots()
+    reach = [(means - lows)[shown], (highs - means)[shown]]
+    colours = np.where(lows[shown] > 0, "C0", "lightgrey")
+    axes.barh(range(len(shown)), means[shown], xerr=reach, color=colours, capsize=3)
+    _name_bars(axes, [names[k] for k in shown])
+    axes.set_xlabel("Held-out score lost without it, with a 95% interval")
+    axes.set_title(_title("Importance by view", len(shown), len(names)))
+    return figure
+
+
+def plot_contributions(
+    estimator: Any, X: Any, *, row: int = 0, task: int | None = None, top: int = 20
+) -> Figure:
+    """What each view adds to one row's decision value: by default, that of the winning task."""
+    by_view = row_contributions(estimator, X, [row])
+    parts = np.array([part[0] for part in by_view.values()])
+    totals = parts.sum(axis=0) + estimator.intercept_
+    task = int(totals.argmax()) if task is None else task
+    if not 0 <= task < len(totals):
+        raise ValueError(f"task must be None or from 0 to {len(totals) - 1}, not {task!r}.")
+    shown, names = _largest(np.abs(parts[:, task]), top), list(by_view)
+    bars = [(names[k], parts[k, task]) for k in shown]
+    if rest := len(names) - len(shown):
+        bars.append((f"{rest:,} more", np.delete(parts[:, task], shown).sum()))
+    labels, values = zip(*bars, ("intercept", estimator.intercept_[task]), strict=True)
+    figure = _figure(1.6 + 0.28 * len(values))
+    axes = figure.subplots()
+    colours = [*("C0" if value > 0 else "C1" for value in values[:-1]), "lightgrey"]
+    axes.bar_label(axes.barh(range(len(values)), values, color=colours), fmt="{:+.3g}", padding=3)
+    _name_bars(axes, labels)
+    axes.use_sticky_edges = False
+    axes.set(xmargin=0.15, title=f"Row {row}: the parts add up to {totals[task]:.3g}")
+    meaning = "Contribution"
+    if hasattr(estimator, "classes_"):
+        meaning += f" towards {_short(estimator.classes_[task if len(totals) > 1 else 1])}"
+    axes.set_xlabel(meaning, **_PLAIN)
+    return figure
+
+
+def _name_bars(axes: Any, names: Sequence[str]) -> None:
+    axes.set_yticks(range(len(names)), [_short(name) for name in names], **_PLAIN)
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.axvline(0, color="black", linewidth=0.8)
 
 
 def plot_convergence(estimator: Any) -> Figure:
@@ -70,15 +132,15 @@ def plot_path(estimators: Sequence[Any], *, by: str = "kernel", top: int = 10) -
     fits = sorted(estimators, key=lambda estimator: estimator.p)
     if len({fit.p for fit in fits}) != len(fits) or len(fits) < 2:
         raise ValueError("A path needs two or more values of p, each once, and one value of C.")
-    names = _shares(fits[0], by)[0]
-    shares = np.array([_shares(fit, by)[1].mean(axis=0) for fit in fits])
+    tables = [_shares(fit, fit.weight_table(by, explain=True)) for fit in fits]
+    names, shares = tables[0][0], np.array([by_task.mean(axis=0) for _, by_task in tables])
     shown = _largest(shares.max(axis=0), top)
     figure = _figure(4.5)
     axes = figure.subplots()
     lines = axes.plot(shares[:, shown], marker="o")
     axes.set_xticks(range(len(fits)), [f"{fit.p:g}" for fit in fits])
     axes.set(xlabel="p", ylabel="Share of the total weight")
-    axes.set_title(_title(by, len(shown), len(names)))
+    axes.set_title(_title(f"Weight by {by}", len(shown), len(names)))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     # The names go in afterwards, since a legend drops those that begin with an underscore.
     legend = figure.legend(lines, ["name"] * len(lines), loc="outside right upper")
@@ -91,9 +153,8 @@ def _figure(height: float) -> Figure:
     return Figure((_WIDTH_INCHES, height), dpi=_DOTS_PER_INCH, layout="constrained")
 
 
-def _shares(estimator: Any, by: str) -> tuple[np.ndarray, np.ndarray]:
+def _shares(estimator: Any, table: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """The names, and a row of shares for each set of weights."""
-    table = estimator.weight_table(by)
     shares = table["share"].reshape(len(np.atleast_2d(estimator.kernel_weights_)), -1)
     return table["name"][: shares.shape[1]], shares
 
@@ -109,5 +170,5 @@ def _short(name: Any) -> str:
     return text if len(text) <= _LONGEST_NAME else f"{text[: _LONGEST_NAME - 1]}…"
 
 
-def _title(by: str, shown: int, total: int) -> str:
-    return f"Weight by {by}" + f": the largest {shown} of {total:,}" * (shown < total)
+def _title(subject: str, shown: int, total: int) -> str:
+    return subject + f": the largest {shown} of {total:,}" * (shown < total)

@@ -132,6 +132,56 @@ def inspect(**options: Any) -> None:
 
 
 @main.command()
+@argument("model", type=EXISTING)
+@data_options.labelled_data
+@shared.importance
+@shared.as_json
+def importance(**options: Any) -> None:
+    """Measure the score that is lost without each view.
+
+    To permute, DATA must be rows that training did not see. --method drop holds rows out itself,
+    so give it all that you have. Low and high bound a 95% interval.
+    """
+    from oocmkl.cli import inspecting
+
+    inspecting.importance(options)
+
+
+@main.command()
+@argument("model", type=EXISTING)
+@option("--row", type=click.IntRange(0), multiple=True, default=[0], help="From 0. Repeatable.")
+@data_options.data
+@shared.kernels_again
+@shared.resources
+@shared.as_json
+def contributions(**options: Any) -> None:
+    """Show each view's part of a row's decision value."""
+    from oocmkl.cli import inspecting
+
+    inspecting.contributions(options)
+
+
+@main.command("kernel-matrix")
+@argument("model", type=EXISTING)
+@option("--out", "-o", type=NEW_FILE, required=True, help="The .npy file to write.")
+@option(
+    "--against",
+    metavar="FILE",
+    multiple=True,
+    help="The rows of the other side. With views, NAME=FILE for each. Default: DATA.",
+)
+@shared.task
+@data_options.data
+@shared.kernels_again
+@shared.resources
+def kernel_matrix(**options: Any) -> None:
+    """Write the learned kernel between the rows of DATA."""
+    from oocmkl.cli import inspecting
+
+    inspecting.kernel_matrix(options)
+
+
+@main.command()
 @data_options.labelled_data
 @shared.one_point
 @shared.problem
@@ -184,7 +234,7 @@ def demo(as_json: bool) -> None:
 
 @main.group()
 def plot() -> None:
-    """Draw kernel weights, convergence or the path over p."""
+    """Draw weights, importance, contributions, convergence or a path."""
 
 
 picture = option("--out", "-o", type=NEW_FILE, required=True, help="A .png, .svg or .pdf file.")
@@ -200,6 +250,33 @@ def weights(out: Path, **options: Any) -> None:
     from oocmkl.cli import pictures
 
     pictures.weights(out, options)
+
+
+@plot.command("importance")
+@argument("model", type=EXISTING)
+@picture
+@data_options.labelled_data
+@shared.importance
+def plot_importance(out: Path, **options: Any) -> None:
+    """The score that is lost without each view."""
+    from oocmkl.cli import pictures
+
+    pictures.importance(out, options)
+
+
+@plot.command("contributions")
+@argument("model", type=EXISTING)
+@picture
+@option("--row", type=click.IntRange(0), default=0, help="From 0, the default.")
+@shared.task
+@data_options.data
+@shared.kernels_again
+@shared.resources
+def plot_contributions(out: Path, **options: Any) -> None:
+    """Each view's part of one row's decision value."""
+    from oocmkl.cli import pictures
+
+    pictures.contributions(out, options)
 
 
 @plot.command()

@@ -1,8 +1,17 @@
-"""The command that shows what a model has learned."""
+"""The commands that show what a model has learned."""
 
-from oocmkl.cli.models import load_model, summary
+from typing import Any
+
+import numpy as np
+
+from oocmkl.cli.inputs import data_files, stack_path
+from oocmkl.cli.models import class_labels, load_model, summary
 from oocmkl.cli.options import Options
-from oocmkl.cli.output import show
+from oocmkl.cli.output import check_writable, show
+from oocmkl.cli.process import note
+from oocmkl.cli.validating import open_held_out, with_files
+from oocmkl.learners import operations
+from oocmkl.storage.files import replacing
 
 
 def inspect(options: Options) -> None:
@@ -17,3 +26,52 @@ def inspect(options: Options) -> None:
         tried = zip(results["param_C"].tolist(), results["mean_test_score"].tolist(), strict=True)
         report |= {"C": estimator.C_, "search": [{"C": C, "score": score} for C, score in tried]}
     show(report, as_json)
+    if report["memorizing_share"] and not as_json:
+        note("A weight earned by memorizing says little of new rows. See `oocmkl importance`.")
+
+
+def rows_for(estimator: Any, options: Options) -> Any:
+    return stack_path(options) if estimator.kernels == "precomputed" else data_files(options)
+
+
+def measure_importance(options: Options) -> dict[str, Any]:
+    estimator = load_model(options)
+    estimator.verbose = not options["quiet"]
+    schema = None if estimator.kernels == "precomputed" else operations.schema(estimator)
+    with open_held_out(options, schema) as held:
+        how = options["scoring"], options["method"]
+        return estimator.view_importance(held.X, held.y, *how, sample_weight=held.weights)
+
+
+def importance(options: Options) -> None:
+    found = sorted(measure_importance(options).items(), key=lambda item: -item[1].mean)
+    views = [
+        {"name": name, "mean": mean, "low": low, "high": high} for name, (mean, low, high) in found
+    ]
+    show({"method": options["method"], "views": views}, options["as_json"])
+
+
+def contributions(options: Options) -> None:
+    estimator, rows = load_model(options), sorted(set(options["row"]))
+    parts = operations.row_contributions(estimator, rows_for(estimator, options), rows)
+    several = len(estimator.intercept_) > 1
+    tasks = class_labels(estimator) if hasattr(estimator, "classes_") else None
+    table = [
+        {"row": row}
+        | ({"class": tasks[task]} if several and tasks else {"task": task} if several else {})
+        | {"view": name, "contribution": float(part[place, task])}
+        for place, row in enumerate(rows)
+        for task in range(len(estimator.intercept_))
+        for name, part in parts.items()
+    ]
+    report = {"intercept": estimator.intercept_.tolist(), "contributions": table}
+    show(report, options["as_json"])
+
+
+def kernel_matrix(options: Options) -> None:
+    check_writable(options["out"], options)
+    estimator, against = load_model(options), options["against"]
+    Z = rows_for(estimator, with_files(options, against)) if against else None
+    K = estimator.kernel_matrix(rows_for(estimator, options), Z, task=options["task"])
+    with replacing(options["out"], durable=True) as file:
+        np.save(file, K)

@@ -131,7 +131,9 @@ def class_labels(estimator: Any) -> list[Any]:
 
 def summary(estimator: Any, as_json: bool, by: str = "kernel", top: int | None = None) -> dict:
     """What training found, and the largest weights: all of them for a program that reads JSON."""
-    classes, table = getattr(estimator, "classes_", None), estimator.weight_table(by)
+    classes, table = getattr(estimator, "classes_", None), estimator.weight_table(by, explain=True)
+    sums, marks = table.pop("weight_sum"), table.pop("memorizing")
+    memorized = float(table["share"] @ marks / len(np.atleast_2d(estimator.kernel_weights_)))
     if (
         not as_json
         and classes is not None
@@ -143,6 +145,8 @@ def summary(estimator: Any, as_json: bool, by: str = "kernel", top: int | None =
         table = {"name": names, "mean_weight": means["weight"], "mean_share": means["share"]}
     shares = [*table.values()][-1]
     rows = np.argsort(-shares, kind="stable")[: top or (None if as_json else TOP_WEIGHTS)]
+    if as_json or marks.any():
+        table["memorizing"] = marks
     columns = [column[rows].tolist() for column in table.values()]
     weights = np.atleast_2d(estimator.kernel_weights_)
     return {
@@ -156,5 +160,7 @@ def summary(estimator: Any, as_json: bool, by: str = "kernel", top: int | None =
         "objective": estimator.objective_,
         "duality_gap": estimator.duality_gap_,
         "stop_reason": estimator.stop_reason_,
+        "weight_sum": float(sums.mean()),
+        "memorizing_share": memorized,
         "weights": [dict(zip(table, row, strict=True)) for row in zip(*columns, strict=True)],
     }

@@ -124,6 +124,21 @@ scoring = option(
     help="A scikit-learn scorer, such as roc_auc. Default: R², or accuracy by the class weights.",
 )
 
+importance = together(
+    option(
+        "--method",
+        type=click.Choice(["permute", "drop"]),
+        default="permute",
+        help="Give each row another row's view, the default; or cross-validate without the view.",
+    ),
+    scoring,
+    kernels_again,
+    resources,
+    quiet,
+)
+
+task = option("--task", type=click.IntRange(0), help="With several tasks: which, from 0.")
+
 one_point = together(
     option("-C", "--C", "C", type=cost, metavar="FLOAT|auto", help=_COST),
     scoring,

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from oocmkl import plots
+from oocmkl.cli.inspecting import measure_importance, rows_for
 from oocmkl.cli.models import load_model, open_problem
 from oocmkl.cli.options import Options
 from oocmkl.cli.output import check_writable
@@ -26,6 +27,18 @@ def weights(out: Path, options: Options) -> None:
 def convergence(out: Path, options: Options) -> None:
     _check(out, options)
     plots.plot_convergence(load_model(options)).savefig(out)
+
+
+def importance(out: Path, options: Options) -> None:
+    _check(out, options)
+    plots.plot_importance(measure_importance(options)).savefig(out)
+
+
+def contributions(out: Path, options: Options) -> None:
+    _check(out, options)
+    estimator = load_model(options)
+    X = rows_for(estimator, options)
+    plots.plot_contributions(estimator, X, row=options["row"], task=options["task"]).savefig(out)
 
 
 def path(out: Path, options: Options) -> None:

@@ -9,12 +9,12 @@ from typing import Any
 import click
 import numpy as np
 
-from oocmkl.cli.inputs import data_files, labels_and_weights
+from oocmkl.cli.inputs import data_files, labels_and_weights, stack_path
 from oocmkl.cli.models import open_problem
 from oocmkl.cli.options import Options, given
 from oocmkl.cli.output import show
 from oocmkl.cli.process import note, resumable_if
-from oocmkl.data import open_prediction
+from oocmkl.data import Schema, open_prediction
 from oocmkl.learners import Classifier, operations
 from oocmkl.model_selection import folds
 from oocmkl.model_selection.samples import Labelled
@@ -55,6 +55,13 @@ def _folds(options: Options, data: Any, classify: bool) -> list[folds.Fold]:
     return folds.shuffled(rows, classify, count, seed)
 
 
+def with_files(options: Options, files: tuple[str, ...]) -> Options:
+    """The same options for other rows: in the parts of one table, or as NAME=FILE for each view."""
+    if options["view"]:
+        return options | {"view": files}
+    return options | {"data": Path(files[0]) if len(files) == 1 else tuple(map(Path, files))}
+
+
 @contextmanager
 def open_validation(options: Options, data: Any) -> Iterator[Labelled | None]:
     """Read before training, so that a fault in it costs no fit."""
@@ -64,35 +71,38 @@ def open_validation(options: Options, data: Any) -> Iterator[Labelled | None]:
             raise click.UsageError("--validation-label-file needs --validation.")
         yield None
         return
-    if len(files) > 1 and not options["view"]:
-        raise click.UsageError("Give --validation once. It may be a folder or a pattern.")
-    place = {"data": None, "view": files} if options["view"] else {"data": Path(files[0])}
-    own: Options = options | place | {"label_file": label_file, "weight_file": None}
-    with open_context(options["memory"], options["n_jobs"]) as context:
-        X: Any
+    if options["label_file"] and not label_file and Path(files[0]).suffix in (".npy", ".zarr"):
+        raise click.UsageError("An array holds no labels. Give --validation-label-file.")
+    own = with_files(options, files) | {"label_file": label_file, "weight_file": None}
+    with open_held_out(own, None if options["precomputed"] else data.X.schema) as held:
         if options["precomputed"]:
-            X, n_rows, y, weights = own["data"], _stack_rows(own["data"], data.X), None, None
-        else:
-            labelled, reading = not label_file, context.reading()
-            rows = open_prediction(data_files(own), data.X.schema, labelled=labelled, **reading)
-            X = replace(rows, labels=None, weights=None)
-            n_rows, y, weights = rows.source.shape[0], rows.labels, rows.weights
-        if y is None and not label_file:
-            raise ValueError("The validation data holds no labels. Give --validation-label-file.")
-        held = Labelled(X, *labels_and_weights(own, n_rows, y, weights))
+            _check_stack(held.X, data.X)
         if (held.y.dtype.kind in "biuf") != (data.y.dtype.kind in "biuf"):
             raise ValueError("Of the training and the validation labels, only one set is numbers.")
         yield held
 
 
-def _stack_rows(path: Path, training: Path) -> int:
+@contextmanager
+def open_held_out(options: Options, schema: Schema | None) -> Iterator[Labelled]:
+    """Labelled rows, encoded as in training. With no schema they are a stack of kernels."""
+    if schema is None:
+        path = stack_path(options)
+        yield Labelled(path, *labels_and_weights(options, open_matrix(path).shape[0], None, None))
+        return
+    with open_context(options["memory"], options["n_jobs"]) as context:
+        labelled = not options["label_file"]
+        rows = open_prediction(data_files(options), schema, labelled=labelled, **context.reading())
+        y, weights = labels_and_weights(options, rows.source.shape[0], rows.labels, rows.weights)
+        yield Labelled(replace(rows, labels=None, weights=None), y, weights)
+
+
+def _check_stack(path: Path, training: Path) -> None:
     new, old = open_matrix(path), open_matrix(training)
     if (new.shape[1], new.count) != (old.shape[0], old.count):
         raise ValueError(
             f"{path} must have the shape (n_new, {old.shape[0]}, {old.count}), "
             f"not {(*new.shape, new.count)}."
         )
-    return new.shape[0]
 
 
 def validation_scores(estimator: Any, held: Labelled) -> dict[str, float]:

@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from oocmkl.kernels.specs import label
 from oocmkl.model.file import write_model
 from oocmkl.model.prediction import decision_batches, decisions
 from oocmkl.model.trained import Model
@@ -195,30 +194,6 @@ class Learner:
         if self._fitted.description.stack_width is not None:
             raise AttributeError("A stack of kernels has no features. See kernel_weights_.")
         return self._model.importances()
-
-    def weight_table(self, by: str = "kernel") -> dict[str, np.ndarray]:
-        """The columns name, weight, share and, with over two classes, class: ready for a DataFrame.
-
-        `by="view"` adds up the kernels that have the same `name`.
-        """
-        catalogue, weights = self._fitted.description.catalogue, np.atleast_2d(self.kernel_weights_)
-        if by == "view":
-            labels = [label(spec) for spec in catalogue.specs]
-            names = list(dict.fromkeys(labels))
-            place = {name: k for k, name in enumerate(names)}
-            view_of = np.repeat([place[name] for name in labels], np.diff(catalogue.start))
-            weights = np.array([np.bincount(view_of, row) for row in weights])
-        elif by == "kernel":
-            names = catalogue.names()
-        else:
-            raise ValueError(f'by must be "kernel" or "view", not {by!r}.')
-        totals = weights.sum(axis=1, keepdims=True)
-        table = {"class": np.repeat(self.classes_, len(names))} if len(weights) > 1 else {}
-        return table | {
-            "name": np.array(names * len(weights), object),
-            "weight": weights.ravel(),
-            "share": (weights / np.where(totals > 0, totals, 1)).ravel(),
-        }
 
     def plan(self, X: Any, y: Any = None) -> Plan:
         """What `fit` would do and need, worked out from a sample. Print it."""

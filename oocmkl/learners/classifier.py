@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.learners.base import Learner, flat, with_parameters
+from oocmkl.learners.base import flat, with_parameters
+from oocmkl.learners.explaining import Explaining
 from oocmkl.model.calibration import Link, link_of
 from oocmkl.model_selection.scores import condensed, places
 from oocmkl.solvers.regularizers import Regularizer
@@ -25,7 +26,7 @@ class _NeedsProbabilities:
 
 
 @with_parameters
-class Classifier(Learner):
+class Classifier(Explaining):
     _name = "MKLClassifier"
 
     probability: bool

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from oocmkl.data import Schema
 from oocmkl.learners.base import Learner
+from oocmkl.learners.explaining import Explaining
 from oocmkl.model.calibration import Link, link_of
 from oocmkl.model.prediction import decision_batches
 from oocmkl.model_selection import cross_validation
@@ -61,6 +63,15 @@ def decision_stream(
     """Batches of decision values (rows, tasks), with the file's labels and weights if asked."""
     resources = estimator.memory, estimator.n_jobs
     return decision_batches(estimator._fitted, X, labelled, *resources, estimator._name)
+
+
+def schema(estimator: Learner) -> Schema:
+    return estimator._fitted.description.schema
+
+
+def row_contributions(estimator: Explaining, X: Any, rows: Sequence[int]) -> dict[str, np.ndarray]:
+    """`view_contributions` as arrays (rows, tasks), for some ascending rows of X."""
+    return estimator._contributions(X, np.array(rows))
 
 
 def link(estimator: Learner) -> Link | None:

@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from oocmkl.learners.base import Learner, flat, with_parameters
+from oocmkl.learners.base import flat, with_parameters
+from oocmkl.learners.explaining import Explaining
 from oocmkl.solvers.regularizers import Regularizer
 
 
 @with_parameters
-class Regressor(Learner):
+class Regressor(Explaining):
     _name = "MKLRegressor"
     _regression = True
 

@@ -26,11 +26,11 @@ def calibrate(study: Study, model: Model, folds: Sequence[Split]) -> Calibration
         return lane.values(trained, held)
 
     values = study.each("Calibration, fit", folds, held_out)
-    return _scorer(study, folds, model.classes).calibration(np.concatenate(values))
+    return _scorer(study, folds).calibration(np.concatenate(values))
 
 
 def calibrate_path(
-    study: Study, costs: Any, norms: Any, folds: Sequence[Split], classes: np.ndarray | None
+    study: Study, costs: Any, norms: Any, folds: Sequence[Split]
 ) -> list[Calibration]:
     """For each C and, within it, each p."""
 
@@ -40,12 +40,14 @@ def calibrate_path(
         return list(paths.held_out_values(replace(lane, data=train), points, held))
 
     by_fold = study.each("Calibration, path", folds, held_out)
-    scorer = _scorer(study, folds, classes)
+    scorer = _scorer(study, folds)
     return [scorer.calibration(np.concatenate(values)) for values in zip(*by_fold, strict=True)]
 
 
-def _scorer(study: Study, folds: Sequence[Split], classes: np.ndarray | None) -> Scorer:
-    return Scorer.of(None, classes, None, pooled([fold.split(study.data)[1] for fold in folds]))
+def _scorer(study: Study, folds: Sequence[Split]) -> Scorer:
+    return Scorer.of(
+        None, study.classes, None, pooled([fold.split(study.data)[1] for fold in folds])
+    )
 
 
 def _fitted(study: Study, place: int) -> Model:

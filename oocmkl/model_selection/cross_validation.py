@@ -21,9 +21,7 @@ def cross_validate(
 
     Whatever is left to training, kernels or C, is chosen again inside each fold.
     """
-    points = paths.grid(study.settings, costs, norms)
-    with study.with_settings(workdir=None).opened() as (_, targets, _, _):
-        classes = targets.classes
+    points, classes = paths.grid(study.settings, costs, norms), study.classes
 
     def outputs_of(lane: Study, place: int, fold: Fold) -> list[np.ndarray]:
         train, held = fold.split(lane.data)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from oocmkl.data import Dataset
+from oocmkl.model_selection.scores import checked_weights
 from oocmkl.storage.arrays.sources import Block, Source, as_source
 
 # Bytes read at once to pick rows from. More saves calls.
@@ -48,6 +49,22 @@ class Labelled:
             return self
         rows = as_source(self.X.source.read(0, len(self.y)))
         return replace(self, X=replace(self.X, source=rows))
+
+
+def held_out_rows(X: Any, data: Dataset, y: Any, weights: Any) -> Labelled:
+    """The rows `data`, opened from X, with these labels and weights or else with their own."""
+    y, weights = data.labels if y is None else y, data.weights if weights is None else weights
+    if y is None:
+        raise ValueError("Scores need labels, but y is None and X holds none.")
+    y, n_rows = np.asarray(y), data.source.shape[0]
+    y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
+    for name, given in ("y", y), ("sample_weight", weights):
+        if given is not None and np.shape(given)[:1] != (n_rows,):
+            raise ValueError(f"X has {n_rows:,} rows, but {name} has the shape {np.shape(given)}.")
+    if (y != y).any():
+        raise ValueError(f"y is missing in row {np.argwhere(y != y)[0, 0]}.")
+    weights = None if weights is None else checked_weights(weights, n_rows)
+    return Labelled(replace(data, labels=None, weights=None), y, weights)
 
 
 def pooled(parts: Sequence[Labelled]) -> Labelled:

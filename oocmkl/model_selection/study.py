@@ -13,13 +13,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from oocmkl.data import Dataset
-from oocmkl.model import prediction
-from oocmkl.model.prediction import decision_batches
+from oocmkl.model.opened import open_rows
 from oocmkl.model.trained import Model
 from oocmkl.model_selection.samples import Labelled, PickedRows
 from oocmkl.runtime.cluster import active_client
 from oocmkl.runtime.context import Context, cancellation, open_context
-from oocmkl.storage.arrays.sources import as_source
 from oocmkl.training.fit import open_labelled
 from oocmkl.training.settings import Settings
 from oocmkl.training.targets import Targets
@@ -50,6 +48,7 @@ class Study:
     """Made by `open_study`. Narrower ones, for a fold or a thread, are made by `replace`."""
 
     data: Labelled
+    classes: np.ndarray | None
     settings: Settings
     memory: int
     threads: int
@@ -77,7 +76,10 @@ class Study:
 
     def values(self, model: Model, held: Labelled) -> np.ndarray:
         """Decision values (rows, tasks). Half of the budget stays with the path that is waiting."""
-        return decision_values(model, held, self.memory // 2, self.threads)
+        with open_rows(model, held.X, self.memory // 2, self.threads) as rows:
+            if held.rows is None:
+                return rows.values()
+            return rows.with_rows(PickedRows(rows.data.source, held.rows)).values()
 
     def each(
         self, title: str, items: Sequence[Item], work: Callable[["Study", int, Item], Result]
@@ -132,44 +134,29 @@ def open_study(X: Any, y: Any, weights: Any, settings: Settings) -> Iterator[Stu
         context.defer_signals()
         with _cancelled_if(lambda: context.signalled is not None):
             if settings.workdir is None:
-                data = _read(X, y, weights, settings, context)
+                data, classes = _read(X, y, weights, settings, context)
             else:  # The rows stay in the workdir, whose lock each fit takes in its turn.
                 with open_context(context.memory, context.threads, settings.workdir) as job:
-                    data = _read(X, y, weights, settings, job)
+                    data, classes = _read(X, y, weights, settings, job)
             seconds = np.inf if settings.max_time is None else settings.max_time
             resources = context.memory, context.threads, context.started + seconds
-            yield Study(data, settings, *resources, _fold_seed(settings))
+            yield Study(data, classes, settings, *resources, _fold_seed(settings))
 
 
-def _read(X: Any, y: Any, weights: Any, settings: Settings, context: Context) -> Labelled:
+def _read(
+    X: Any, y: Any, weights: Any, settings: Settings, context: Context
+) -> tuple[Labelled, np.ndarray | None]:
     data, targets, stack = open_labelled(X, y, weights, settings, context)
     y = targets.values if targets.classes is None else targets.classes[targets.values]
     weights = data.weights if weights is None else weights
     if weights is not None:
         weights = np.broadcast_to(np.asarray(weights, float), len(y))
-    return Labelled(replace(data, weights=None) if stack is None else stack, y, weights)
+    return Labelled(
+        replace(data, weights=None) if stack is None else stack, y, weights
+    ), targets.classes
 
 
 def _fold_seed(settings: Settings) -> int:
     """A job that resumes needs the folds that it had."""
     repeatable = isinstance(settings.random_state, int | np.integer)
     return settings.draw_seed() if repeatable or settings.workdir is None else 0
-
-
-def on_dataset(model: Model, X: Any) -> tuple[Model, Dataset]:
-    """X, which is a Dataset or a stack of kernels, as a Dataset; and a model that takes that."""
-    if model.description.stack_width is None:
-        return model, X
-    with_stack = vars(prediction).get("with_stack") or vars(prediction)["_with_stack"]
-    model, numbers = with_stack(model, X, "the model")
-    description = replace(model.description, stack_width=None)
-    return replace(model, description=description), Dataset(as_source(numbers), description.schema)
-
-
-def decision_values(model: Model, held: Labelled, memory: int, threads: int) -> np.ndarray:
-    """Decision values (rows, tasks) of the rows of `held`, and of no others."""
-    model, data = on_dataset(model, held.X)
-    if held.rows is not None:
-        data = replace(data, source=PickedRows(data.source, held.rows))
-    batches = decision_batches(model, data, False, memory, threads, "the model")
-    return np.concatenate([batch[0] for batch in batches])

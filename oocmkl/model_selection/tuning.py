@@ -82,7 +82,7 @@ def train_path(
         models = list(paths.models(study, points))
         if tuning.probability and not is_unfinished(models[-1]):
             with suppress(Unfinished):
-                calibrations = calibrate_path(study, costs, norms, folds, models[0].classes)
+                calibrations = calibrate_path(study, costs, norms, folds)
                 models = [
                     _with_extra(model, "calibration", calibration.to_json())
                     for model, calibration in zip(models, calibrations, strict=True)

@@ -1,0 +1,78 @@
+"""The learned kernel K_d, as a matrix."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from oocmkl.kernels.matrix import KernelMatrix, Workspace, spans
+from oocmkl.kernels.metrics import CHI_SQUARED
+from oocmkl.model.opened import Opened
+from oocmkl.model.scaling import first_where, refuse_non_finite
+from oocmkl.model.trained import Model, negative_bin
+from oocmkl.runtime.budget import available_memory, format_size
+from oocmkl.runtime.context import open_context
+from oocmkl.storage.arrays.sources import Source, batches
+from oocmkl.storage.rows.store import MemoryRows
+
+# The most rows on each side of a block. More saves calls.
+BLOCK_SIDE = 512
+
+
+def kernel_of(model: Model) -> Any:
+    return getattr(model, "kernel", None) or vars(type(model))["_kernel"].func(model)
+
+
+def kernel_matrix(rows: Opened, columns: Source, d: np.ndarray) -> np.ndarray:
+    """K_d between the opened rows and `columns`, which are encoded alike."""
+    model, shape = rows.model, (rows.data.source.shape[0], columns.shape[0])
+    if (size := 8 * shape[0] * shape[1]) > (free := available_memory()):
+        raise ValueError(
+            f"A kernel matrix of {shape[0]:,} by {shape[1]:,} takes {format_size(size)}, and "
+            f"{format_size(free)} is free. Ask for some of the rows at a time."
+        )
+    K, evaluator = np.empty(shape), kernel_of(model).evaluator(d)
+    with open_context(rows.memory, rows.threads) as context:
+        share = context.memory // 16
+        for down, A in _scaled(model, rows.data.source, share):
+            for across, B in _scaled(model, columns, share):
+                space = Workspace(MemoryRows(A), MemoryRows(B), context.workers, 4 * share)
+                index = np.arange(A.shape[0]), np.arange(B.shape[0])
+                K[down, across] = KernelMatrix(evaluator, space).block(*index)[0].T
+                if model.is_linear:
+                    K[down, across] += _uncentring(model, d, A, B)
+    if not np.isfinite(K.sum()):
+        raise ValueError("Some rows are so large that the kernel overflows.")
+    return K
+
+
+def symmetrized(K: np.ndarray) -> np.ndarray:
+    """In place. The two triangles differ by rounding, which eigensolvers refuse."""
+    for row in range(len(K)):
+        K[row, row + 1 :] = K[row + 1 :, row]
+    return K
+
+
+def _scaled(model: Model, source: Source, memory: int) -> Iterator[tuple[slice, Any]]:
+    description = model.description
+    bins = np.flatnonzero(description.catalogue.columns_read_by(CHI_SQUARED))
+    dense_rows = BLOCK_SIDE if description.scaler.sparse else memory // (8 * source.shape[1])
+    for start, batch in batches(source, memory):
+        refuse_non_finite(batch, start)
+        if found := first_where(batch[:, bins], lambda values: values < 0):
+            raise negative_bin(description.schema, bins[found[1]], found[2])
+        for span in spans(batch.shape[0], int(np.clip(dense_rows, 1, BLOCK_SIDE))):
+            block = description.scaler.transform(batch[span], np.dtype(model.vectors.dtype))
+            yield slice(start + span.start, start + span.stop), block
+
+
+def _uncentring(model: Model, d: np.ndarray, A: Any, B: Any) -> Any:
+    """A linear model reports its intercept for X as given, so its kernel must be for that too."""
+    description = model.description
+    if sparse.issparse(A):  # Sparse rows are never centred.
+        return 0.0
+    bank, shift = description.catalogue.bank, description.scaler.offset * description.scaler.factor
+    gains = bank.sum_over_kernels(d * description.scales) * bank.gain
+    pull = bank.spread_over_features(gains, len(shift)) * shift
+    return (A @ pull)[:, None] + B @ pull + shift @ pull

@@ -1,0 +1,63 @@
+"""The parts of a model's input whose importance can be measured."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from oocmkl.kernels.specs import Precomputed
+from oocmkl.model.contributions import kernel_views
+from oocmkl.model.trained import Description
+
+# Each view costs predictions, or fits.
+MOST_VIEWS = 10_000
+
+
+@dataclass(frozen=True)
+class View:
+    name: str
+    columns: np.ndarray | None  # encoded; None for precomputed kernels, which read only row numbers
+    kernels: np.ndarray  # the base kernels that read it
+    exclusive: bool  # they read nothing else
+
+
+def views_of(description: Description) -> list[View]:
+    """The named views of X; or else the kernels' groups of columns; or else the columns."""
+    schema, catalogue = description.schema, description.catalogue
+    if description.stack_width is not None:
+        return [View(name, None, np.array([k]), True) for k, name in enumerate(catalogue.names())]
+    groups, matrices = (schema.views, {}) if schema.views else _kernel_groups(description)
+    if not (groups or matrices):
+        if schema.n_inputs > MOST_VIEWS:
+            raise ValueError(
+                f"This model has no views, so each of its {schema.n_inputs:,} columns would be "
+                f"one, and the limit is {MOST_VIEWS:,}. Give kernels on groups of columns."
+            )
+        names, inputs = schema.input_names, schema.input_of()
+        groups = {
+            f"x{j}" if names is None else names[j]: np.flatnonzero(inputs == j)
+            for j in np.unique(inputs)
+        }
+    views = [_of_columns(description, name, columns) for name, columns in groups.items()]
+    return views + [View(name, None, kernels, True) for name, kernels in matrices.items()]
+
+
+def _kernel_groups(description: Description) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """By name: the columns of kernels that read only some, and the places of precomputed ones."""
+    catalogue, groups, matrices = description.catalogue, {}, {}
+    names, view_of = kernel_views(catalogue)
+    bank, measured = catalogue.bank, int(np.count_nonzero(~catalogue.codes))
+    for view, name in enumerate(names):
+        kernels = np.flatnonzero(view_of == view)
+        columns = np.unique(np.concatenate([bank.columns(f) for f in set(bank.family[kernels])]))
+        if isinstance(catalogue.spec_of(kernels[0]), Precomputed):
+            matrices[name] = kernels
+        elif len(columns) < measured or catalogue.codes.any():
+            groups[name] = columns
+    return groups, matrices
+
+
+def _of_columns(description: Description, name: str, columns: np.ndarray) -> View:
+    bank, inside = description.catalogue.bank, np.zeros(description.schema.n_features)
+    inside[columns] = 1
+    read, outside = bank.sum_over_features(inside) > 0, bank.sum_over_features(1 - inside) > 0
+    return View(name, columns, np.flatnonzero(read[bank.family]), not (read & outside).any())

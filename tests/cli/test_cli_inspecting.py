@@ -1,0 +1,39 @@
+"""The commands that explain a model give what its methods give."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from oocmkl import load
+
+
+def test_inspect_marks_noise_and_importance_dismisses_it(run, tumours):
+    X, y = tumours
+    np.save("noise.npy", noise := np.random.default_rng(0).normal(size=(len(y), 100)))
+    views = "--view real=tumours.csv --view noise=noise.npy"
+    kernels = "-k rbf:features=real:name=real -k rbf:features=noise:name=noise"
+    run(f"train {views} --label real/target {kernels} -o m.mkl")
+    model, report = load("m.mkl"), run.json("inspect m.mkl --by view")
+    rows = {row["name"]: row for row in report["weights"]}
+    assert (rows["real"]["memorizing"], rows["noise"]["memorizing"]) == (False, True)
+    assert report["memorizing_share"] == pytest.approx(rows["noise"]["share"])
+    assert report["weight_sum"] == pytest.approx(model.kernel_weights_.sum())
+    assert "oocmkl importance" in run("inspect m.mkl").stderr
+    real, noisy = run.json(f"importance m.mkl {views} --method drop")["views"]
+    assert real["low"] > 0.2 > 0.02 > noisy["high"]
+    expected = model.view_importance({"real": X, "noise": noise}, y)["real"]
+    real, _ = run.json(f"importance m.mkl {views}")["views"]
+    assert (real["mean"], real["low"], real["high"]) == pytest.approx(expected)
+
+
+def test_contributions_and_the_kernel_matrix(run, iris):
+    X, _ = iris
+    run("train iris.csv -k rbf:features=0,1:name=sepal -k rbf:features=2,3:name=petal -o m.mkl")
+    model, report = load("m.mkl"), run.json("contributions m.mkl iris.csv --row 140 --row 7")
+    parts = np.reshape([row["contribution"] for row in report["contributions"]], (2, 3, 2))
+    expected = model.decision_function(X[[7, 140]])
+    assert_allclose(parts.sum(axis=2) + report["intercept"], expected, atol=1e-4)
+    assert "0 to 149" in run("contributions m.mkl iris.csv --row 150", 1).stderr
+    np.save("some.npy", X[:5])
+    run("kernel-matrix m.mkl iris.csv --against some.npy --task 2 -o K.npy")
+    assert_allclose(np.load("K.npy"), model.kernel_matrix(X, X[:5], task=2), atol=1e-5)
