@@ -1,7 +1,6 @@
 """The commands train, plan and demo."""
 
 import time
-from dataclasses import asdict
 
 import click
 import numpy as np
@@ -44,7 +43,7 @@ def plan(options: Options) -> None:
     with open_problem(options) as (estimator, data):
         forecast = estimator.plan(data.X, data.y)
     if options["as_json"]:
-        show(asdict(forecast), True)
+        show(forecast.to_json(), True)
     else:
         click.echo(forecast)
 

@@ -4,13 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from oocmkl.learners.base import flat, with_parameters
 from oocmkl.learners.explaining import Explaining
 from oocmkl.model.calibration import Link, link_of
-from oocmkl.model_selection.scores import condensed, places
 from oocmkl.solvers.regularizers import Regularizer
+from oocmkl.tasks import coding_for
 
 
 class _NeedsProbabilities:
@@ -69,7 +67,7 @@ class Classifier(Explaining):
 
     def predict(self, X: Any) -> Any:
         """The class that each row's decision values favour."""
-        return self._outputs(X, _Labeller(self._fitted.classes))
+        return self._outputs(X, coding_for(self._fitted.classes).decode)
 
     @_NeedsProbabilities
     def predict_proba(self, X: Any) -> Any:
@@ -94,13 +92,3 @@ class Classifier(Explaining):
 
             raise NotFittedError("This model has no probabilities. Fit it with probability=True.")
         return link
-
-
-class _Labeller:
-    """From decision values to labels. A class, so that it can be sent to a Dask worker."""
-
-    def __init__(self, classes: Any) -> None:
-        self.classes = classes
-
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        return self.classes[places(condensed(values))]

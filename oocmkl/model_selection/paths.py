@@ -69,10 +69,12 @@ def _models(
     if journal is None:
         yield from fit(*data, [study.timed(point) for point in points])
         return
+    last = None
     for point in points:  # A checkpoint holds one problem, so each point is a job of its own.
         if (model := journal.model(point)) is None:
             job = study.timed(replace(point, workdir=journal.workdir(point)))
-            (model,) = fit(*data, [job])
+            (model,) = fit(*data, [job], start=last)
             if not is_unfinished(model):
                 journal.keep_model(point, model)
+        last = model, point
         yield model
