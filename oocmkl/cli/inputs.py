@@ -1,9 +1,9 @@
 """From the options that name data to what the library takes."""
 
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +13,20 @@ import numpy as np
 from oocmkl.cli.options import Options, given
 from oocmkl.cli.process import note
 from oocmkl.data import DataFile, open_training
-from oocmkl.data.column import read_column
+from oocmkl.data.column import read_column, table_column
 from oocmkl.data.job import Job
+from oocmkl.data.parts import copy_of_pipe, is_pipe
 from oocmkl.runtime.context import open_context
 from oocmkl.storage.arrays.matrices import open_matrix
+from oocmkl.storage.scratch import ScratchFolder
 
-COLUMN_OPTIONS = ("label", "weight", "ignore", "categorical")
-TEXT_OPTIONS = ("encoding", "format", "header", "delimiter", "decimal", "missing", "zero_based")
-# The bytes of memory for reading a file of labels or weights.
-COLUMN_MEMORY = 16 << 20
+COLUMN_OPTIONS = ("label", "weight", "id", "ignore", "categorical")
+TEXT_OPTIONS = (
+    *("encoding", "format", "header", "delimiter", "decimal", "missing", "zero_based"),
+    "day_first",
+)
+# The bytes of memory that are planned with when one column is read beside the data.
+COLUMN_MEMORY = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,12 @@ class Labelled:
     X: Any  # read once, for any number of fits
     y: np.ndarray
     weights: np.ndarray | None
+    aside: dict[str, np.ndarray] = field(default_factory=dict)  # columns that are no features
+
+
+def side_job(folder: Callable[[], Path]) -> Job:
+    """For reading one column beside the data."""
+    return Job(COLUMN_MEMORY, 1, folder, lambda: None, note)
 
 
 def data_files(options: Options) -> Any:
@@ -60,7 +71,7 @@ def data_files(options: Options) -> Any:
 
 
 def stack_path(options: Options) -> Path:
-    if options["data"] is None or given(options, "view", *COLUMN_OPTIONS):
+    if not isinstance(options["data"], Path) or given(options, "view", *COLUMN_OPTIONS):
         raise click.UsageError("A stack of kernels is one array, DATA, with no views or columns.")
     return options["data"]
 
@@ -69,7 +80,7 @@ def labels_and_weights(options: Options, n_rows: int, y: Any, weights: Any) -> t
     """Those that came with the data, unless files of their own take their place."""
     encoding = options["encoding"] or "utf-8"
     # A long column goes to a file without a name, which needs no folder of its own.
-    job = Job(COLUMN_MEMORY, 1, lambda: Path(tempfile.gettempdir()), lambda: None, note)
+    job = side_job(lambda: Path(tempfile.gettempdir()))
     if options["label_file"]:
         y = read_column(options["label_file"], n_rows, encoding, job)
     if options["weight_file"]:
@@ -84,20 +95,44 @@ def labels_and_weights(options: Options, n_rows: int, y: Any, weights: Any) -> t
 
 
 @contextmanager
-def open_labelled(options: Options) -> Iterator[Labelled]:
+def readable_twice(files: Any, job: Job) -> Iterator[Any]:
+    """What `data_files` gave, with a copy in place of each pipe."""
+    with ExitStack() as stack:
+
+        def kept(file: DataFile) -> DataFile:
+            return stack.enter_context(copy_of_pipe(file, job)) if is_pipe(file.path) else file
+
+        is_views = isinstance(files, dict)
+        yield {name: kept(file) for name, file in files.items()} if is_views else kept(files)
+
+
+@contextmanager
+def open_labelled(options: Options, aside: Sequence[str] = ()) -> Iterator[Labelled]:
+    """The training data. The columns `aside` are read apart, and are no features."""
+    options = options | {"ignore": (*options["ignore"], *aside)}
     if options["precomputed"]:
         path = stack_path(options)
         yield Labelled(path, *labels_and_weights(options, open_matrix(path).shape[0], None, None))
         return
     files, workdir = data_files(options), options.get("workdir")
-    with tempfile.TemporaryDirectory(prefix="oocmkl-", ignore_cleanup_errors=True) as scratch:
+    with ScratchFolder() as scratch:
         # The context ends here, since the fit takes the workdir's lock; the rows must outlast it.
         with open_context(options["memory"], options["n_jobs"], workdir) as context:
             reading = context.reading()
             if workdir is None:
-                reading["folder"] = lambda: Path(scratch)
-            data = open_training(
-                files, labelled=not options["label_file"], workdir=context.workdir, **reading
-            )
+                reading["folder"] = scratch
+            job = Job(**reading)
+            if aside:
+                files = context.stack.enter_context(readable_twice(files, job))
+            columns = {column: _column(files, column, job) for column in aside}
+            labelled = not options["label_file"]
+            data = open_training(files, labelled=labelled, workdir=context.workdir, **reading)
         y, weights = labels_and_weights(options, data.source.shape[0], data.labels, data.weights)
-        yield Labelled(replace(data, labels=None, weights=None), y, weights)
+        yield Labelled(replace(data, labels=None, weights=None), y, weights, columns)
+
+
+def _column(files: Any, column: str, job: Job) -> np.ndarray:
+    if isinstance(files, DataFile):
+        return table_column(files, column, job)
+    view, _, name = column.partition("/")
+    return table_column(files[view], name, job)

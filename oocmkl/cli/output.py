@@ -3,7 +3,8 @@
 import json
 import math
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -66,9 +67,7 @@ def _columns(rows: Sequence[Sequence[str]]) -> None:
 
 def check_writable(out: Path, options: Options) -> None:
     """Fail now, and not after the work, if `out` cannot be replaced or is one of the inputs."""
-    inputs = [*given(options, "data", "model", "label_file", "weight_file", "kernel_file").values()]
-    inputs += [Path(view.partition("=")[2]) for view in options.get("view", ())]
-    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
+    if out.exists() and any(path.exists() and out.samefile(path) for path in _inputs(options)):
         raise ValueError(f"{out} is an input of this command. Write to another file.")
     if out.exists() and not out.is_file():
         raise ValueError(f"{out} is not a regular file. Write to another path.")
@@ -76,3 +75,18 @@ def check_writable(out: Path, options: Options) -> None:
         tempfile.TemporaryFile(dir=out.parent).close()
     except OSError as error:
         raise OSError(f"Cannot write {out}: {error.strerror}: {out.parent}") from None
+
+
+def _inputs(options: Options) -> Iterator[Path]:
+    """The files that a command reads, with those in a folder of parts or matched by a pattern."""
+    from oocmkl.data.parts import files_at
+
+    names = "model", "label_file", "weight_file", "kernel_file", "validation_label_file"
+    yield from given(options, *names).values()
+    data = options.get("data") or ()
+    named = [str(text) for text in (*options.get("view", ()), *options.get("validation", ()))]
+    tables = [*named, *(text.partition("=")[2] for text in named if "=" in text)]
+    for path in [*tables, *map(str, data if isinstance(data, tuple) else [data])]:
+        yield Path(path)
+        with suppress(ValueError, OSError):  # Reading it will say what is wrong.
+            yield from files_at(path, report=lambda remark: None)

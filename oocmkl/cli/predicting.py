@@ -1,21 +1,23 @@
 """The commands that use a model: predict and evaluate."""
 
-import json
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from itertools import islice
 from typing import Any
 
 import click
 import numpy as np
 
-from oocmkl.cli.inputs import data_files, labels_and_weights, stack_path
+from oocmkl.cli.inputs import data_files, labels_and_weights, readable_twice, side_job, stack_path
 from oocmkl.cli.models import class_labels, load_model
 from oocmkl.cli.options import Options
 from oocmkl.cli.output import check_writable, show
-from oocmkl.cli.process import printable
-from oocmkl.cli.scores import condensed, places, scores
-from oocmkl.model.calibration import Calibration
+from oocmkl.cli.records import Prediction, writer_for
+from oocmkl.data.column import identifiers
+from oocmkl.learners.operations import decision_stream, link
+from oocmkl.model_selection.scores import condensed, places, scores
 from oocmkl.storage.files import replacing
+from oocmkl.storage.scratch import ScratchFolder
 
 # Numbers turned into text at once. Python's strings take far more memory than the array.
 PRINTED_AT_ONCE = 16384
@@ -26,42 +28,55 @@ def _data(estimator: Any, options: Options) -> Any:
 
 
 def predict(options: Options) -> None:
-    if options["out"]:
-        check_writable(options["out"], options)
+    if out := options["out"]:
+        check_writable(out, options)
     estimator = load_model(options)
-    lines = _formatter(estimator, options["output"], options["as_json"])
+    classes = class_labels(estimator) if hasattr(estimator, "classes_") else None
+    predictions = _predictor(estimator, options["output"], classes)
+    write = writer_for(out, options["as_json"], classes)
     with ExitStack() as stack:
-        file = options["out"] and stack.enter_context(replacing(options["out"], durable=True))
-        for values, _, _ in estimator._stream(_data(estimator, options)):
+        X, ids = _data(estimator, options), None
+        if options["id"] is not None:
+            X, ids = _with_identifiers(X, estimator, stack)
+        file = out and stack.enter_context(replacing(out, durable=True))
+        for values, _, _ in decision_stream(estimator, X):
             for part in np.array_split(values, -(-values.size // PRINTED_AT_ONCE)):
-                text = "".join(f"{line}\n" for line in lines(part))
+                text = write(predictions(part), ids and islice(ids, len(part)))
                 click.echo(text.encode(), file, nl=False)
 
 
-def _formatter(estimator: Any, output: str, as_json: bool) -> Callable[[np.ndarray], Iterable[str]]:
-    """A function from a batch of decision values to its lines."""
-    classes = class_labels(estimator) if hasattr(estimator, "classes_") else None
+def _with_identifiers(X: Any, estimator: Any, stack: ExitStack) -> tuple[Any, Iterator[str]]:
+    """The data, and the cells of its `id` column, which are read beside the predictions."""
+    job = side_job(stack.enter_context(ScratchFolder()))
+    X = stack.enter_context(readable_twice(X, job))
+    schema = estimator._fitted.description.schema
+    layouts = dict(zip(schema.view_names or [None], schema.layouts, strict=True))
+    files = X if isinstance(X, dict) else {None: X}
+    view = next(name for name, file in files.items() if file.id is not None)
+    return X, stack.enter_context(closing(identifiers(files[view], layouts.get(view), job)))
+
+
+def _predictor(
+    estimator: Any, output: str, classes: list[Any] | None
+) -> Callable[[np.ndarray], list[Prediction]]:
+    """A function from a batch of decision values to what is printed for each row."""
     if output == "label" and classes is not None:
-        names = [json.dumps(label) if as_json else printable(label) for label in classes]
-        return lambda values: (names[place] for place in places(condensed(values)))
-    if output == "probability" and "calibration" not in estimator._extras:
+        return lambda values: [classes[place] for place in places(condensed(values))]
+    if output != "probability":
+        return np.ndarray.tolist
+    if (to_probabilities := link(estimator)) is None:
         raise ValueError("This model has no probabilities. Train a classifier with --calibrate.")
-
-    def lines(values: np.ndarray) -> Iterable[str]:
-        if output == "probability":
-            values = Calibration(**estimator._extras["calibration"]).probabilities(values)
-        if as_json and classes is not None and values.shape[1] > 1:
-            return (json.dumps(dict(zip(classes, row, strict=True))) for row in values.tolist())
-        return ("\t".join(f"{value:.10g}" for value in row) for row in values.tolist())
-
-    return lines
+    return lambda values: to_probabilities.probabilities(values).tolist()
 
 
 def evaluate(options: Options) -> None:
     estimator = load_model(options)
-    batches = estimator._stream(_data(estimator, options), labelled=not options["label_file"])
+    batches = decision_stream(
+        estimator, _data(estimator, options), labelled=not options["label_file"]
+    )
     columns = zip(*((condensed(values), *rest) for values, *rest in batches), strict=True)
     outputs, y, weights = (None if c[0] is None else np.concatenate(c) for c in columns)
     assert outputs is not None
     labels, weights = labels_and_weights(options, len(outputs), y, weights)
-    show({"rows": len(outputs), **scores(estimator, labels, outputs, weights)}, options["as_json"])
+    found = scores(getattr(estimator, "classes_", None), labels, outputs, weights)
+    show({"rows": len(outputs), **found}, options["as_json"])

@@ -4,7 +4,6 @@ import math
 import re
 import unicodedata
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from enum import Enum
 
 MISSING = ("?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
@@ -18,7 +17,6 @@ _GROUPED = {
     mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{other}'\s])\d{{3}}(\1\d{{3}})*([{mark}]\d*)?")
     for mark, other in (".,", ",.")
 }
-_YEAR_FIRST_DATE = re.compile(r"\d{4}[-/]\d\d[-/]\d\d([T ]\d\d:.*)?")
 _TO_ASCII = str.maketrans("\N{MINUS SIGN}\uff0b\uff0d\uff0e", "-+-.")  # and full-width signs
 
 
@@ -26,6 +24,7 @@ class Kind(Enum):
     NUMBER = "numbers"
     DATE = "dates"
     TEXT = "text"
+    BOOLEAN = "true and false"  # spelled out: numbers as a feature, but text as the label
 
 
 @dataclass(frozen=True)
@@ -39,6 +38,8 @@ class NumberStyle:
         """The number in a stripped cell, or None if there is none."""
         if not cell.isascii():
             cell = cell.translate(_TO_ASCII)
+        if cell.startswith("'"):  # quoted, or marked as text by a spreadsheet
+            cell = cell[1:].removesuffix("'")
         if self.grouped and (match := _GROUPED[self.decimal].fullmatch(cell)):
             cell = cell.replace(match[1], "")
         if self.decimal == ",":
@@ -51,17 +52,6 @@ class NumberStyle:
             return None
 
 
-def read_date(cell: str) -> float | None:
-    """Seconds since 1970 for a year-first date, in UTC unless it has an offset; otherwise None."""
-    if not _YEAR_FIRST_DATE.fullmatch(cell):
-        return None
-    try:
-        moment = datetime.fromisoformat(cell.replace("/", "-"))
-    except ValueError:
-        return None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-
-
 def category(value: object) -> str:
     """One spelling for a value, whether it came as text or as a number. Empty if it is missing."""
     if isinstance(value, float) and value.is_integer():
@@ -72,8 +62,9 @@ def category(value: object) -> str:
 
 
 def loosely(text: str) -> str:
-    """What is left of a spelling without case, character width and a final full stop."""
-    return unicodedata.normalize("NFKC", text).casefold().rstrip(".")
+    """A spelling without case, character width, single quotes, a comment mark and a full stop."""
+    text = unicodedata.normalize("NFKC", text).casefold()
+    return text.strip("'").lstrip("# ").rstrip(".") or text
 
 
 def plain_value(value: str) -> str:

@@ -1,16 +1,66 @@
-"""Labels or weights in a file of their own."""
+"""One column by itself: labels or weights in a file of their own, or a column of a table."""
 
+import sys
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from oocmkl.data import text
-from oocmkl.data.cells import category
-from oocmkl.data.conversion import is_array_path
-from oocmkl.data.datafile import DataFile
+from oocmkl.data.cells import Kind, category
+from oocmkl.data.datafile import DataFile, option
 from oocmkl.data.job import Job
-from oocmkl.data.labels import whole_if_possible
-from oocmkl.data.selection import Report
+from oocmkl.data.labels import refuse_missing, whole_if_possible
+from oocmkl.data.parts import Part, is_array_path, open_parts
+from oocmkl.data.readers import text
+from oocmkl.data.readers.formats import open_table
+from oocmkl.data.readers.sheet import Sheet, Wanted, settle_day_first
+from oocmkl.data.schema import InputColumns
+from oocmkl.data.selection import Report, Request, feature_kind
+from oocmkl.data.table import Vocabulary
+from oocmkl.storage.arrays.paths import open_array
+
+
+def table_column(file: DataFile, column: int | str, job: Job) -> np.ndarray:
+    """A table's column as numbers, as seconds since 1970 or as text. No cell may be missing."""
+    request = Request(file, labelled=False)
+    with _open_sheet(request, job) as sheet:
+        position = sheet.position(column)
+        is_text = position in map(sheet.position, file.categorical)
+        kind = Kind.TEXT if is_text else feature_kind(sheet, position)
+        day_first = settle_day_first(request, sheet, [position] * (kind is Kind.DATE), job)
+        words, parts = Vocabulary(most=sys.maxsize), []
+        wanted = Wanted([position], [kind], {0: words} if kind is Kind.TEXT else {}, day_first)
+        for block in sheet.blocks(wanted, 0):
+            job.check()
+            parts.append(np.array(block.values[:, 0]))
+            if kind is Kind.TEXT:
+                words.recode(parts[-1], block.texts[0], count=False)
+        values = np.concatenate(parts)
+        refuse_missing(values, f"value of {sheet.describe(position)}", file.title)
+    return np.array(words.values)[values.astype(np.intp)] if kind is Kind.TEXT else values
+
+
+def identifiers(
+    file: DataFile, expected: InputColumns | None, job: Job
+) -> Generator[str, None, None]:
+    """The cells of the `id` column as they are written, in a table that is for prediction."""
+    assert file.id is not None
+    with _open_sheet(Request(file, False, expected), job) as sheet:
+        yield from (cell for (cell,) in sheet.cells([sheet.position(file.id)]))
+
+
+@contextmanager
+def _open_sheet(request: Request, job: Job) -> Iterator[Sheet]:
+    if is_array_path(request.file.path):
+        raise ValueError(
+            f"{request.file.path} is an array or a converted store, which has no column to copy "
+            "or to split by. Give the table itself."
+        )
+    quiet = replace(job, report=lambda remark: None)  # Reading the features makes the same ones.
+    with open_parts(request.file, quiet) as parts:
+        yield open_table(request, parts, quiet)
 
 
 def read_column(path: Path, n_rows: int, encoding: str, job: Job) -> np.ndarray:
@@ -29,22 +79,17 @@ def read_column(path: Path, n_rows: int, encoding: str, job: Job) -> np.ndarray:
 
 
 def _array(path: Path, encoding: str) -> np.ndarray:
-    try:
-        if path.is_file():
-            values = np.asarray(np.lib.format.open_memmap(path, mode="r"))
-        else:
-            import zarr
-
-            values = np.asarray(zarr.open_array(path, mode="r")[...])
-        if values.dtype.kind == "S":
+    values = np.asarray(open_array(path)[0][...])  # A .npy file stays mapped.
+    if values.dtype.kind == "S":
+        try:
             return np.strings.decode(values, encoding)
-    except (ValueError, EOFError, FileNotFoundError) as error:
-        raise ValueError(f"{path} is not an array of numbers or text: {error}") from None
+        except UnicodeError:
+            raise ValueError(f"{path} is not {encoding} text. Pass {option('encoding')}.") from None
     return np.array(values.tolist()) if values.dtype.kind in "OT" else values
 
 
 def _lines(path: Path, n_rows: int, encoding: str, report: Report) -> np.ndarray:
-    with text.open_text(DataFile(path, encoding=encoding)) as lines:
+    with text.open_text(Part(path, encoding=encoding, location=path)) as lines:
         cells = [cell for line in lines if (cell := category(line.strip().strip('"')))]
     if cells and all(set(cell) & set(",;\t") for cell in cells):
         raise ValueError(

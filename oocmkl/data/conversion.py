@@ -5,7 +5,8 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -14,16 +15,16 @@ from typing import Any, Protocol, TypeGuard
 import numpy as np
 import scipy.sparse
 
-from oocmkl.data import text
 from oocmkl.data.datafile import DataFile
-from oocmkl.data.delimited import DelimitedReader
 from oocmkl.data.job import Job
-from oocmkl.data.libsvm import LibsvmReader, looks_like_libsvm
-from oocmkl.data.parquet import ParquetReader
+from oocmkl.data.parts import PIPE_PREFIX, Part, is_array_path, is_pipe, open_parts
+from oocmkl.data.readers.formats import open_reader
 from oocmkl.data.selection import Request
-from oocmkl.data.table import Piece, Raw, StartOver, Table
+from oocmkl.data.table import LABEL, Piece, Raw, StartOver, Table, require_memory_for
 from oocmkl.runtime.budget import claim
 from oocmkl.storage.arrays.sources import batches
+from oocmkl.storage.faults import explained
+from oocmkl.storage.files import try_lock
 from oocmkl.storage.rows.flat import DamagedStore
 from oocmkl.storage.rows.manifest import JOURNAL, Manifest
 from oocmkl.storage.rows.store import MemoryRows, RowStore, RowWriter
@@ -35,7 +36,6 @@ VERSION = 1
 MEMORY_SHARE, MOST_IN_MEMORY = 1 / 8, 2**25
 # Seconds of work that a kill may lose, against the cost of syncing files.
 COMMIT_EVERY = 2.0
-LIBSVM_SUFFIXES = {".svm", ".libsvm", ".svmlight"}
 
 
 class Reader(Protocol):
@@ -46,7 +46,7 @@ class Reader(Protocol):
 
 
 def convert(
-    data: str | os.PathLike[str] | DataFile,
+    data: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | DataFile,
     out: str | os.PathLike[str],
     *,
     labelled: bool = True,
@@ -56,56 +56,74 @@ def convert(
     progress: Callable[[int], None] | None = None,
     report: Callable[[str], None] = lambda message: None,
 ) -> Path:
-    """Stream a CSV, TSV, LIBSVM or Parquet file into a row store at `out`, and return that path.
+    """Stream CSV, TSV, LIBSVM, Parquet or ARFF data into a row store at `out`, and return `out`.
 
     The store trains and predicts as the file does, without being parsed again. After an
     interruption the same call goes on from where it was.
 
     Parameters
     ----------
+    data : a file, a folder, a glob pattern, a list of those, or a `DataFile`.
     labelled : whether the file has labels.
     memory, n_jobs : as for the estimators.
     check : called between pieces of work; it may raise to stop.
     progress : called with the number of rows written so far.
     report : called with each remark on how the file was read.
     """
-    from filelock import FileLock, Timeout
-
     file, out = data if isinstance(data, DataFile) else DataFile(data), Path(out)
-    if is_array_path(Path(file.path)):
+    if is_array_path(file.path):
         raise ValueError(f"{file.path} is read in place, and needs no conversion.")
-    with claim(memory, n_jobs) as resources:
+    with explained(out), claim(memory, n_jobs) as resources:
         job = Job(resources.memory, resources.threads, lambda: out, check, report)
-        request = Request(file, labelled)
-        reader = _reader(request, job)
-        out.mkdir(parents=True, exist_ok=True)
-        try:
-            with FileLock(out / ".lock", timeout=0):
-                _write(reader, _key(request, reader), out, file, job, progress)
-        except Timeout:
-            raise OSError(f"Another process is writing {out}. Wait for it to finish.") from None
+        with open_parts(file, job) as parts:
+            reader, key = _reader_for_store(Request(file, labelled), parts, out, job)
+            out.mkdir(parents=True, exist_ok=True)
+            if (lock := try_lock(out / ".lock")) is None:
+                raise OSError(f"Another process is writing {out}. Wait for it to finish.")
+            try:
+                _write(reader, key, out, file, job, progress)
+            finally:
+                lock.release()
     return out
 
 
-def is_array_path(path: Path) -> bool:
-    """Whether this is a `.npy` file, a Zarr array or a row store."""
-    return path.is_dir() or path.suffix.lower() in (".npy", ".zarr")
+def _reader_for_store(
+    request: Request, parts: list[Part], out: Path, job: Job
+) -> tuple[Reader, str]:
+    """A reader and its key. Where version 0.1 began `out`, what was text then stays text."""
+    earlier = _description_in(out)
+    if earlier is not None and "table" in earlier and "day_first" not in earlier:
+        places = {column for column, *_ in earlier["table"]["vocabularies"]} - {LABEL}
+        with suppress(ValueError):  # Then the file is another, and the error is its own below.
+            quiet = replace(job, report=lambda remark: None)
+            reader = open_reader(replace(request, text_places=places), parts, quiet)
+            if (key := _key(request, parts, reader)) == earlier.get("key"):
+                return reader, key
+    reader = open_reader(request, parts, job)
+    return reader, _key(request, parts, reader)
 
 
 def read_file(request: Request, job: Job, share: float) -> Raw:
     """The rows of a file, of which up to `share` of the usual amount may stay in memory."""
     file = request.file
-    reader = _reader(request, job)
-    key, empty = _key(request, reader), deepcopy(reader.table)
-    limit = int(share * min(job.memory * MEMORY_SHARE, MOST_IN_MEMORY))
-    if Path(file.path).stat().st_size < 2 * limit and (raw := _collect(reader, file, job, limit)):
-        return raw
-    reader.table = empty
-    out = job.folder() / f"text-{key}"
-    if RowStore.is_complete(out) and not _is_sound(out, file, job):
-        job.report(f"The converted copy of {file.path} is damaged, and is made again.")
-        shutil.rmtree(out)
-    return stored(_write(reader, key, out, file, job, None), file)
+    if not isinstance(file, Part) and any(map(is_pipe, file.paths)):
+        for left_by_a_kill in job.folder().glob(f"{PIPE_PREFIX}*"):
+            left_by_a_kill.unlink()
+    with open_parts(file, job) as parts:
+        reader = open_reader(request, parts, job)
+        key, empty = _key(request, parts, reader), deepcopy(reader.table)
+        limit = int(share * min(job.memory * MEMORY_SHARE, MOST_IN_MEMORY))
+        size = sum(part.location.stat().st_size for part in parts)
+        if size < 2 * limit and (raw := _collect(reader, file, job, limit)):
+            return raw
+        reader.table = empty
+        out = job.folder() / f"text-{key}"
+        if RowStore.is_complete(out) and not _is_sound(out, file, job):
+            job.report(f"The converted copy of {file.title} is damaged, and is made again.")
+            shutil.rmtree(out)
+        elif out.exists() and not RowStore.is_complete(out) and not (out / JOURNAL).exists():
+            shutil.rmtree(out)  # Its description is lost.
+        return stored(_write(reader, key, out, file, job, None), file)
 
 
 def _is_sound(out: Path, file: DataFile, job: Job) -> bool:
@@ -128,35 +146,18 @@ def stored(store: RowStore, file: DataFile) -> Raw:
     labels, weights = (
         store.column(name) if name in store.columns else None for name in ("labels", "weights")
     )
-    return Raw(str(file.path), store, Table.from_json(store.attributes["table"]), labels, weights)
+    return Raw(file.title, store, _table_in(store.attributes), labels, weights)
 
 
-def _reader(request: Request, job: Job) -> Reader:
-    file, path = request.file, Path(request.file.path)
-    if not path.exists():
-        raise FileNotFoundError(f"{path} does not exist.")
-    if not path.is_file():
-        raise ValueError(f"{path} is not a regular file. A pipe can be read only once: save it.")
-    with text.open_bytes(file) as stream:
-        magic = stream.read(4)
-    if file.format == "parquet" or (file.format is None and magic == b"PAR1"):
-        return ParquetReader(request, job)
-    if magic == b"PK\x03\x04":
-        raise ValueError(f"{path} is a spreadsheet or a zip archive. Save or unpack it as CSV.")
-    head = text.head(file, job)
-    if file.format == "libsvm" or (
-        file.format is None and (LIBSVM_SUFFIXES & set(path.suffixes) or looks_like_libsvm(head))
-    ):
-        return LibsvmReader(request, head, job)
-    return DelimitedReader(request, head, job)
+def _table_in(description: dict[str, Any]) -> Table:
+    return Table.from_json(description["table"], description.get("day_first"))
 
 
-def _key(request: Request, reader: Reader) -> str:
-    """What a conversion depends on: the file's size and date, the options and the columns."""
-    path = Path(request.file.path)
-    options = {"path": str(path.resolve()), **request.file.options_to_json()}
-    status = path.stat()
-    facts = [options, status.st_size, status.st_mtime_ns, request.labelled, reader.table.to_json()]
+def _key(request: Request, parts: list[Part], reader: Reader) -> str:
+    """What a conversion depends on: each file's size and date, the options and the columns."""
+    (path, size, date), *others = (part.identity() for part in parts)
+    options = {"path": path, **request.file.options_to_json()}
+    facts = [options, size, date, request.labelled, reader.table.to_json(), *others]
     return hashlib.sha256(json.dumps(facts, default=str).encode()).hexdigest()[:16]
 
 
@@ -167,7 +168,7 @@ def _collect(reader: Reader, file: DataFile, job: Job, limit: int) -> Raw | None
         for piece in reader.pieces(0):
             job.check()
             reader.table.add(piece)
-            reader.table.require_memory(job.memory, str(file.path))
+            require_memory_for(reader.table.vocabularies.values(), job.memory, file.title)
             pieces.append(replace(piece, texts={}))
             entries = piece.features.size * (2 if reader.table.sparse else 1)
             size += 8 * (entries + 2 * piece.features.shape[0])
@@ -184,7 +185,7 @@ def _collect(reader: Reader, file: DataFile, job: Job, limit: int) -> Raw | None
             block.resize(block.shape[0], table.count)
     rows = scipy.sparse.vstack(blocks, format="csr") if table.sparse else np.concatenate(blocks)
     columns = {n: np.concatenate([_columns(p)[n] for p in pieces]) for n in _columns(pieces[0])}
-    return Raw(str(file.path), MemoryRows(rows), table, **columns)
+    return Raw(file.title, MemoryRows(rows), table, **columns)
 
 
 def _write(
@@ -197,17 +198,17 @@ def _write(
 ) -> RowStore:
     """Write the store, or go on with it, or just open it if it is finished."""
     finished = RowStore.is_complete(out)
-    earlier = RowStore(out).attributes if finished else _last_commit(out)
+    earlier = _description_in(out)
     if earlier is not None:
         if earlier.get("key") != key:
             raise FileExistsError(
                 f"{out} holds rows from another file, from other options, or from before "
-                f"{file.path} changed. Delete it, or choose another folder."
+                f"{file.title} changed. Delete it, or choose another folder."
             )
         if finished:
             return RowStore(out)
         _check_version(earlier, out)
-    table = reader.table if earlier is None else Table.from_json(earlier["table"])
+    table = reader.table if earlier is None else _table_in(earlier)
     writer = RowWriter(out, None if table.sparse else table.count, np.float64, table.sparse)
     if earlier is not None and writer.progress is None:  # its files were lost
         RowStore.remove(out)
@@ -215,13 +216,15 @@ def _write(
     reader.table = table
 
     def description(**more: int) -> dict[str, Any]:
-        return {"version": VERSION, "key": key, "table": table.to_json(), **more}
+        # Beside the table, whose reader in version 0.1 takes no key that it does not know.
+        order = {} if table.day_first is None else {"day_first": table.day_first}
+        return {"version": VERSION, "key": key, "table": table.to_json(), **order, **more}
 
     committed = time.monotonic()
     try:
         for piece in reader.pieces(writer.progress["end"] if writer.progress else 0):
             table.add(piece)
-            table.require_memory(job.memory, str(file.path))
+            require_memory_for(table.vocabularies.values(), job.memory, file.title)
             writer.append(piece.features, **_columns(piece))
             if time.monotonic() - committed >= COMMIT_EVERY:
                 writer.commit(description(end=piece.end))
@@ -239,6 +242,11 @@ def _write(
     return writer.finish(description(), table.count)
 
 
+def _description_in(out: Path) -> dict[str, Any] | None:
+    """That of the store in a folder, finished or not."""
+    return RowStore(out).attributes if RowStore.is_complete(out) else _last_commit(out)
+
+
 def _last_commit(out: Path) -> dict[str, Any] | None:
     try:
         return Manifest.read(out / JOURNAL).attributes
@@ -253,7 +261,7 @@ def _columns(piece: Piece) -> dict[str, np.ndarray]:
 
 def _check_rows(table: Table, file: DataFile) -> None:
     if table.n_rows == 0:
-        raise ValueError(f"{file.path} has no rows.")
+        raise ValueError(f"{file.title} has no rows.")
 
 
 def _check_version(attributes: dict[str, Any], path: Path) -> None:

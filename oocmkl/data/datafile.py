@@ -5,33 +5,37 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-FORMATS = ("csv", "libsvm", "parquet")
+FORMATS = ("csv", "libsvm", "parquet", "arff")
+STANDARD_INPUT = "-"
 
 
 @dataclass(frozen=True)
 class DataFile:
-    """A CSV, TSV, LIBSVM or Parquet file, or a converted row store, with options for reading it.
+    """CSV, TSV, LIBSVM, Parquet or ARFF data, or a converted row store, with options for reading.
 
     A column is given by its name, or by its position in the file: 0 is the first and -1 the last.
     An option left at None is worked out from the start of the file.
 
     Parameters
     ----------
-    path : the file, plain or compressed with gzip, bzip2 or xz.
+    path : the file, plain or compressed with gzip, bzip2 or xz. For a table in parts: a folder, a
+        glob pattern or a list. "-" is standard input.
     label : the column of labels. By default the last, unless the labels are passed separately.
     weight : the column of row weights.
     ignore : columns to leave out.
     categorical : columns to read as text, even where they hold numbers.
     encoding : the encoding of a text file.
-    format : "csv" (any delimiter), "libsvm" or "parquet".
+    format : "csv" (any delimiter), "libsvm", "parquet" or "arff".
     header : whether a row of names comes before the data.
     delimiter : the character between cells; " " stands for any run of spaces and tabs.
     decimal : the decimal mark, "." or ",". The other may then group thousands.
     missing : the spellings of a missing value besides an empty cell, in place of the usual ones.
     zero_based : whether LIBSVM indices start at 0.
+    day_first : whether 04/05/2024 is in May.
+    id : a column that names the rows. It is no feature, and `oocmkl predict` copies it.
     """
 
-    path: str | os.PathLike[str]
+    path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
     _: KW_ONLY
     label: int | str | None = None
     weight: int | str | None = None
@@ -44,9 +48,14 @@ class DataFile:
     decimal: str | None = None
     missing: Sequence[str] | None = None
     zero_based: bool | None = None
+    day_first: bool | None = None
+    id: int | str | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "path", os.fspath(self.path))
+        given = [self.path] if isinstance(self.path, str | os.PathLike) else self.path
+        if not (paths := tuple(os.fspath(path) for path in given)):
+            raise ValueError("A DataFile needs at least one path.")
+        object.__setattr__(self, "path", paths if len(paths) > 1 else paths[0])
         for option in ("ignore", "categorical", "missing"):
             value = getattr(self, option)
             if value is not None:
@@ -71,8 +80,27 @@ class DataFile:
                 f"Unknown encoding {self.encoding!r}. Common ones are utf-8, cp1252 and utf-16."
             ) from None
 
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return self.path if isinstance(self.path, tuple) else (str(self.path),)
+
+    @property
+    def title(self) -> str:
+        """What messages call it."""
+        first, *others = self.paths
+        first = "standard input" if first == STANDARD_INPUT else first
+        return f"{first} and {len(others):,} more" if others else first
+
+    @property
+    def names_columns(self) -> bool:
+        """Whether an option other than `label` picks a column."""
+        return bool(
+            self.weight is not None or self.id is not None or self.ignore or self.categorical
+        )
+
     def options_to_json(self) -> dict[str, Any]:
         """A converted store is known again by these keys, in this order."""
+        added = {"day_first": self.day_first, "id": self.id}  # since version 0.1: only if set
         return {
             "label": self.label,
             "weight": self.weight,
@@ -85,7 +113,7 @@ class DataFile:
             "decimal": self.decimal,
             "missing": self.missing,
             "zero_based": self.zero_based,
-        }
+        } | {key: value for key, value in added.items() if value is not None}
 
 
 def option(name: str) -> str:

@@ -1,7 +1,7 @@
 """Open what the user brings, for training or for prediction."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,18 +9,22 @@ from typing import Any
 import numpy as np
 
 from oocmkl.data.calendar_features import WithCalendar, learn_calendar
-from oocmkl.data.conversion import is_array_path, is_converted, read_file, stored
+from oocmkl.data.conversion import is_converted, read_file, stored
 from oocmkl.data.datafile import DataFile
 from oocmkl.data.encoded import SideBySide
-from oocmkl.data.encoding import adapt, encode, learn, report_near_twins
-from oocmkl.data.frames import is_frame, read_frame
+from oocmkl.data.encoding import adapt, encode, first_text_places, learn, report_near_twins
 from oocmkl.data.job import Job
 from oocmkl.data.labels import decode_labels, label_names, refuse_missing
+from oocmkl.data.parts import is_array_path
+from oocmkl.data.readers.frames import is_frame, read_frame
 from oocmkl.data.schema import InputColumns, Schema, listing
 from oocmkl.data.selection import Request
 from oocmkl.data.table import Raw, Table
+from oocmkl.data.views import Views, names_of_views, refuse_list_of_views, warn_if_indexes_differ
 from oocmkl.storage.arrays.sources import Source, as_source
 from oocmkl.storage.checkpoint import Workdir
+
+_UNNAMED = DataFile("X")
 
 
 @dataclass(frozen=True)
@@ -69,9 +73,10 @@ def open_training(
 
 
 def _read_training(X: Any, labelled: bool, workdir: Workdir | None, job: Job) -> Dataset:
-    view_names = _view_names(X) if _has_views(X) else None
+    view_names = names_of_views(X)
     earlier = _layouts_of_job(workdir, len(view_names or [X]))
-    raws = _open_all(X, view_names, None, labelled, "", job)
+    requests = [Request(_UNNAMED, labelled, text_places=first_text_places(e)) for e in earlier]
+    raws = _open_all(X, view_names, requests, job)
     layouts = [learn(raw, job.report, before) for raw, before in zip(raws, earlier, strict=True)]
     source = _join([encode(*pair, job.report) for pair in zip(raws, layouts, strict=True)])
     holder = _holder_of_labels(raws, job) if labelled else None
@@ -128,10 +133,12 @@ def open_prediction(
 
 
 def _read_prediction(X: Any, schema: Schema, labelled: bool, owner: str, job: Job) -> Dataset:
-    given, wanted = _view_names(X) if _has_views(X) else None, schema.view_names
+    given, wanted = names_of_views(X), schema.view_names
     if set(given or ()) != set(wanted or ()):
         raise ValueError(f"X has {_views(given)}, but {owner} is expecting {_views(wanted)}.")
-    raws = _open_all(X, wanted, schema, labelled, owner, job)
+    text_labels = schema.text_labels is not None
+    requests = [Request(_UNNAMED, labelled, known, text_labels, owner) for known in schema.layouts]
+    raws = _open_all(X, wanted, requests, job)
     pairs = zip(raws, schema.layouts, strict=True)
     source = _join([adapt(raw, layout, owner, job.report) for raw, layout in pairs])
     if not labelled:
@@ -141,60 +148,57 @@ def _read_prediction(X: Any, schema: Schema, labelled: bool, owner: str, job: Jo
     return Dataset(source, schema, labels, _weights(raws))
 
 
-def _has_views(X: Any) -> bool:
-    return isinstance(X, Mapping) and not hasattr(X, "shape")  # SciPy's DOK matrix is a dict
-
-
-def _view_names(X: Mapping[Any, Any]) -> list[str]:
-    if not X or not all(isinstance(name, str) and name for name in X):
-        raise ValueError("A dict of views needs at least one view, and a string to name each.")
-    return list(X)
-
-
 def _views(names: list[str] | None) -> str:
     return "no named views" if names is None else f"the views {listing(names)}"
 
 
-def _open_all(
-    X: Any,
-    view_names: list[str] | None,
-    schema: Schema | None,
-    labelled: bool,
-    owner: str,
-    job: Job,
-) -> list[Raw]:
+def _open_all(X: Any, view_names: list[str] | None, requests: list[Request], job: Job) -> list[Raw]:
+    """Each input, as its request says. The requests have yet to be given their files."""
+    if view_names is None:
+        refuse_list_of_views(X)
     inputs = {"X": X} if view_names is None else {f"View {name!r}": X[name] for name in view_names}
-    text_labels = schema is not None and schema.text_labels is not None
     raws = []
-    for i, (title, data) in enumerate(inputs.items()):
-        expected = None if schema is None else schema.layouts[i]
-        is_path = isinstance(data, str | os.PathLike)
-        file = data if isinstance(data, DataFile) else DataFile(data if is_path else title)
-        request = Request(file, labelled, expected, text_labels, owner, view_names is not None)
-        if is_path or isinstance(data, DataFile):
-            raws.append(_open_path(request, job, 1 / len(inputs)))
+    for (title, data), request in zip(inputs.items(), requests, strict=True):
+        request = replace(request, is_view=view_names is not None)
+        if file := _as_file(data):
+            raws.append(_open_path(replace(request, file=file), job, 1 / len(inputs)))
         elif is_frame(data):
-            raws.append(read_frame(data, replace(request, labelled=False), job))
+            raws.append(
+                read_frame(data, replace(request, file=DataFile(title), labelled=False), job)
+            )
         else:
             raws.append(_array(as_source(data), title))
     lengths = {title: raw.source.shape[0] for title, raw in zip(inputs, raws, strict=True)}
     if len(set(lengths.values())) > 1:
         counts = "; ".join(f"{title} has {length:,}" for title, length in lengths.items())
-        raise ValueError(f"The views must have the same rows. {counts}.")
+        raise ValueError(
+            f"The views must have the same rows. {counts}. To join DataFrames on their index, pass "
+            "oocmkl.Views(views)."
+        )
+    if view_names is not None and not isinstance(X, Views):
+        warn_if_indexes_differ(X)
     return raws
+
+
+def _as_file(data: Any) -> DataFile | None:
+    """The DataFile that a path, or a list of paths, stands for."""
+    if isinstance(data, DataFile):
+        return data
+    paths = data if isinstance(data, list | tuple) and data else [data]
+    return DataFile(paths) if all(isinstance(path, str | os.PathLike) for path in paths) else None
 
 
 def _open_path(request: Request, job: Job, share: float) -> Raw:
     file = request.file
-    if not is_array_path(Path(file.path)):
+    if not is_array_path(file.path):
         return read_file(request, job, share)
     source = as_source(file.path)
-    raw = stored(source, file) if is_converted(source) else _array(source, str(file.path))
+    raw = stored(source, file) if is_converted(source) else _array(source, file.title)
     origin = raw.table.origin
     label = None if str(file.label) in (str(origin.label), origin.label_name) else file.label
-    if label is not None or file.weight is not None or file.ignore or file.categorical:
+    if label is not None or file.names_columns:
         raise ValueError(
-            f"{file.path} is an array or a converted store, so label, weight, ignore and "
+            f"{file.path} is an array or a converted store, so label, weight, id, ignore and "
             "categorical do not apply. Give them when converting a table."
         )
     return raw

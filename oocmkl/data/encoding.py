@@ -8,7 +8,7 @@ from oocmkl.data.cells import MISSING, Kind, loosely
 from oocmkl.data.datafile import DataFile
 from oocmkl.data.encoded import Encoded, Window
 from oocmkl.data.schema import InputColumns, listing
-from oocmkl.data.selection import UNSEEN_TO_REPORT, Report, Request, match_columns
+from oocmkl.data.selection import UNSEEN_TO_REPORT, Heading, Report, Request, match_columns
 from oocmkl.data.table import LABEL, MOST_VALUES, Raw, Table, Vocabulary
 from oocmkl.storage.arrays.sources import Source
 
@@ -32,7 +32,7 @@ def learn(raw: Raw, report: Report, earlier: InputColumns | None = None) -> Inpu
     texts = {column: words for column, words in table.vocabularies.items() if column != LABEL}
     categories = {column: _categories(words) for column, words in texts.items()}
     pooled = [c for c, kept in categories.items() if 0 < len(kept) < len(texts[c].values)]
-    missing_is_category = bool(texts) and not follows_first_rules(earlier)
+    missing_is_category = bool(texts) and not first_text_places(earlier)
     for column, kept in categories.items():
         if not missing_is_category:
             fills[column] = _commonest(kept, texts[column])
@@ -71,9 +71,11 @@ def learn(raw: Raw, report: Report, earlier: InputColumns | None = None) -> Inpu
     return layout
 
 
-def follows_first_rules(layout: InputColumns | None) -> bool:
-    """Whether version 0.1 learned these text columns. It took more for text, and filled it."""
-    return layout is not None and bool(layout.categories) and not layout.missing_is_category
+def first_text_places(layout: InputColumns | None) -> list[int] | None:
+    """Its text columns, if version 0.1 learned them: that took more for text, and filled it."""
+    if layout is None or layout.missing_is_category:
+        return None
+    return list(layout.categories) or None
 
 
 def report_near_twins(values: Sequence[str], where: str, report: Report) -> None:
@@ -103,13 +105,20 @@ def adapt(raw: Raw, layout: InputColumns, owner: str, report: Report) -> Source:
     columns: Sequence[int] = range(layout.count)
     if table.names and layout.names:
         request = Request(DataFile(raw.title), labelled=False, owner=owner)
-        columns, _, _ = match_columns(request, layout, table.names, table.count, report)
+        columns, _, _ = match_columns(
+            request, layout, Heading(raw.title, table.names, table.count), report
+        )
     elif table.count != layout.count:
         raise ValueError(
             f"{raw.title} has {table.count} features, but {owner} is expecting {layout.count} "
             "features as input."
         )
     if table.missing is None:
+        if table.names and list(columns) != list(range(table.count)):
+            raise ValueError(
+                f"{raw.title} holds sparse rows whose columns are not those of training, in order. "
+                "Predict on the file that it was converted from."
+            )
         return raw.source
     for place, column in enumerate(columns):
         given, wanted = _kind(table, column), _kind(layout, place)

@@ -52,10 +52,10 @@ def whole_if_possible(values: np.ndarray, job: Job) -> np.ndarray:
     return _mapped(values, lambda part: part.astype(np.int64), job)
 
 
-def refuse_missing(values: np.ndarray, role: str, title: str) -> None:
+def refuse_missing(values: np.ndarray, role: str, title: str, first_row: int = 0) -> None:
     for span in _spans(values):
         if (missing := np.isnan(values[span])).any():
-            row = span.start + missing.argmax() + 1
+            row = first_row + span.start + missing.argmax() + 1
             raise ValueError(f"{title}, row {row}: the {role} is missing. Fill it or drop the row.")
 
 

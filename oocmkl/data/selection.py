@@ -1,8 +1,10 @@
 """Which of a table's columns are the features, the label and the weight."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -27,69 +29,121 @@ class Request:
     text_labels: bool = False  # whether those of training were text
     owner: str = "the model"
     is_view: bool = False  # a view has labels only if their column is named
+    is_sequel: bool = False  # a later part of a table, for which `expected` is the first part
+    # The features that version 0.1 read as text, where its job or its store goes on.
+    text_places: Collection[int] | None = None
 
-
-@dataclass(frozen=True)
-class Selection:
-    """The columns to read, by their position in the file."""
-
-    features: list[int]
-    label: int | None
-    weight: int | None
-    kinds: dict[int, Kind]  # of all of those
-    names: list[str] | None  # of all the file's columns
+    @cached_property
+    def known_names(self) -> set[str]:
+        """The names, loosely spelled, that the options and the model give to columns."""
+        file = self.file
+        named = [file.label, file.weight, file.id, *file.ignore, *file.categorical]
+        known = {n for n in named if isinstance(n, str) and not n.lstrip("-").isdigit()}
+        if self.expected is not None:
+            known.update(self.expected.names or ())
+        return set(map(loosely, known))
 
     @property
-    def columns(self) -> list[int]:
-        return self.features + [c for c in (self.label, self.weight) if c is not None]
+    def has_shifted_names(self) -> bool:
+        """Whether the model knows a column as "#", as version 0.1 read the header "# a b y"."""
+        expected = None if self.is_sequel else self.expected
+        return bool(expected and "#" in [*(expected.names or ()), *expected.origin.set_aside_names])
 
-    def piece(self, values: np.ndarray, texts: dict[int, list[str]], end: int) -> Piece:
-        """Split a block whose columns are `columns`; `texts` is keyed by the block's columns."""
-        count = len(self.features)
-        return Piece(
-            np.ascontiguousarray(values[:, :count]),
-            None if self.label is None else values[:, count].copy(),
-            None if self.weight is None else values[:, -1].copy(),
-            {(LABEL if place == count else place): words for place, words in texts.items()},
-            end,
-        )
+
+class Heading:
+    """A table's columns, as they are known before its rows are read."""
+
+    decimal: str | None = None  # its decimal mark, if it could have had another
+    label: int | None = None  # the column that it declares to be the label
+    date_advice = "Pass --day-first or --month-first (in Python, DataFile(path, day_first=...))."
+
+    def __init__(self, title: str, names: list[str] | None, count: int) -> None:
+        self.title, self.names, self.count = title, names, count
+        self.own_count = count  # without the partition keys, which come last
+        self.left_out: dict[int, str] = {}  # the columns that are no features, each with why
+
+    def kind(self, column: int) -> Kind | None:
+        """What the column holds. None if no value was seen in it."""
+        raise NotImplementedError
 
     def describe(self, column: int) -> str:
         """A column as a message names it."""
         return f"column {column + 1}" + (f" ({self.names[column]!r})" if self.names else "")
 
+    def position(self, column: int | str) -> int:
+        """The position of a column that the user gave by name or by number."""
+        names = self.names or []
+        if isinstance(column, str):
+            if category(column) in names:
+                return names.index(category(column))
+            if not re.fullmatch(r"-?\d+", column):
+                alike = [c for c, name in enumerate(names) if loosely(name) == loosely(column)]
+                if len(alike) == 1:
+                    return alike[0]
+                advice = (
+                    suggestion(column, names) if names else "It has no header: give a position."
+                )
+                raise ValueError(f"{self.title} has no column {column!r}. {advice}")
+        if not -self.own_count <= (number := int(column)) < self.count:
+            raise ValueError(
+                f"{self.title} has no column {column}: it has {self.count} columns, from 0 on."
+            )
+        return number + self.own_count * (number < 0)
 
-def select(
-    request: Request,
-    names: list[str] | None,
-    count: int,
-    kind_of: Callable[[int], Kind],
-    report: Report,
-    decimal: str | None = None,
-) -> tuple[Selection, Table]:
+
+@dataclass(frozen=True)
+class Selection:
+    """The columns to read, by their position in the table."""
+
+    features: list[int]
+    label: int | None
+    weight: int | None
+    kinds: dict[int, Kind]  # of all of those
+
+    @property
+    def columns(self) -> list[int]:
+        return self.features + [c for c in (self.label, self.weight) if c is not None]
+
+    def piece(self, values: Any, texts: dict[int, list[str]], end: int) -> Piece:
+        """Split a block whose columns are `columns`; `texts` is keyed by the block's columns."""
+        count = len(self.features)
+        features, rest = values[:, :count], values[:, count:]
+        if isinstance(values, np.ndarray):
+            features = np.ascontiguousarray(features)
+        else:
+            rest = rest.toarray()
+        return Piece(
+            features,
+            None if self.label is None else rest[:, 0].copy(),
+            None if self.weight is None else rest[:, -1].copy(),
+            {(LABEL if place == count else place): words for place, words in texts.items()},
+            end,
+        )
+
+
+def select(request: Request, heading: Heading, report: Report) -> tuple[Selection, Table]:
     """Choose the columns to read, and start the summary of them."""
-    file, expected = request.file, request.expected
+    expected, names = request.expected, heading.names
     if expected is None:
-        features, label, weight = _for_training(request, names, count)
-        if names and label is not None and file.label is None:
-            report(f"{file.path}: the labels are taken from the last column, {names[label]!r}.")
-        forced = {position(file, column, names, count) for column in file.categorical}
-        kinds = {c: Kind.TEXT if c in forced else kind_of(c) for c in features}
+        features, label, weight = _for_training(request, heading, report)
+        forced = {heading.position(column) for column in request.file.categorical}
+        forced |= {c for place, c in enumerate(features) if place in (request.text_places or ())}
+        kinds = {c: Kind.TEXT if c in forced else feature_kind(heading, c) for c in features}
         text_label = label in forced
     else:
-        features, label, weight = match_columns(request, expected, names, count, report)
+        features, label, weight = match_columns(request, expected, heading, report)
         kinds = dict.fromkeys(features, Kind.NUMBER)
         kinds |= {features[place]: Kind.DATE for place in expected.dates}
         kinds |= {features[place]: Kind.TEXT for place in expected.categories}
         text_label = request.text_labels
-    aside = [column for column in range(count) if column not in kinds]
+    aside = [column for column in range(heading.count) if column not in kinds]
     origin = Origin(
         label=label,
         label_name=names[label] if names and label is not None else None,
         weight=weight,
         set_aside=aside,
         set_aside_names=[names[column] for column in aside] if names else [],
-        decimal=decimal,
+        decimal=heading.decimal,
     )
     vocabularies = {
         place: Vocabulary() if expected is None else _known_values(expected, place)
@@ -100,8 +154,9 @@ def select(
         label = None
         weight = weight if expected is None else None
     if label is not None:
-        kinds[label] = Kind.TEXT if text_label or kind_of(label) is not Kind.NUMBER else Kind.NUMBER
-        if kinds[label] is Kind.TEXT:
+        text_label = text_label or heading.kind(label) not in (Kind.NUMBER, None)
+        kinds[label] = Kind.TEXT if text_label else Kind.NUMBER
+        if text_label:
             vocabularies[LABEL] = Vocabulary(most=MOST_LABELS)
     if weight is not None:
         kinds[weight] = Kind.NUMBER
@@ -114,7 +169,12 @@ def select(
         sums=np.zeros(len(features)),
         missing=np.zeros(len(features), dtype=np.int64),
     )
-    return Selection(features, label, weight, kinds, names), table
+    return Selection(features, label, weight, kinds), table
+
+
+def feature_kind(heading: Heading, column: int) -> Kind:
+    kind = heading.kind(column)
+    return Kind.NUMBER if kind is None or kind is Kind.BOOLEAN else kind
 
 
 def _known_values(expected: InputColumns, column: int) -> Vocabulary:
@@ -137,55 +197,54 @@ def column_names(cells: Iterable[str]) -> list[str]:
     return list(names)
 
 
-def position(file: DataFile, column: int | str, names: list[str] | None, count: int) -> int:
-    """The position of a column that the user gave by name or by number."""
-    if isinstance(column, str):
-        if names and category(column) in names:
-            return names.index(category(column))
-        if not re.fullmatch(r"-?\d+", column):
-            advice = suggestion(column, names) if names else "It has no header: give a position."
-            raise ValueError(f"{file.path} has no column {column!r}. {advice}")
-    if not -count <= int(column) < count:
-        raise ValueError(
-            f"{file.path} has no column {column}: it has {count} columns, numbered from 0."
-        )
-    return int(column) % count
-
-
 def _named_by_user(
-    file: DataFile, names: list[str] | None, count: int
+    request: Request, heading: Heading, report: Report
 ) -> tuple[list[int], int | None, int | None]:
-    """The columns that no option sets aside, and the label and the weight."""
-    label, weight = (
-        None if column is None else position(file, column, names, count)
-        for column in (file.label, file.weight)
+    """The columns that nothing sets aside, and the label and the weight."""
+    file = request.file
+    label, weight, identifier = (
+        None if column is None else heading.position(column)
+        for column in (file.label, file.weight, file.id)
     )
     if label is not None and label == weight:
-        raise ValueError(f"{file.path}: one column cannot be both the label and the weight.")
-    aside = {label, weight} | {position(file, column, names, count) for column in file.ignore}
-    return [column for column in range(count) if column not in aside], label, weight
+        raise ValueError(f"{heading.title}: one column cannot be both the label and the weight.")
+    if request.expected and request.expected.names and heading.names and identifier is not None:
+        is_feature = heading.names[identifier] in request.expected.names
+        identifier = None if is_feature else identifier
+    aside = {label, weight, identifier, *map(heading.position, file.ignore)}
+    for column, reason in heading.left_out.items():
+        if column not in aside:
+            report(f"{heading.title}: {reason}, and is left out.")
+    aside |= heading.left_out.keys()
+    return [column for column in range(heading.count) if column not in aside], label, weight
 
 
 def _for_training(
-    request: Request, names: list[str] | None, count: int
+    request: Request, heading: Heading, report: Report
 ) -> tuple[list[int], int | None, int | None]:
-    features, label, weight = _named_by_user(request.file, names, count)
-    if request.labelled and label is None and features and not request.is_view:
-        label = features.pop()
+    features, label, weight = _named_by_user(request, heading, report)
+    own = [column for column in features if column < heading.own_count]
+    if request.labelled and label is None and own and not request.is_view:
+        label = heading.label if heading.label in own else own[-1]
+        features.remove(label)
+        if heading.names and features:
+            column = "declared output" if label == heading.label else "last column"
+            name = heading.names[label]
+            report(f"{heading.title}: the labels are taken from the {column}, {name!r}.")
     if not features:
         raise ValueError(
-            f"{request.file.path} has {count} column(s), which leaves no features. If its "
+            f"{heading.title} has {heading.count} column(s), which leaves no features. If its "
             f"columns were not told apart, pass {option('delimiter')}."
         )
     return features, label, weight
 
 
 def match_columns(
-    request: Request, expected: InputColumns, names: list[str] | None, count: int, report: Report
+    request: Request, expected: InputColumns, heading: Heading, report: Report
 ) -> tuple[list[int], int | None, int | None]:
     """Find the training features, the label and the weight in a table for prediction."""
-    free, label, weight = _named_by_user(request.file, names, count)
-    origin = expected.origin
+    free, label, weight = _named_by_user(request, heading, report)
+    origin, names = expected.origin, heading.names
     needs_label = request.labelled and not request.is_view
     if names and expected.names:
         features = _by_name(request, expected.names, {names[column]: column for column in free})
@@ -197,22 +256,21 @@ def match_columns(
         }
         extra = list(spare.values())
     else:
-        features, aside, extra = _by_position(request, expected, free, count)
+        features, aside, extra = _by_position(request, expected, free, heading.count)
         if expected.names:
-            report(f"{request.file.path} has no column names, so they are taken in training order.")
+            report(f"{heading.title} has no column names, so they are taken in training order.")
+    usual = heading.own_count - 1 if heading.label is None else heading.label
     if label is None and origin.label is not None:
         label = aside.get(origin.label)
-    elif label is None and needs_label and extra and extra[-1] == count - 1:
-        label = extra.pop()
+    elif label is None and needs_label and usual in extra:
+        label = extra.pop(extra.index(usual))
     if weight is None and origin.weight is not None:
         weight = aside.get(origin.weight)
     if needs_label and label is None:
-        raise ValueError(
-            f"{request.file.path} has no label column. Name it with {option('label')}."
-        )
+        raise ValueError(f"{heading.title} has no label column. Name it with {option('label')}.")
     if extra and names:
         unused = listing([names[column] for column in extra])
-        report(f"{request.file.path}: columns that training did not have are ignored: {unused}.")
+        report(f"{heading.title}: columns that training did not have are ignored: {unused}.")
     return features, label, weight
 
 
@@ -223,7 +281,7 @@ def _by_name(request: Request, wanted: list[str], columns: dict[str, int]) -> li
     missing = [name for name in wanted if not found[name]]
     if missing:
         raise ValueError(
-            f"{request.file.path} lacks {len(missing)} of the {len(wanted)} columns that "
+            f"{request.file.title} lacks {len(missing)} of the {len(wanted)} columns that "
             f"{request.owner} is expecting. "
             "The feature names should match those that were passed during fit.\n"
             + _bullets("Feature names unseen at fit time", unseen.values())
@@ -251,7 +309,7 @@ def _by_position(
         trained.remove(origin.label)
     if count != len(trained) or len(free) < expected.count:
         raise ValueError(
-            f"{request.file.path} has {len(free)} features, but {request.owner} is expecting "
+            f"{request.file.title} has {len(free)} features, but {request.owner} is expecting "
             f"{expected.count} features as input."
         )
     now: dict[int, int | None] = {column: i for i, column in enumerate(trained)}

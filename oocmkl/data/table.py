@@ -1,6 +1,6 @@
 """Rows as every reader gives them: numbers, with codes for text and NaN for missing cells."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,7 +22,9 @@ VALUE_COST, CHARACTER_COST = 600, 6
 # Counted values may take this much whatever the budget.
 LEAST_FOR_VALUES = 8 << 20
 # A column with more values than this is expected to bring more.
-MANY_VALUES = 100
+MANY_VALUES = 50
+# Later values may be longer than the first, as numbered ones are.
+LONGER_LATER = 1.05
 
 
 class StartOver(Exception):
@@ -99,6 +101,23 @@ class Vocabulary:
         return vocabulary
 
 
+def require_memory_for(texts: Collection[Vocabulary], memory: int, title: str) -> None:
+    """Refuse once text values outgrow a reader's `memory`, and name enough for all to come."""
+    held = sum(VALUE_COST * len(t.values) + CHARACTER_COST * t.characters for t in texts)
+    if held > max(memory, LEAST_FOR_VALUES):
+        sizes = [len(text.values) for text in texts]
+        at_most = sum(
+            size if 0 < size <= MANY_VALUES else max(size, text.most)
+            for size, text in zip(sizes, texts, strict=True)
+        )
+        require_memory(
+            READER_DIVISOR * memory,
+            int(READER_DIVISOR * LONGER_LATER * held * at_most / sum(sizes)),
+            f"the values of the {len(sizes):,} text columns of {title}, unless you leave out "
+            "those that have many",
+        )
+
+
 @dataclass
 class Table:
     """What is known of a table's features, and a running summary of the rows read so far."""
@@ -127,23 +146,6 @@ class Table:
     def recode(self, piece: Piece, count: bool = False) -> None:
         for column, values in piece.texts.items():
             self.vocabularies[column].recode(piece.column(column), values, count)
-
-    def require_memory(self, memory: int, title: str) -> None:
-        """Refuse once the text values outgrow a reader's `memory`, naming enough for them all."""
-        texts = self.vocabularies.values()
-        held = sum(VALUE_COST * len(t.values) + CHARACTER_COST * t.characters for t in texts)
-        if held > max(memory, LEAST_FOR_VALUES):
-            sizes = [len(t.values) for t in texts]
-            at_most = sum(
-                size if 0 < size <= MANY_VALUES else max(size, text.most)
-                for size, text in zip(sizes, texts, strict=True)
-            )
-            require_memory(
-                READER_DIVISOR * memory,
-                READER_DIVISOR * held * at_most // sum(sizes),
-                f"the values of the {len(sizes):,} text columns of {title}, unless you leave out "
-                "those that have many",
-            )
 
     def to_json(self) -> dict[str, Any]:
         """These keys, in this order, are part of a store's format and of its key."""

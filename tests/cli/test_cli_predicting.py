@@ -1,9 +1,11 @@
+import csv
 import json
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -11,6 +13,7 @@ from scipy.special import softmax
 from sklearn import metrics
 
 from oocmkl import load
+from oocmkl.cli import main
 from oocmkl.cli.process import printable
 from oocmkl.model.calibration import Calibration
 
@@ -98,6 +101,43 @@ def test_a_label_with_a_line_break_stays_on_its_line(run, tumours):
     table.to_csv("odd.csv", index=False)
     assert "\x1b" not in run("train odd.csv -o m.mkl").output
     assert len(run("predict m.mkl odd.csv").stdout.splitlines()) == len(table)
+
+
+def test_csv_output_is_valid_and_holds_no_formula(run, iris):
+    labels = {"setosa": 'a,"b"\nc', "versicolor": "=1+1", "virginica": "-1"}
+    table = pd.read_csv("iris.csv").replace(labels)
+    table.insert(0, "key", ["@SUM(A1)", "007", "NA", *(f"r {i}" for i in range(147))])
+    table.to_csv("odd.csv", index=False)
+    run("train odd.csv --id key -o m.mkl")
+    model = load("m.mkl")
+    assert model.feature_names_in_.tolist() == ["f0", "f1", "f2", "f3"]
+    safe = [label.replace("=", "'=") for label in model.predict(iris[0])]
+    for name, delimiter in (("p.csv", ","), ("p.TSV", "\t")):
+        run(f"predict m.mkl odd.csv --id key -o {name}")
+        with Path(name).open(newline="") as file:
+            ids, predicted = zip(*csv.reader(file, delimiter=delimiter), strict=True)
+        assert (list(ids), list(predicted)) == (["'@SUM(A1)", *table.key[1:]], safe)
+    run("predict m.mkl odd.csv --output decision -o p.csv")
+    assert_allclose(np.loadtxt("p.csv", delimiter=","), model.decision_function(iris[0]), atol=1e-5)
+    first = json.loads(run("predict m.mkl odd.csv --id 0 --json").stdout.splitlines()[0])
+    assert first == {"id": "@SUM(A1)", "prediction": labels["setosa"]}
+
+
+def test_parts_patterns_and_standard_input(run, iris):
+    table = pd.read_csv("iris.csv").assign(key=np.arange(150) + 2**60)
+    Path("parts").mkdir()
+    for i in range(3):
+        table[50 * i : 50 * i + 50].to_parquet(f"parts/{i}.parquet")
+    run("train parts --label target --id key -o m.mkl")
+    predicted = load("m.mkl").predict(iris[0])
+    expected = "".join(f"{i}\t{label}\n" for i, label in zip(table.key, predicted, strict=True))
+    for data in ("parts/*.parquet", "parts/0.parquet parts/1.parquet parts/2.parquet"):
+        assert run(f"predict m.mkl {data} --id key").stdout == expected
+    piped = CliRunner().invoke(main, "predict m.mkl - --id key", table.to_csv(index=False))
+    assert piped.stdout == expected
+    assert "is an input" in run("predict m.mkl parts -o parts/1.parquet", 1).stderr
+    assert "does not exist" in run("predict m.mkl absent.csv", 2).stderr
+    assert "matches no data files" in run("predict m.mkl *.tsv", 1).stderr
 
 
 @settings(derandomize=True, database=None)

@@ -5,6 +5,7 @@ import csv
 import gzip
 import io
 import lzma
+import re
 import subprocess
 import sys
 
@@ -49,6 +50,20 @@ SAME_AS_CLEAN = {
     "decomposed accent": CLEAN.replace("ö", "o\u0308", 1),
     "minus sign": CLEAN.replace("-", "\N{MINUS SIGN}"),
     "row names": "," + HEADER + "".join(f"{i},{row}\n" for i, row in enumerate(BODY.split())),
+    "savetxt": "# " + CLEAN.replace(",", " "),
+    "savetxt, commas, a footer": "# made on Monday\n# " + CLEAN + "# the end\n",
+    "comments": "# one, two, three, four\n#\n" * 40 + CLEAN.replace("no\n", "no\n# 1,a,2,b\n", 1),
+    "comment, no header": "#made by hand on a Monday\n" + BODY.replace(",", " "),
+    "code fence": f"```csv\n{CLEAN}```\n",
+    "joined files": CLEAN.replace("\n8,", f"\n{HEADER}8,"),
+    "write.table": '"size" "city" "price" "sold"\n'
+    + "".join(f'"{i}" {row.replace(",", " ")}\n' for i, row in enumerate(BODY.split(), 1)),
+    "write.table, commas": HEADER + "".join(f"r{i},{row}\n" for i, row in enumerate(BODY.split())),
+    "spaces and tabs": CLEAN.replace(",", "\t").replace("\t", "  ", 5),
+    "a tab before the label": re.sub(r" (\w+\n)", r"\t\1", CLEAN.replace(",", " ")),
+    "runs of tabs, no header": BODY.replace(",", "\t").replace("\tno", "\t\tno", 1),
+    "single quotes": re.sub(r"[^,\n]+", r"'\g<0>'", CLEAN),
+    "one number in single quotes": CLEAN.replace("30", "'30'"),
     "gzip": gzip.compress(CLEAN.encode()),
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
@@ -65,7 +80,7 @@ def test_a_file_reads_as_the_clean_one(desk, form):
 
 @pytest.mark.parametrize("form", [f for f, text in SAME_AS_CLEAN.items() if isinstance(text, str)])
 def test_arrow_reads_each_form_as_the_csv_module_does(desk, monkeypatch, form):
-    monkeypatch.setattr("oocmkl.data.delimited.FEWEST_ARROW_CHARACTERS", 0)
+    monkeypatch.setattr("oocmkl.data.readers.delimited.FEWEST_ARROW_CHARACTERS", 0)
     opened = desk.train(desk.file(SAME_AS_CLEAN[form]))
     assert_array_equal(opened.X, VALUES)
     assert opened.labels == LABELS
@@ -91,7 +106,7 @@ def test_arrow_reads_each_form_as_the_csv_module_does(desk, monkeypatch, form):
     arrow_from=st.sampled_from([0, 10**9]),
 )
 def test_what_the_csv_module_writes_comes_back(desk, monkeypatch, rows, delimiter, arrow_from):
-    monkeypatch.setattr("oocmkl.data.delimited.FEWEST_ARROW_CHARACTERS", arrow_from)
+    monkeypatch.setattr("oocmkl.data.readers.delimited.FEWEST_ARROW_CHARACTERS", arrow_from)
     monkeypatch.setattr("oocmkl.data.job.LARGEST_PIECE", 30)  # so that pieces end inside quotes
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter).writerows([("a", "b", "y"), *rows])
@@ -233,6 +248,10 @@ def test_text_among_numbers_far_down_names_file_line_and_column(desk):
         (b"PK\x03\x04", "spreadsheet"),
         (gzip.compress(CLEAN.encode())[:-12], "cut short"),
         ("1\n2\n", "no features"),
+        ("id," + CLEAN, "line 1: the header has 5 names, but the rows have 4 fields"),
+        (CLEAN.removeprefix("size,"), "line 1: the header has 3 names, but the rows have 4 fields"),
+        ("d,y\n04/05/2024,0\n05/04/2024,1\n", "cannot tell day from month in '04/05.*--day-first"),
+        ("d,y\n13/05/2024,0\n05/14/2024,1\n", "line 3.*'05/14/2024' is not a date with the day f"),
     ],
 )
 def test_bad_and_ambiguous_files_are_refused_by_cause(desk, content, message):
@@ -249,6 +268,35 @@ def test_options_settle_what_is_ambiguous(desk):
     for encoding in ("cp1252", "utf-16"):
         opened = desk.train(desk.file(CLEAN.encode(encoding), encoding=encoding))
         assert "city=Köln" in opened.schema.feature_names()
+
+
+def test_a_comment_names_the_columns_that_options_name(desk):
+    rows = np.array([[0, 1.5, 2], [1, 3.5, 4]])
+    for delimiter, header in [(" ", "y a b"), (",", "y,a,b"), (",", "y a b"), ("\t", "y\ta\tb")]:
+        np.savetxt(path := desk.folder / "data.txt", rows, delimiter=delimiter, header=header)
+        opened = desk.train(DataFile(path, label="y"))
+        assert (opened.schema.input_names, opened.labels) == (["a", "b"], [0, 1])
+        assert_array_equal(desk.predict(path, opened).X, rows[:, 1:])
+    with pytest.raises(ValueError, match="4 names, but the rows have 3"):
+        desk.train(desk.file("# y a b c\n1 2 3\n4 5 6\n", label="y"))
+    for name in ("#", "# of rooms"):
+        opened = desk.train(desk.file(f"{name}\ta\ty\n1\t2\t3\n4\t5\t6\n"))
+        assert opened.schema.input_names == [name, "a"]
+
+
+def test_a_model_that_knows_the_comment_mark_as_a_name_predicts_as_it_did(desk):
+    trained = desk.train(desk.file("#,a,b\n1,2,0\n3,4,1\n"))
+    assert desk.predict(desk.file("# a b y\n5 6 0\n7 8 1\n"), trained).X.tolist() == [
+        [5, 6],
+        [7, 8],
+    ]
+
+
+def test_spaces_and_apostrophes_in_tsv_stay_in_their_cells(desk):
+    text = "kind\tx\tprice\ty\nType 1\t\t1 234,5\t0\n'tis 2\t3\t2 000,5\t1\nType 1\t5\t1 000,0\t1\n"
+    opened = desk.train(desk.file(text))
+    assert opened.schema.feature_names() == ["kind='tis 2", "kind=Type 1", "x", "price"]
+    assert opened.X[:, 2:].tolist() == [[4, 1234.5], [3, 2000.5], [5, 1000]]
 
 
 def test_wrong_options_are_named(desk):

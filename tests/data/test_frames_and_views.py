@@ -74,7 +74,7 @@ def test_a_frame_for_prediction_is_matched_by_name(desk, frame):
     assert_array_equal(desk.predict(frame[:2].assign(grade=[1.0, 2.0]), trained).X, VALUES[:2])
     with pytest.raises(ValueError, match="should match those that were passed during fit"):
         desk.predict(frame.drop(columns="age"), trained)
-    with pytest.raises(ValueError, match=r"'age'\) holds text, but held numbers"):
+    with pytest.raises(ValueError, match=r"'age'\) holds text, where numbers are needed"):
         desk.predict(frame.assign(age="old"), trained)
     with pytest.raises(ValueError, match="trained on text columns"):
         desk.predict(np.zeros((1, 6)), trained)

@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import dump_svmlight_file
 
+from oocmkl.data import DataFile
+
 CLEAN = "1 1:0.5 3:-2e3\n-1\n-1 2:7\n"
 SAME_AS_CLEAN = {
     "clean": CLEAN,
@@ -90,6 +92,26 @@ def test_prediction_keeps_the_training_indices(desk, training, text, row, droppe
     opened = desk.predict(desk.file(text, "test.svm"), desk.train(desk.file(training)))
     assert opened.X.tolist() == [row]
     assert ["dropped" in note for note in opened.notes] == [True] * dropped
+
+
+@pytest.mark.parametrize("label", ["?", "nan", "NA", "-", "unknown"])
+def test_a_placeholder_serves_as_the_label_for_prediction(desk, label):
+    trained, file = desk.train(desk.file(CLEAN)), desk.file(f"{label} 2:4\n{label}\n 1:3\n", "new")
+    assert desk.predict(file, trained).X.tolist() == [[0, 4, 0], [0, 0, 0], [3, 0, 0]]
+    with pytest.raises(ValueError, match="line 1, column 1: the label"):
+        desk.predict(file, trained, labelled=True)
+
+
+@pytest.mark.parametrize("n_rows", [3, 400])
+def test_a_precomputed_kernel_is_refused_by_name(desk, n_rows):
+    X = np.random.default_rng(0).normal(size=(n_rows, n_rows + 1))
+    numbers, path = np.arange(1, n_rows + 1), desk.folder / "data.svm"
+    dump_svmlight_file(np.column_stack([numbers, X @ X.T]), numbers % 2, str(path))
+    with pytest.raises(ValueError, match="layout for a precomputed kernel"):
+        desk.train(path)
+    assert desk.train(DataFile(path, zero_based=True)).X.shape == (n_rows, n_rows + 1)
+    dump_svmlight_file(np.column_stack([numbers, X]), numbers % 2, str(path))
+    assert desk.train(path).X.shape == (n_rows, n_rows + 2)
 
 
 def test_a_file_predicts_with_a_model_trained_on_an_array(desk):

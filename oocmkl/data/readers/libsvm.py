@@ -8,23 +8,29 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from oocmkl.data import text
-from oocmkl.data.arrays import floats
 from oocmkl.data.datafile import option
 from oocmkl.data.job import Job, arrow
+from oocmkl.data.parts import PART_STRIDE, Part
+from oocmkl.data.readers import text
+from oocmkl.data.readers.arrow_columns import floats
 from oocmkl.data.schema import Origin
 from oocmkl.data.selection import Request
 from oocmkl.data.table import Piece, StartOver, Table
 
 # Training keeps a few numbers for each feature, whether or not any row has it.
 HIGHEST_INDEX = 100_000_000
+# How far two entries of a printed kernel may differ, against the largest, and be one value.
+PRINTED_PRECISION = 1e-3
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _ROW_START = re.compile(rf"\s*(?:[^\s,;]+\s+)?(?:qid:\d+\s+)?\d+:{_NUMBER}(?:\s|#|$)")
+# What stands for an unknown label: a word that starts as no number does, such as "?" or "nan".
+_PLACEHOLDER = re.compile(r"^[ \t]*(?![-+.]*\d)[^\s:#,;]+(?=\s)", re.MULTILINE)
 
 
 def looks_like_libsvm(head: list[str]) -> bool:
@@ -36,41 +42,64 @@ def looks_like_libsvm(head: list[str]) -> bool:
 class LibsvmReader:
     """Takes the file for dense and one-based until a row shows that it is not."""
 
-    def __init__(self, request: Request, head: list[str], job: Job) -> None:
-        self.file = file = request.file
-        self.job, self.labelled = job, request.labelled
-        if file.label is not None or file.weight is not None or file.ignore or file.categorical:
+    def __init__(self, request: Request, parts: list[Part], job: Job) -> None:
+        self.parts, self.job, self.labelled = parts, job, request.labelled
+        self.zero_based = request.file.zero_based
+        if request.file.label is not None or request.file.names_columns:
             raise ValueError(
-                f"{file.path} is LIBSVM text, where each line starts with its label. The options "
-                "label, weight, ignore and categorical are for tables."
+                f"{request.file.title} is LIBSVM text, where each line starts with its label. The "
+                "options label, weight, id, ignore and categorical are for tables."
             )
-        first_row = next((i for i, line in enumerate(head) if line.partition("#")[0].strip()), 0)
-        rows = self._parse(head[first_row].rstrip("\n") + "\n", first_row + 1).features
-        first_index = 0 if file.zero_based else 1
-        if (
-            request.expected
-            and request.expected.origin.first_index == 0
-            and file.zero_based is None
-        ):
-            first_index = 0
+        part = next(part for part in parts if text.has_text(part, job))
+        head = text.head(part, job)
+        filled = [i for i, line in enumerate(head) if line.partition("#")[0].strip()] or [0]
+        rows = self._parse(part, head[filled[0]].rstrip("\n") + "\n", filled[0] + 1).features
+        if request.expected is None and self.zero_based is None and (rows.indices == 0).any():
+            self._refuse_kernel(part, "".join(head).rstrip("\n") + "\n")
+        trained = request.expected and request.expected.origin.first_index
+        first_index = 0 if self.zero_based or (self.zero_based is None and trained == 0) else 1
         origin = Origin(first_index=first_index)
         self.table = Table(max(0, rows.shape[1] - first_index), origin=origin)
         self.table = self._table_for(rows)
 
     def pieces(self, start: int) -> Iterator[Piece]:
-        """The rows after line `start`."""
-        for piece in self.job.parse_in_order(self._parse, text.pieces(self.file, self.job, start)):
-            if (table := self._table_for(piece.features)) is not self.table:
-                self.table = table
-                raise StartOver
-            rows, first = piece.features, self.table.origin.first_index or 0
-            if self.table.sparse:
-                shape = rows.shape[0], max(1, rows.shape[1] - first)
-                piece.features = csr_array((rows.data, rows.indices - first, rows.indptr), shape)
-                piece.features.eliminate_zeros()
-            else:
-                piece.features = rows.data.reshape(rows.shape[0], self.table.count)
-            yield piece
+        """The rows after a line of one of the parts."""
+        first, line = divmod(start, PART_STRIDE)
+        for number, part in enumerate(self.parts[first:], first):
+            texts = text.pieces(part, self.job, line * (number == first), self.job.piece_size)
+            for piece in self.job.parse_in_order(partial(self._parse, part), texts):
+                yield replace(self._fitted(piece), end=number * PART_STRIDE + piece.end)
+
+    def _fitted(self, piece: Piece) -> Piece:
+        """The piece with its rows as the table keeps them."""
+        if (table := self._table_for(piece.features)) is not self.table:
+            self.table = table
+            raise StartOver
+        rows, first = piece.features, table.origin.first_index or 0
+        if not table.sparse:
+            return replace(piece, features=rows.data.reshape(rows.shape[0], table.count))
+        shape = rows.shape[0], max(1, rows.shape[1] - first)
+        rows = csr_array((rows.data, rows.indices - first, rows.indptr), shape)
+        rows.eliminate_zeros()
+        return replace(piece, features=rows)
+
+    def _refuse_kernel(self, part: Part, head: str) -> None:
+        """LIBSVM's precomputed layout has each row's number at index 0, and then a kernel's row."""
+        rows = self._parse(part, head, 1).features
+        numbers, width = rows[:, [0]].toarray().ravel(), rows.shape[1] - 1
+        if len(numbers) < 2 or len({*numbers}) < len(numbers):
+            return
+        if not np.isin(numbers, np.arange(1, width + 1)).all():
+            return
+        square = rows[:, numbers.astype(np.intp)]
+        is_symmetric = abs(square - square.T).max() <= PRINTED_PRECISION * abs(square).max()
+        if (is_symmetric and square.diagonal().any()) or len(numbers) == width:
+            raise ValueError(
+                f"{part.path} is in LIBSVM's layout for a precomputed kernel: index 0 numbers the "
+                "rows. Save the matrix as .npy, and pass --precomputed with --label-file (in "
+                'Python, kernels="precomputed"). If these are features, pass '
+                f"{option('zero_based')}."
+            )
 
     def _table_for(self, rows: csr_array) -> Table:
         """The present table if these rows fit it, or else an empty one that they do fit."""
@@ -86,23 +115,26 @@ class LibsvmReader:
         origin = replace(table.origin, first_index=first)
         return Table(count, origin=origin, sparse=table.sparse or not full)
 
-    def _parse(self, piece: str, line: int) -> Piece:
+    def _parse(self, part: Part, piece: str, line: int) -> Piece:
         """The rows with their indices as written."""
+        end = line - 1 + piece.count("\n")
+        if not self.labelled:
+            piece = _PLACEHOLDER.sub(lambda word: "0".rjust(len(word[0])), piece)
         try:
             labels, rows = _parse(piece)
         except ValueError as error:  # Arrow's are ValueErrors too
-            raise ValueError(self._fault(piece, line) or f"{self.file.path}: {error}") from None
-        lowest = 1 if self.file.zero_based is False else 0
+            raise ValueError(self._fault(part, piece, line) or f"{part.path}: {error}") from None
+        lowest = 1 if self.zero_based is False else 0
         if (self.labelled and np.isnan(labels).any()) or (rows.indices < lowest).any():
-            raise ValueError(self._fault(piece, line))
-        return Piece(rows, labels if self.labelled else None, end=line - 1 + piece.count("\n"))
+            raise ValueError(self._fault(part, piece, line))
+        return Piece(rows, labels if self.labelled else None, end=end)
 
-    def _fault(self, piece: str, first_line: int) -> str | None:
+    def _fault(self, part: Part, piece: str, first_line: int) -> str | None:
         for line, row in enumerate(piece.split("\n"), first_line):
             seen: set[int] = set()
             for place, word in enumerate(re.finditer(r"\S+", row.partition("#")[0], re.ASCII)):
                 if problem := self._problem(word[0], place, seen):
-                    return f"{self.file.path}, line {line}, column {word.start() + 1}: {problem}."
+                    return f"{part.path}, line {line}, column {word.start() + 1}: {problem}."
         return None
 
     def _problem(self, word: str, place: int, seen: set[int]) -> str | None:
@@ -119,7 +151,7 @@ class LibsvmReader:
             return f"feature {index} is given twice"
         if int(index) > HIGHEST_INDEX:
             return f"index {index} is above the limit of {HIGHEST_INDEX:,}; renumber the features"
-        if int(index) == 0 and self.file.zero_based is False:
+        if int(index) == 0 and self.zero_based is False:
             return f"index 0 in a file said to count from 1 by {option('zero_based')}"
         seen.add(int(index))
         return None

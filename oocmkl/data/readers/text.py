@@ -10,11 +10,11 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
-from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
-from oocmkl.data.datafile import DataFile, option
+from oocmkl.data.datafile import option
 from oocmkl.data.job import Job
+from oocmkl.data.parts import Part
 from oocmkl.runtime.budget import READER_DIVISOR
 
 DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
@@ -30,10 +30,19 @@ ROW_COST = 40
 LINES_BETWEEN_CHECKS = 1000
 
 
+class NoRows(ValueError):
+    """A file is empty but for a header. Among the parts of a table, that is no fault."""
+
+
+class Quoting(NamedTuple):
+    mark: str
+    is_open: Callable[[str], bool]  # whether a text ends inside a quoted cell
+
+
 @contextmanager
-def open_bytes(file: DataFile) -> Iterator[IO[bytes]]:
+def open_bytes(file: Part) -> Iterator[IO[bytes]]:
     """The file's bytes, decompressed."""
-    with Path(file.path).open("rb") as raw:
+    with file.location.open("rb") as raw:
         start = raw.peek(8)
         for magic, decompress in DECOMPRESSORS.items():
             if re.match(magic, start):
@@ -51,7 +60,7 @@ def open_bytes(file: DataFile) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def open_text(file: DataFile) -> Iterator[IO[str]]:
+def open_text(file: Part) -> Iterator[IO[str]]:
     """The file's text, with every kind of line end read as a newline."""
     encoding = "utf-8-sig" if codecs.lookup(file.encoding).name == "utf-8" else file.encoding
     with open_bytes(file) as stream, io.TextIOWrapper(stream, encoding) as text:
@@ -64,57 +73,66 @@ def open_text(file: DataFile) -> Iterator[IO[str]]:
             ) from None
 
 
-def head(file: DataFile, job: Job) -> list[str]:
-    """The first lines."""
-    lines: list[str] = []
-    size = filled = 0
+def lines(file: Part, job: Job) -> Iterator[str]:
     with open_text(file) as text:
-        while filled < FEWEST_HEAD_LINES or (size < HEAD_CHARACTERS and filled < HEAD_LINES):
-            line = _line(text, file, job)
-            if not line or len(lines) > HEAD_CHARACTERS:
-                break
-            lines.append(line)
-            size += len(line)
-            filled += not line.isspace()
+        while line := _line(text, file, job):
+            yield line
+
+
+def has_text(file: Part, job: Job) -> bool:
+    return any(not line.isspace() for line in lines(file, job))
+
+
+def head(file: Part, job: Job) -> list[str]:
+    """The first lines."""
+    first: list[str] = []
+    size = filled = 0
+    for line in lines(file, job):
+        first.append(line)
+        size += len(line)
+        filled += not line.isspace()
+        is_enough = filled >= FEWEST_HEAD_LINES and (
+            size >= HEAD_CHARACTERS or filled >= HEAD_LINES
+        )
+        if is_enough or len(first) > HEAD_CHARACTERS:
+            break
     if not filled:
-        raise ValueError(f"{file.path} is empty: it has no rows.")
-    return lines
+        raise NoRows(f"{file.path} is empty: it has no rows.")
+    return first
 
 
 def pieces(
-    file: DataFile, job: Job, skip: int, inside_quotes: Callable[[str], bool] | None = None
+    file: Part, job: Job, skip: int, size: int, quoting: Quoting | None = None
 ) -> Iterator[tuple[str, int]]:
-    """Whole rows of text after the first `skip` lines, each with the number of its first line."""
+    """Whole rows after `skip` lines, about `size` characters at a time, with their first line."""
     with open_text(file) as text:
         for done in range(0, skip, LINES_BETWEEN_CHECKS):
             job.check()
             for _ in islice(text, min(LINES_BETWEEN_CHECKS, skip - done)):
                 pass
         line = skip + 1
-        while piece := text.read(job.piece_size) + _line(text, file, job):
-            if inside_quotes is not None and inside_quotes(piece):
-                piece += _rest_of_quotes(text, inside_quotes, file, job)
+        while piece := text.read(size) + _line(text, file, job):
+            if quoting is not None and quoting.is_open(piece):
+                piece += _rest_of_quotes(text, quoting, file, job)
             if not piece.endswith("\n"):
                 piece += "\n"
             yield piece, line
             line += piece.count("\n")
 
 
-def _rest_of_quotes(
-    text: IO[str], inside_quotes: Callable[[str], bool], file: DataFile, job: Job
-) -> str:
+def _rest_of_quotes(text: IO[str], quoting: Quoting, file: Part, job: Job) -> str:
     """The lines that finish a quoted cell. One that never ends is left for the parser to name."""
-    lines: list[str] = []
+    rest: list[str] = []
     size = 0
     while size < job.piece_size and (line := _line(text, file, job)):
-        lines.append(line)
+        rest.append(line)
         size += len(line)
-        if not inside_quotes('"' + line):
+        if not quoting.is_open(quoting.mark + line):
             break
-    return "".join(lines)
+    return "".join(rest)
 
 
-def _line(text: IO[str], file: DataFile, job: Job) -> str:
+def _line(text: IO[str], file: Part, job: Job) -> str:
     longest = max(job.memory // ROW_COST, HEAD_CHARACTERS)
     line = text.readline(longest + 1)
     if len(line) > longest:

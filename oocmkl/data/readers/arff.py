@@ -1,0 +1,226 @@
+"""Read ARFF, dense or sparse, as Weka and OpenML write it, and KEEL's dialect of it.
+
+SciPy's reader loads a file whole, and takes neither sparse rows nor strings.
+"""
+
+import io
+import math
+import re
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from oocmkl.data.cells import Kind, NumberStyle
+from oocmkl.data.job import Job
+from oocmkl.data.parts import Part
+from oocmkl.data.readers import text
+from oocmkl.data.readers.delimited import DelimitedSheet, require_memory_for_columns
+from oocmkl.data.readers.dialect import Dialect
+from oocmkl.data.readers.sheet import Wanted
+from oocmkl.data.readers.syntax import Row, Syntax
+from oocmkl.data.selection import column_names
+
+MISSING = ("?", "<null>")
+# Sparse rows of up to this many attributes are read as dense ones are, and so give their model.
+MOST_DENSE_ATTRIBUTES = 1000
+
+_QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_CELL = rf"""\s*({_QUOTED}|[^,]*?)\s*(?:,|$)"""
+_CELLS, _WORDS = re.compile(_CELL), re.compile(rf"{_QUOTED}|\S+")
+_ENTRY = re.compile(rf"\s*(\d+)\s{_CELL}")
+_COMMENT = re.compile(rf"({_QUOTED})|(?:^|(?<=\s))%.*")
+_ATTRIBUTE = re.compile(rf"({_QUOTED}|[^\s{{]+)\s*(?:\{{(.*)\}}|([a-zA-Z]+).*)")
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
+_KINDS = dict.fromkeys(("numeric", "real", "integer"), Kind.NUMBER)
+_KINDS |= {"date": Kind.DATE, "string": Kind.TEXT}
+# What a sparse row leaves out is the value that Weka stores as 0.
+_OMITTED = {Kind.NUMBER: "0", Kind.DATE: "1970-01-01", Kind.TEXT: ""}
+
+
+def looks_like_arff(head: list[str]) -> bool:
+    lines = (line.strip() for line in head)
+    first = next((line for line in lines if line and not line.startswith("%")), "")
+    return re.match(r"@(relation|attribute)(\s|$)", first, re.IGNORECASE) is not None
+
+
+@dataclass
+class _Header:
+    names: list[str] = field(default_factory=list)
+    kinds: list[Kind | None] = field(default_factory=list)
+    omitted: list[str] = field(default_factory=list)
+    indicators: list[int] = field(default_factory=list)  # the attributes of type {0, 1}
+    roles: dict[str, list[str]] = field(default_factory=dict)  # KEEL's "input" and "output"
+    lines: int = 0
+    first_row: str = ""
+
+    def add_attribute(self, declaration: str, where: str) -> None:
+        match = _ATTRIBUTE.fullmatch(declaration)
+        kind = match and (Kind.TEXT if match[3] is None else _KINDS.get(match[3].lower()))
+        if not match or not kind:
+            raise ValueError(
+                f"{where}: {declaration[:60]!r} is not a name followed by numeric, string, date "
+                "or {values}. Relational attributes cannot be read."
+            )
+        values = [] if match[2] is None else _split(match[2].strip(), 0)
+        if values == ["0", "1"]:
+            self.indicators.append(len(self.names))
+        self.names.append(_unquoted(match[1]))
+        self.kinds.append(kind)
+        self.omitted.append(values[0] if values else _OMITTED[kind])
+
+
+def _read_header(file: Part, job: Job) -> _Header:
+    header = _Header()
+    for number, line in enumerate(text.lines(file, job), 1):
+        if not (line := _without_comment(line)):
+            continue
+        if header.lines:
+            header.first_row = line
+            return header
+        keyword, rest = [*line.split(None, 1), ""][:2]
+        keyword, where = keyword.lower(), f"{file.path}, line {number}"
+        if keyword == "@attribute":
+            header.add_attribute(rest, where)
+            require_memory_for_columns(len(header.names), file, job)
+        elif keyword in ("@input", "@inputs", "@output", "@outputs"):
+            header.roles[keyword.strip("@s")] = _split(rest, 0)
+        elif keyword == "@data" and header.names:
+            header.lines = number
+        elif keyword != "@relation":
+            raise ValueError(f"{where}: {line[:40]!r} stands where @attribute or @data should.")
+    raise text.NoRows(f"{file.path} has no rows after a line that says @data.")
+
+
+class ArffSheet(DelimitedSheet):
+    """Delimited rows, under a header that declares their types."""
+
+    advice = "Mend it, or pass --missing if it marks a missing value."
+
+    def __init__(self, file: Part, job: Job) -> None:
+        header = _read_header(file, job)
+        count, self._omitted = len(header.names), header.omitted
+        is_sparse = header.first_row.startswith("{")
+        self.sparse = is_sparse and count > MOST_DENSE_ATTRIBUTES
+        self._indicators = set(header.indicators) if self.sparse else set()
+        self._bytes_in_row = len(header.first_row) if is_sparse else None
+        dialect = Dialect(
+            Syntax(",", "'"),
+            NumberStyle(),
+            frozenset({"", *(MISSING if file.missing is None else file.missing)}),
+            column_names(header.names),
+            header.kinds,
+            cells=count,
+            skip=header.lines,
+        )
+        super().__init__(file, dialect, job)
+        outputs = [
+            c for c, name in enumerate(header.names) if name in header.roles.get("output", ())
+        ]
+        self.label = outputs[-1] if outputs else None
+        inputs = set(header.roles.get("input", header.names))
+        for column, name in enumerate(header.names):
+            if column != self.label and (name not in inputs or column in outputs):
+                self.left_out[column] = f"{self.describe(column)} is not among the @inputs"
+
+    def kind(self, column: int) -> Kind | None:
+        return Kind.BOOLEAN if column in self._indicators else super().kind(column)
+
+    def piece_size(self, wanted: Wanted) -> int:
+        """Sparse text may stand for far more cells than it has characters."""
+        if self._bytes_in_row is None or wanted.sparse:
+            return self.job.piece_size
+        return max(1, self.job.piece_size * min(self._bytes_in_row, self.count) // self.count)
+
+    def inside_quotes(self, piece: str) -> bool:
+        return False  # A line break in a value is escaped.
+
+    def suits_arrow(self, piece: str) -> bool:
+        return not any(mark in piece for mark in '"\\%{') and super().suits_arrow(piece)
+
+    def split(self, piece: str, first: int) -> Iterator[Row]:
+        for line, content in _contents(piece, first):
+            if content.startswith("{"):
+                cells = self._omitted.copy()
+                for column, cell in self._entries(content, line).items():
+                    cells[column] = cell
+                yield Row(line, cells)
+            else:
+                yield Row(line, _split(content, self.count))
+
+    def parse(self, piece: str, first: int, wanted: Wanted) -> tuple[object, dict[int, list[str]]]:
+        if not wanted.sparse:
+            return super().parse(piece, first, wanted)
+        readers, words = self.cell_readers(wanted)
+        places = {column: place for place, column in enumerate(wanted.columns)}
+        required = {c: self._omitted[c] for c in map(wanted.columns.__getitem__, wanted.required)}
+        values, indices, indptr = array("d"), array("q"), array("q", [0])
+        for line, content in _contents(piece, first):
+            for column, cell in (required | self._entries(content, line)).items():
+                if (place := places.get(column)) is not None:
+                    if not math.isfinite(value := readers[place](cell)):
+                        raise ValueError(self._sparse_fault(line, cell, value, wanted, place))
+                    values.append(value)
+                    indices.append(place)
+            indptr.append(len(values))
+        arrays = np.array(values), np.array(indices), np.array(indptr)
+        rows = csr_array(arrays, (len(indptr) - 1, len(places)))
+        rows.eliminate_zeros()
+        return rows.sorted_indices(), {place: list(seen) for place, seen in words.items()}
+
+    def _sparse_fault(self, line: int, cell: str, value: float, wanted: Wanted, place: int) -> str:
+        if math.isinf(value) or place in wanted.required:
+            return self.fault(line, cell, value, wanted, place)
+        return (
+            f"{self.title}, line {line}, {self.describe(wanted.columns[place])}: sparse rows of "
+            f"over {MOST_DENSE_ATTRIBUTES:,} attributes can have no missing value. Fill it in."
+        )
+
+    def _entries(self, content: str, line: int) -> dict[int, str]:
+        """The cells that a row spells out, by their column."""
+        if not content.startswith("{"):
+            row = Row(line, _split(content, self.count))
+            self.check_length(row)
+            return dict(enumerate(row.cells))
+        inner, at, entries = content[1:-1].strip(), 0, {}
+        while at < len(inner) and (match := _ENTRY.match(inner, at)):
+            column = int(match[1])
+            if column >= self.count or column in entries:
+                break
+            entries[column], at = _unquoted(match[2]), match.end()
+        if at < len(inner) or not content.endswith("}"):
+            raise ValueError(
+                f"{self.title}, line {line}, at {inner[at:][:40]!r}: a sparse row is "
+                f"{{index value, ...}}, with indices below {self.count} that do not repeat."
+            )
+        return entries
+
+
+def _contents(piece: str, first: int) -> Iterator[tuple[int, str]]:
+    """The lines that hold a row, with their numbers."""
+    lines = enumerate(map(_without_comment, io.StringIO(piece)), first)
+    return ((number, line) for number, line in lines if line)
+
+
+def _without_comment(line: str) -> str:
+    return (_COMMENT.sub(lambda match: match[1] or "", line) if "%" in line else line).strip()
+
+
+def _split(content: str, count: int) -> list[str]:
+    """Cells between commas or, with no comma where `count` cells are wanted, between spaces."""
+    bare = re.sub(_QUOTED, "", content) if "'" in content or '"' in content else content
+    if count > 1 and "," not in bare:
+        cells = _WORDS.findall(content)
+    elif bare == content:
+        cells = content.split(",")
+    else:
+        cells = _CELLS.findall(content)[:-1] + [""] * content.endswith(",")
+    return [_unquoted(cell.strip()) for cell in cells]
+
+
+def _unquoted(cell: str) -> str:
+    if len(cell) < 2 or cell[0] not in "'\"" or cell[-1] != cell[0]:
+        return cell
+    return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), cell[1:-1]).strip()

@@ -1,0 +1,171 @@
+"""Several files, with the keys of their Hive partitions, as one table."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from oocmkl.data.cells import Kind, NumberStyle, category, loosely
+from oocmkl.data.parts import PART_STRIDE, Part
+from oocmkl.data.readers.kinds import CellReader, kind_of_cells
+from oocmkl.data.readers.sheet import Block, Sheet, Wanted
+from oocmkl.data.readers.text import NoRows
+from oocmkl.data.schema import InputColumns, Origin, listing
+from oocmkl.data.selection import Request
+
+# The parts that have a say in what each column holds. One alone may have a row or no value.
+JUDGED_PARTS = 8
+
+
+class Concatenation(Sheet):
+    """The first part's columns, and after them the partition keys.
+
+    Other parts are opened as they are reached, and may have their columns in another order.
+    """
+
+    def __init__(
+        self, request: Request, parts: list[Part], open_sheet: Callable[[Request], Sheet]
+    ) -> None:
+        self._request, self._parts, self._open = request, parts, open_sheet
+        self._first_number, self._first = self._find_first()
+        first = self._first
+        self._keys = self._partition_keys()
+        names = first.names
+        if self._keys:
+            names = [*(names or (f"x{column}" for column in range(first.count))), *self._keys]
+        super().__init__(request.file.title, names, first.count + len(self._keys))
+        self.decimal, self.left_out, self.label = first.decimal, first.left_out, first.label
+        self.own_count, self.sparse = first.count, first.sparse and not self._keys
+        self._judged: list[tuple[Sheet, list[int]]] = []
+
+    def kind(self, column: int) -> Kind | None:
+        if column >= self.own_count:
+            values = [self._key_value(part, column) for part in self._parts]
+            kind = kind_of_cells(list(filter(None, values)), NumberStyle())
+            # One part's key cannot be mended as one cell can.
+            unread = kind is Kind.NUMBER and any(
+                v and NumberStyle().read(v) is None for v in values
+            )
+            return Kind.TEXT if unread else kind
+        if not self._judged:
+            self._judged = [pair[1:] for pair in islice(self._sheets(0), JUDGED_PARTS)]
+        votes = Counter(sheet.kind(columns[column]) for sheet, columns in self._judged)
+        del votes[None]
+        return max(votes, key=votes.__getitem__, default=None)
+
+    def is_spelled(self, column: int) -> bool:
+        return column >= self.own_count or self._first.is_spelled(column)
+
+    def cells(self, columns: Sequence[int]) -> Iterator[Sequence[str]]:
+        for number, sheet, positions in self._sheets(0):
+            part = self._parts[number]
+            keys = {c: self._key_value(part, c) for c in columns if c >= self.own_count}
+            for cells in sheet.cells([positions[0 if c in keys else c] for c in columns]):
+                yield [keys.get(c, cell) for c, cell in zip(columns, cells, strict=True)]
+
+    def blocks(self, wanted: Wanted, start: int) -> Iterator[Block]:
+        own = [place for place, column in enumerate(wanted.columns) if column < self.own_count]
+        first, resumed = divmod(start, PART_STRIDE)
+        for number, sheet, positions in self._sheets(first):
+            narrowed = wanted.narrowed(own, [positions[wanted.columns[place]] for place in own])
+            keys, key_texts = self._key_row(self._parts[number], wanted)
+            if own:
+                blocks = sheet.blocks(narrowed, resumed * (number == first))
+            else:  # Only the number of rows is needed, which one block of no columns gives.
+                is_done = number == first and resumed > 0
+                count = 0 if is_done else sum(1 for _ in sheet.cells([0]))
+                blocks = iter([Block(np.empty((count, 0)), {}, 1)])
+            for block in blocks:
+                values = block.values
+                if len(own) < len(keys):
+                    values = np.tile(keys, (len(values), 1))
+                    values[:, own] = block.values
+                texts = {own[place]: words for place, words in block.texts.items()} | key_texts
+                yield Block(values, texts, number * PART_STRIDE + block.end)
+
+    def _find_first(self) -> tuple[int, Sheet]:
+        for number, part in enumerate(self._parts):
+            try:
+                return number, self._open(replace(self._request, file=part))
+            except NoRows:
+                if len(self._parts) == 1:
+                    raise
+        raise NoRows(f"{self._request.file.title} has no rows in any of its files.")
+
+    def _sheets(self, start: int) -> Iterator[tuple[int, Sheet, list[int]]]:
+        """Each part that has rows, with its number and where it has the first part's columns."""
+        first = self._first
+        if start <= self._first_number:
+            yield self._first_number, first, list(range(first.count))
+        # It is read as a table for prediction is: by the names and the decimal mark before it.
+        like = InputColumns(first.count, first.names, origin=Origin(decimal=first.decimal))
+        for number in range(max(start, self._first_number + 1), len(self._parts)):
+            request = replace(
+                self._request, file=self._parts[number], expected=like, is_sequel=True
+            )
+            try:
+                sheet = self._open(request)
+            except NoRows:
+                continue
+            yield number, sheet, _positions(first, sheet)
+
+    def _partition_keys(self) -> list[str]:
+        """Those below the path given, and those around it that the model or an option names."""
+        request, first = self._request, self._parts[self._first_number]
+        for part in self._parts:
+            if part.keys.keys() != first.keys.keys():
+                raise ValueError(
+                    f"{part.path} lies in the partitions {list(part.keys)}, but {first.path} in "
+                    f"{list(first.keys)}. Give only the files of one table."
+                )
+        label = request.expected and request.expected.origin.label_name
+        named = request.known_names | {loosely(label or "")}
+        outer = [key for key in first.outer_keys if loosely(key) in named]
+        inside = set(self._first.names or ())
+        return [key for key in dict.fromkeys([*outer, *first.keys]) if key not in inside]
+
+    def _key_value(self, part: Part, column: int) -> str:
+        return category({**part.outer_keys, **part.keys}.get(self._keys[column - self.own_count]))
+
+    def _key_row(self, part: Part, wanted: Wanted) -> tuple[np.ndarray, dict[int, list[str]]]:
+        """A row with the part's keys in their places, and the text among them."""
+        row, texts = np.zeros(len(wanted.columns)), {}
+        reader = CellReader(NumberStyle(), {""}, wanted.day_first)
+        for place, (column, kind) in enumerate(zip(wanted.columns, wanted.kinds, strict=True)):
+            if column < self.own_count:
+                continue
+            value = self._key_value(part, column)
+            if kind is Kind.TEXT:
+                texts[place] = [value]
+                continue
+            row[place] = reader.number(value) if kind is Kind.NUMBER else reader.date(value)
+            if np.isinf(row[place]):
+                raise ValueError(
+                    f"{part.path}: the partition {value!r} of {self.describe(column)} is not "
+                    f"{reader.wanted(kind, value)}. Rename its folder, or pass --categorical."
+                )
+        return row, texts
+
+
+def _positions(first: Sheet, sheet: Sheet) -> list[int]:
+    """Where a sheet has the columns of the first. One with no header follows its order."""
+    if not (first.names and sheet.names):
+        if sheet.count != first.count:
+            raise ValueError(
+                f"{sheet.title} has {sheet.count} columns, but {first.title} has {first.count}. "
+                "Give only the files of one table."
+            )
+        return list(range(first.count))
+    columns = {name: column for column, name in enumerate(sheet.names)}
+    lacking = [name for name in first.names if name not in columns]
+    extra = sorted(columns.keys() - {*first.names})
+    if lacking or extra:
+        faults = [f"lacks {listing(lacking)}"] * bool(lacking)
+        faults += [f"also has {listing(extra)}"] * bool(extra)
+        raise ValueError(
+            f"{sheet.title} has other columns than {first.title}: it {' and '.join(faults)}. "
+            "Give only the files of one table."
+        )
+    return [columns[name] for name in first.names]

@@ -1,0 +1,263 @@
+"""Read CSV and TSV files.
+
+Arrow parses each piece of text. A piece that it cannot take as it stands is read again cell by
+cell, which either makes sense of it or names the line and column at fault.
+"""
+
+import csv
+import io
+import math
+import re
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from oocmkl.data.cells import Kind, category
+from oocmkl.data.datafile import option
+from oocmkl.data.job import Job, arrow
+from oocmkl.data.parts import Part
+from oocmkl.data.readers import text
+from oocmkl.data.readers.arrow_columns import coded, floats
+from oocmkl.data.readers.dialect import Dialect, sniff
+from oocmkl.data.readers.kinds import CellReader
+from oocmkl.data.readers.sheet import Block, Sheet, Wanted
+from oocmkl.data.readers.syntax import DELIMITERS, Row, squeeze
+from oocmkl.data.selection import Request
+from oocmkl.runtime.budget import READER_DIVISOR, format_size
+
+# Arrow's cost for each column of each piece outweighs its speed in a table wider than this.
+MOST_ARROW_COLUMNS = 1000
+# Shorter text is read cell by cell in less time than Arrow takes to import.
+FEWEST_ARROW_CHARACTERS = 2**16
+# Bytes of memory for each column's name, summary and sampled cells.
+COLUMN_COST = 768
+# The lines that the form of a table's later file is worked out from, since the first is known.
+SEQUEL_HEAD_LINES = 200
+
+Texts = dict[int, list[str]]
+
+
+def require_memory_for_columns(count: int, file: Part, job: Job) -> None:
+    if (count - 1) * COLUMN_COST > max(job.memory, 2**20):
+        needed = READER_DIVISOR * ((count - 1) * COLUMN_COST + 2**20)
+        raise ValueError(
+            f"{file.path} has about {count:,} columns, which need a memory budget of "
+            f"{format_size(needed)}. Raise it, or save the rows as .npy."
+        )
+
+
+def open_delimited(file: Part, request: Request, job: Job) -> "DelimitedSheet":
+    head = text.head(file, job)[: SEQUEL_HEAD_LINES if request.is_sequel else None]
+    marks = max(line.count(mark) for line in head for mark in file.delimiter or DELIMITERS)
+    require_memory_for_columns(marks + 1, file, job)
+    return DelimitedSheet(file, sniff(head, request, job.report), job)
+
+
+class DelimitedSheet(Sheet):
+    advice = (
+        "Mend it, or pass {}--missing if it marks a missing value, --decimal if it has another "
+        "decimal mark, --categorical if the column is text or --ignore to leave the column out "
+        "(in Python, the same options of DataFile)."
+    )
+
+    def __init__(self, file: Part, dialect: Dialect, job: Job) -> None:
+        super().__init__(file.title, dialect.names, len(dialect.kinds))
+        self.file, self.dialect, self.job = file, dialect, job
+        delimiter, quote = dialect.syntax.delimiter, dialect.syntax.quote
+        self.decimal = dialect.style.decimal if delimiter != "," else None
+        if dialect.header and not dialect.header[0]:  # as pandas and R write their row names
+            self.left_out[0] = "the first column has no name"
+        starts_cell = rf"(?:^|(?<=[\n{re.escape(delimiter)}]))"
+        self._spaced_quote = re.compile(f"{starts_cell} +{quote}")  # Arrow takes it for plain text
+        self._quoted_cell = re.compile(
+            rf"{starts_cell} *{quote}(?:[^{quote}]++|{quote * 2})*+({quote}|\Z)"
+        )
+
+    def kind(self, column: int) -> Kind | None:
+        return self.dialect.kinds[column]
+
+    def blocks(self, wanted: Wanted, start: int) -> Iterator[Block]:
+        """The rows after line `start`."""
+
+        def block(piece: str, line: int) -> Block:
+            return Block(*self.parse(piece, line, wanted), line - 1 + piece.count("\n"))
+
+        return self.job.parse_in_order(block, self._pieces(start, self.piece_size(wanted)))
+
+    def cells(self, columns: Sequence[int]) -> Iterator[Sequence[str]]:
+        for piece, line in self._pieces(0, FEWEST_ARROW_CHARACTERS + 1):
+            for row in self._rows(self._tidied(piece, line), line):
+                yield [row.cells[column] for column in columns]
+
+    def piece_size(self, wanted: Wanted) -> int:
+        return self.job.piece_size
+
+    def inside_quotes(self, piece: str) -> bool:
+        is_odd = piece.count(self.dialect.syntax.quote) % 2 == 1
+        return is_odd and "" in self._quoted_cell.findall(piece)
+
+    def split(self, piece: str, first: int) -> Iterator[Row]:
+        """The rows of data in a piece whose first line is number `first`."""
+        rows = self.dialect.syntax.rows(io.StringIO(piece), first)
+        return (row for row in rows if self.dialect.is_data(row.cells))
+
+    def parse(self, piece: str, first: int, wanted: Wanted) -> tuple[Any, Texts]:
+        piece = self._tidied(piece, first)
+        parsed = self._with_arrow(piece, wanted) if self.suits_arrow(piece) else None
+        return parsed or self._cell_by_cell(piece, first, wanted)
+
+    def suits_arrow(self, piece: str) -> bool:
+        dialect = self.dialect
+        return not (
+            len(piece) < FEWEST_ARROW_CHARACTERS
+            or dialect.cells > MOST_ARROW_COLUMNS
+            or (f" {dialect.syntax.quote}" in piece and self._spaced_quote.search(piece))
+            or piece.startswith("# ")
+            or "\n# " in piece
+        )
+
+    def check_length(self, row: Row) -> None:
+        if len(row.cells) < self.count or any(row.cells[self.count :]):
+            raise ValueError(
+                f"{self.title}, line {row.line}: {len(row.cells)} cell(s), where the table has "
+                f"{self.count} columns. Mend or remove the line; a cell that holds "
+                f"{self.dialect.syntax.delimiter!r} needs quotation marks."
+            )
+
+    def cell_readers(
+        self, wanted: Wanted
+    ) -> tuple[list[Callable[[str], float]], dict[int, dict[str, int]]]:
+        """A reader for each wanted column, and where those of text collect their values."""
+        missing, reader = self.dialect.missing, self._reader(wanted)
+
+        def place_in(seen: dict[str, int], cell: str) -> float:
+            return math.nan if cell in missing else seen.setdefault(category(cell), len(seen))
+
+        words: dict[int, dict[str, int]] = {place: {} for place in wanted.vocabularies}
+        by_kind = {Kind.NUMBER: reader.number, Kind.DATE: reader.date}
+        return [
+            by_kind.get(kind) or partial(place_in, words[place])
+            for place, kind in enumerate(wanted.kinds)
+        ], words
+
+    def fault(self, line: int, cell: str, value: float, wanted: Wanted, place: int) -> str:
+        """The message for a cell that is missing (NaN) or could not be read (infinity)."""
+        where = f"{self.title}, line {line}, {self.describe(wanted.columns[place])}"
+        if math.isnan(value):
+            role = wanted.required[place]
+            return (
+                f"{where}: the {role} is missing. Fill it in or remove the row, or name another "
+                f"column with {option(role)}."
+            )
+        kind = wanted.kinds[place]
+        is_first = line == self.dialect.skip + 1 and self.names is None
+        hints = ["--header if this line holds names, "] * is_first
+        hints += ["--day-first or --month-first for the order, "] * (kind is Kind.DATE)
+        advice = self.advice.format("".join(hints))
+        return f"{where}: {cell[:40]!r} is not {self._reader(wanted).wanted(kind, cell)}. {advice}"
+
+    def _reader(self, wanted: Wanted) -> CellReader:
+        return CellReader(self.dialect.style, self.dialect.missing, wanted.day_first)
+
+    def _pieces(self, start: int, size: int) -> Iterator[tuple[str, int]]:
+        quoting = text.Quoting(self.dialect.syntax.quote, self.inside_quotes)
+        return text.pieces(self.file, self.job, max(start, self.dialect.skip), size, quoting)
+
+    def _tidied(self, piece: str, first: int) -> str:
+        if self.dialect.syntax.delimiter == " ":
+            piece = squeeze(piece)
+        if self.inside_quotes(piece):
+            *_, opening = self._quoted_cell.finditer(piece)
+            line = first + piece.count("\n", 0, opening.start())
+            raise ValueError(f"{self.title}, line {line}: a quotation mark is never closed.")
+        return piece
+
+    def _rows(self, piece: str, first: int) -> Iterator[Row]:
+        line = first
+        try:
+            for row in self.split(piece, first):
+                line = row.line
+                self.check_length(row)
+                yield row
+        except csv.Error as error:
+            raise ValueError(f"{self.title}, near line {line}: {error}.") from None
+
+    def _cell_by_cell(self, piece: str, first: int, wanted: Wanted) -> tuple[np.ndarray, Texts]:
+        readers, words = self.cell_readers(wanted)
+        pairs, values = list(zip(readers, wanted.columns, strict=True)), array("d")
+        for line, cells in self._rows(piece, first):
+            read = [reader(cells[column]) for reader, column in pairs]
+            faults = [place for place in wanted.required if math.isnan(read[place])]
+            if faults or math.inf in read:
+                place = read.index(math.inf) if math.inf in read else faults[0]
+                cell = cells[wanted.columns[place]]
+                raise ValueError(self.fault(line, cell, read[place], wanted, place))
+            values.extend(read)
+        texts = {place: list(seen) for place, seen in words.items()}
+        return np.frombuffer(values).reshape(-1, len(pairs)), texts
+
+    def _with_arrow(self, piece: str, wanted: Wanted) -> tuple[np.ndarray, Texts] | None:
+        """The values and texts of a piece, or None if it has anything out of the ordinary."""
+        pa, reader, header = arrow(), self._reader(wanted), self.dialect.header
+        try:
+            table = self._read_csv(piece.encode(), wanted)
+        except pa.ArrowInvalid:
+            return None
+        values = np.empty((table.num_rows, len(wanted.columns)), order="F")
+        texts, may_repeat_header = {}, header is not None
+        for place, (column, kind) in enumerate(zip(wanted.columns, wanted.kinds, strict=True)):
+            cells = table.column(str(column))
+            if pa.types.is_floating(cells.type):
+                values[:, place], may_repeat_header = floats(cells), False
+                values[np.isin(values[:, place], reader.missing_numbers), place] = np.nan
+                continue
+            places, words = coded(cells)
+            words = list(map(category, words))
+            may_repeat_header &= header is not None and header[column] in words
+            if kind is Kind.TEXT:
+                texts[place] = words
+                lookup = [math.nan if w in self.dialect.missing else i for i, w in enumerate(words)]
+            else:
+                lookup = list(map(reader.number if kind is Kind.NUMBER else reader.date, words))
+            values[:, place] = np.array(lookup)[places]
+        missing = np.isnan(values)
+        incomplete = missing[:, list(wanted.required)].any() or missing.all(axis=1).any()
+        return (
+            None if incomplete or may_repeat_header or np.isinf(values).any() else (values, texts)
+        )
+
+    def _read_csv(self, data: bytes, wanted: Wanted) -> Any:
+        pa, dialect = arrow(), self.dialect
+        import pyarrow.csv
+
+        types = {
+            str(column): pa.float64()
+            if kind is Kind.NUMBER and self.kind(column) is not Kind.BOOLEAN
+            else pa.string()
+            for column, kind in zip(wanted.columns, wanted.kinds, strict=True)
+        }
+        types |= {str(column): pa.null() for column in range(self.count, dialect.cells)}
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            read_options=pyarrow.csv.ReadOptions(
+                use_threads=False,
+                block_size=len(data) + 1,
+                column_names=[str(column) for column in range(dialect.cells)],
+            ),
+            parse_options=pyarrow.csv.ParseOptions(
+                delimiter=dialect.syntax.delimiter,
+                quote_char=dialect.syntax.quote,
+                newlines_in_values=True,
+            ),
+            convert_options=pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types=types,
+                include_columns=list(types),
+                null_values=[pad + mark for mark in dialect.missing for pad in ("", " ")],
+                decimal_point=dialect.style.decimal,
+            ),
+            memory_pool=pa.system_memory_pool(),
+        )

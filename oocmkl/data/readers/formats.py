@@ -1,0 +1,73 @@
+"""Tell a file's format from its content, and open the reader for it."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from oocmkl.data.job import Job
+from oocmkl.data.parts import Part
+from oocmkl.data.readers import text
+from oocmkl.data.readers.arff import ArffSheet, looks_like_arff
+from oocmkl.data.readers.concatenation import Concatenation
+from oocmkl.data.readers.delimited import open_delimited
+from oocmkl.data.readers.libsvm import LibsvmReader, looks_like_libsvm
+from oocmkl.data.readers.parquet import ParquetSheet
+from oocmkl.data.readers.sheet import Sheet, TableReader
+from oocmkl.data.selection import Request
+
+LIBSVM_SUFFIXES = {".svm", ".libsvm", ".svmlight"}
+# How other files begin, with what to do about them.
+UNREADABLE = {
+    b"PK\x03\x04": "a spreadsheet or a zip archive. Save or unpack it as CSV",
+    b"\xd0\xcf\x11\xe0": "a spreadsheet. Save it as CSV",
+    b"\x28\xb5\x2f\xfd": "compressed with Zstandard. Unpack it, or pipe it in through zstdcat",
+    b"\x93NUMPY": "a NumPy array. Give it alone, under a name that ends in .npy",
+    b"ARROW1": "a Feather file. Save it as Parquet",
+    b"\x89HDF": "an HDF5 file. Save its rows as Parquet or Zarr",
+}
+
+
+def open_reader(request: Request, parts: list[Part], job: Job) -> TableReader | LibsvmReader:
+    for part in parts:
+        with suppress(text.NoRows):  # An empty part says nothing of the format.
+            if _format(part, job) == "libsvm":
+                return LibsvmReader(request, parts, job)
+            break
+    return TableReader(request, open_table(request, parts, job), job)
+
+
+def open_table(request: Request, parts: list[Part], job: Job) -> Sheet:
+    if len(parts) == 1 and not (parts[0].keys or parts[0].outer_keys):
+        return _open_sheet(replace(request, file=parts[0]), job)
+    return Concatenation(request, parts, partial(_open_sheet, job=job))
+
+
+def _open_sheet(request: Request, job: Job) -> Sheet:
+    file = request.file
+    assert isinstance(file, Part)
+    job.check()
+    match _format(file, job):
+        case "parquet":
+            return ParquetSheet(file, job)
+        case "arff":
+            return ArffSheet(file, job)
+        case "libsvm":
+            raise ValueError(f"{file.path} is LIBSVM text, where a table with columns is needed.")
+    return open_delimited(file, request, job)
+
+
+def _format(file: Part, job: Job) -> str:
+    with text.open_bytes(file) as stream:
+        start = stream.read(8)
+    if file.format == "parquet" or (file.format is None and start.startswith(b"PAR1")):
+        return "parquet"
+    for magic, advice in UNREADABLE.items():
+        if start.startswith(magic):
+            raise ValueError(f"{file.path} is {advice}.")
+    head = text.head(file, job)
+    suffixes = {suffix.lower() for suffix in file.location.suffixes}
+    if file.format is not None:
+        return file.format
+    if looks_like_arff(head):
+        return "arff"
+    return "libsvm" if LIBSVM_SUFFIXES & suffixes or looks_like_libsvm(head) else "csv"

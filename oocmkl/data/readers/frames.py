@@ -1,0 +1,177 @@
+"""Read a DataFrame or an Arrow table in place, a block of rows at a time."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from oocmkl.data.cells import Kind
+from oocmkl.data.job import Job, arrow
+from oocmkl.data.readers.arrow_columns import ArrowSheet
+from oocmkl.data.readers.sheet import TableReader, Wanted
+from oocmkl.data.readers.typed import BATCH_ROWS, TypedSheet
+from oocmkl.data.selection import Request, column_names
+from oocmkl.data.table import Piece, Raw, require_memory_for
+
+NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
+DATE_OBJECTS = {"date", "datetime", "datetime64", "period"}
+
+_DATE_ADVICE = "Convert the column first, as with pandas.to_datetime(column, dayfirst=...)."
+
+
+def is_pandas(X: object, *classes: str) -> bool:
+    """Whether X is of one of these classes of pandas, which is not imported for the question."""
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(X, tuple(getattr(pandas, name) for name in classes))
+
+
+def is_frame(X: object) -> bool:
+    """Whether X has named columns: a pandas, polars or Dask DataFrame, or an Arrow table."""
+    offers = dir(type(X))
+    has_rows = any(way in offers for way in ("__arrow_c_stream__", "compute", "collect"))
+    return is_pandas(X, "DataFrame") or ("columns" in offers and has_rows)
+
+
+def read_frame(frame: Any, request: Request, job: Job) -> Raw:
+    """Summarize the frame in one pass."""
+    title = request.file.title
+    if hasattr(type(frame), "collect"):
+        raise ValueError(
+            f"{title} is a lazy frame. Pass its collect(), or the path of a Parquet copy."
+        )
+    if hasattr(type(frame), "compute"):
+        frame = frame.compute()
+    if not is_pandas(frame, "DataFrame"):
+        frame = arrow().table(frame)
+    if 0 in frame.shape:
+        unit = "sample" if len(frame) == 0 else "feature"
+        raise ValueError(
+            f"Found array with 0 {unit}(s) (shape={frame.shape}) while a minimum of 1 is required."
+        )
+    sheet = (PandasSheet if is_pandas(frame, "DataFrame") else ArrowTableSheet)(title, frame)
+    reader = TableReader(request, sheet, job)
+    table, wanted = reader.table, reader.wanted()
+    source = FrameSource(sheet, wanted)
+    texts = {place: words.values for place, words in wanted.vocabularies.items()}
+    step = max(1, job.piece_size // table.count)
+    for start in range(0, len(frame), step):
+        job.check()
+        table.add(Piece(source.read(start, start + step), texts=texts))
+        require_memory_for(table.vocabularies.values(), job.memory, title)
+    return Raw(title, source, table)
+
+
+class PandasSheet(TypedSheet):
+    date_advice = _DATE_ADVICE
+
+    def __init__(self, title: str, frame: Any) -> None:
+        is_named = all(isinstance(name, str) for name in frame.columns)
+        super().__init__(title, column_names(frame.columns) if is_named else None, frame.shape[1])
+        self.frame, self._dtypes = frame, list(frame.dtypes)
+        self._kinds = [_kind(frame, column, dtype) for column, dtype in enumerate(self._dtypes)]
+
+    def declared_kind(self, column: int) -> Kind | None:
+        return self._kinds[column]
+
+    def has_strings(self, column: int) -> bool:
+        is_categorical = self._dtypes[column].name.startswith(("category", "dictionary"))
+        return self._kinds[column] is Kind.TEXT and not is_categorical
+
+    def is_plain(self, column: int) -> bool:
+        return self._dtypes[column].kind in "biuf"
+
+    def plain_block(self, columns: list[int], start: int, stop: int) -> np.ndarray:
+        return self.frame.iloc[start:stop].iloc[:, columns].to_numpy(np.float64, na_value=np.nan)
+
+    def slice(self, column: int, start: int, stop: int) -> Any:
+        return self.frame.iloc[start:stop, column]
+
+    def batches(self, column: int) -> Iterator[Any]:
+        return _slices(self, column)
+
+    def coded(self, cells: Any, column: int) -> tuple[np.ndarray, list[Any]]:
+        places, values = cells.factorize()
+        return places, values.tolist()
+
+    def numbers(self, cells: Any, column: int) -> np.ndarray:
+        import pandas as pd
+
+        if cells.isna().all():
+            return np.full(len(cells), np.nan)
+        if self._kinds[column] is Kind.DATE:
+            if isinstance(cells.dropna().iloc[0], pd.Period):
+                cells = pd.Series(pd.PeriodIndex(cells).to_timestamp())
+            cells = pd.to_datetime(cells, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
+        if cells.dtype.kind == "m":
+            cells = cells.dt.total_seconds()
+        return cells.to_numpy(np.float64, na_value=np.nan)
+
+
+class ArrowTableSheet(ArrowSheet):
+    date_advice = _DATE_ADVICE
+
+    def __init__(self, title: str, frame: Any) -> None:
+        super().__init__(title, frame.schema)
+        self.frame = frame.select([field.name for field in self.fields])
+
+    def is_plain(self, column: int) -> bool:
+        types, held = arrow().types, self.fields[column].type
+        tests = types.is_signed_integer, types.is_float32, types.is_float64
+        return any(test(held) for test in tests) and self.declared_kind(column) is Kind.NUMBER
+
+    def plain_block(self, columns: list[int], start: int, stop: int) -> np.ndarray:
+        batches = self.frame.slice(start, stop - start).select(columns).to_batches()
+        tensors = [batch.to_tensor(null_to_nan=True) for batch in batches if len(batch)]
+        return np.concatenate([tensor.to_numpy() for tensor in tensors])
+
+    def slice(self, column: int, start: int, stop: int) -> Any:
+        return self.frame.column(column).slice(start, stop - start)
+
+    def batches(self, column: int) -> Iterator[Any]:
+        return _slices(self, column)
+
+
+class FrameSource:
+    """The wanted columns as float64, with codes for text and NaN for missing cells."""
+
+    sparse = False
+
+    def __init__(self, sheet: PandasSheet | ArrowTableSheet, wanted: Wanted) -> None:
+        self._sheet, self._wanted = sheet, wanted
+        self.shape: tuple[int, int] = (len(sheet.frame), len(wanted.columns))
+        self.row_bytes = 8 * len(wanted.columns)
+        # These are converted together, which is far quicker in a wide frame.
+        pairs = zip(wanted.columns, wanted.kinds, strict=True)
+        self._plain = np.array([kind is Kind.NUMBER and sheet.is_plain(c) for c, kind in pairs])
+        self._plain_columns = np.array(wanted.columns)[self._plain].tolist()
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        sheet, wanted, stop = self._sheet, self._wanted, min(stop, self.shape[0])
+        values = np.empty((stop - start, self.shape[1]))
+        if self._plain_columns and len(values):
+            values[:, self._plain] = sheet.plain_block(self._plain_columns, start, stop)
+        for place in np.flatnonzero(~self._plain).tolist():
+            cells = sheet.slice(wanted.columns[place], start, stop)
+            values[:, place] = sheet.read(cells, wanted, place, start)
+        return values
+
+
+def _slices(sheet: PandasSheet | ArrowTableSheet, column: int) -> Iterator[Any]:
+    starts = range(0, len(sheet.frame), BATCH_ROWS)
+    return (sheet.slice(column, start, start + BATCH_ROWS) for start in starts)
+
+
+def _kind(frame: Any, column: int, dtype: Any) -> Kind | None:
+    import pandas as pd
+
+    if dtype.kind == "c":
+        raise ValueError("Complex data not supported. Give the real and imaginary parts apart.")
+    if dtype.kind in "biufmM":
+        return Kind.DATE if dtype.kind == "M" else Kind.NUMBER
+    held = pd.api.types.infer_dtype(frame.iloc[:, column])
+    if held == "empty":
+        return None
+    if held in NUMERIC_OBJECTS:
+        return Kind.NUMBER
+    return Kind.DATE if held in DATE_OBJECTS else Kind.TEXT

@@ -1,0 +1,104 @@
+"""Read Parquet files.
+
+Arrow holds megabytes of pages for each column that it is reading, so a row group is read one
+column at a time, and then handed on by rows.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from oocmkl.data.job import Job, arrow
+from oocmkl.data.labels import refuse_missing
+from oocmkl.data.parts import Part
+from oocmkl.data.readers.arrow_columns import ArrowSheet
+from oocmkl.data.readers.sheet import Block, Wanted
+from oocmkl.data.readers.text import open_bytes
+from oocmkl.data.readers.typed import BATCH_ROWS
+from oocmkl.data.table import require_memory_for
+from oocmkl.storage.spill import Spill
+
+# Without a buffer Arrow loads a row group's whole column.
+BUFFER_BYTES = 2**16
+# A row group that takes more of the budget than this goes through a temporary file.
+GROUP_SHARE = 1 / 4
+
+
+class ParquetSheet(ArrowSheet):
+    def __init__(self, file: Part, job: Job) -> None:
+        self.file, self.job, self.missing = file, job, file.missing
+        self._metadata = None
+        with self._open() as parquet:
+            self._metadata = parquet.metadata  # A wide file's takes long to parse.
+            super().__init__(file.title, parquet.schema_arrow)
+
+    def blocks(self, wanted: Wanted, start: int) -> Iterator[Block]:
+        step = max(1, self.job.piece_size // len(wanted.columns))
+        texts = {place: words.values for place, words in wanted.vocabularies.items()}
+        with self._open() as parquet:
+            end = 0
+            for group in range(parquet.num_row_groups):
+                first, end = end, end + parquet.metadata.row_group(group).num_rows
+                if end <= max(start, first):
+                    continue
+                values = self._read_group(parquet, group, range(first, end), wanted)
+                for row in range(max(start, first), end, step):
+                    block = np.array(values[:, row - first : row - first + step].T)
+                    self._refuse_faults(block, row, wanted)
+                    yield Block(block, texts, row + len(block))
+                del values  # before the next group is read
+
+    def batches(self, column: int) -> Iterator[Any]:
+        with self._open() as parquet:
+            yield from self._batches(parquet, None, column)
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        pa = arrow()
+        from pyarrow.parquet import ParquetFile
+
+        with open_bytes(self.file) as stream:
+            try:
+                yield ParquetFile(
+                    stream,
+                    metadata=self._metadata,
+                    buffer_size=BUFFER_BYTES,
+                    pre_buffer=False,
+                    page_checksum_verification=True,
+                    coerce_int96_timestamp_unit="us",  # Nanoseconds overflow after 2262.
+                )
+            except (pa.ArrowException, OSError) as error:
+                if isinstance(error, MemoryError) or getattr(error, "errno", None):
+                    raise
+                raise ValueError(f"{self.file.path} is not a sound Parquet file: {error}") from None
+
+    def _batches(self, parquet: Any, groups: list[int] | None, column: int) -> Iterator[Any]:
+        name = self.fields[column].name
+        for batch in parquet.iter_batches(BATCH_ROWS, groups, [name], use_threads=False):
+            self.job.check()
+            yield batch.column(name)
+
+    def _read_group(self, parquet: Any, group: int, rows: range, wanted: Wanted) -> np.ndarray:
+        """A row group as columns by rows, on disk if it is large."""
+        spill = Spill(int(self.job.memory * GROUP_SHARE), self.job.folder)
+        values = spill.zeros((len(wanted.columns), len(rows)), np.float64)
+        for place, column in enumerate(wanted.columns):
+            row = 0
+            for cells in self._batches(parquet, [group], column):
+                values[place, row : row + len(cells)] = self.read(cells, wanted, place, rows[row])
+                row += len(cells)
+            if place in wanted.vocabularies:
+                require_memory_for(wanted.vocabularies.values(), self.job.memory, self.title)
+        return values
+
+    def _refuse_faults(self, block: np.ndarray, first_row: int, wanted: Wanted) -> None:
+        if np.isinf(block).any():
+            row, place = np.argwhere(np.isinf(block))[0]
+            column = self.describe(wanted.columns[place])
+            raise ValueError(
+                f"{self.title}, row {first_row + row + 1}, {column}: infinity is not allowed."
+            )
+        for place, role in wanted.required.items():
+            refuse_missing(block[:, place], role, self.title, first_row)

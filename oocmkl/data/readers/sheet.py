@@ -1,0 +1,124 @@
+"""What every table offers, whatever its form, and the reading of any such table."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from oocmkl.data.cells import Kind
+from oocmkl.data.dates import possible_orders, read_date
+from oocmkl.data.job import Job
+from oocmkl.data.selection import Heading, Request, Selection, select
+from oocmkl.data.table import LABEL, Piece, Table, Vocabulary
+
+# Rows that show whether a table's dates have an order of day and month to settle.
+DATE_SAMPLE_ROWS = 2000
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns to read. A place is a position in this list, and in the blocks that result."""
+
+    columns: list[int]
+    kinds: list[Kind]
+    vocabularies: dict[int, Vocabulary]  # by place, of the text columns
+    day_first: bool | None = None
+    required: dict[int, str] = field(default_factory=dict)  # by place: "label" or "weight"
+    sparse: bool = False
+
+    def narrowed(self, places: Sequence[int], columns: list[int]) -> "Wanted":
+        """Only these places, which another sheet has in `columns`."""
+
+        def moved(by_place: dict[int, Any]) -> dict[int, Any]:
+            return {new: by_place[old] for new, old in enumerate(places) if old in by_place}
+
+        return replace(
+            self,
+            columns=columns,
+            kinds=[self.kinds[place] for place in places],
+            vocabularies=moved(self.vocabularies),
+            required=moved(self.required),
+        )
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows of the wanted columns. A text column holds places in its `texts`."""
+
+    values: Any  # float64 with NaN for missing cells; CSR if sparse rows are wanted
+    texts: dict[int, list[str]]
+    end: int  # where `Sheet.blocks` goes on from
+
+
+class Sheet(Heading):
+    """A table whose cells can be read."""
+
+    sparse = False  # whether it is better read as sparse rows, if its features are all numbers
+
+    def blocks(self, wanted: Wanted, start: int) -> Iterator[Block]:
+        """The rows from the first (0), or from the `end` of an earlier block."""
+        raise NotImplementedError
+
+    def cells(self, columns: Sequence[int]) -> Iterator[Sequence[str]]:
+        """For each row, these columns as text."""
+        raise NotImplementedError
+
+    def is_spelled(self, column: int) -> bool:
+        """Whether the column's cells are stored as text."""
+        return True
+
+
+class TableReader:
+    """The features, labels and weights of a sheet, with a running summary of them."""
+
+    def __init__(self, request: Request, sheet: Sheet, job: Job) -> None:
+        self.sheet = sheet
+        self.selection, table = select(request, sheet, job.report)
+        dates = [self.selection.features[place] for place in table.dates]
+        table.day_first = settle_day_first(request, sheet, dates, job)
+        if sheet.sparse and not table.dates and not table.vocabularies.keys() - {LABEL}:
+            table = replace(table, sparse=True, sums=None, missing=None)
+        self.table = table
+
+    def wanted(self) -> Wanted:
+        return _wanted(self.selection, self.table)
+
+    def pieces(self, start: int) -> Iterator[Piece]:
+        for block in self.sheet.blocks(self.wanted(), start):
+            yield self.selection.piece(block.values, block.texts, block.end)
+
+
+def _wanted(selection: Selection, table: Table) -> Wanted:
+    count = len(selection.features)
+    roles = {"label": selection.label, "weight": selection.weight}
+    return Wanted(
+        selection.columns,
+        [selection.kinds[column] for column in selection.columns],
+        {count if place == LABEL else place: words for place, words in table.vocabularies.items()},
+        table.day_first,
+        dict(enumerate((role for role, column in roles.items() if column is not None), count)),
+        table.sparse,
+    )
+
+
+def settle_day_first(request: Request, sheet: Sheet, dates: list[int], job: Job) -> bool | None:
+    """The order of day and month: as the option says, as a cell shows, or as in training."""
+    columns = [column for column in dates if sheet.is_spelled(column)]
+    if request.file.day_first is not None or not columns:
+        return request.file.day_first
+    trained = None if request.expected is None else request.expected.day_first
+    matters, doubt = False, None
+    for row, cells in enumerate(sheet.cells(columns), 1):
+        for column, cell in zip(columns, cells, strict=True):
+            orders = possible_orders(cell)
+            if len(orders) == 1:
+                return orders[0]
+            matters |= bool(orders)
+            if orders and doubt is None and read_date(cell) is None:
+                doubt = f"{sheet.describe(column)}: cannot tell day from month in {cell!r}"
+        if row % DATE_SAMPLE_ROWS == 0:
+            job.check()
+            if trained is not None or not matters:
+                break
+    if doubt and trained is None:
+        raise ValueError(f"{sheet.title}, {doubt} or in any other date. {sheet.date_advice}")
+    return trained

@@ -1,0 +1,191 @@
+"""Named views of the same rows."""
+
+import warnings
+from collections.abc import ItemsView, KeysView, Mapping, ValuesView
+from os import PathLike
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from oocmkl.data.datafile import DataFile
+from oocmkl.data.readers.frames import is_frame, is_pandas
+from oocmkl.data.schema import listing
+
+
+class Views:
+    """Named views of the same rows, which scikit-learn can split by row.
+
+    `views["genes"]` is one view, and `views[rows]` is those rows of all of them.
+
+    Parameters
+    ----------
+    views : a dict from a name to an array, a sparse matrix or a DataFrame. pandas objects are
+        joined on their index, in the order of the first. A row that one of them lacks has missing
+        values there. Other views are taken to be in that order.
+
+    Attributes
+    ----------
+    index : the rows' pandas index, or None if no view has one.
+    shape : the number of rows, and of the columns of all views together.
+    """
+
+    def __init__(self, views: Mapping[str, Any]) -> None:
+        if names_of_views(views) is None:
+            raise ValueError(f"Views takes a dict from names to arrays, not {views!r:.60}.")
+        self._views = {name: _indexable(name, view) for name, view in views.items()}
+        frames = _frames(self._views)
+        self.index = _joined_index(frames) if frames else None
+        for name, frame in frames.items():
+            if not frame.index.equals(self.index):
+                self._views[name] = frame.reindex(self.index)
+        lengths = {name: view.shape[0] for name, view in self._views.items()}
+        if len(set(lengths.values())) > 1:
+            raise ValueError(f"The views must have the same number of rows, but have {lengths}.")
+        self.shape = (max(lengths.values()), sum(view.shape[1] for view in self._views.values()))
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._views
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            return self._views[key]
+        from sklearn.utils import _safe_indexing  # public, for all its underscore
+
+        if isinstance(key, tuple):  # scikit-learn asks for [rows, ...]
+            if len(key) != 2 or not (
+                key[1] is ... or (isinstance(key[1], slice) and key[1] == slice(None))
+            ):
+                raise IndexError("Views are indexed by a name or by rows, not by columns.")
+            key = key[0]
+        rows = np.atleast_1d(np.arange(len(self))[key])
+        return Views({name: _safe_indexing(view, rows) for name, view in self.items()})
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        """All columns side by side, for a step of a pipeline that knows nothing of views."""
+        blocks = [view.toarray() if issparse(view) else np.asarray(view) for view in self.values()]
+        return np.asarray(np.hstack(blocks), dtype)
+
+    def __repr__(self) -> str:
+        widths = ", ".join(f"{name}: {view.shape[1]:,}" for name, view in self.items())
+        return f"<Views of {len(self):,} rows, with the columns {widths}>"
+
+    def keys(self) -> KeysView[str]:
+        return self._views.keys()
+
+    def values(self) -> ValuesView[Any]:
+        return self._views.values()
+
+    def items(self) -> ItemsView[str, Any]:
+        return self._views.items()
+
+    def align(self, y: Any) -> Any:
+        """A pandas `y` in the order of these rows. Anything else is returned as it is."""
+        if self.index is None or not is_pandas(y, "Series", "DataFrame"):
+            return y
+        if y.index.equals(self.index):
+            return y
+        _refuse_repeats("y", y.index)
+        if len(absent := self.index[~self.index.isin(y.index)]):
+            raise ValueError(
+                f"y has no value for {len(absent):,} of the views' rows, such as "
+                f"{listing(absent[:3].tolist())}. Before a search or a split, which goes by "
+                "position, use y = views.align(y). To match by position, pass y.to_numpy()."
+            )
+        return y.reindex(self.index)
+
+
+def aligned(X: Any, y: Any) -> Any:
+    """Labels or weights in the order of X's rows, where both have an index to go by."""
+    return X.align(y) if isinstance(X, Views) else y
+
+
+def names_of_views(X: Any) -> list[str] | None:
+    """None unless X is `Views` or a dict of views."""
+    is_dict = isinstance(X, Mapping) and not hasattr(X, "shape")  # SciPy's DOK matrix is a dict
+    if not (is_dict or isinstance(X, Views)):
+        return None
+    names = list(X.keys())
+    if not names or not all(isinstance(name, str) and name for name in names):
+        raise ValueError("A dict of views needs at least one view, and a string to name each.")
+    return names
+
+
+def warn_if_indexes_differ(views: Mapping[str, Any]) -> None:
+    frames = _frames(views)
+    first = next(iter(frames), "")
+    if others := [name for name, f in frames.items() if not f.index.equals(frames[first].index)]:
+        warnings.warn(
+            f"The index of the view(s) {listing(others)} differs from that of {first!r}, but a "
+            "dict joins its views by position. To join on the index, pass oocmkl.Views(views).",
+            UserWarning,
+            stacklevel=2,
+        )
+
+
+def refuse_list_of_views(X: Any) -> None:
+    """A list of matrices is no matrix, and NumPy's error would not say what it should be."""
+    if not isinstance(X, list | tuple) or not X:
+        return
+    first = X[0]
+    if is_frame(first) or isinstance(first, DataFile) or len(getattr(first, "shape", ())) == 2:
+        raise ValueError(
+            f"X is a list of {len(X)} matrices or tables. If they are views of the same rows, name "
+            "them: oocmkl.Views({'a': A, 'b': B}). If they are kernel matrices, pass "
+            'kernels="precomputed".'
+        )
+
+
+def _indexable(name: str, view: Any) -> Any:
+    if isinstance(view, str | PathLike | DataFile):
+        raise ValueError(
+            f"The view {name!r} is a file, whose rows cannot be picked. Load it or map it, or pass "
+            "a plain dict of files to fit."
+        )
+    if is_pandas(view, "Series"):
+        return view.to_frame()
+    view = view.tocsr() if issparse(view) else view if hasattr(view, "shape") else np.asarray(view)
+    if len(view.shape) != 2:
+        raise ValueError(f"The view {name!r} has the shape {view.shape}, not rows by columns.")
+    return view
+
+
+def _frames(views: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: view for name, view in views.items() if is_pandas(view, "DataFrame")}
+
+
+def _joined_index(frames: dict[str, Any]) -> Any:
+    """The first frame's rows, and after them those that only others have."""
+    (first, frame), *others = frames.items()
+    index = frame.index
+    for name, other in others:
+        if other.index.equals(index):
+            continue
+        _refuse_repeats(f"The view {first!r}", index)
+        _refuse_repeats(f"The view {name!r}", other.index)
+        if (is_new := ~other.index.isin(index)).all():
+            raise ValueError(
+                f"The views {first!r} and {name!r} have no index value in common. Give them the "
+                "same index or, to join them by position, use reset_index(drop=True) on each."
+            )
+        index = index.append(other.index[is_new]) if is_new.any() else index
+    lacking = {name: len(index) - len(f) for name, f in frames.items() if len(f) < len(index)}
+    if lacking:
+        counts = ", ".join(f"{name!r} lacks {count:,}" for name, count in lacking.items())
+        warnings.warn(
+            f"Of {len(index):,} rows, {counts}. Their values there are missing.",
+            UserWarning,
+            stacklevel=3,
+        )
+    return index
+
+
+def _refuse_repeats(owner: str, index: Any) -> None:
+    if not index.is_unique:
+        raise ValueError(
+            f"{owner} has the index value {index[index.duplicated()].tolist()[0]!r} more than "
+            "once, so its rows cannot be matched. Make the index unique."
+        )

@@ -1,0 +1,100 @@
+"""ARFF, dense and sparse, and KEEL's dialect."""
+
+import io
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from scipy.io import arff
+
+HEADER = """% A comment, with 'one quote
+@RELATION 'sales: all'
+
+@ATTRIBUTE size\tREAL % in metres
+@attribute 'home town' {Oslo, 'St. John\\'s, NL', "5%"}
+@attribute doors {2,4}
+@attribute sold {no,yes}
+@DATA
+"""
+DENSE = HEADER + "1.5,Oslo,2,no\n% a remark\n\n?, 'St. John\\'s, NL', 4, yes\n0,\"5%\",2,yes\n"
+FORMS = {
+    "dense": DENSE,
+    "crlf": DENSE.replace("\n", "\r\n"),
+    "spaces": HEADER + '1.5 Oslo 2 no\n?\t"St. John\'s, NL" 4 yes % remark\n0 5% 2 yes\n',
+    "sparse": HEADER + "{0 1.5}\n{0 ?, 1 'St. John\\'s, NL', 2 4, 3 yes}\n{ 3 yes,1 '5%' }\n",
+}
+KEEL = """@relation r
+@attribute id integer[1,9]
+@attribute Class{positive, negative}
+@attribute x real [0.0, 9.5]
+@inputs x
+@outputs Class
+@data
+1, positive, 0.5
+2, negative, <null>
+3, negative, 1.5
+"""
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_gives_the_same_table(desk, form):
+    opened = desk.train(desk.file(FORMS[form], "data"))
+    towns = ["home town=5%", "home town=Oslo", "home town=St. John's, NL"]
+    assert opened.schema.feature_names() == ["size", *towns, "doors=2", "doors=4"]
+    assert opened.X.tolist() == [[1.5, 0, 1, 0, 1, 0], [0.75, 0, 0, 1, 0, 1], [0, 1, 0, 0, 1, 0]]
+    assert opened.labels == ["no", "yes", "yes"]
+
+
+def test_keel_names_its_inputs_and_its_output(desk):
+    opened = desk.train(file := desk.file(KEEL, "data.dat"))
+    assert opened.X.tolist() == [[0.5], [1], [1.5]]
+    assert opened.labels == ["positive", "negative", "negative"]
+    assert desk.predict(file, opened, labelled=True).labels == opened.labels
+
+
+def test_a_long_file_reads_as_in_scipy(desk):
+    values = np.random.default_rng(0).normal(size=4000).round(6)
+    text = "@relation r\n@attribute x numeric\n@attribute t date 'yyyy-MM-dd HH:mm:ss'\n"
+    text += "@attribute c {'a b',c}\n@data\n"
+    labels = ["'a b'", "c"] * 2000
+    text += "".join(f"{x},'2024-05-04 10:00:0{i % 9}',{labels[i]}\n" for i, x in enumerate(values))
+    opened, (expected, _) = desk.train(desk.file(text)), arff.loadarff(io.StringIO(text))
+    assert_array_equal(opened.X.T, [expected["x"], expected["t"].astype("M8[s]").astype(float)])
+    assert opened.labels == expected["c"].astype(str).tolist()
+
+
+@pytest.mark.parametrize("memory", [2**20, 2**26], ids=["stored", "in memory"])
+def test_wide_sparse_rows_stay_sparse(desk, memory):
+    random = np.random.default_rng(0)
+    X = (random.random((400, 1200)) < 0.02) * random.integers(1, 9, (400, 1200))
+    X[:, 0], y = X[:, 0] > 0, random.integers(0, 2, 400)
+    text = "@relation r\n@attribute w0 {0,1}\n"
+    text += "".join(f"@attribute w{j} numeric\n" for j in range(1, 1200))
+    text += "@attribute class {0,1}\n@data\n"
+    for row in np.column_stack([X, y]):
+        text += "{" + ",".join(f"{j} {row[j]}" for j in np.flatnonzero(row)) + "}\n"
+    opened = desk.train(file := desk.file(text), memory=memory)
+    assert opened.dataset.source.sparse
+    assert_array_equal(opened.X, X)
+    assert (opened.labels, opened.schema.input_names[7]) == (y.astype(str).tolist(), "w7")
+    assert_array_equal(desk.predict(file, opened).X, X)
+    with pytest.raises(ValueError, match=r"line 1604, column 6 \('w5'\).*no missing value"):
+        desk.train(desk.file(text + "{5 ?}\n"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (DENSE + "big,Oslo,2,no\n", r"line 14, column 1 \('size'\): 'big' is not a plain"),
+        (DENSE + "1,Oslo,2\n", "line 14: 3 cell"),
+        (DENSE + "1,Oslo,2,?\n", "line 14.*the label is missing"),
+        (DENSE + "{4 1}\n", "line 14.*indices below 4"),
+        (DENSE + "{0 1, 0 2}\n", "line 14.*do not repeat"),
+        (HEADER, "no rows"),
+        (DENSE.replace("REAL", "relational"), "line 4.*Relational"),
+        (DENSE.replace("@DATA", ""), "line 9.*@data"),
+    ],
+)
+def test_faults_are_located(desk, text, message):
+    with pytest.raises(ValueError, match=message):
+        desk.train(desk.file(text))
