@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from oocmkl.storage.arrays.matrices import Matrix
     from oocmkl.storage.blocks.store import BlockStore
 
-# Rough seconds per entry, for planning: gathering from a map, and a user's function in Python.
+# Estimated seconds per entry: gathering from a map, and a user's function in Python.
 READ_COST, FUNCTION_COST = 1.5e-9, 1e-7
 
 # A diagonal is cut from square blocks of this side: larger wastes entries, smaller adds calls.

@@ -93,7 +93,7 @@ class KernelMatrix:
     ) -> np.ndarray:
         """K(rows, columns) beta for each slot: an array of shape (slots, tasks, rows).
 
-        If `approximate`, tiles that are far apart may meet thapproximate an approximation.
+        If `approximate`, tiles that are far apart may meet through an approximation.
         """
         evaluator = expanded(self.evaluator) if approximate else self.evaluator
         space, shape = self.space, (self.evaluator.n_slots, len(beta))

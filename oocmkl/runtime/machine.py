@@ -22,11 +22,11 @@ WORKER_COUNT_SECONDS = 10
 def available_memory() -> int:
     """The bytes that this process can still allocate. The page cache counts as free."""
     machine = psutil.virtual_memory()
-    return max(0, min([machine.available, *_cgroup_room(machine.total), *_rlimit_room()]))
+    return max(0, min([machine.available, *_cgroup_slack(machine.total), *_rlimit_slack()]))
 
 
-def _cgroup_room(total: int) -> Iterator[int]:
-    """The room under each limit of this process's cgroups and their ancestors."""
+def _cgroup_slack(total: int) -> Iterator[int]:
+    """The slack under each limit of this process's cgroups and their ancestors."""
     if not MEMBERSHIP.exists():
         return
     for line in MEMBERSHIP.read_text().splitlines():
@@ -58,7 +58,7 @@ def _page_cache(cgroup: Path, prefix: str) -> int:
     return 0
 
 
-def _rlimit_room() -> Iterator[int]:
+def _rlimit_slack() -> Iterator[int]:
     if not hasattr(psutil, "RLIMIT_DATA"):
         return
     process = psutil.Process()

@@ -11,7 +11,7 @@ import numpy as np
 from filelock import BaseFileLock
 
 from oocmkl.storage.blocks.grid import MOST_BANDS, ChunkGrid
-from oocmkl.storage.blocks.quota import NoRoom, make_room
+from oocmkl.storage.blocks.quota import NoSpace, make_space
 from oocmkl.storage.blocks.row_hashes import hash_rows
 from oocmkl.storage.blocks.store_files import NewerStore, StoreFiles, locked
 from oocmkl.storage.files import to_json
@@ -95,7 +95,7 @@ class Request:
             if (layout.n_kernels, layout.dtype) != (self.n_kernels, self.dtype):
                 continue
             # A store that cannot grow gives way to a new, smaller one.
-            with suppress(NoRoom, DamagedStore):
+            with suppress(NoSpace, DamagedStore):
                 self._settle(placement, distinct, files.layout())
                 return placement
         return None
@@ -109,7 +109,7 @@ class Request:
         return placement
 
     def _settle(self, placement: Placement, distinct: DistinctRows, old: ChunkGrid | None) -> None:
-        """Make room for the whole store and add the unseen rows to it."""
+        """Make space for the whole store and add the unseen rows to it."""
         files, layout, unseen = placement.files, placement.layout, placement.unseen
         if old is not None:
             files.remove_unfinished_segments(old)
@@ -120,7 +120,7 @@ class Request:
             needed += len(unseen) * (row_bytes + ROW_OVERHEAD) + SEGMENT_OVERHEAD
         if old is None:
             needed += len(to_json(self.names))
-        make_room(self.folder, files, needed, self.disk)
+        make_space(self.folder, files, needed, self.disk)
         if len(unseen):
             index, hashes = distinct.index[unseen], distinct.hashes[unseen]
             files.write_segment(layout.segments[-1].start, self.rows, index, hashes, self.check)

@@ -7,14 +7,14 @@ from oocmkl.runtime.budget import format_size
 from oocmkl.storage.blocks.store_files import NewerStore, StoreFiles
 
 
-class NoRoom(OSError):
+class NoSpace(OSError):
     """A kernel store does not fit in `disk` or in the free space."""
 
 
-def make_room(folder: Path, store: StoreFiles, needed: int, disk: int | None) -> None:
+def make_space(folder: Path, store: StoreFiles, needed: int, disk: int | None) -> None:
     """Let `store` grow to `needed` bytes, evicting idle stores, least recently used first.
 
-    The caller holds the folder's lock. Nothing is evicted unless that makes enough room.
+    The caller holds the folder's lock. Nothing is evicted unless that makes enough space.
     """
     idle: list[tuple[StoreFiles, int]] = []
     busy = promised = 0
@@ -37,7 +37,7 @@ def make_room(folder: Path, store: StoreFiles, needed: int, disk: int | None) ->
     cure = 'or set store="never" to recompute the kernels.'
     if disk is not None and needed + busy > disk:
         others = f", and other fits are using {format_size(busy)} of it" if busy else ""
-        raise NoRoom(
+        raise NoSpace(
             f"The kernel store needs {format_size(needed)} in {folder}, but disk is "
             f"{format_size(disk)}{others}. Raise disk, {cure}"
         )
@@ -51,7 +51,7 @@ def make_room(folder: Path, store: StoreFiles, needed: int, disk: int | None) ->
 
     available = store.size() + max(0, shutil.disk_usage(folder).free + freed - promised)
     if needed > available:
-        raise NoRoom(
+        raise NoSpace(
             f"The kernel store needs {format_size(needed)} in {folder}, but that disk has "
             f"{format_size(available)} for it. Free some space, choose another store_dir, {cure}"
         )

@@ -17,7 +17,7 @@ from oocmkl.runtime.cluster import active_client, run_tasks, task_memory
 from oocmkl.storage.arrays.entries import copy_entries, pick
 from oocmkl.storage.blocks.catalog import Request, stored_share
 from oocmkl.storage.blocks.grid import ChunkGrid, store_bytes
-from oocmkl.storage.blocks.quota import NoRoom
+from oocmkl.storage.blocks.quota import NoSpace
 from oocmkl.storage.blocks.store_files import PATIENCE, StoreFiles, locked
 from oocmkl.storage.blocks.tiles import Band, BaseKernels, MakeBlock, write_chunks
 from oocmkl.storage.chunks import Chunks
@@ -27,7 +27,7 @@ from oocmkl.storage.rows.store import Rows, RowStore
 if TYPE_CHECKING:
     from distributed import Client
 
-__all__ = ["BlockStore", "NoRoom", "store_bytes", "stored_share"]
+__all__ = ["BlockStore", "NoSpace", "store_bytes", "stored_share"]
 
 # Lock files that the chunks share. With more, unrelated chunks wait for each other less often.
 CHUNK_LOCKS = 251
@@ -131,7 +131,7 @@ class BlockStore:
     ) -> BlockStore:
         """Join the store in `folder` that has most of the work done, or start one.
 
-        `key` identifies the kernels, whatever the rows. Raises NoRoom if the store, once full,
+        `key` identifies the kernels, whatever the rows. Raises NoSpace if the store, once full,
         would not fit in `disk` or in the free space.
         """
         kernels = BaseKernels(make_block, n_kernels, np.dtype(dtype))

@@ -1,4 +1,4 @@
-"""Rough margins, against dense kernels."""
+"""Approximate margins, against dense kernels."""
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from oocmkl.kernels import RBF, Laplacian, Polynomial
 from oocmkl.kernels.compute import expansion
 from oocmkl.kernels.gram import KeptGram
+from oocmkl.kernels.matrix import KernelMatrix
 from tests import reference
 from tests.kernels.evaluation import everything, setup
 
@@ -28,7 +29,7 @@ def errors(specs, X, n_tasks=1):
     """For each kernel, the error in a margin for each unit of the coefficients' length."""
     random = np.random.default_rng(0)
     beta = random.normal(size=(n_tasks, len(X))) * (random.uniform(size=(n_tasks, len(X))) < 0.8)
-    found = gram_of(specs, X, n_tasks).apply(everything(X), everything(X), beta, rough=True)
+    found = gram_of(specs, X, n_tasks).apply(everything(X), everything(X), beta, approximate=True)
     wrong = found - beta @ reference.kernels(specs, X, X)
     return np.sqrt(np.mean(wrong**2, axis=(1, 2))) / np.linalg.norm(beta[0])
 
@@ -63,5 +64,7 @@ def test_other_kernels_stay_exact():
     [(RBF(1.0), 0.05, True), (RBF(1.0), 2, False), (Laplacian(1.0), 0.05, False)],
 )
 def test_the_probe_tells_where_expansions_apply(spec, spread, saves):
-    saving = gram_of([spec], clusters([4000] * 4, 5, spread, 0)).rough_saving(np.ones(1))
+    X = clusters([4000] * 4, 5, spread, 0)
+    kernel, space = setup([spec], X, X, np.float32)
+    saving = KernelMatrix(kernel.evaluator(np.ones(1)), space).approximate_saving(1)
     assert saving > 0.6 if saves else saving < 0.1

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from oocmkl.storage.blocks.grid import ChunkGrid
-from oocmkl.storage.blocks.store import BlockStore, NoRoom, store_bytes, stored_share
+from oocmkl.storage.blocks.store import BlockStore, NoSpace, store_bytes, stored_share
 from oocmkl.storage.blocks.tiles import TILE_ENTRIES, BaseKernels
 from oocmkl.storage.rows.store import MemoryRows
 
@@ -271,7 +271,7 @@ def test_a_newer_store_is_refused_and_kept(tmp_path):
     description.write_text(json.dumps(metadata))
     with pytest.raises(ValueError, match="version 99"):
         open_store(tmp_path)
-    with pytest.raises(NoRoom):
+    with pytest.raises(NoSpace):
         open_store(tmp_path, key="other", disk=1_000_000)
     assert description.exists()
 
@@ -292,14 +292,14 @@ def test_the_least_recently_used_idle_store_is_evicted(tmp_path):
     assert all(path.read_text() == "mine" for path in foreign)
 
 
-def test_no_room_names_the_size_and_evicts_nothing(tmp_path, monkeypatch):
+def test_no_space_names_the_size_and_evicts_nothing(tmp_path, monkeypatch):
     kept = build(tmp_path, X[:20], key="kept")
-    with pytest.raises(NoRoom, match=r"needs 6\d\d.*but disk is"):
+    with pytest.raises(NoSpace, match=r"needs 6\d\d.*but disk is"):
         open_store(tmp_path, disk=600_000)
-    with open_store(tmp_path, key="held") as held, pytest.raises(NoRoom, match="other fits"):
+    with open_store(tmp_path, key="held") as held, pytest.raises(NoSpace, match="other fits"):
         open_store(tmp_path, disk=1_000_000)
     monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=100_000))
-    with pytest.raises(NoRoom, match="Free some space"):
+    with pytest.raises(NoSpace, match="Free some space"):
         open_store(tmp_path)
     assert set(stores(tmp_path)) == {kept, held.path}
 

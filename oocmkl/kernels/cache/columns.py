@@ -1,17 +1,14 @@
-"""Whole columns of a dear kernel matrix, kept in memory so that each is computed once."""
+"""Whole columns of an expensive kernel matrix, kept in memory so that each is computed once."""
 
 from functools import cached_property
 
 import numpy as np
 
+from oocmkl.kernels.cache.square import Square
+from oocmkl.kernels.cache.triangle import INDEX_BYTES, Triangle
 from oocmkl.kernels.compute.profiles import Sink
-from oocmkl.kernels.compute.tiles import aligned
 from oocmkl.kernels.matrix import KernelMatrix, Panel, spans
-from oocmkl.runtime.compiled import compiled
-from oocmkl.runtime.lanes import LANES, padded
-
-# Columns computed at once: enough to pay for packing all the rows.
-COLUMN_BATCH = 2048
+from oocmkl.runtime.lanes import padded
 
 # Up to this many rows one working set holds them all, so its columns are whole ones anyway.
 FEW_ROWS = 4096
@@ -19,43 +16,20 @@ FEW_ROWS = 4096
 # From this many tasks up, each would compute most columns again for its own working sets.
 MANY_TASKS = 3
 
-# Rows in a strip of the whole matrix. Each strip packs all earlier rows anew. A power of two would
-# make its lines share cache sets when it is transposed.
-STRIP = 992
+# A triangle is two or three times slower to read than full-length columns. It pays from this many
+# estimated seconds for an entry, which is some 330 dense features.
+LEAST_TRIANGLE_COST = 1e-8
 
 
-@compiled
-def _add_columns(
-    held: np.ndarray,
-    slots: np.ndarray,
-    rows: np.ndarray,
-    sink: Sink,
-    out: np.ndarray,
-    line: np.ndarray,
-) -> None:
-    for column in range(len(slots)):
-        source = held[slots[column]]
-        for i in range(len(rows)):
-            line[i] = source[np.uint64(rows[i])]
-        for entry in range(sink.start[column], sink.start[column + 1]):
-            target, factor = out[sink.target[entry]], sink.coefficient[entry]
-            for i in range(len(rows)):
-                target[i] += factor * line[i]
+def triangle_pays(n_rows: int, dtype: np.dtype, cost: float, memory: int) -> bool:
+    """Whether one matrix, at `cost` seconds an entry, should use its `memory` as a triangle."""
+    square = n_rows * padded(n_rows) * dtype.itemsize
+    return (
+        n_rows > FEW_ROWS and cost >= LEAST_TRIANGLE_COST and INDEX_BYTES * n_rows < memory < square
+    )
 
 
-@compiled
-def _copy_columns(
-    held: np.ndarray, slots: np.ndarray, rows: np.ndarray, targets: np.ndarray, out: np.ndarray
-) -> None:
-    for column in range(len(slots)):
-        source, target = held[slots[column]], out[targets[column]]
-        for i in range(len(rows)):
-            target[i] = source[np.uint64(rows[i])]
-        for i in range(len(rows), len(target)):
-            target[i] = 0
-
-
-class RememberedMatrix:
+class CachedMatrix:
     """A `KernelMatrix` of one slot that keeps the columns it meets, until `memory` is full.
 
     Nothing is evicted: sweeps visit the columns in a cycle, where a least-recently-used cache
@@ -65,86 +39,72 @@ class RememberedMatrix:
     arrive before its working sets start, and tasks that share the matrix only read it.
     """
 
-    def __init__(self, matrix: KernelMatrix, memory: int, n_tasks: int) -> None:
-        self.matrix, self.space, self.cost = matrix, matrix.space, matrix.cost
-        self.n = n = matrix.space.rows.shape[0]
-        capacity = min(n, memory // (padded(n) * self.space.dtype.itemsize))
-        self.held = aligned((1, capacity, padded(n)), self.space.dtype)
-        self.slot_of, self.used = np.full(n, -1), 0
-        self.panels_remember = n_tasks == 1 and n <= FEW_ROWS
-        self._wants_all = n_tasks >= MANY_TASKS and capacity == n
+    def __init__(self, matrix: KernelMatrix, memory: int, n_tasks: int, triangular: bool) -> None:
+        self.matrix = matrix
+        self.held = (Triangle if triangular else Square)(matrix, memory, n_tasks >= MANY_TASKS)
+        few_rows = matrix.space.rows.shape[0] <= FEW_ROWS
+        self.panels_add = n_tasks == 1 and few_rows and not triangular
 
-    @property
-    def is_whole(self) -> bool:
-        """Whether `warm` has made every column, each in the slot of its own number."""
-        return self._wants_all and self.used == self.n
-
-    def warm(self) -> None:
-        """With many tasks, make the whole matrix, of which symmetry gives half."""
-        if self.is_whole or not self._wants_all:
-            return
-        matrix, n, held = self.matrix, self.n, self.held[0]
-        width, height = matrix.piece_shape(n, STRIP)
-
-        def add_strip(strip: slice) -> None:
-            packed = matrix.pack(self.space.rows, own := np.arange(strip.start, strip.stop))
-            for span in spans(strip.stop, width):
-                self.space.workers.check()
-                with self.space.workers.timing("columns", len(own) * (span.stop - span.start)):
-                    block = matrix.piece(packed, len(own), np.arange(span.start, span.stop))[0]
-                    held[span, strip], held[strip, span] = block, block.T
-
-        self.space.workers.map(add_strip, reversed(list(spans(n, height))))  # The longest first.
-        self.slot_of, self.used = np.arange(n), n
-
-    def remember(self, columns: np.ndarray) -> None:
-        new = columns[self.slot_of[columns] < 0][: self.held.shape[1] - self.used]
-        for span in spans(len(new), COLUMN_BATCH):
-            slots = self.used + np.arange(span.stop - span.start)
-            self.matrix.panel(np.arange(self.n)).fill(new[span], self.held, slots)
-            self.slot_of[new[span]] = slots
-            self.used += len(slots)
+    def warm(self, pilot: np.ndarray | None = None) -> None:
+        """Compute what many tasks will share, on all rows or first on those of a pilot."""
+        self.held.warm(pilot)
 
     def apply(
-        self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray, rough: bool = False
+        self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray, approximate: bool = False
     ) -> np.ndarray:
-        self.warm()
-        self.remember(columns)
-        slots = self.slot_of[columns]
-        known = slots >= 0
-        result = self.matrix.apply(rows, columns[~known], beta[:, ~known], rough)
-        sink, slots = Sink.weighting(beta[:, known]), slots[known]
+        held, result = self.held, np.zeros((1, len(beta), len(rows)))
+        held.warm(None)
+        held.add(columns)
+        if (fresh := held.lacks(columns)).any():
+            where = held.lacks_rows(rows)
+            rest = rows[where], columns[fresh], beta[:, fresh]
+            result[:, :, where] = self.matrix.apply(*rest, approximate)
+        order, row_order = held.order(columns), held.order(rows)
+        columns, sink = columns[order], Sink.weighting(beta[:, order])
 
         def add(span: slice) -> None:
-            out = np.zeros((len(beta), span.stop - span.start))
-            _add_columns(self.held[0], slots, rows[span], sink, out, np.empty(out.shape[1]))
-            result[0, :, span] += out
+            own = row_order[span]
+            out = np.zeros((len(beta), len(own)))
+            held.add_columns(rows[own], columns, sink, out)
+            result[0][:, own] += out
 
-        self.space.workers.map(add, spans(len(rows), 64 * LANES))
+        self.matrix.space.workers.map(add, spans(len(rows), held.row_chunk))
         return result
 
-    def panel(self, rows: np.ndarray) -> "RememberedPanel":
-        return RememberedPanel(self, rows)
+    def panel(self, rows: np.ndarray) -> "CachedPanel":
+        return CachedPanel(self, rows)
 
 
-class RememberedPanel:
-    def __init__(self, matrix: RememberedMatrix, rows: np.ndarray) -> None:
-        self.matrix, self.rows = matrix, rows
+class CachedPanel:
+    def __init__(self, cached: CachedMatrix, rows: np.ndarray) -> None:
+        self.cached, self.rows = cached, rows
 
     @cached_property
-    def fresh(self) -> Panel:
-        return self.matrix.matrix.panel(self.rows)
+    def _fresh(self) -> tuple[np.ndarray, Panel]:
+        """Where the rows are that the cache does not hold in every column, and their panel."""
+        where = np.flatnonzero(self.cached.held.lacks_rows(self.rows))
+        return where, self.cached.matrix.panel(self.rows[where])
 
     def diagonal(self) -> np.ndarray:
-        if self.matrix.is_whole:
-            return self.matrix.held[:, self.rows, self.rows]
-        return self.fresh.diagonal()
+        held = self.cached.held
+        result = np.empty((1, len(self.rows)), self.cached.matrix.space.dtype)
+        known = ~held.lacks_rows(self.rows)
+        result[0, known] = held.diagonal(self.rows[known])
+        if not known.all():
+            where, panel = self._fresh
+            result[:, where] = panel.diagonal()
+        return result
 
     def fill(self, columns: np.ndarray, out: np.ndarray, targets: np.ndarray) -> None:
-        if self.matrix.panels_remember:
-            self.matrix.remember(columns)
-        slots = self.matrix.slot_of[columns]
-        known = slots >= 0
-        _copy_columns(self.matrix.held[0], slots[known], self.rows, targets[known], out[0])
-        if not known.all():
-            self.fresh.fill(columns[~known], out, targets[~known])
+        held = self.cached.held
+        if self.cached.panels_add:
+            held.add(columns)
+        held.copy_columns(self.rows, columns, targets, out[0])
+        if not (fresh := held.lacks(columns)).any():
+            return
+        columns, targets, (where, panel) = columns[fresh], targets[fresh], self._fresh
+        if len(where) == len(self.rows):
+            panel.fill(columns, out, targets)
+        elif len(where):
+            for span in spans(len(columns), max(1, panel.matrix.space.share // out[0, 0].nbytes)):
+                out[0][np.ix_(targets[span], where)] = panel.block(columns[span])[0]

@@ -8,14 +8,14 @@ For that, a row moves to the front of all lines when it gets its own. No thread 
 """
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple
+from mmap import PAGESIZE
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from oocmkl.kernels.compute.profiles import Sink
+from oocmkl.kernels.matrix import KernelMatrix, spans
 from oocmkl.runtime.compiled import compiled
 
 NO_LINE = 1 << 62
@@ -26,7 +26,11 @@ INDEX_BYTES = 48
 # Rows read together. Those with earlier lines each touch a cache line that the next columns reuse.
 ROW_CHUNK = 512
 
-Writer = Callable[[slice, np.ndarray, np.ndarray], None]
+# Rows computed together. A taller strip wastes more entries across the diagonal.
+STRIP = 1024
+
+# Pages of new columns that one thread touches at a time.
+PAGE_BATCH = 8192
 
 
 class Places(NamedTuple):
@@ -108,30 +112,39 @@ def entries(n: int, lines: int) -> int:
 
 
 class Triangle:
-    """Columns of the matrix among `members`, which are some of `n_rows` rows, held in `values`.
+    """An entry reads as zero until its row or its column has a line."""
 
-    An entry reads as zero until its row or its column has a line.
-    """
+    row_chunk = ROW_CHUNK
 
-    def __init__(self, members: np.ndarray, n_rows: int, values: np.ndarray) -> None:
-        self.values, self.size, self.used = values, len(members), 0
+    def __init__(self, matrix: KernelMatrix, memory: int, shared: bool) -> None:
+        self._matrix, self._shared = matrix, shared
+        self._n_rows = n = matrix.space.rows.shape[0]
+        fitting = (memory - INDEX_BYTES * n) // matrix.space.dtype.itemsize
+        self.values = np.empty(min(entries(n, n), fitting), matrix.space.dtype)
+        self._start(np.arange(n))
+
+    def _start(self, members: np.ndarray) -> None:
+        """Become an empty triangle of the matrix among these rows."""
+        self.size, self.used = len(members), 0
         self.capacity = bisect_right(
-            range(1, self.size + 1), len(values), key=partial(entries, self.size)
+            range(1, self.size + 1), len(self.values), key=partial(entries, self.size)
         )
         self._members, self._row_at = members, members.copy()
-        self._places = Places(np.full(n_rows, NO_LINE), np.zeros(n_rows, np.int64))
+        self._places = Places(np.full(self._n_rows, NO_LINE), np.zeros(self._n_rows, np.int64))
         self._places.place[members] = np.arange(self.size)
 
-    def lacks(self, rows: np.ndarray) -> np.ndarray:
-        return self._places.line[rows] == NO_LINE
+    def warm(self, pilot: np.ndarray | None) -> None:
+        """For many tasks, make the matrix among the pilot's rows, in memory not yet used."""
+        if self.size < self._n_rows:  # The pilot is over.
+            self._start(np.arange(self._n_rows))
+        if self._shared and pilot is not None:
+            self._start(pilot)
+            self.add(pilot)
 
-    @property
-    def without_line(self) -> np.ndarray:
-        return self._members[self.lacks(self._members)]
+    def lacks(self, columns: np.ndarray) -> np.ndarray:
+        return self._places.line[columns] == NO_LINE
 
-    def room(self, count: int) -> np.ndarray:
-        """The memory that the next `count` lines will take."""
-        return self.values[entries(self.size, self.used) : entries(self.size, self.used + count)]
+    lacks_rows = lacks
 
     def order(self, rows: np.ndarray) -> np.ndarray:
         """How to sort these rows so that they are read in the order of memory."""
@@ -147,19 +160,45 @@ class Triangle:
         _swap_places(self._row_at, self._places.place, new, self.used, sources)
         _swap_entries(self.values, self._lines(0, self.used), self.used, sources)
 
-    @contextmanager
-    def adding(self, new: np.ndarray) -> Iterator[Writer]:
-        """Yields `write(span, rows, block)`, for the block of columns `new[span]` on `rows`.
-
-        Each column needs itself, those after it in `new`, and all other rows that lack a line.
-        The lines count only if the body ends without an exception.
-        """
+    def add(self, columns: np.ndarray) -> None:
+        """The new lines count only once all their entries are written."""
+        if not len(new := columns[self.lacks(columns)][: self.capacity - self.used]):
+            return
+        stop = self.used + len(new)
+        # Every strip writes to every line. Threads that meet on a fresh page each clear a copy.
+        unused = self.values[entries(self.size, self.used) : entries(self.size, stop)]
+        pages, workers = unused[:: PAGESIZE // unused.itemsize], self._matrix.space.workers
+        workers.map(lambda span: pages[span].fill(0), spans(len(pages), PAGE_BATCH))
         self._bring_forward(new)
         coming = self._places._replace(line=self._places.line.copy())
-        coming.line[new] = lines = self._lines(self.used, self.used + len(new))
-        yield lambda span, rows, block: _scatter(self.values, coming.of(rows), lines[span], block)
-        self._places = coming
-        self.used += len(new)
+        coming.line[new] = self._lines(self.used, stop)
+        self._compute(new, coming)
+        self._places, self.used = coming, stop
+
+    def _compute(self, new: np.ndarray, places: Places) -> None:
+        """Each column needs itself, those after it in `new`, and all rows that lack a line."""
+        matrix, space, lines = self._matrix, self._matrix.space, places.line[new]
+        others = self._members[places.line[self._members] == NO_LINE]
+        width, height = matrix.piece_shape(len(new) + len(others), STRIP)
+
+        def add_strip(batches: list[tuple[slice, Any]], strip: tuple[np.ndarray, int]) -> None:
+            rows, n_columns = strip
+            if batches := [batch for batch in batches if batch[0].start < n_columns]:
+                packed = matrix.pack(space.rows, rows)
+            for span, ready in batches:
+                space.workers.check()
+                with space.workers.timing("columns", len(rows) * (span.stop - span.start)):
+                    block = matrix.piece(packed, len(rows), new[span], ready)[0]
+                    _scatter(self.values, places.of(rows), lines[span], block)
+
+        # Some rows, and how many columns they need. The longest strips come first.
+        strips = [(others[span], len(new)) for span in spans(len(others), height)]
+        strips += [(new[span], span.stop) for span in spans(len(new), height)][::-1]
+        every = list(spans(len(new), width))
+        for group in spans(len(every), matrix.columns_held(width) // width):
+            batches = [(span, matrix.pack(space.columns, new[span])) for span in every[group]]
+            space.workers.map(partial(add_strip, batches), strips)
+            del batches
 
     def add_columns(
         self, rows: np.ndarray, columns: np.ndarray, sink: Sink, out: np.ndarray
@@ -174,6 +213,7 @@ class Triangle:
         places = self._places
         order = self.order(columns)
         _copy_columns(self.values, places.of(rows), places.of(columns[order]), targets[order], out)
+        out[targets, len(rows) :] = 0
 
     def diagonal(self, rows: np.ndarray) -> np.ndarray:
         line, place = self._places.of(rows)

@@ -26,7 +26,7 @@ MOST_CANCELLATION = 64
 # Below this share of non-zeros, visiting only those beats a dense loop.
 SPARSE_SHARE = 0.25
 
-# Rough seconds per pair of rows on one core. They size batches and guide the planner.
+# Estimated seconds per pair of rows on one core. They size batches and guide the plan.
 FEATURE_COST, BLAS_FEATURE_COST, TERM_COST, BLOCK_COST = 6e-11, 2.5e-11, 3e-10, 1.5e-9
 
 

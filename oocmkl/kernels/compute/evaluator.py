@@ -14,7 +14,7 @@ class Part(Protocol):
 
     @property
     def cost(self) -> float:
-        """Rough seconds per pair of rows."""
+        """Estimated seconds per pair of rows."""
 
     @property
     def row_bytes(self) -> int:

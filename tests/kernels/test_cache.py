@@ -6,8 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from oocmkl.kernels.cache.columns import RememberedMatrix
-from oocmkl.kernels.cache.symmetric import SymmetricMatrix
+from oocmkl.kernels.cache.columns import CachedMatrix
 from oocmkl.kernels.cache.triangle import INDEX_BYTES
 from oocmkl.kernels.matrix import KernelMatrix
 from oocmkl.runtime.lanes import padded
@@ -58,9 +57,9 @@ def test_any_sequence_of_pilot_passes_and_panels(n, share, square, n_tasks, work
     with Workers(2) as workers:
         plain, K = matrix_and_truth(n, memory=workspace, workers=workers)
         if square:
-            matrix = RememberedMatrix(plain, int(share * 8 * n * padded(n)), n_tasks)
+            matrix = CachedMatrix(plain, int(share * 8 * n * padded(n)), n_tasks, False)
         else:
-            matrix = SymmetricMatrix(plain, int(share * 4 * n * n) + INDEX_BYTES * n, n_tasks)
+            matrix = CachedMatrix(plain, int(share * 4 * n * n) + INDEX_BYTES * n, n_tasks, True)
             matrix.warm(pilot := some(random, n))
             assert_panel(matrix, K, pilot, random)
         for _ in range(4):
@@ -72,7 +71,7 @@ def test_any_sequence_of_pilot_passes_and_panels(n, share, square, n_tasks, work
 def test_every_way_to_a_distance(shape):
     random = np.random.default_rng(0)
     plain, K = matrix_and_truth(60, shape)
-    matrix = SymmetricMatrix(plain, 3 * 60 * 60 + INDEX_BYTES * 60, 2)
+    matrix = CachedMatrix(plain, 3 * 60 * 60 + INDEX_BYTES * 60, 2, True)
     for _ in range(4):
         assert_pass(matrix, K, random)
         assert_panel(matrix, K, some(random, 60), random)
@@ -82,10 +81,10 @@ def test_half_the_matrix_holds_it_all_and_nothing_is_computed_again():
     random = np.random.default_rng(0)
     plain, K = matrix_and_truth(300)
     matrix, profile = (
-        SymmetricMatrix(plain, 8 * 300 * 301 // 2 + INDEX_BYTES * 300, 3),
+        CachedMatrix(plain, 8 * 300 * 301 // 2 + INDEX_BYTES * 300, 3, True),
         plain.space.workers.profile,
     )
-    matrix.remember(np.arange(300))
+    matrix.held.add(np.arange(300))
     profile.clear()
     assert_pass(matrix, K, random)
     assert_panel(matrix, K, some(random, 300), random)
@@ -94,7 +93,7 @@ def test_half_the_matrix_holds_it_all_and_nothing_is_computed_again():
 
 def test_classes_share_the_pilot():
     plain, K = matrix_and_truth(300)
-    matrix, profile = SymmetricMatrix(plain, 8 * 100 * 100, 3), plain.space.workers.profile
+    matrix, profile = CachedMatrix(plain, 8 * 100 * 100, 3, True), plain.space.workers.profile
     matrix.warm(pilot := np.arange(0, 300, 3))
     profile.clear()
     assert_panel(matrix, K, pilot, np.random.default_rng(0))
@@ -105,11 +104,11 @@ def test_classes_share_the_pilot():
 def test_a_stop_while_adding_columns_leaves_the_others_right(checks):
     random = np.random.default_rng(0)
     plain, K = matrix_and_truth(200, memory=TINY)
-    matrix, workers = SymmetricMatrix(plain, ROOMY, 2), plain.space.workers
-    matrix.remember(np.arange(0, 200, 7))
+    matrix, workers = CachedMatrix(plain, ROOMY, 2, True), plain.space.workers
+    matrix.held.add(np.arange(0, 200, 7))
     workers.check = iter(range(checks)).__next__
     with pytest.raises(StopIteration):
-        matrix.remember(np.arange(1, 200, 2))
+        matrix.held.add(np.arange(1, 200, 2))
     workers.check = lambda: None
     assert_panel(matrix, K, np.arange(200), random)
     assert_pass(matrix, K, random)
