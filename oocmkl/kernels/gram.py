@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from oocmkl.kernels.cache.columns import RememberedMatrix
-from oocmkl.kernels.cache.symmetric import SymmetricMatrix, symmetry_pays
+from oocmkl.kernels.cache.columns import CachedMatrix
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
 from oocmkl.solvers.protocols import Panel
@@ -23,16 +22,21 @@ class StreamedGram:
         space: Workspace,
         group_of: np.ndarray,
         column_memory: int = 0,
+        triangle_from: float = np.inf,
         alike: bool = False,
     ) -> None:
-        """`alike` promises that all groups will have the same weights."""
+        """Cached columns are a triangle while an entry costs `triangle_from` seconds or more.
+
+        `alike` promises that all groups will have the same weights.
+        """
+        self._triangle_from = triangle_from
         self._matrix_of = 0 * group_of if alike else group_of
         self.kernel, self.space, self.group_of = kernel, space, group_of
         self.dtype = space.dtype
         self.cost = kernel.evaluator(np.ones(len(kernel.bank))).cost
         self._column_memory = column_memory // (int(self._matrix_of.max()) + 1)
         self._weights: dict[int, np.ndarray] = {}
-        self._matrices: dict[int, KernelMatrix | RememberedMatrix | SymmetricMatrix] = {}
+        self._matrices: dict[int, KernelMatrix | CachedMatrix] = {}
 
     def set_weights(self, group: int, d: np.ndarray) -> None:
         if group not in self._matrix_of:
@@ -41,15 +45,13 @@ class StreamedGram:
         matrix = KernelMatrix(self.kernel.evaluator(d), self.space)
         self._weights[group] = d
         memory, n_tasks = self._column_memory, int(np.count_nonzero(self._matrix_of == group))
-        kind = SymmetricMatrix if symmetry_pays(matrix, memory) else RememberedMatrix
-        self._matrices[group] = kind(matrix, memory, n_tasks) if memory else matrix
+        triangular = matrix.cost >= self._triangle_from
+        self._matrices[group] = CachedMatrix(matrix, memory, n_tasks, triangular) if memory else matrix
 
     def warm(self, pilot: np.ndarray | None) -> None:
         for matrix in self._matrices.values():
-            if isinstance(matrix, SymmetricMatrix):
+            if isinstance(matrix, CachedMatrix):
                 matrix.warm(pilot)
-            elif isinstance(matrix, RememberedMatrix):
-                matrix.warm()
 
     def mixture(self, task: int) -> np.ndarray:
         return np.ones(1)

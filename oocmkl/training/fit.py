@@ -16,7 +16,7 @@ from oocmkl.runtime.context import Context, Stop, open_context
 from oocmkl.solvers.norms import norm
 from oocmkl.solvers.protocols import Solution
 from oocmkl.storage.arrays.matrices import open_matrix
-from oocmkl.storage.blocks.store import BlockStore, NoRoom
+from oocmkl.storage.blocks.store import BlockStore, NoSpace
 from oocmkl.storage.spill import Spill
 from oocmkl.training import plan, stored
 from oocmkl.training.budget import Budget
@@ -130,7 +130,7 @@ def _serve_kernel(
         return kernel, strategy, None
     try:
         store = stored.open_store(problem, budget.store, settings, context)
-    except NoRoom:  # The planner cannot see the quota that other fits have been promised.
+    except NoSpace:  # The planner cannot see the quota that other fits have been promised.
         if settings.store == "always":
             raise
         return _serve_kernel(problem, budget, n_tasks, replace(settings, store="never"), context)

@@ -47,7 +47,8 @@ class LocalRun(Run):
             self.gram = KeptGram(kernel, self.space, group_of)
         else:
             alike = settings.shared_weights or strategy.fixed
-            self.gram = StreamedGram(kernel, self.space, group_of, strategy.column_memory, alike)
+            cache = (strategy.column_memory, strategy.triangle_from)
+            self.gram = StreamedGram(kernel, self.space, group_of, *cache, alike)
         d = starting_weights(problem, settings)
         self.weights = [WeightState(d.copy(), ~problem.constant) for _ in range(group_of.max() + 1)]
         self.groups = [GroupState() for _ in self.weights]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from oocmkl.kernels.cache.columns import FEW_ROWS
+from oocmkl.kernels.cache.columns import FEW_ROWS, LEAST_TRIANGLE_COST, triangle_pays
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.compute import expansion
 from oocmkl.kernels.external import READ_COST, FromMatrix
@@ -67,7 +67,8 @@ class Strategy:
     state_bytes: int
     memory: int  # the most that all this can take
     fixed: bool  # the one kernel's weight is known
-    approximate: bool = False  # the first passes are
+    triangle_from: float = np.inf  # the cost of an entry from which cached columns are a triangle
+    approximate: bool = False  # the first passes may use series
     cluster: bool = False  # the classes are trained side by side on Dask workers
 
 
@@ -152,6 +153,10 @@ def for_problem(
     reads = strategy.store or any(isinstance(source, FromMatrix) for source in sources)
     if has_cluster and n_tasks > 1 and not settings.shared_weights and not reads:
         return replace(strategy, cluster=True)
+    alike = strategy.fixed or settings.shared_weights
+    memory = strategy.column_memory // (1 if alike else n_tasks)
+    if triangle_pays(len(problem.order), kernel.dtype, LEAST_TRIANGLE_COST, memory):
+        strategy = replace(strategy, triangle_from=LEAST_TRIANGLE_COST)
     if kernel.dtype != np.float32:  # Such a problem is far too sensitive for approximations.
         return strategy
     expansion.compile_now()
@@ -161,7 +166,7 @@ def for_problem(
         evaluator = kernel.basis_evaluator()
     else:
         evaluator = kernel.evaluator(starting_weights(problem, settings))
-    sharing = n_tasks if strategy.per_kernel or strategy.fixed or settings.shared_weights else 1
+    sharing = n_tasks if strategy.per_kernel or alike else 1
     space = Workspace(problem.rows, problem.rows, workers, strategy.workspace)
     saving = KernelMatrix(evaluator, space).approximate_saving(sharing)
     return replace(strategy, approximate=saving >= LEAST_APPROXIMATE_SAVING)

@@ -160,8 +160,8 @@ def _calibrated(raw: Problem, sample: normalization.Sample, settings: Settings) 
         catalogue, sample, settings.form.product
     )
     constant &= not constant.all()  # Some kernel must carry the weight.
-    widths = normalization.with_widths(catalogue, sample).parameter
-    description = raw.description.with_bank(parameter=widths)
+    bank = normalization.with_widths(normalization.with_quantiles(catalogue, sample), sample)
+    description = raw.description.with_bank(parameter=bank.parameter, maps=bank.maps)
     if settings.normalize in ("variance", "trace") and not settings.form.product:
         kernel = Sum(description.catalogue.bank, raw.traits, description.scales)
         scales = normalization.scales(kernel, sample, settings.normalize, constant)

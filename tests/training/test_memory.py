@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from oocmkl import MKLClassifier, load
+from oocmkl.solvers.dual.state import held_bytes
 from oocmkl.training.budget import MIB, Budget
 
 PROBLEMS = ["dense", "wide", "sparse", "multiclass", "product", "stored", "kernels", "text"]
@@ -41,9 +42,11 @@ def test_a_budget_too_small_names_the_least_that_would_do(case):
         (256, 300, 500_000, 2_000_000, 4),
     ],
 )
-def test_large_problems_are_accepted(mib, rows, features, row_bytes, kernels):
-    budget = Budget.of(mib * MIB, rows, features, row_bytes, kernels, 1, 0)
-    assert budget.held + budget.free <= mib * MIB
+def test_large_problems_are_accepted_and_refused_in_an_eighth(mib, rows, features, row_bytes, kernels):
+    sizes = (rows, features, row_bytes, kernels, 1, held_bytes(1, rows))
+    assert Budget.of(mib * MIB, *sizes).workspace > 8 * row_bytes
+    with pytest.raises(ValueError, match="least that would do"):
+        Budget.of(mib * MIB // 8, *sizes)
 
 
 def test_a_loaded_model_takes_its_budget_from_the_caller_or_the_machine(

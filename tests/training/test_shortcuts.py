@@ -8,12 +8,14 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from oocmkl.kernels import RBF
-from oocmkl.kernels.cache import symmetric
-from oocmkl.kernels.cache.columns import RememberedMatrix
+from oocmkl.kernels.cache import columns
+from oocmkl.kernels.cache.triangle import Triangle
+from oocmkl.kernels.cache.columns import CachedMatrix
 from oocmkl.kernels.compute import expansion
-from oocmkl.solvers.dual.cache import ColumnCache
 from oocmkl.solvers.dual.margins import Margins
+from oocmkl.solvers.dual.state import Audience
 from oocmkl.solvers.spg.state import Stage
+from oocmkl.runtime.lanes import padded
 from oocmkl.training import plan
 
 pytestmark = pytest.mark.filterwarnings("ignore:Training stopped early")
@@ -38,14 +40,15 @@ def clustered(make_case, monkeypatch):
 def test_approximate_passes_end_with_a_true_gap(kind, clustered, small_steps, after_each_step):
     case, seen = clustered(kind, 2400), []
 
-    def note(run, _):
-        margins = run._inner.svm.margins
-        if run.state.approximate and not margins.behind:
-            seen.append(margins.error(np.arange(1)))
+    def note(run, count):
+        state, some = run.state, np.arange(0, case.n, 16)
+        if state.approximate and state.audience == Audience.NONE and not state.stale:
+            exact = run.gram.apply(some, np.arange(case.n), state.beta)
+            seen.append(np.abs(exact - state.margins[:, :, some]).max())
 
     after_each_step(note)
     model = case.fit()
-    assert max(seen) > 1e-5, "No pass was approximated."
+    assert max(seen) > 1e-4, "No pass was approximated."
     case.assert_optimal(model)
     assert kind == "product" or model.duality_gap_ == pytest.approx(case.true_gap(model), abs=2e-5)
 
@@ -103,15 +106,13 @@ def test_a_pilot_is_kept_only_with_few_support_vectors(
 @pytest.mark.parametrize("threads", [1, 2])
 def test_classes_share_one_whole_matrix(threads, make_case, monkeypatch):
     monkeypatch.setattr(plan, "LEAST_CACHED_COST", 0)
-    monkeypatch.setattr("oocmkl.kernels.cache.columns.STRIP", 96)
-    case, warm, matrices = make_case("multiclass", 700), RememberedMatrix.warm, set()
-    monkeypatch.setattr(RememberedMatrix, "warm", lambda m: (matrices.add(m), warm(m)))
-    case.fit(kernels=[RBF(case.gammas[1])], n_jobs=threads)
-    (matrix,) = matrices
-    rows = matrix.space.rows.read(0, case.n)
-    np.testing.assert_allclose(
-        matrix.held[0, :, : case.n], case.base_kernels(rows, rows)[1], atol=1e-6
-    )
+    monkeypatch.setattr("oocmkl.kernels.cache.square.STRIP", 96)
+    case = make_case("multiclass", 700)
+    case.gammas = case.gammas[1:2]
+    case.assert_optimal(model := case.fit(n_jobs=threads))
+    # By symmetry, little over half of the matrix is all that the three classes compute.
+    computed = model._profile["column_pairs"] + model._profile.get("pass_pairs", 0)
+    assert 0.5 < computed / case.n**2 < 0.7
 
 
 @pytest.mark.parametrize("threads", [1, 2])
@@ -119,12 +120,11 @@ def test_classes_share_one_whole_matrix(threads, make_case, monkeypatch):
 @pytest.mark.parametrize("share", [0.03, 0.15, 0.6])
 def test_a_triangle_of_any_size_ends_at_the_optimum(kind, share, threads, make_case, monkeypatch):
     monkeypatch.setattr(plan, "LEAST_CACHED_COST", 0)
-    monkeypatch.setattr(symmetric, "LEAST_COST", 0)
-    monkeypatch.setattr(symmetric, "FEW_ROWS", 0)
-    warm, matrices = symmetric.SymmetricMatrix.warm, set()
-    monkeypatch.setattr(
-        symmetric.SymmetricMatrix, "warm", lambda m, *pilot: (matrices.add(m), warm(m, *pilot))
-    )
+    monkeypatch.setattr(plan, "LEAST_TRIANGLE_COST", 0)
+    monkeypatch.setattr(columns, "LEAST_TRIANGLE_COST", 0)
+    monkeypatch.setattr(columns, "FEW_ROWS", 0)
+    warm, matrices = CachedMatrix.warm, set()
+    monkeypatch.setattr(CachedMatrix, "warm", lambda m, *pilot: (matrices.add(m), warm(m, *pilot)))
     case, choose = make_case(kind, 900), plan.choose
 
     def choose_less(*arguments):
@@ -135,7 +135,7 @@ def test_a_triangle_of_any_size_ends_at_the_optimum(kind, share, threads, make_c
     monkeypatch.setattr(plan, "choose", choose_less)
     case.gammas = case.gammas[1:2]
     case.assert_optimal(case.fit(n_jobs=threads))
-    assert matrices.pop().held.used > 0
+    assert isinstance(held := matrices.pop().held, Triangle) and held.used > 0
 
 
 def test_a_product_steps_from_the_objective_of_all_rows(make_case, small_steps, after_each_step):
@@ -159,13 +159,11 @@ def test_a_product_steps_from_the_objective_of_all_rows(make_case, small_steps, 
 
 
 @pytest.mark.parametrize("memory", ["28MiB", "40MiB", "64MiB"])
-def test_a_working_set_never_loses_a_column(memory, make_case, monkeypatch):
-    shape, spare = ColumnCache._shape, []
-
-    def shape_and_count(cache, size):
-        shape(cache, size)
-        spare.append(len(cache.values) - size)
-
-    monkeypatch.setattr(ColumnCache, "_shape", shape_and_count)
-    make_case("sum", 4000).fit(memory=memory, tol=0.1)
-    assert min(spare) == 0
+def test_all_columns_of_a_working_set_fit_its_cache(memory, make_case, after_each_step):
+    seen = set()
+    after_each_step(lambda run, _: seen.add((run.strategy.limits, run.state.n_candidates.max())))
+    model = make_case("sum", 4000).fit(memory=memory, tol=0.1)
+    limits = next(iter(seen))[0]
+    assert limits.working_set <= max(candidates for _, candidates in seen)
+    assert 4 * limits.working_set * padded(limits.working_set) <= limits.cache
+    assert model.stop_reason_ == "converged"

@@ -9,7 +9,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from oocmkl import fit_path, load
 from oocmkl.kernels import RBF, ChiSquared, Precomputed
 from oocmkl.storage.blocks import quota
-from oocmkl.storage.blocks.store import NoRoom
+from oocmkl.storage.blocks.store import NoSpace
 from oocmkl.training import plan
 from oocmkl.training.stored import BlockFunction
 
@@ -112,7 +112,7 @@ def test_a_search_on_two_processes_shares_one_store(case, tmp_path, computed):
 
 def test_disk_bounds_the_folder(case, tmp_path):
     keywords = {"store": "always", "store_dir": tmp_path}
-    with pytest.raises(NoRoom, match="Raise disk"):
+    with pytest.raises(NoSpace, match="Raise disk"):
         case.fit(disk="1MB", **keywords)
     for gamma in (1, 2, 3, 4):
         case.fit(kernels=[RBF(gamma=[0.1, 0.5, gamma])], disk="5MB", **keywords)
