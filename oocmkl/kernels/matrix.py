@@ -10,6 +10,7 @@ import numpy as np
 from oocmkl.kernels.compute.batch import Batch
 from oocmkl.kernels.compute.evaluator import Evaluator
 from oocmkl.kernels.compute.expansion import expanded, saved_share
+from oocmkl.kernels.compute.few_rows import keep_sums
 from oocmkl.kernels.compute.profiles import NO_TOTALS, Sink
 from oocmkl.kernels.compute.tiles import TILE, aligned
 from oocmkl.runtime.lanes import LANES, padded
@@ -70,6 +71,8 @@ class KernelMatrix:
         self.row_bytes = (
             evaluator.row_bytes + int(space.columns.row_bytes) * evaluator.copies_rows + 16
         )
+        if space.rows is space.columns:
+            keep_sums(evaluator, space.rows, space.workers, space.memory)
 
     def pack(self, side: Rows, index: np.ndarray) -> Any:
         return self.evaluator.pack(Batch(side, index))

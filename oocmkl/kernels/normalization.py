@@ -67,8 +67,12 @@ def with_widths(catalogue: Catalogue, sample: Sample) -> Bank:
     terms = each_exponent(bank).take(bank.kernel_start[lacking])
     terms = terms._replace(slot=np.arange(len(lacking)), weight=np.ones(len(lacking)))
     mean = bilinear_form(sample.rows, sample.weights, sample.rows, sample.weights)
-    distance = Separately(EvaluationPlan(bank, sample.traits), terms).measure(sample.space, mean)
-    factor = np.ones(len(bank.metric))
+    # Gammas near the final ones let the plan choose the method that training will use.
+    factor, traits = np.ones(len(bank.metric)), sample.traits
+    spread = 2 * bank.sum_over_features(traits.square - traits.mean**2)[lacking]
+    factor[lacking] = 1 / np.where(spread > 0, spread, 1)
+    plan = EvaluationPlan(replace(bank, parameter=bank.parameter * factor[bank.family]), traits)
+    distance = Separately(plan, terms).measure(sample.space, mean)
     factor[lacking] = 2.0 ** -np.round(np.log2(np.where(distance > 0, distance, 1)))
     return replace(bank, parameter=bank.parameter * factor[bank.family])
 

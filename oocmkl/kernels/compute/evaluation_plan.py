@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_128_hexdigest
 
 from oocmkl.kernels.bank import Bank
 from oocmkl.kernels.compute import tiles
@@ -15,7 +16,7 @@ from oocmkl.kernels.compute.terms import Terms
 from oocmkl.kernels.compute.tiled import TiledPart
 from oocmkl.kernels.compute.wide import Slab, WidePart
 from oocmkl.kernels.external import ExternalPart
-from oocmkl.kernels.metrics import CHI_SQUARED, EXTERNAL, SQUARED
+from oocmkl.kernels.metrics import CHI_SQUARED, DOT, EXTERNAL, SQUARED
 
 # Above this many dense features BLAS beats the tiles; above the second, a tile leaves the cache.
 BLAS_FEATURES, TILE_FEATURES = 128, 1024
@@ -172,7 +173,14 @@ class EvaluationPlan:
             self._profiles(terms, np.array([0, len(terms.slot)])),
             cost=self.cost[family] + TERM_COST * len(terms.slot),
             row_bytes=int(2 * values + 2 * WidePart.most_columns) * traits.dtype.itemsize,
+            key=self._key(family) if len(slabs) > 1 and self.stretch is None else None,
         )
+
+    def _key(self, family: int) -> str:
+        """Of all that a dense family's sums over its features depend on, apart from the rows."""
+        columns, metric = self.bank.columns(family), min(self.bank.metric[family], DOT)
+        centre = self.traits.mean[columns if self.centrable[family] else slice(0)]
+        return f"{metric} {xxh3_128_hexdigest(columns.tobytes() + centre.tobytes())}"
 
     def _external(self, family: int, terms: Terms) -> ExternalPart:
         size = int(self.bank.kernel_start[family + 1] - self.bank.kernel_start[family])

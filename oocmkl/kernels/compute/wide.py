@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -21,9 +22,13 @@ from oocmkl.kernels.compute.profiles import (
 from oocmkl.kernels.compute.tiled import NONE_DONE, add_tiles
 from oocmkl.kernels.metrics import ABSOLUTE, CHI_SQUARED, COSINE, DOT, TINY
 from oocmkl.runtime.lanes import padded
+from oocmkl.storage.rows.store import Rows
 
 # Features taken at once in a distance by differences: a tile of them fits the second-level cache.
 TILE_WIDTH = 256
+
+# What `few_rows` has made, by the rows and then by a part's key. It goes when the rows do.
+KEPT_SUMS: WeakKeyDictionary[Rows, dict[str | None, np.ndarray]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,7 @@ class WidePart:
     profiles: Profiles
     cost: float
     row_bytes: int
+    key: str | None = None  # the same for all parts with the same sums over features
     most_columns: int = 512
 
     def pack(self, batch: Batch) -> tuple[Batch, _Packed | None]:
@@ -73,10 +79,22 @@ class WidePart:
 
     def _slab(self, batch: Batch, slab: Slab) -> _Packed:
         X = stretched(batch.columns(slab.columns), slab.stretch)
-        return _Packed(X if slab.centre is None else X - slab.centre, self.metric)
+        centred = slab.centre is None or not slab.centre.any()
+        return _Packed(X if centred else X - slab.centre, self.metric)
 
     def _pieces(self, packed: tuple[Batch, _Packed | None]) -> Iterator[_Packed]:
         return (packed[1] or self._slab(packed[0], slab) for slab in self.slabs)
+
+    def sum_over(self, batch: Batch, slab: Slab) -> np.ndarray:
+        """One slab's share of the inner products, or else of the distances, among dense rows."""
+        X = self._slab(batch, slab).X
+        if slab.centre is not None or self.metric >= DOT:
+            return X @ X.T
+        self._add_differences(X, X, block := np.zeros((len(X), padded(len(X))), X.dtype))
+        return block[:, : len(X)]
+
+    def _kept(self, rows: Rows, columns: Rows) -> np.ndarray | None:
+        return KEPT_SUMS.get(rows, {}).get(self.key) if self.key and rows is columns else None
 
     def add(self, rows: Any, columns: Any, sink: Sink, out: np.ndarray, totals: np.ndarray) -> None:
         n, n_columns = len(rows[0]), len(columns[0])
@@ -85,7 +103,11 @@ class WidePart:
         centred = self.slabs[0].centre is not None
         by_product = not rows[0].rows.sparse and (centred or self.metric >= DOT)
         block[:, n if by_product and len(self.slabs) == 1 else 0 :] = 0
-        for x, z in zip(self._pieces(rows), self._pieces(columns), strict=True):
+        pieces = zip(self._pieces(rows), self._pieces(columns), strict=True)
+        if (kept := self._kept(rows[0].rows, columns[0].rows)) is not None:
+            i, j = rows[0].index, columns[0].index
+            block[:, :n], own[:n], others[:] = kept[np.ix_(j, i)], kept[i, i], kept[j, j]
+        for x, z in pieces if kept is None else ():
             if rows[0].rows.sparse:
                 x.postings.add_overlaps(self.metric, z.X, block)
             elif not by_product:
