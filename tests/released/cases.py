@@ -35,7 +35,9 @@ JOBS = {
     "regression": ("regression", 100),
     "sparse": ("sparse", 100),
     "table": ("table", 100),
+    "table with gaps": ("table with gaps", 100),
     "views": ("views", 100),
+    "stack": ("stack", 60),
     "precomputed": ("precomputed", 100),
     "log det": ("log det", 100),
     "own kernel": ("own kernel", 100),
@@ -171,10 +173,10 @@ def wide_file(flip_last_label=False):
         yield MKLClassifier(memory="32MiB", n_jobs=1, workdir="converted input"), "wide.csv"
 
 
-def command(*arguments):
+def command(*arguments, code=0):
     """What the command line prints."""
     result = CliRunner().invoke(main, arguments, catch_exceptions=False)
-    assert result.exit_code == 0, result.output
+    assert result.exit_code == code, result.output
     return result.stdout
 
 

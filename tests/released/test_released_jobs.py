@@ -30,12 +30,16 @@ def stamps(folder):
     return {path: (facts.st_ino, facts.st_mtime_ns) for path, facts in found.items()}
 
 
+def assert_same_progress(workdir, before):
+    now = status(workdir)
+    assert {key: now[key] for key in PROGRESS} == pytest.approx({k: before[k] for k in PROGRESS})
+
+
 def assert_goes_on(estimator, data, before):
     stores = stamps(folder := Path(estimator.workdir, "oocmkl-job", "stores"))
     with pytest.warns(UserWarning, match="max_time"):
         estimator.set_params(max_time=0).fit(*data)
-    now = status(estimator.workdir)
-    assert {key: now[key] for key in PROGRESS} == pytest.approx({k: before[k] for k in PROGRESS})
+    assert_same_progress(estimator.workdir, before)
     assert estimator.set_params(max_time=None).fit(*data).stop_reason_ == "converged"
     assert stamps(folder) == stores
 
@@ -62,6 +66,13 @@ def test_a_cluster_checkpoint_resumes_on_a_cluster(released):
     assert estimator.objective_ == pytest.approx(expected["objective"], rel=3e-3)
     # Four fifths were done, so a count that started again would stay below.
     assert status("jobs/cluster")["working_sets"] > expected["status"]["working_sets"]
+
+
+def test_the_command_line_resumes_a_job_on_a_file_with_gaps(released):
+    line = "train classes.csv --workdir jobs/file --out resumed.mkl --json"
+    cases.command(*line.split(), "--max-time", "0", code=75)
+    assert_same_progress("jobs/file", released["jobs"]["file"]["status"])
+    assert json.loads(cases.command(*line.split()))["stop_reason"] == "converged"
 
 
 def test_a_job_does_not_convert_its_input_again(released):

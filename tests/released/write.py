@@ -123,6 +123,11 @@ def write_converted_input():
     return {"status": status(estimator.workdir)}
 
 
+def write_file_job():
+    stop_at(second_sweep, MKLClassifier(n_jobs=1, workdir="jobs/file"), "classes.csv")
+    return {"status": status("jobs/file")}
+
+
 def write_kernel_store(name):
     estimator, X, y = cases.case(name)
     return estimator.set_params(store="always", store_dir=f"kernels/{name}").fit(X, y).objective_
@@ -144,7 +149,8 @@ def write_all():
     calibrated = {"calibrated.mkl": "small.csv", "calibrated-classes.mkl": "classes.csv"}
     return {
         "jobs": {name: write_job(name) for name in cases.JOBS}
-        | {"cluster": write_cluster_job(), "converted input": write_converted_input()},
+        | {"cluster": write_cluster_job(), "converted input": write_converted_input()}
+        | {"file": write_file_job()},
         "models": {name: write_model(name) for name in cases.MODELS},
         "kernel stores": {name: write_kernel_store(name) for name in cases.KERNEL_STORES},
         "row stores": {file: write_row_store(file) for file in ("classes.csv", "small.svm")},
