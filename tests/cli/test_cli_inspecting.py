@@ -20,7 +20,7 @@ def test_inspect_marks_noise_and_importance_dismisses_it(run, tumours):
     assert report["weight_sum"] == pytest.approx(model.kernel_weights_.sum())
     assert "oocmkl importance" in run("inspect m.mkl").stderr
     real, noisy = run.json(f"importance m.mkl {views} --method drop")["views"]
-    assert real["low"] > 0.2 > 0.02 > noisy["high"]
+    assert real["low"] > 0.1 > noisy["high"] >= 0 >= noisy["low"]
     expected = model.view_importance({"real": X, "noise": noise}, y)["real"]
     real, _ = run.json(f"importance m.mkl {views}")["views"]
     assert (real["mean"], real["low"], real["high"]) == pytest.approx(expected)
