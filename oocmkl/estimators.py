@@ -1,11 +1,12 @@
 """The scikit-learn estimators."""
 
-from typing import Any
+from typing import Any, Self
 
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from oocmkl.learners import Classifier, Learner, Regressor, fit_path, open_model
 from oocmkl.learners.docstrings import documented
+from oocmkl.learners.kernel_parameters import PREFIX, with_parameter
 
 __all__ = ["MKLClassifier", "MKLRegressor", "fit_path", "load"]
 
@@ -16,6 +17,14 @@ class _Estimator(Learner, BaseEstimator):
         tags.input_tags.pairwise = isinstance(self.kernels, str) and self.kernels == "precomputed"
         tags.input_tags.sparse = not tags.input_tags.pairwise
         return tags
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, also a kernel's own: `kernels__0__gamma`, or by the kernel's name."""
+        of_kernels = {key: params.pop(key) for key in [*params] if key.startswith(PREFIX)}
+        super().set_params(**params)
+        for key, value in of_kernels.items():
+            self.kernels = with_parameter(self.kernels, key, value)
+        return self
 
 
 @documented()

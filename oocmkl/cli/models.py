@@ -23,6 +23,9 @@ PARAMETERS = (
 # Whole numbers pass for classes if there are up to FEW of them, or up to MANY with ROWS_EACH rows.
 FEW_CLASSES, MANY_CLASSES, ROWS_EACH = 20, 100, 3
 
+# The labels of a larger file are judged by a sample, since all of them may not fit in memory.
+MOST_LABELS_EXAMINED = 1_000_000
+
 # The weights that a text report lists.
 TOP_WEIGHTS = 10
 
@@ -35,7 +38,9 @@ def open_problem(options: Options) -> Iterator[tuple[Any, Labelled]]:
     with ExitStack() as stack:
         if options.get("scheduler"):
             stack.enter_context(_client(options["scheduler"]))
-        data = stack.enter_context(open_labelled(options))
+        data = stack.enter_context(
+            open_labelled(options, [*given(options, "group", "time").values()])
+        )
         if _is_regression(options, data.y):
             yield Regressor(**parameters, **given(options, "epsilon")), data
         else:
@@ -96,6 +101,7 @@ def is_continuous(y: np.ndarray) -> bool:
     """Whether labels are plainly measurements, and neither classes nor identifiers."""
     if y.dtype.kind not in "iu":
         return y.dtype.kind == "f"
+    y = y[:: 1 + len(y) // MOST_LABELS_EXAMINED]
     values = np.unique(y)
     if len(values) <= np.clip(len(y) // ROWS_EACH, FEW_CLASSES, MANY_CLASSES):
         return False

@@ -9,6 +9,7 @@ from typing import Any
 from oocmkl.cli.options import Options, given, numbers
 from oocmkl.data.schema import suggestion
 from oocmkl.kernels import RBF, ChiSquared, Laplacian, Linear, Polynomial, Precomputed
+from oocmkl.model_selection.groups import GMT_SUFFIXES
 from oocmkl.regularizers import L1, ElasticNet, LogDet
 
 KERNELS = {
@@ -27,6 +28,8 @@ _READERS: dict[str, Any] = {
     "source": str,
     "features": lambda text: [int(f) if re.fullmatch(r"-?\d+", f) else f for f in text.split(",")],
     "gamma": numbers,
+    "scales": numbers,
+    "ranks": lambda text: bool(["false", "true"].index(text.lower())),
     "degree": int,
     "rows": int,
 }
@@ -67,6 +70,8 @@ def _file_entries(path: Path) -> list[dict[str, Any]]:
     if content or not isinstance(entries, list) or {type(entry) for entry in entries} != {dict}:
         raise ValueError(f'{path} must hold only [[kernel]] tables, with a type such as "rbf".')
     for entry in entries:
+        if isinstance(sets := entry.get("features"), str) and sets.lower().endswith(GMT_SUFFIXES):
+            entry["features"] = str(path.parent / sets)
         if "source" in entry:
             entry["source"] = str(path.parent / str(entry["source"]))
     return entries
@@ -74,12 +79,20 @@ def _file_entries(path: Path) -> list[dict[str, Any]]:
 
 def _with_ranges(features: Any) -> Any:
     """Turn "3..5" into the columns 3, 4 and 5."""
+    if isinstance(features, dict):
+        return {name: _flattened(_with_ranges(members)) for name, members in features.items()}
     if isinstance(features, list):
         picked = [_with_ranges(feature) for feature in features]
         return picked[0] if len(picked) == 1 else picked
     if isinstance(features, str) and (ends := re.fullmatch(r"(\d{1,7})\.\.(\d{1,7})", features)):
         return list(range(int(ends[1]), int(ends[2]) + 1))
     return features
+
+
+def _flattened(members: Any) -> list[Any]:
+    if not isinstance(members, list):
+        return [members]
+    return [column for member in members for column in _flattened(member)]
 
 
 def _build(kinds: dict[str, Any], entry: dict[str, Any]) -> Any:

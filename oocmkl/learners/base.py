@@ -1,7 +1,7 @@
 """What every estimator has."""
 
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
 from inspect import signature
@@ -10,14 +10,14 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 
 from oocmkl.model.file import write_model
-from oocmkl.model.prediction import decision_batches, decisions
+from oocmkl.model.prediction import decisions
 from oocmkl.model.trained import Model
 from oocmkl.model_selection.samples import Labelled
 from oocmkl.model_selection.scoring import check_scoring
 from oocmkl.model_selection.search import Search
-from oocmkl.model_selection.tuning import Tuning, train
+from oocmkl.model_selection.tuning import Tuning, plan, train
 from oocmkl.solvers.spg.loop import Method
-from oocmkl.training.forecast import Plan, forecast
+from oocmkl.training.forecast import Plan
 from oocmkl.training.settings import Settings
 from oocmkl.training.supervisor import HISTORY_COLUMNS
 
@@ -197,7 +197,7 @@ class Learner:
 
     def plan(self, X: Any, y: Any = None) -> Plan:
         """What `fit` would do and need, worked out from a sample. Print it."""
-        return forecast(X, y, self._settings())
+        return plan(X, y, self._settings())
 
     def save(self, path: Any) -> None:
         """Write one self-contained file, which `oocmkl.load` reads."""
@@ -205,7 +205,3 @@ class Learner:
 
     def _outputs(self, X: Any, finish: Any) -> Any:
         return decisions(self._fitted, X, finish, self.memory, self.n_jobs, self._name)
-
-    def _stream(self, X: Any, labelled: bool = False) -> Iterator[tuple[np.ndarray, Any, Any]]:
-        """Batches of decision values (rows, tasks), with the file's labels and weights if asked."""
-        return decision_batches(self._fitted, X, labelled, self.memory, self.n_jobs, self._name)

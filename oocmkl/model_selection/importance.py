@@ -121,13 +121,14 @@ def _importances(
         scorer = replace(scorer, link=scorer.calibration(whole))
     if not np.isfinite(score := scorer.score(whole)):
         raise ValueError("These rows do not define the score. Give more, with every class.")
-    n, seeds = len(whole), random.integers(2**32, size=RESAMPLES)
+    n = len(whole)
+    draws = (np.bincount(random.integers(n, size=n), minlength=n) for _ in range(RESAMPLES))
+    counts = np.array([each.astype(np.uint8) for each in draws])
 
     def resampled(values: list[np.ndarray]) -> np.ndarray:
-        draws = (np.random.default_rng(seed).integers(n, size=n) for seed in seeds)
-        return np.array(
-            [scorer.take(at).score(values[k % len(values)][at]) for k, at in enumerate(draws)]
-        )
+        """The repeats take turns, a few resamples at a time."""
+        turns = enumerate(np.array_split(counts, MOST_REPEATS))
+        return np.concatenate([scorer.resampled(values[k % len(values)], c) for k, c in turns])
 
     baseline, found = resampled([whole]), {}
     for name, values in variants:

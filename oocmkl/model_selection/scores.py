@@ -29,7 +29,7 @@ def scores(
         if y.dtype.kind not in "biuf":
             raise ValueError("The model predicts numbers, but these labels are text.")
         return {
-            "r2": r_squared(y, outputs, weights),
+            "r2": float(r_squared(y, outputs, weights)),
             "rmse": float(metrics.root_mean_squared_error(y, outputs, sample_weight=weights)),
             "mae": float(metrics.mean_absolute_error(y, outputs, sample_weight=weights)),
         }
@@ -54,14 +54,13 @@ def checked_weights(weights: Any, n_rows: int) -> np.ndarray:
     return weights
 
 
-def r_squared(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> float:
-    """As scikit-learn's `r2_score`, which is too slow to call for each resample."""
-    if len(y) < 2:
-        return np.nan
+def r_squared(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> Any:
+    """As scikit-learn's `r2_score`; and for a matrix of weights, a score for each of its rows."""
     y, predicted = y.reshape(len(y), -1), predicted.reshape(len(y), -1)
-    spread = weights @ (y - np.average(y, axis=0, weights=weights)) ** 2
-    error = weights @ (y - predicted) ** 2
-    return float(np.mean(1 - np.divide(error, spread, out=1.0 * (error > 0), where=spread > 0)))
+    error, centred = weights @ (y - predicted) ** 2, y - y[0]
+    spread = weights @ centred**2 - (weights @ centred) ** 2 / weights.sum(axis=-1, keepdims=True)
+    unexplained = np.divide(error, spread, out=1.0 * (error > 0), where=spread > 0)
+    return 1 - unexplained.mean(axis=-1) + (np.nan if len(y) < 2 else 0)
 
 
 def places_among(classes: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -58,7 +58,7 @@ class Scorer:
         y = classes[truth] if truth.min() >= 0 else held.y
         return cls(scoring, classes, truth, y, weights)
 
-    def take(self, rows: np.ndarray) -> "Scorer":
+    def _take(self, rows: np.ndarray) -> "Scorer":
         return replace(self, truth=self.truth[rows], y=self.y[rows], weights=self.weights[rows])
 
     def score(self, values: np.ndarray) -> float:
@@ -69,14 +69,25 @@ class Scorer:
             from oocmkl.model_selection.stand_ins import score_by_scikit_learn
 
             return score_by_scikit_learn(self, values)
-        if self.classes is None:
-            return r_squared(self.truth, values, self.weights)
-        return float(np.average(places(condensed(values)) == self.truth, weights=self.weights))
+        return float(self._default_score(values, self.weights))
+
+    def resampled(self, values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """A score for each row of `counts`, which says how often each held-out row was drawn."""
+        if self.scoring is None:
+            return self._default_score(values, counts * self.weights)
+        draws = (np.repeat(np.arange(len(values)), each) for each in counts)
+        return np.array([self._take(rows).score(values[rows]) for rows in draws])
+
+    def _default_score(self, values: np.ndarray, weights: np.ndarray) -> Any:
+        with np.errstate(invalid="ignore"):  # A resample may have no weight.
+            if self.classes is None:
+                return r_squared(self.truth, values, weights)
+            return weights @ (places(condensed(values)) == self.truth) / weights.sum(axis=-1)
 
     def smooth_score(self, values: np.ndarray) -> float:
         """R², or the accuracy with a row near the boundary counted as partly right."""
         if self.classes is None:
-            return r_squared(self.truth, values, self.weights)
+            return float(r_squared(self.truth, values, self.weights))
         by_class = np.hstack([-values, values]) if values.shape[1] == 1 else np.array(values)
         own = np.arange(len(values)), self.truth
         right, by_class[own] = by_class[own], -np.inf

@@ -15,6 +15,7 @@ import numpy as np
 from oocmkl.data import Dataset
 from oocmkl.model.opened import open_rows
 from oocmkl.model.trained import Model
+from oocmkl.model_selection.groups import has_groups, spelled_out
 from oocmkl.model_selection.samples import Labelled, PickedRows
 from oocmkl.runtime.cluster import active_client
 from oocmkl.runtime.context import Context, cancellation, open_context
@@ -138,6 +139,10 @@ def open_study(X: Any, y: Any, weights: Any, settings: Settings) -> Iterator[Stu
             else:  # The rows stay in the workdir, whose lock each fit takes in its turn.
                 with open_context(context.memory, context.threads, settings.workdir) as job:
                     data, classes = _read(X, y, weights, settings, job)
+            if has_groups(settings.kernels, X):
+                settings = replace(
+                    settings, kernels=spelled_out(settings.kernels, X, data.X.schema)
+                )
             seconds = np.inf if settings.max_time is None else settings.max_time
             resources = context.memory, context.threads, context.started + seconds
             yield Study(data, classes, settings, *resources, _fold_seed(settings))

@@ -9,12 +9,14 @@ from oocmkl.model.trained import Model
 from oocmkl.model_selection import paths
 from oocmkl.model_selection.calibration import calibrate, calibrate_path
 from oocmkl.model_selection.folds import Split, Validation, inner_folds
+from oocmkl.model_selection.groups import has_groups
 from oocmkl.model_selection.journal import refuse_another_job
 from oocmkl.model_selection.samples import Labelled
 from oocmkl.model_selection.search import Search, choose_cost
 from oocmkl.model_selection.study import Study, Unfinished, is_unfinished, open_study
 from oocmkl.runtime.context import Stop
 from oocmkl.training.fit import fit
+from oocmkl.training.forecast import Plan, forecast
 from oocmkl.training.settings import Settings
 
 
@@ -42,7 +44,7 @@ def train(
 
     A stop leaves the model so far, which in a search is that of a fold.
     """
-    if not (tuning.choose_cost or tuning.probability or needs_kernels(settings)):
+    if not (tuning.choose_cost or tuning.probability or _data_decides_kernels(X, settings)):
         (model,) = fit(X, y, weights, [settings])
         yield model, settings
         return
@@ -90,9 +92,17 @@ def train_path(
     return list(zip(models, points, strict=True))
 
 
-def needs_kernels(settings: Settings) -> bool:
-    """Whether the data has a say in what the kernels are."""
-    return False
+def plan(X: Any, y: Any, settings: Settings) -> Plan:
+    """Of one fit, with the kernels that `train` would use."""
+    if not _data_decides_kernels(X, settings):
+        return forecast(X, y, settings)
+    with open_study(X, y, None, replace(settings, workdir=None)) as study:
+        chosen = replace(with_kernels(study).settings, workdir=settings.workdir)
+        return forecast(replace(study.data.X, weights=study.data.weights), study.data.y, chosen)
+
+
+def _data_decides_kernels(X: Any, settings: Settings) -> bool:
+    return settings.chooses_kernels or has_groups(settings.kernels, X)
 
 
 def with_kernels(study: Study, part: str | None = None) -> Study:

@@ -53,6 +53,8 @@ def _kernel_groups(description: Description) -> tuple[dict[str, np.ndarray], dic
             matrices[name] = kernels
         elif len(columns) < measured or catalogue.codes.any():
             groups[name] = columns
+    if len(groups) > 1 and len({columns.tobytes() for columns in groups.values()}) == 1:
+        return {}, matrices  # Kinds of kernel on one choice of columns, as kernels="auto" makes.
     return groups, matrices
 
 

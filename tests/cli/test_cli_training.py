@@ -64,6 +64,21 @@ def test_kernel_file(run, tumours):
     assert "a:b" in [row["name"] for row in run.json("inspect m.mkl --by view")["weights"]]
 
 
+def test_groups_from_a_gmt_file_or_a_table(run, tumours):
+    Path("sets").mkdir()
+    Path("sets/all.gmt").write_text("size\t\tf0\tf2\tf3\nfeel\t\tf1\tTP53\n")
+    Path("sets/gmt.toml").write_text('[[kernel]]\ntype = "rbf"\nfeatures = "all.gmt"')
+    Path("own.toml").write_text('[[kernel]]\ntype = "rbf"\nfeatures = {a = [0, "2..3"], b = "f1"}')
+    expected = MKLClassifier([RBF(features=[0, 2, 3]), RBF(features=1)]).fit(*tumours).objective_
+    for flags in (
+        "-k rbf:features=sets/all.gmt",
+        "--kernel-file sets/gmt.toml",
+        "--kernel-file own.toml",
+    ):
+        report = run.json(f"train tumours.csv {flags} -o m.mkl")
+        assert report["objective"] == pytest.approx(expected, rel=1e-5)
+
+
 def test_row_weights_from_a_column_or_a_file(run, tumours):
     X, y = tumours
     weights = np.arange(len(y)) % 4

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import r2_score, roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.model_selection import LeaveOneOut, cross_val_predict
+from sklearn.model_selection import LeaveOneOut, TimeSeriesSplit, cross_val_predict, cross_val_score
 from sklearn.preprocessing import scale
 
 from oocmkl import MKLClassifier, MKLRegressor, load
@@ -39,6 +39,28 @@ def test_one_hold_out_of_a_regression(run, diabetes):
     assert run.json("cross-validate diabetes.csv --holdout 0.25")["r2"] == pytest.approx(
         expected, abs=1e-3
     )
+
+
+def test_groups_keep_twins_from_flattering_the_score(run):
+    random = np.random.default_rng(0)
+    patients = pd.DataFrame(random.normal(size=(60, 5))).add_prefix("f")
+    patients = patients.assign(y=random.integers(2, size=60), patient=[f"p{k}" for k in range(60)])
+    pd.concat([patients] * 3).to_csv("visits.csv", index=False)
+    command = "cross-validate visits.csv --label y -C 100 --folds 3"
+    assert run.json(f"{command} --ignore patient")["accuracy"] > 0.9
+    assert run.json(f"{command} --group patient")["accuracy"] < 0.7
+    assert "holds text" in run(f"{command} --time patient", 1).stderr
+
+
+def test_folds_by_time_are_those_of_a_time_series_split(run, diabetes):
+    X, y = (part[:200] for part in diabetes)
+    days = pd.date_range("2020-01-01", periods=200).strftime("%d/%m/%Y")
+    table = pd.read_csv("diabetes.csv")[:200].assign(day=days)
+    table.sample(frac=1, random_state=0).to_csv("days.csv", index=False)
+    expected = cross_val_score(MKLRegressor(), X, y, cv=TimeSeriesSplit(3))
+    command = "cross-validate days.csv --time day --task regression"
+    assert run.json(f"{command} --folds 3")["r2"] == pytest.approx(expected.mean(), abs=2e-3)
+    assert run.json(f"{command} --holdout 0.25")["r2"] == pytest.approx(expected[-1], abs=2e-3)
 
 
 def test_leave_one_out_pools_its_values(run, tumours, diabetes):
