@@ -64,8 +64,9 @@ def test_a_cluster_checkpoint_resumes_on_a_cluster(released):
     with distributed.Client(processes=False, n_workers=1, dashboard_address=None):
         estimator.set_params(workdir="jobs/cluster", n_jobs=1).fit(X, y)
     assert estimator.objective_ == pytest.approx(expected["objective"], rel=3e-3)
-    # Four fifths were done, so a count that started again would stay below.
-    assert status("jobs/cluster")["working_sets"] > expected["status"]["working_sets"]
+    # Each solve takes a working set. A warm start would keep the solves so far, and lose the sets.
+    now, lost = status("jobs/cluster"), expected["status"]["working_sets"]
+    assert now["working_sets"] > now["svm_solves"] - lost / 2
 
 
 def test_the_command_line_resumes_a_job_on_a_file_with_gaps(released):

@@ -97,14 +97,13 @@ def write_job(name):
 
 
 def write_cluster_job():
-    """Stopped near its end, so that a count that starts again cannot reach this one."""
     estimator, X, y = cases.case("multiclass product", 100)
-    objective = estimator.set_params(n_jobs=1, workdir="whole").fit(X, y).objective_
-    whole, step = status("whole")["working_sets"], cluster.ClusterRun.step
+    objective = estimator.set_params(n_jobs=1).fit(X, y).objective_
+    step = cluster.ClusterRun.step
 
     def step_until(run):
         step(run)
-        if run.standing().working_sets >= 0.8 * whole:
+        if run.standing().working_sets >= 12:
             raise Stop("max_time")
 
     with (
@@ -164,7 +163,7 @@ def write_all():
 
 
 def is_kept(path):
-    scratch = ("wide.csv", "whole", "run", "small.rows", "exported.mkl", "numbers.mkl")
+    scratch = ("wide.csv", "run", "small.rows", "exported.mkl", "numbers.mkl")
     spare = path.name == "previous.checkpoint" or path.match("locks/*-*") or path.match("*lock")
     return path.is_file() and path.parts[0] not in scratch and not spare
 
