@@ -13,11 +13,13 @@ from oocmkl.cli.options import Options, given, numbers
 from oocmkl.cli.process import note
 from oocmkl.learners import Classifier, Regressor, open_model
 from oocmkl.learners.operations import check_parameters
+from oocmkl.training.settings import LOSSES
 
 # Options that the estimators take as they are.
 PARAMETERS = (
     *("combine", "C", "p", "lam", "tol", "max_kernels", "random_state", "memory", "n_jobs"),
     *("store", "store_dir", "disk", "workdir", "checkpoint_every", "step", "scoring"),
+    "n_centers",
 )
 
 # Whole numbers pass for classes if there are up to FEW of them, or up to MANY with ROWS_EACH rows.
@@ -41,6 +43,7 @@ def open_problem(options: Options) -> Iterator[tuple[Any, Labelled]]:
         data = stack.enter_context(
             open_labelled(options, [*given(options, "group", "time").values()])
         )
+        parameters |= given(options, "loss")
         if _is_regression(options, data.y):
             yield Regressor(**parameters, **given(options, "epsilon")), data
         else:
@@ -84,12 +87,13 @@ def _parameters(options: Options) -> Options:
 
 def _is_regression(options: Options, y: np.ndarray) -> bool:
     for_classes = any(options.get(name) for name in ("class_weight", "shared_weights", "calibrate"))
-    for_classes |= options["task"] == "classification"
+    for_classes |= options["task"] == "classification" or options["loss"] in LOSSES[False]
     for_numbers = options["task"] == "regression" or options["epsilon"] is not None
+    for_numbers |= options["loss"] in LOSSES[True]
     if for_classes and for_numbers:
         raise click.UsageError(
             "--epsilon is for regression only; --class-weight, --shared-weights and --calibrate "
-            "are for classification only."
+            "are for classification only; and --loss must suit the task."
         )
     if for_classes or for_numbers or not is_continuous(y):
         return for_numbers

@@ -32,6 +32,12 @@ def costs(text: str) -> list[float] | str:
     return text if text == "auto" else numbers(text)
 
 
+def count_or_auto(text: str) -> int | str:
+    if text != "auto" and not text.isdecimal():
+        raise ValueError(f"{text!r} is neither a count nor auto.")
+    return text if text == "auto" else int(text)
+
+
 def given(options: Options, *names: str) -> Options:
     """Those of these options that the user gave."""
     return {name: options[name] for name in names if options.get(name) not in (None, ())}
@@ -92,6 +98,18 @@ problem = together(
     option("--epsilon", type=float, help="Regression errors up to this size cost nothing."),
     option("--class-weight", metavar="LABEL=W", multiple=True, help="Repeatable, or 'balanced'."),
     option("--shared-weights", is_flag=True, help="One set of kernel weights for all classes."),
+    option(
+        "--centers",
+        "n_centers",
+        type=count_or_auto,
+        metavar="COUNT|auto",
+        help="Train on so many centres, in time linear in the rows. Default: the exact solver.",
+    ),
+    option(
+        "--loss",
+        type=click.Choice(["logistic", "squared_hinge", "squared", "huber"]),
+        help="With centres. Default: logistic for classes, squared for numbers.",
+    ),
     option("--tol", type=float, help="The relative duality gap at which training stops."),
     option("--scale", type=click.Choice(["auto", "none"]), help="Feature scaling."),
     option(

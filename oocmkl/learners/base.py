@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
+from oocmkl.model.centers import CenterModel
 from oocmkl.model.file import write_model
 from oocmkl.model.prediction import decisions
 from oocmkl.model.trained import Model
@@ -129,7 +130,7 @@ class Learner:
         n_tasks = len(model.intercept)
         weights = np.broadcast_to(model.weights, (n_tasks, model.weights.shape[1]))
         self.kernel_weights_ = np.array(weights[0] if n_tasks == 1 else weights)
-        self.support_ = np.sort(model.support)
+        self.support_ = np.unique(model.support)
         self.intercept_ = np.array(model.intercept)
         if model.is_linear:  # Centring moves only the intercept; report it for X as given.
             self.intercept_ -= model.linear_coefficients() @ description.scaler.offset
@@ -155,7 +156,25 @@ class Learner:
     @property
     def dual_coef_(self) -> np.ndarray:
         """Signed coefficients, in the order of `support_`. The model's own may be on disk."""
-        return self._fitted.coefficients[:, np.argsort(self._model.support)]
+        if isinstance(self._fitted, CenterModel):
+            raise AttributeError("A model on centres has center_coef_ in place of dual_coef_.")
+        return self._model.coefficients[:, np.argsort(self._model.support)]
+
+    @property
+    def _on_centers(self) -> CenterModel:
+        if not isinstance(model := self._fitted, CenterModel):
+            raise AttributeError("Only a model that was trained with n_centers has centres.")
+        return model
+
+    @property
+    def centers_(self) -> list[np.ndarray]:
+        """With centres: for each base kernel, their row numbers in X."""
+        return self._on_centers.centers()
+
+    @property
+    def center_coef_(self) -> list[np.ndarray]:
+        """With centres: for each base kernel, an array of tasks by centres."""
+        return self._on_centers.center_coefficients()
 
     @property
     def kernel_names_(self) -> list[str]:

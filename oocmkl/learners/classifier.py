@@ -28,6 +28,8 @@ class Classifier(Explaining):
     _name = "MKLClassifier"
 
     probability: bool
+    loss: str | None
+    n_centers: int | str | None
 
     def __init__(
         self,
@@ -42,6 +44,8 @@ class Classifier(Explaining):
         class_weight: Any = None,
         shared_weights: bool = False,
         probability: bool = False,
+        n_centers: int | str | None = None,
+        loss: str | None = None,
         tol: float = 1e-3,
         scale: str | None = "auto",
         normalize: str | None = "variance",
@@ -81,7 +85,8 @@ class Classifier(Explaining):
 
     @property
     def _offers_probabilities(self) -> bool:
-        if self.probability:
+        logistic = self.loss == "logistic" or (self.loss is None and self.n_centers is not None)
+        if self.probability or logistic:
             return True
         return hasattr(self, "_model") and link_of(self._extras, self._parameters) is not None
 

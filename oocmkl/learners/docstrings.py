@@ -52,6 +52,17 @@ PARAMETERS = {
         "Give `predict_proba` and `predict_log_proba`, calibrated on the held-out values of up to "
         "five more fits.",
     ),
+    "n_centers": (
+        'int, "auto" or None',
+        "Train on at most this many centres, over all kernels, in time linear in the rows. None is "
+        "the exact solver, unless `loss` needs centres.",
+    ),
+    "loss": (
+        "str or None",
+        'With centres: "logistic" (the default) or "squared_hinge"; for regression "squared" (the '
+        'default) or "huber", whose threshold is `epsilon`. Without: "hinge" or '
+        '"epsilon_insensitive".',
+    ),
     "tol": ("float", "The relative duality gap at which training stops."),
     "scale": (
         '"auto" or None',
@@ -118,6 +129,11 @@ ATTRIBUTES = {
     ),
     "support_": ("ndarray of shape (n_support,)", "The support vectors' row numbers in X."),
     "dual_coef_": ("ndarray of shape (n_tasks, n_support)", "Their signed coefficients."),
+    "centers_": ("list of ndarray", "With centres: their row numbers in X, for each base kernel."),
+    "center_coef_": (
+        "list of ndarray of shape (n_tasks, n_centers)",
+        "Their coefficients, with the kernel's weight folded in. They replace `dual_coef_`.",
+    ),
     "intercept_": ("ndarray of shape (n_tasks,)", "The offset of each task's decision value."),
     "coef_": (
         "ndarray of shape (n_tasks, n_encoded_columns)",

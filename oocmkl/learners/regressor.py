@@ -24,6 +24,8 @@ class Regressor(Explaining):
         C: float | str | None = None,
         scoring: Any = None,
         epsilon: float | None = None,
+        n_centers: int | str | None = None,
+        loss: str | None = None,
         tol: float = 1e-3,
         scale: str | None = "auto",
         normalize: str | None = "variance",

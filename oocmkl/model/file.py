@@ -8,17 +8,19 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from oocmkl.data import Schema
-from oocmkl.kernels import metrics, spec_json
+from oocmkl.kernels import column_maps, metrics, spec_json
 from oocmkl.kernels.bank import Bank
 from oocmkl.kernels.catalogue import Catalogue, Form, external_of, gammas_in
 from oocmkl.kernels.specs import BUILT_IN, Precomputed, is_external
 from oocmkl.kernels.validation import as_list
+from oocmkl.model.centers import CenterModel
 from oocmkl.model.scaling import Scaler, small_batches
 from oocmkl.model.trained import Description, Model, Outcome, stack_spec
 from oocmkl.storage.archive import DamagedFile, Streamed, read_archive, write_archive
 from oocmkl.storage.rows.store import MemoryRows, Rows
 
-KIND, VERSION = "model", 1
+# A model is written in the oldest version that can hold it.
+KIND, VERSION = "model", 2
 
 BATCH_BYTES = 4 << 20
 
@@ -58,6 +60,7 @@ def describe(description: Description, classes: np.ndarray | None) -> tuple[Head
         "column.offset": scaler.offset,
         "column.factor": scaler.factor,
     }
+    arrays |= column_maps.to_arrays(catalogue.bank.maps)
     if classes is not None and not as_objects:
         arrays["classes"] = classes
     return header, arrays
@@ -76,14 +79,15 @@ def _plain_labels(classes: Any) -> list[Any]:
 
 def classes_in(header: Header, arrays: Arrays) -> np.ndarray | None:
     labels = header["object_classes"]
-    return arrays.get("classes") if labels is None else np.array(labels, object)
+    if labels is not None:
+        return np.array(labels, object)
+    return np.array(arrays["classes"]) if "classes" in arrays else None
 
 
 def description_in(header: Header, arrays: Arrays, kernels: Any) -> Description:
     """`kernels` holds those that no file can, in order. Any others in it are passed over."""
-    bank = Bank(
-        **{field: np.array(arrays[name]) for name, field in BANK_ARRAYS.items()}, externals={}
-    )
+    fields = {field: np.array(arrays[name]) for name, field in BANK_ARRAYS.items()}
+    bank = Bank(**fields, externals={}, maps=column_maps.from_arrays(arrays))
     start = np.array(arrays["kernels.start"])
     if header["stack_width"] is None:
         specs = _specs_in(header, bank, start, kernels)
@@ -92,9 +96,11 @@ def description_in(header: Header, arrays: Arrays, kernels: Any) -> Description:
         specs = [stack_spec()]
     return Description(
         schema=Schema.from_json(header["schema"]),
-        scaler=Scaler(arrays["column.offset"], arrays["column.factor"], header["sparse"]),
-        catalogue=Catalogue(specs, bank, start, arrays["column.is_code"]),
-        scales=arrays["kernel.scale"],
+        scaler=Scaler(
+            np.array(arrays["column.offset"]), np.array(arrays["column.factor"]), header["sparse"]
+        ),
+        catalogue=Catalogue(specs, bank, start, np.array(arrays["column.is_code"])),
+        scales=np.array(arrays["kernel.scale"]),
         combine=header["combine"],
         cosine=header["cosine"],
         stack_width=header["stack_width"],
@@ -148,7 +154,7 @@ def _vector_arrays(vectors: Rows) -> dict[str, Any]:
     }
 
 
-def _vectors_in(header: Header, arrays: Arrays) -> Any:
+def vectors_in(header: Header, arrays: Arrays) -> Any:
     if not header["sparse"]:
         return arrays["vectors"]
     parts = tuple(arrays[f"vectors.{name}"] for name in ("data", "indices", "indptr"))
@@ -175,7 +181,10 @@ def write_model(path: Any, model: Model, parameters: dict[str, Any]) -> None:
         "intercept": model.intercept,
         "history": outcome.history,
     }
-    write_archive(path, KIND, VERSION, header, arrays | _vector_arrays(model.vectors))
+    version = model.description.format_version
+    if isinstance(model, CenterModel):
+        version, arrays["centers.start"] = 2, model.starts
+    write_archive(path, KIND, version, header, arrays | _vector_arrays(model.vectors))
 
 
 def read_model(path: Any, kernels: Any) -> tuple[Model, dict[str, Any]]:
@@ -183,9 +192,10 @@ def read_model(path: Any, kernels: Any) -> tuple[Model, dict[str, Any]]:
     archive = read_archive(path, KIND, VERSION)
     header, arrays = archive.header, archive.arrays
     try:
-        vectors = _vectors_in(header, arrays)
+        vectors = vectors_in(header, arrays)
         objective, gap = np.array([header["objective"], header["gap"]], float).tolist()
         outcome = Outcome(objective, gap, header["solves"], header["reason"], arrays["history"])
+        column_maps.from_arrays(arrays)  # It checks their shapes.
         sound = _is_consistent(header, arrays, vectors.shape)
     except (KeyError, IndexError, TypeError, ValueError):
         sound = False
@@ -202,6 +212,8 @@ def read_model(path: Any, kernels: Any) -> tuple[Model, dict[str, Any]]:
         outcome=outcome,
         extras=header["extras"],
     )
+    if "centers.start" in arrays:
+        model = CenterModel(**vars(model), starts=np.array(arrays["centers.start"]))
     return model, header["parameters"]
 
 
@@ -226,6 +238,11 @@ def _is_consistent(header: Header, arrays: Arrays, shape: tuple[int, int]) -> bo
         ends = len(edges) == parts + 1 and edges[0] == 0 and edges[-1] == n_kernels
         return ends and bool((np.diff(edges) > 0).all())
 
+    if (starts := arrays.get("centers.start")) is not None:
+        count = 1 if header["combine"] == "product" else n_kernels
+        ends = starts.shape == (count + 1,) and starts[0] == 0 and starts[-1] == n_vectors
+        if not (ends and starts.dtype.kind == "i" and (np.diff(starts) >= 0).all()):
+            return False
     return bool(
         all(arrays[name].shape == wanted for name, wanted in shapes.items())
         and arrays["weights"].shape in ((1, n_kernels), (n_tasks, n_kernels))

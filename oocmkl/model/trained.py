@@ -67,6 +67,11 @@ class Description:
             Product(bank, traits) if self.combine == "product" else Sum(bank, traits, self.scales)
         )
 
+    @property
+    def format_version(self) -> int:
+        """The oldest version of a model file or a checkpoint that can hold it."""
+        return 2 if self.catalogue.bank.maps else self.schema.format_version
+
     def with_bank(self, **changes: Any) -> "Description":
         bank = replace(self.catalogue.bank, **changes)
         return replace(self, catalogue=replace(self.catalogue, bank=bank))
@@ -91,12 +96,13 @@ class Outcome:
     profile: dict[str, float] = field(default_factory=dict)  # where the time went; never saved
 
 
-class _Pass(NamedTuple):
+class Pass(NamedTuple):
     """One pass over the support vectors, which serves some of the tasks."""
 
     evaluator: Evaluator
     tasks: slice
     mixture: np.ndarray  # (tasks, slots): each task's weights on the evaluator's slots
+    vectors: slice = slice(0, None)
 
 
 @dataclass(frozen=True)
@@ -116,11 +122,11 @@ class Model:
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the vectors themselves, since their store goes with this process."""
         vectors = MemoryRows(self.vectors.read(0, len(self.support)))
-        state = {name: value for name, value in self.__dict__.items() if name != "_kernel"}
+        state = {name: value for name, value in self.__dict__.items() if name != "kernel"}
         return state | {"vectors": vectors, "folder": None}
 
     @cached_property
-    def _kernel(self) -> Sum | Product:
+    def kernel(self) -> Sum | Product:
         count = max(1, TRAIT_BYTES // max(int(self.vectors.row_bytes), 1))
         some = np.arange(0, len(self.support), len(self.support) // count + 1)
         # Unlike in training, source[x, z] may be all that a user's matrix has.
@@ -137,7 +143,7 @@ class Model:
         scaler, dtype = self.description.scaler, np.dtype(self.vectors.dtype)
         passes, bins = self._passes(), self.description.catalogue.columns_read_by(CHI_SQUARED)
         as_dense = 8 * source.shape[1] if source.sparse and not scaler.sparse else 0
-        margin_bytes = 16 * len(self.intercept) * max(p.evaluator.n_slots for p in passes)
+        margin_bytes = 16 * len(self.intercept) * max([1, *(p.evaluator.n_slots for p in passes)])
         share = min(MOST_BATCH_BYTES, context.memory // 16)
         for start, batch in batches(source, share):
             refuse_non_finite(batch, start)
@@ -154,7 +160,7 @@ class Model:
         if found := first_where(batch[:, columns], lambda values: values < 0):
             raise negative_bin(self.description.schema, columns[found[1]], found[2])
 
-    def _values(self, X: Any, passes: list[_Pass], context: Context) -> np.ndarray:
+    def _values(self, X: Any, passes: list[Pass], context: Context) -> np.ndarray:
         """Decision values (tasks, rows) of scaled rows."""
         order: np.ndarray = np.arange(X.shape[0])
         worth_ordering = len(self.support) >= ORDER_FROM_VECTORS and not sparse.issparse(X)
@@ -162,25 +168,27 @@ class Model:
             order = spatial_order(X, [X])
         space = Workspace(MemoryRows(X), self.vectors, context.workers, context.memory // 3)
         values = np.tile(self.intercept[:, None], len(order))
-        for evaluator, tasks, mixture in passes:
-            beta = self.coefficients[tasks]
+        for evaluator, tasks, mixture, vectors in passes:
+            beta = self.coefficients[tasks, vectors]
             used = np.flatnonzero(beta.any(axis=0))
-            margins = KernelMatrix(evaluator, space).apply(order, used, beta[:, used])
+            margins = KernelMatrix(evaluator, space).apply(
+                order, vectors.start + used, beta[:, used]
+            )
             values[tasks, order] += np.einsum("ts,str->tr", mixture, margins)
         return values
 
-    def _passes(self) -> list[_Pass]:
-        kernel, n_tasks = self._kernel, len(self.intercept)
+    def _passes(self) -> list[Pass]:
+        kernel, n_tasks = self.kernel, len(self.intercept)
         if (self.weights == self.weights[0]).all():
-            return [_Pass(kernel.evaluator(self.weights[0]), slice(None), np.ones((n_tasks, 1)))]
+            return [Pass(kernel.evaluator(self.weights[0]), slice(None), np.ones((n_tasks, 1)))]
         if isinstance(kernel, Sum) and kernel.basis.size <= SLOTS_PER_PASS * n_tasks + FREE_SLOTS:
             mixtures = np.array([kernel.basis.to_slots(d * kernel.scales) for d in self.weights])
             used = mixtures[:, kernel.basis.terms.slot].any(axis=0)
             terms = kernel.basis.terms.take(np.flatnonzero(used))
             evaluator = kernel.layout.evaluator(terms._replace(slot=np.arange(len(terms.slot))))
-            return [_Pass(evaluator, slice(None), mixtures[:, terms.slot])]
+            return [Pass(evaluator, slice(None), mixtures[:, terms.slot])]
         return [
-            _Pass(kernel.evaluator(d), slice(task, task + 1), np.ones((1, 1)))
+            Pass(kernel.evaluator(d), slice(task, task + 1), np.ones((1, 1)))
             for task, d in enumerate(self.weights)
         ]
 

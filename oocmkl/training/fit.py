@@ -9,17 +9,22 @@ import numpy as np
 
 from oocmkl.data import Dataset, open_training
 from oocmkl.kernels.combined import Product, Sum
+from oocmkl.model.centers import CenterModel
 from oocmkl.model.prediction import row_numbers
 from oocmkl.model.trained import Model
 from oocmkl.runtime.cluster import active_client
-from oocmkl.runtime.context import Context, Stop, open_context
+from oocmkl.runtime.compiled import announcing_compilation
+from oocmkl.runtime.context import Context, Stop, log, open_context
 from oocmkl.solvers.norms import norm
 from oocmkl.solvers.protocols import Solution
 from oocmkl.storage.arrays.matrices import open_matrix
 from oocmkl.storage.blocks.store import BlockStore, NoSpace
+from oocmkl.storage.scratch import remove_abandoned_folders
 from oocmkl.storage.spill import Spill
 from oocmkl.training import plan, stored
 from oocmkl.training.budget import Budget
+from oocmkl.training.centers.fit import fit_on_centers
+from oocmkl.training.centers.problem import StreamedData
 from oocmkl.training.cluster import ClusterRun
 from oocmkl.training.inputs import TrainingData
 from oocmkl.training.local import LocalRun
@@ -47,59 +52,88 @@ def fit(
     settings = max(points, key=lambda point: point.C or 0)  # The one that needs most precision.
     with open_context(settings.memory, settings.n_jobs, settings.workdir) as context:
         context.defer_signals()
-        given = TrainingData.of(*open_labelled(X, y, weights, settings, context), settings, context)
-        problem, preamble, saved = open_job(given, settings, context)
-        targets, budget = given.targets, given.budget
-        del given
-        rows = user_rows(targets, problem.order)
-        kernel, strategy, store = _serve_kernel(problem, budget, targets.n_tasks, settings, context)
-        context.workers.profile["prepare"] = context.elapsed
-        # Preparation cannot be resumed, so the clock stops nothing until there is a model.
-        if settings.max_time is not None:
-            context.deadline = context.started + settings.max_time
-
-        client = active_client()
-        if client is not None and store is not None:  # Otherwise it fills as it is read.
-            with suppress(Stop):  # The run meets it again, and leaves a checkpoint.
-                store.fill()
-
-        def new_run(point: Settings, start: tuple[Model, Settings] | None) -> Run:
-            zeros = Spill(budget.state, lambda: context.folder("spill")).zeros
-            dual, n_tasks = targets.dual(rows, point, zeros), targets.n_tasks
-            own = plan.for_problem(
-                strategy, problem, kernel, n_tasks, point, context.workers, client is not None
+        remove_abandoned_folders()
+        if settings.verbose or settings.max_time is not None:  # Someone is watching the clock.
+            context.stack.enter_context(announcing_compilation(log.warning))
+        if settings.on_centers:
+            streamed = StreamedData.of(
+                *open_data(X, y, weights, settings, context), settings, context
             )
-            run: LocalRun | ClusterRun
-            if client is not None and own.cluster:
-                run = ClusterRun(client, problem, budget, dual, zeros, point)
-            else:
-                run = LocalRun(problem, kernel, own, dual, zeros, point, context)
-            if start is not None and _same_shape(start[0], problem, n_tasks, point):
-                solution = solution_of(start[0], rows, zeros)
-                run.start_from(_rescaled(solution, targets, start[1], point, ~problem.constant))
-            return run
+            yield from fit_on_centers(streamed, points, settings, context)
+        else:
+            yield from _fit_exactly(X, y, weights, points, start, settings, context)
 
-        for point in points:
-            run = new_run(point, start if saved is None else None)
-            supervisor = Supervisor(run, preamble, point, context)
-            if saved is not None:
-                supervisor.resume(saved)
-            saved = start = None
-            arrays, reason = supervisor.solve()
-            del run, supervisor  # Their caches make way for the model.
-            about = (problem.description, targets.classes, problem.rows, rows)
-            found = (solution_in(arrays), outcome_in(arrays, reason))
-            model = make_model(*about, *found, budget.model // len(points))
-            model.outcome.profile.update(context.workers.profile)
-            del arrays, found
-            start = model, point
-            yield model
+
+def _fit_exactly(
+    X: Any,
+    y: Any,
+    weights: Any,
+    points: Sequence[Settings],
+    start: tuple[Model, Settings] | None,
+    settings: Settings,
+    context: Context,
+) -> Iterator[Model]:
+    given = TrainingData.of(*open_labelled(X, y, weights, settings, context), settings, context)
+    problem, preamble, saved = open_job(given, settings, context)
+    targets, budget = given.targets, given.budget
+    del given
+    rows = user_rows(targets, problem.order)
+    kernel, strategy, store = _serve_kernel(problem, budget, targets.n_tasks, settings, context)
+    context.workers.profile["prepare"] = context.elapsed
+    # Preparation cannot be resumed, so the clock stops nothing until there is a model.
+    if settings.max_time is not None:
+        context.deadline = context.started + settings.max_time
+
+    client = active_client()
+    if client is not None and store is not None:  # Otherwise it fills as it is read.
+        with suppress(Stop):  # The run meets it again, and leaves a checkpoint.
+            store.fill()
+
+    def new_run(point: Settings, start: tuple[Model, Settings] | None) -> Run:
+        zeros = Spill(budget.state, lambda: context.folder("spill")).zeros
+        dual, n_tasks = targets.dual(rows, point, zeros), targets.n_tasks
+        own = plan.for_problem(
+            strategy, problem, kernel, n_tasks, point, context.workers, client is not None
+        )
+        run: LocalRun | ClusterRun
+        if client is not None and own.cluster:
+            run = ClusterRun(client, problem, budget, dual, zeros, point)
+        else:
+            run = LocalRun(problem, kernel, own, dual, zeros, point, context)
+        if start is not None and _same_shape(start[0], problem, n_tasks, point):
+            solution = solution_of(start[0], rows, zeros)
+            run.start_from(_rescaled(solution, targets, start[1], point, ~problem.constant))
+        return run
+
+    for point in points:
+        run = new_run(point, start if saved is None else None)
+        supervisor = Supervisor(run, preamble, point, context)
+        if saved is not None:
+            supervisor.resume(saved)
+        saved = start = None
+        arrays, reason = supervisor.solve()
+        del run, supervisor  # Their caches make way for the model.
+        about = (problem.description, targets.classes, problem.rows, rows)
+        found = (solution_in(arrays), outcome_in(arrays, reason))
+        model = make_model(*about, *found, budget.model // len(points))
+        model.outcome.profile.update(context.workers.profile)
+        del arrays, found
+        start = model, point
+        yield model
 
 
 def open_labelled(
     X: Any, y: Any, weights: Any, settings: Settings, context: Context
 ) -> tuple[Dataset, Targets, Any]:
     """The dataset, its targets, and the stack of kernels if X is one."""
+    data, y, weights, stack = open_data(X, y, weights, settings, context)
+    return data, Targets.of(y, weights, data.source.shape[0], settings), stack
+
+
+def open_data(
+    X: Any, y: Any, weights: Any, settings: Settings, context: Context
+) -> tuple[Dataset, Any, Any, Any]:
+    """The same, with the labels and the weights still as they came."""
     stack = None
     if settings.stacked:
         matrix = open_matrix(stack := X)
@@ -110,13 +144,19 @@ def open_labelled(
                 f"({n}, {n}, M). It has the shape {(*matrix.shape, matrix.count)}."
             )
         X = row_numbers(n)
-    data = open_training(X, labelled=y is None, workdir=context.workdir, **context.reading())
+    data = open_training(
+        X,
+        labelled=y is None,
+        calendar=settings.on_centers,
+        workdir=context.workdir,
+        **context.reading(),
+    )
     if y is None and data.labels is None:
         raise ValueError(
             "Training requires y to be passed, but the target y is None and X holds no labels."
         )
     y, weights = data.labels if y is None else y, data.weights if weights is None else weights
-    return replace(data, labels=None), Targets.of(y, weights, data.source.shape[0], settings), stack
+    return replace(data, labels=None), y, weights, stack
 
 
 def _serve_kernel(
@@ -139,7 +179,8 @@ def _serve_kernel(
 
 def _same_shape(model: Model, problem: Problem, n_tasks: int, point: Settings) -> bool:
     weights = (1 if point.shared_weights else n_tasks, len(problem.constant))
-    return len(model.intercept) == n_tasks and model.weights.shape == weights
+    exact = not isinstance(model, CenterModel)
+    return exact and len(model.intercept) == n_tasks and model.weights.shape == weights
 
 
 def _rescaled(

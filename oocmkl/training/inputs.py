@@ -39,6 +39,39 @@ def default_kernels(schema: Schema, combine: str) -> list[Any]:
     return [RBF(features=int(j), name=names[j]) for j in np.unique(schema.input_of())]
 
 
+def catalogue_for(schema: Schema, stack: Any, settings: Settings) -> Catalogue:
+    if stack is not None:
+        specs = [stack_spec(stack)]
+    elif settings.kernels is None:
+        specs = default_kernels(schema, settings.combine)
+    else:
+        specs = as_list(settings.kernels)
+    catalogue = Catalogue.of(specs, schema.positions, schema.n_features, settings.form)
+    if not isinstance(settings.init, str) and len(settings.init) != len(catalogue.bank):
+        raise ValueError(
+            f"init must hold {len(catalogue.bank):,} weights, one for each base kernel, "
+            f"not {len(settings.init):,}."
+        )
+    return catalogue
+
+
+def statistics_of(
+    data: Dataset, weights: Any, catalogue: Catalogue, memory: int, context: Context
+) -> Statistics:
+    stats = Statistics.of(data.source, weights, memory, context.check)
+    negative = catalogue.columns_read_by(metrics.CHI_SQUARED) & (stats.low < 0)
+    if negative.any():
+        column = int(negative.argmax())
+        raise negative_bin(data.schema, column, stats.low[column])
+    return stats
+
+
+def roles_in(catalogue: Catalogue) -> Roles:
+    read_by = catalogue.columns_read_by
+    anchored = read_by(metrics.CHI_SQUARED, metrics.DOT, metrics.COSINE, metrics.EXTERNAL)
+    return Roles(catalogue.codes, read_by(metrics.CHI_SQUARED), anchored)
+
+
 @dataclass(frozen=True)
 class TrainingData:
     data: Dataset
@@ -56,35 +89,12 @@ class TrainingData:
         stack: Any,
         settings: Settings,
         context: Context,
-        stats: Statistics | None = None,
     ) -> "TrainingData":
-        schema, source = data.schema, data.source
-        if stack is not None:
-            specs = [stack_spec(stack)]
-        elif settings.kernels is None:
-            specs = default_kernels(schema, settings.combine)
-        else:
-            specs = as_list(settings.kernels)
-        catalogue = Catalogue.of(specs, schema.positions, schema.n_features, settings.form)
-        if not isinstance(settings.init, str) and len(settings.init) != len(catalogue.bank):
-            raise ValueError(
-                f"init must hold {len(catalogue.bank):,} weights, one for each base kernel, "
-                f"not {len(settings.init):,}."
-            )
+        catalogue = catalogue_for(data.schema, stack, settings)
         n_rows = int(np.count_nonzero(targets.weights))
-        budget = budget_for(context.memory, n_rows, source, catalogue, targets, settings)
-        stats = stats or Statistics.of(source, targets.weights, budget.free // 2, context.check)
-        negative = catalogue.columns_read_by(metrics.CHI_SQUARED) & (stats.low < 0)
-        if negative.any():
-            column = int(negative.argmax())
-            raise negative_bin(schema, column, stats.low[column])
+        budget = budget_for(context.memory, n_rows, data.source, catalogue, targets, settings)
+        stats = statistics_of(data, targets.weights, catalogue, budget.free // 2, context)
         return cls(data, targets, catalogue, stats, budget, n_rows)
-
-    @property
-    def roles(self) -> Roles:
-        read_by = self.catalogue.columns_read_by
-        anchored = read_by(metrics.CHI_SQUARED, metrics.DOT, metrics.COSINE, metrics.EXTERNAL)
-        return Roles(self.catalogue.codes, read_by(metrics.CHI_SQUARED), anchored)
 
     def blocks(self, scaler: Scaler, dtype: np.dtype, context: Context) -> Iterator[Any]:
         """The scaled rows of weight above zero."""
@@ -104,15 +114,24 @@ def budget_for(
     settings: Settings,
 ) -> Budget:
     bank, width = catalogue.bank, source.shape[1]
-    extra = 40 * len(bank.features) * (len(bank.features) > width)
-    extra += _matrix_scratch(catalogue) + held_bytes(targets.n_tasks, n_rows)
+    extra = kernel_bytes(catalogue, width) + held_bytes(targets.n_tasks, n_rows)
     if isinstance(settings.regularizer, LogDet):
         extra += 40 * settings.regularizer._size(n_rows) ** 2
     n_groups = 1 if settings.shared_weights else targets.n_tasks
     row_bytes = int(source.row_bytes) if source.sparse else 4 * width
-    return Budget.of(memory, n_rows, width, row_bytes, len(bank), n_groups, extra)
+    try:
+        return Budget.of(memory, n_rows, width, row_bytes, len(bank), n_groups, extra)
+    except ValueError as error:
+        if held_bytes(1, n_rows) < memory // 2:
+            raise
+        raise ValueError(
+            f'{error} With n_centers="auto" (--centers auto) rows take none.'
+        ) from None
 
 
-def _matrix_scratch(catalogue: Catalogue) -> int:
-    sources = catalogue.bank.externals.values()
-    return 2 * sum(s.matrix.scratch_bytes for s in sources if isinstance(s, FromMatrix))
+def kernel_bytes(catalogue: Catalogue, width: int) -> int:
+    """What the kernels hold beyond their own few numbers."""
+    bank = catalogue.bank
+    matrices = (s.matrix for s in bank.externals.values() if isinstance(s, FromMatrix))
+    scratch = 2 * sum(matrix.scratch_bytes for matrix in matrices)
+    return scratch + 40 * len(bank.features) * (len(bank.features) > width)

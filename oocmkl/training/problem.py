@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
+from oocmkl.data import Dataset
 from oocmkl.kernels import normalization
+from oocmkl.kernels.catalogue import Catalogue
 from oocmkl.kernels.combined import Sum
 from oocmkl.kernels.compute.batch import dense
 from oocmkl.kernels.compute.evaluation_plan import Traits
 from oocmkl.kernels.matrix import Workspace, spans
-from oocmkl.model.scaling import FLOAT32_RANGE, Scaler
+from oocmkl.model.scaling import FLOAT32_RANGE, Scaler, Statistics
 from oocmkl.model.trained import MOST_ORDERED_FEATURES, Description
 from oocmkl.runtime.context import Context
 from oocmkl.solvers.norms import norm
@@ -18,7 +21,7 @@ from oocmkl.solvers.regularizers import LogDet
 from oocmkl.storage.rows.gather import gather_rows
 from oocmkl.storage.rows.ordering import spatial_order
 from oocmkl.storage.rows.store import Rows
-from oocmkl.training.inputs import TrainingData
+from oocmkl.training.inputs import TrainingData, roles_in
 from oocmkl.training.settings import Settings
 from oocmkl.training.targets import Targets
 
@@ -43,16 +46,18 @@ class Problem:
     constant: np.ndarray  # mask of the kernels that cannot tell any two rows apart
     seed: int
 
-    def sample(self, given: TrainingData, context: Context) -> normalization.Sample:
-        """Drawn by the user's row numbers, so that the order, and so the budget, plays no part."""
-        n = len(self.order)
-        drawn, size = np.zeros(n, bool), min(n, normalization.SAMPLE_ROWS)
-        drawn[np.random.default_rng(self.seed).choice(n, size, replace=False)] = True
-        rows = np.flatnonzero(drawn[self.order])
-        rows = rows[np.argsort(self.order[rows])]
-        weights = given.targets.weights[user_rows(given.targets, self.order[rows])]
-        space = Workspace(self.rows, self.rows, context.workers, given.budget.workspace)
-        return normalization.Sample(space, self.traits, rows, weights / weights.sum())
+
+def _sample(
+    rows: Rows, order: np.ndarray, traits: Traits, seed: int, given: TrainingData, context: Context
+) -> normalization.Sample:
+    """Drawn by the user's row numbers, so that the order, and so the budget, plays no part."""
+    drawn, size = np.zeros(len(order), bool), min(len(order), normalization.SAMPLE_ROWS)
+    drawn[np.random.default_rng(seed).choice(len(order), size, replace=False)] = True
+    some = np.flatnonzero(drawn[order])
+    some = some[np.argsort(order[some])]
+    weights = given.targets.weights[user_rows(given.targets, order[some])]
+    space = Workspace(rows, rows, context.workers, given.budget.workspace)
+    return normalization.Sample(space, traits, some, weights / weights.sum())
 
 
 def user_rows(targets: Targets, order: np.ndarray) -> np.ndarray:
@@ -116,16 +121,17 @@ def gather(
 
 
 def prepare(given: TrainingData, settings: Settings, context: Context) -> Problem:
-    stats, roles, seed = given.stats, given.roles, settings.draw_seed()
+    stats, roles, seed = given.stats, roles_in(given.catalogue), settings.draw_seed()
     scaler = Scaler.learn(stats, roles, standardize=settings.scale is not None)
     normalization.refuse_overflow(given.catalogue, scaler.reach(stats))
     order = _order(given, scaler, seed, context)
 
     def problem_in(dtype: np.dtype) -> Problem:
         rows = gather(given, scaler, order, dtype, context)
-        description, constant = _raw_description(given, scaler, settings), _featureless(given)
-        raw = Problem(description, rows, order, scaler.traits(stats, dtype), constant, seed)
-        return _calibrated(raw, raw.sample(given, context), settings)
+        traits = scaler.traits(stats, dtype)
+        sample = _sample(rows, order, traits, seed, given, context)
+        found = calibrated(given.data, given.catalogue, stats, scaler, sample, settings)
+        return Problem(found[0], rows, order, traits, found[1], seed)
 
     if not isinstance(settings.regularizer, LogDet) and scaler.fits_float32(stats, roles):
         problem = problem_in(FLOAT32)
@@ -135,38 +141,34 @@ def prepare(given: TrainingData, settings: Settings, context: Context) -> Proble
     return problem_in(FLOAT64)
 
 
-def _raw_description(given: TrainingData, scaler: Scaler, settings: Settings) -> Description:
-    return Description(
-        schema=given.data.schema,
-        scaler=scaler,
-        catalogue=given.catalogue,
-        scales=np.ones(len(given.catalogue.bank)),
-        combine=settings.combine,
-        cosine=settings.form.cosine,
-        stack_width=given.data.source.shape[0] if settings.stacked else None,
-    )
-
-
-def _featureless(given: TrainingData) -> np.ndarray:
-    """A mask of the kernels whose columns are all constant."""
-    bank, varies = given.catalogue.bank, given.stats.high > given.stats.low
-    return (bank.sum_over_features(varies.astype(float)) == 0)[bank.family]
-
-
-def _calibrated(raw: Problem, sample: normalization.Sample, settings: Settings) -> Problem:
-    """The problem with its kernels checked, and their widths and scales set."""
-    catalogue = raw.description.catalogue
-    constant = raw.constant | normalization.check_externals(
-        catalogue, sample, settings.form.product
-    )
+def calibrated(
+    data: Dataset,
+    catalogue: Catalogue,
+    stats: Statistics,
+    scaler: Scaler,
+    sample: normalization.Sample,
+    settings: Settings,
+) -> tuple[Description, np.ndarray]:
+    """The kernels checked, with their widths and scales set; and a mask of the constant ones."""
+    bank, varies = catalogue.bank, stats.high > stats.low
+    constant = (bank.sum_over_features(varies.astype(float)) == 0)[bank.family]
+    constant |= normalization.check_externals(catalogue, sample, settings.form.product)
     constant &= not constant.all()  # Some kernel must carry the weight.
     bank = normalization.with_widths(normalization.with_quantiles(catalogue, sample), sample)
-    description = raw.description.with_bank(parameter=bank.parameter, maps=bank.maps)
+    description = Description(
+        schema=data.schema,
+        scaler=scaler,
+        catalogue=catalogue,
+        scales=np.ones(len(bank)),
+        combine=settings.combine,
+        cosine=settings.form.cosine,
+        stack_width=data.source.shape[0] if settings.stacked else None,
+    ).with_bank(parameter=bank.parameter, maps=bank.maps)
     if settings.normalize in ("variance", "trace") and not settings.form.product:
-        kernel = Sum(description.catalogue.bank, raw.traits, description.scales)
+        kernel = Sum(description.catalogue.bank, sample.traits, description.scales)
         scales = normalization.scales(kernel, sample, settings.normalize, constant)
         description = replace(description, scales=scales)
-    return replace(raw, description=description, constant=constant)
+    return description, constant
 
 
 def float32_serves(
@@ -179,12 +181,21 @@ def float32_serves(
     if not all(1 / FLOAT32_SIZE < size < FLOAT32_SIZE for size in (largest, targets.unit)):
         return False
     allowed = settings.tol / (ROUNDING_SAFETY * max(largest / targets.unit, 1.0))
-    kernel, sample = description.kernel(problem.traits), problem.sample(given, context)
+    kernel = description.kernel(problem.traits)
+    sample = _sample(problem.rows, problem.order, problem.traits, problem.seed, given, context)
     d = starting_weights(problem, settings)
     return normalization.rounding(kernel, sample, d, given.n_rows, allowed) <= allowed
 
 
-def starting_weights(problem: Problem, settings: Settings) -> np.ndarray:
+class _Seeded(Protocol):
+    @property
+    def constant(self) -> np.ndarray: ...
+
+    @property
+    def seed(self) -> int: ...
+
+
+def starting_weights(problem: _Seeded, settings: Settings) -> np.ndarray:
     allowed = ~problem.constant
     if isinstance(settings.init, str):
         random = np.random.default_rng(problem.seed)

@@ -16,6 +16,7 @@ from oocmkl.storage.rows.gather import gather_rows
 from oocmkl.storage.rows.store import MemoryRows, Rows, RowStore
 from oocmkl.storage.scratch import ScratchFolder
 from oocmkl.storage.spill import Spill
+from oocmkl.training.centers import saved_state as on_centers
 from oocmkl.training.problem import rows_name
 from oocmkl.training.saved_state import solution_in, weights_in
 
@@ -91,9 +92,14 @@ def model_from_workdir(
     if (saved := load_checkpoint(workdir)) is None:
         raise ValueError(f"The job in {workdir} has written no checkpoint yet.")
     header, arrays = saved.header, saved.arrays
-    rows = RowStore(store_folder(workdir, rows_name(header["dtype"])))
     description, classes = description_in(header, arrays, kernels), classes_in(header, arrays)
     reason = header["state"] if header["state"] in ENDINGS else "checkpoint"
+    if "centers.sizes" in arrays:
+        centers = on_centers.centers_in(header, arrays)
+        return on_centers.model_in(description, classes, centers, arrays, reason), header[
+            "parameters"
+        ]
+    rows = RowStore(store_folder(workdir, rows_name(header["dtype"])))
     with open_context(memory, 1) as context:
         found = (arrays["user_rows"], solution_in(arrays), outcome_in(arrays, reason))
         model = make_model(description, classes, rows, *found, context.memory // 4)

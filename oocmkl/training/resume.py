@@ -10,11 +10,9 @@ from oocmkl.kernels.catalogue import Catalogue
 from oocmkl.kernels.spec_json import to_json
 from oocmkl.model.file import describe, description_in
 from oocmkl.model.scaling import small_batches
-from oocmkl.runtime.compiled import announcing_compilation
-from oocmkl.runtime.context import Context, log
+from oocmkl.runtime.context import Context
 from oocmkl.storage.archive import Archive
 from oocmkl.storage.rows.store import DamagedStore, Rows, RowStore, RowWriter
-from oocmkl.storage.scratch import remove_abandoned_folders
 from oocmkl.training import fingerprints
 from oocmkl.training.fingerprints import digest
 from oocmkl.training.inputs import TrainingData
@@ -45,9 +43,6 @@ def open_job(
     given: TrainingData, settings: Settings, context: Context
 ) -> tuple[Problem, Preamble | None, Archive | None]:
     """The problem, prepared anew or as it was; and with a workdir, its last checkpoint if any."""
-    remove_abandoned_folders()
-    if settings.verbose or settings.max_time is not None:  # Someone is watching the clock.
-        context.stack.enter_context(announcing_compilation(log.warning))
     if context.workdir is None:
         return prepare(given, settings, context), None, None
     identity = identity_of(given, settings)
@@ -66,8 +61,8 @@ def open_job(
     }
     description = problem.description
     # The first release would misread scales, ranks and the newer encodings of columns.
-    if description.catalogue.bank.maps or description.schema.format_version > 1:
-        header["format_version"] = 2
+    if description.format_version > 1:
+        header["format_version"] = description.format_version
     arrays |= {
         "order": problem.order,
         "user_rows": user_rows(given.targets, problem.order),
@@ -80,11 +75,12 @@ def identity_of(given: TrainingData, settings: Settings) -> dict[str, Any]:
     """All that must be the same for a job to be the same, under names that a user knows."""
     targets = given.targets
     classes = [] if targets.classes is None else [str(label) for label in targets.classes]
-    return {
-        "the data": given.stats.digest,
-        "the labels": digest(targets.values, classes),
-        "the row weights": digest(targets.weights),
-    } | settings_identity(settings, given.catalogue)
+    data = given.stats.digest, digest(targets.values, classes), digest(targets.weights)
+    return data_identity(*data) | settings_identity(settings, given.catalogue)
+
+
+def data_identity(rows: str, labels: str, weights: str) -> dict[str, Any]:
+    return {"the data": rows, "the labels": labels, "the row weights": weights}
 
 
 def settings_identity(settings: Settings, catalogue: Catalogue) -> dict[str, Any]:

@@ -32,10 +32,20 @@ PARAMETERS = {
     **dict.fromkeys(("class_weight", "shared_weights"), Kept.CLASSIFIER),
     "epsilon": Kept.REGRESSOR,
     **dict.fromkeys(("regularizer", "init", "random_state"), Kept.ALWAYS),
-    "step": Kept.CHANGED,
+    **dict.fromkeys(("step", "n_centers", "loss"), Kept.CHANGED),
     **dict.fromkeys(("memory", "n_jobs", "store", "store_dir", "disk", "workdir"), Kept.NEVER),
     **dict.fromkeys(("checkpoint_every", "max_time", "verbose"), Kept.NEVER),
 }
+
+# For classes and for regression: the exact solver's loss, then those on centres, the default first.
+LOSSES = {
+    False: ("hinge", "logistic", "squared_hinge"),
+    True: ("epsilon_insensitive", "squared", "huber"),
+}
+
+# A Hessian has the square of this many entries, and takes the cube to factor.
+MOST_CENTERS = 50_000
+
 _SAVED_REGULARIZERS: dict[type, tuple[str, ...]] = {
     L1: ("lam",),
     ElasticNet: ("lam", "l1_ratio"),
@@ -93,6 +103,8 @@ class Settings:
     class_weight: Any = None
     shared_weights: bool = False
     step: str = "auto"
+    n_centers: Any = None
+    loss: str | None = None
 
     def __post_init__(self) -> None:
         _one_of("combine", self.combine, "sum", "product")
@@ -110,6 +122,7 @@ class Settings:
         _number("tol", self.tol, 0, above=True)
         _number("checkpoint_every", self.checkpoint_every, 0, above=False, infinite=True)
         _number("max_time", self.max_time, 0, above=False, none=True, infinite=True)
+        self._check_centers()
         self._check_init()
         self._check_class_weight()
         count = self.max_kernels
@@ -137,6 +150,34 @@ class Settings:
                 )
         if self.disk is not None:
             parse_size(self.disk)
+
+    def _check_centers(self) -> None:
+        count, losses = self.n_centers, LOSSES[self.regression]
+        _one_of("loss", self.loss, None, *losses)
+        whole = isinstance(count, int | np.integer) and not isinstance(count, bool)
+        auto = isinstance(count, str) and count == "auto"
+        if not (count is None or auto or (whole and 0 < count <= MOST_CENTERS)):
+            raise ValueError(
+                f'n_centers must be None, "auto" or a count from 1 to {MOST_CENTERS:,}, '
+                f"not {count!r}."
+            )
+        if not self.on_centers:
+            return
+        conflicts = {
+            f"loss={self.loss!r}, which is not smooth. Choose {losses[1]!r} or {losses[2]!r}": (
+                self.loss == losses[0]
+            ),
+            "LogDet, which needs the exact kernel. Choose another regularizer": isinstance(
+                self.regularizer, LogDet
+            ),
+            'store="always", since no kernel block is kept. Leave it out': self.store == "always",
+            'loss="huber" at epsilon=0, its threshold. Raise that': (
+                self.loss == "huber" and self.epsilon == 0
+            ),
+        }
+        for conflict, applies in conflicts.items():
+            if applies:
+                raise ValueError(f"n_centers cannot be combined with {conflict}.")
 
     def _check_init(self) -> None:
         if isinstance(self.init, str):
@@ -173,6 +214,14 @@ class Settings:
         return isinstance(self.kernels, str) and self.kernels == "auto"
 
     @property
+    def on_centers(self) -> bool:
+        return self.n_centers is not None or self.loss in LOSSES[self.regression][1:]
+
+    @property
+    def loss_name(self) -> str:
+        return self.loss or LOSSES[self.regression][self.on_centers]
+
+    @property
     def penalty(self) -> Regularizer:
         return self.regularizer or LpNorm(float(self.p), self.lam and float(self.lam))
 
@@ -199,6 +248,8 @@ class Settings:
             if kept in own
             or (kept == Kept.CHANGED and getattr(self, name) != getattr(Settings, name))
         }
+        if self.on_centers:
+            saved["loss"] = self.loss_name
         if isinstance(self.class_weight, dict):
             saved["class_weight"] = [list(map(_plain, pair)) for pair in self.class_weight.items()]
         seeded = isinstance(self.random_state, int | np.integer)

@@ -9,7 +9,7 @@ import numpy as np
 
 from oocmkl.runtime.context import Context, Stop, checkpoint_requested
 from oocmkl.storage.archive import Archive
-from oocmkl.training.progress import Progress
+from oocmkl.training.progress import LongFitWatch, Progress
 from oocmkl.training.resume import Preamble
 from oocmkl.training.run import Run
 from oocmkl.training.settings import Settings
@@ -26,10 +26,15 @@ class Supervisor:
     """`preamble` begins each checkpoint, and is None for a job that keeps none."""
 
     def __init__(
-        self, run: Run, preamble: Preamble | None, settings: Settings, context: Context
+        self,
+        run: Run,
+        preamble: Preamble | None,
+        settings: Settings,
+        context: Context,
+        history: np.ndarray | None = None,
     ) -> None:
         self.run, self.preamble, self.settings, self.context = run, preamble, settings, context
-        self._history: list[list[float]] = []
+        self._history: list[list[float]] = [] if history is None else history.tolist()
         self._earlier_seconds = self._longest_step = 0.0
         # A new job is saved at once, which keeps its preparation.
         self._saved_at = self._reported_at = -np.inf
@@ -59,6 +64,7 @@ class Supervisor:
 
     def _step_to_the_end(self, progress: Progress) -> None:
         run, sweeps = self.run, self.run.sweeps
+        watch = None if self.settings.on_centers else LongFitWatch(run)
         while not run.finished:
             self.context.check()
             if self.preamble is not None:
@@ -71,6 +77,8 @@ class Supervisor:
             if sweeps != run.sweeps:
                 sweeps = run.sweeps
                 self._note()
+            if watch is not None:
+                watch.look()
 
     def _keep_workdir_current(self) -> None:
         now, interval = time.monotonic(), self.settings.checkpoint_every

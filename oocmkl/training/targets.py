@@ -34,24 +34,9 @@ class Targets:
 
     @classmethod
     def of(cls, y: Any, weights: Any, n_rows: int, settings: Settings) -> "Targets":
-        y = np.asarray(y.compute() if hasattr(y, "compute") else y)
-        if y.ndim != 1:
-            from sklearn.utils import column_or_1d
-
-            y = column_or_1d(y, warn=True)
-        if y.dtype.kind == "c":
-            raise ValueError("Complex data not supported: the targets must be real.")
-        if len(y) != n_rows:
-            raise ValueError(
-                f"X and y have inconsistent numbers of samples: {n_rows} and {len(y)}."
-            )
-        if not (weights := row_weights(weights, n_rows)).any():
-            raise ValueError("Every row weight is zero. At least one must be a non-zero number.")
-        if settings.regression:
-            try:
-                y = np.asarray(y, float)
-            except (TypeError, ValueError) as error:
-                raise ValueError(f"Regression needs numbers as targets: {error}.") from None
+        y = one_column(np.asarray(y.compute() if hasattr(y, "compute") else y), n_rows)
+        refuse_weightless((weights := row_weights(weights, n_rows)).max())
+        y = as_numbers(y) if settings.regression else y
         refuse_missing(y)
         if settings.regression:
             refuse_large(y)
@@ -100,6 +85,32 @@ class Targets:
         return self.loss(settings).dual(targets, costs)
 
 
+def one_column(y: Any, n_rows: int) -> Any:
+    if y.ndim != 1:
+        from sklearn.utils import column_or_1d
+
+        y = column_or_1d(y, warn=True)
+    if y.dtype.kind == "c":
+        raise ValueError("Complex data not supported: the targets must be real.")
+    if y.shape[0] != n_rows:
+        raise ValueError(
+            f"X and y have inconsistent numbers of samples: {n_rows} and {y.shape[0]}."
+        )
+    return y
+
+
+def as_numbers(y: np.ndarray) -> np.ndarray:
+    try:
+        return np.asarray(y, float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"Regression needs numbers as targets: {error}.") from None
+
+
+def refuse_weightless(weight: float) -> None:
+    if not weight:
+        raise ValueError("Every row weight is zero. At least one must be a non-zero number.")
+
+
 def row_weights(given: Any, n_rows: int, first_row: int = 0) -> np.ndarray:
     weights = np.asarray(1.0 if given is None else given, float)
     if weights.shape not in ((), (n_rows,)):
@@ -144,7 +155,7 @@ def refuse_large(y: np.ndarray, first_row: int = 0) -> None:
         )
 
 
-def checked_classes(y: np.ndarray, n_rows: int) -> np.ndarray:
+def distinct_labels(y: np.ndarray, n_rows: int) -> np.ndarray:
     """The distinct labels among `y`, which stands for `n_rows` rows."""
     try:
         classes = np.unique(y)
@@ -162,7 +173,11 @@ def checked_classes(y: np.ndarray, n_rows: int) -> np.ndarray:
         )
     if any(isinstance(label, float) and label % 1 for label in classes.tolist()):
         raise ValueError(f"Unknown label type: continuous, with {len(classes):,} classes. {cure}")
-    if len(classes) < 2:
+    return classes
+
+
+def checked_classes(y: np.ndarray, n_rows: int) -> np.ndarray:
+    if len(classes := distinct_labels(y, n_rows)) < 2:
         raise ValueError(
             f"The labels hold only one class, {classes.tolist()[0]!r}. Training needs two or more."
         )

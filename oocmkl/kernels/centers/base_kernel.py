@@ -1,0 +1,75 @@
+"""One kernel that may get centres: a base kernel of a sum, or a whole product."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from oocmkl.kernels.centers.fused import Exponential
+from oocmkl.kernels.column_maps import ColumnMap
+from oocmkl.kernels.combined import Product, Sum
+from oocmkl.kernels.compute.batch import Batch
+from oocmkl.kernels.compute.evaluator import Evaluator
+from oocmkl.kernels.matrix import KernelMatrix, Workspace, spans
+from oocmkl.kernels.metrics import ABSOLUTE, SQUARED
+from oocmkl.runtime.workers import Workers
+from oocmkl.storage.rows.store import Rows
+
+# Rows that meet a batch of centres at once.
+ROWS_AT_ONCE = 512
+
+
+@dataclass(frozen=True)
+class BaseKernel:
+    evaluator: Evaluator
+    exponential: Exponential | None = None  # the same kernel, if the fused pass can compute it
+    column_map: ColumnMap | None = None  # what the columns go through before that
+
+    @classmethod
+    def of(cls, kernel: Sum | Product, k: int, factors: np.ndarray | None) -> "BaseKernel":
+        """Base kernel k of a sum, or a product with the weights `factors`."""
+        if isinstance(kernel, Sum):
+            return cls._of_sum(kernel, k)
+        assert factors is not None
+        return cls._of_product(kernel, factors)
+
+    @classmethod
+    def _of_sum(cls, kernel: Sum, k: int) -> "BaseKernel":
+        bank, alone = kernel.bank, np.zeros(len(kernel.bank))
+        alone[k], family = 1, int(bank.family[k])
+        if (metric := int(bank.metric[family])) not in (SQUARED, ABSOLUTE):
+            return cls(kernel.evaluator(alone))
+        plain = Exponential(metric, bank.columns(family), bank.parameter[k], kernel.scales[k])
+        return cls(kernel.evaluator(alone), plain, bank.maps.get(family))
+
+    @classmethod
+    def _of_product(cls, kernel: Product, d: np.ndarray) -> "BaseKernel":
+        if kernel.metric not in (SQUARED, ABSOLUTE) or not d.any():
+            return cls(kernel.evaluator(d))
+        rates = kernel.bank.sum_over_kernels(d * kernel.bank.parameter)
+        rates = kernel.bank.spread_over_features(rates, len(kernel.traits.mean))
+        columns = np.flatnonzero(rates)
+        stretch = ColumnMap(rates[columns] ** (0.5 if kernel.metric == SQUARED else 1))
+        return cls(kernel.evaluator(d), Exponential(kernel.metric, columns, 1.0, 1.0), stretch)
+
+    def pack(self, centers: Rows, index: np.ndarray) -> list[tuple[slice, Any]]:
+        """Centres in batches, ready for `fill`."""
+        batches = spans(len(index), min(self.evaluator.most_columns, ROWS_AT_ONCE))
+        return [(span, self.evaluator.pack(Batch(centers, index[span]))) for span in batches]
+
+    def fill(
+        self, packed: list[tuple[slice, Any]], rows: Rows, index: np.ndarray, out: np.ndarray
+    ) -> None:
+        """Write the kernel's values to `out` (centres, rows), on this thread."""
+        matrix = KernelMatrix(self.evaluator, Workspace(rows, rows, Workers(), 0))
+        for some in spans(len(index), ROWS_AT_ONCE):
+            ours, count = matrix.pack(rows, index[some]), some.stop - some.start
+            for span, ready in packed:
+                places = np.arange(span.start, span.stop)
+                out[span, some] = matrix.piece(ours, count, places, ready)[0]
+
+    def block(self, rows: Rows, centers: np.ndarray, index: np.ndarray) -> np.ndarray:
+        """The values (centres, rows) between two sets of these rows."""
+        out = np.empty((len(centers), len(index)), rows.dtype)
+        self.fill(self.pack(rows, centers), rows, index, out)
+        return out

@@ -1,0 +1,1 @@
+"""Training on centres, in time linear in the rows and in memory that does not grow with them."""

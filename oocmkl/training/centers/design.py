@@ -1,0 +1,151 @@
+"""The solver's `Design`: on the sample alone, or on all of the user's rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from oocmkl.kernels.centers.matrix import CenterMatrix
+from oocmkl.kernels.matrix import spans
+from oocmkl.model.scaling import Scaler
+from oocmkl.runtime.workers import Workers
+from oocmkl.solvers.losses.smooth import SmoothLoss
+from oocmkl.solvers.primal.sums import N_TOTALS
+from oocmkl.training.centers.stream import Reader, Sample, Stretch
+
+# Estimated seconds of one block of rows on one thread, and the blocks that each thread gets between
+# two chances to write a checkpoint. Threads wait for one another after those.
+BLOCK_SECONDS, BLOCKS_PER_THREAD = 0.03, 12
+
+# Fewer rows than this are not worth a block of their own.
+LEAST_BLOCK = 256
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """What the rows' labels ask of the decision values."""
+
+    loss: SmoothLoss
+    cost: float
+    # From tasks and the values of `Labels.read` to targets of shape (tasks, rows).
+    targets: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    n_tasks: int
+
+
+class SampleDesign:
+    """The problem on the first `n_rows` of the sample."""
+
+    def __init__(
+        self,
+        matrix: CenterMatrix,
+        fitting: Fitting,
+        sample: Sample,
+        n_rows: int,
+        workers: Workers,
+        memory: int,
+    ) -> None:
+        """`memory` is for the rows that are on their way through a pass."""
+        self.matrix, self.fitting, self.sample, self.workers = matrix, fitting, sample, workers
+        self.loss, self.dtype, self.sizes = fitting.loss, matrix.dtype, matrix.sizes
+        self.n_rows, self.n_sampled, self.memory = n_rows, min(n_rows, len(sample)), memory
+
+    def row_seconds(self, n_tasks: int) -> float:
+        return self.matrix.row_seconds(n_tasks)
+
+    def between_centers(self, kernel: int, rows: slice) -> np.ndarray:
+        own, matrix = self.matrix.index[kernel], self.matrix
+        return matrix.kernels[kernel].block(matrix.centers, own[rows], own[: rows.stop])
+
+    def sampled_targets(self, task: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+        targets = self.fitting.targets(np.array([task]), self.sample.values[:count])
+        return targets[0], self.fitting.cost * self.sample.weights[:count]
+
+    def _block_rows(self, count: int, n_tasks: int) -> int:
+        """The rows in a block, when all threads share `count` of them."""
+        row_bytes = 16 * self.sample.rows.shape[1] + 100 * n_tasks
+        if self.sample.rows.sparse and not self.matrix.takes_dense_rows:
+            row_bytes = 6 * int(self.sample.rows.row_bytes) + 100 * n_tasks
+        threads = self.workers.threads
+        timely = min(BLOCK_SECONDS / self.row_seconds(n_tasks), -(-count // (4 * threads)))
+        return max(1, int(min(max(timely, LEAST_BLOCK), self.memory // (2 * threads * row_bytes))))
+
+    def sampled_margins(self, coefficients: np.ndarray, count: int) -> np.ndarray:
+        if not coefficients[:-1].any():
+            return np.full(count, coefficients[-1])
+
+        def margins(span: slice) -> np.ndarray:
+            X = self.sample.rows.read(span.start, span.stop)
+            return self.matrix.margins(X, coefficients[None])[0]
+
+        return np.concatenate(self.workers.map(margins, spans(count, self._block_rows(count, 1))))
+
+    def sampled_block(self, rows: np.ndarray, out: np.ndarray) -> None:
+        self.workers.map(
+            lambda kernel: self.matrix.fill(kernel, self.sample.rows, rows, out),
+            np.argsort(-self.sizes).tolist(),
+        )
+
+    def _added(
+        self, read: Callable[[slice], Stretch], count: int, tasks: np.ndarray, a: np.ndarray
+    ) -> np.ndarray:
+        """The sums of `count` rows, which `read` gives scaled."""
+        fitting = self.fitting
+
+        def one(span: slice) -> np.ndarray:
+            with self.workers.timing("pass", (span.stop - span.start) * self.matrix.size):
+                X, values, weights = read(span)
+                y, costs = fitting.targets(tasks, values), fitting.cost * weights
+                return self.matrix.sums(X, y, costs, fitting.loss, a)
+
+        parts = self.workers.map(one, spans(count, self._block_rows(count, len(tasks))))
+        return sum(parts, np.zeros((len(tasks), 2 * self.matrix.size + N_TOTALS)))
+
+    def _round_rows(self, n_tasks: int) -> int:
+        return self._block_rows(self.n_rows, n_tasks) * self.workers.threads * BLOCKS_PER_THREAD
+
+    def advance(
+        self, n_rows: int, done: float, tasks: np.ndarray, coefficients: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        start, sample = round(done * n_rows), self.sample
+        stop = min(n_rows, start + self._round_rows(len(tasks)))
+
+        def read(span: slice) -> Stretch:
+            own = slice(start + span.start, start + span.stop)
+            X = sample.rows.read(own.start, own.stop)
+            return Stretch(X, sample.values[own], sample.weights[own])
+
+        return self._added(read, stop - start, tasks, coefficients), stop / n_rows
+
+
+class StreamedDesign(SampleDesign):
+    """Stages that the sample cannot serve read the user's rows, in their order."""
+
+    def __init__(
+        self,
+        matrix: CenterMatrix,
+        fitting: Fitting,
+        sample: Sample,
+        reader: Reader,
+        scaler: Scaler,
+        workers: Workers,
+        memory: int,
+    ) -> None:
+        super().__init__(matrix, fitting, sample, reader.labels.n_weighted, workers, memory // 2)
+        self.reader, self.scaler = reader, scaler
+
+    def advance(
+        self, n_rows: int, done: float, tasks: np.ndarray, coefficients: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        if n_rows <= self.n_sampled:
+            return super().advance(n_rows, done, tasks, coefficients)
+        source, share = self.reader.source, n_rows / self.n_rows
+        # One stretch is computed while the next is read, and then thinned or copied.
+        fitting = self.memory // (3 * (int(source.row_bytes) + 32))
+        count = max(1, min(int(self._round_rows(len(tasks)) / share), fitting))
+        stretch, stop = self.reader.read(round(done * source.shape[0]), count, share)
+
+        def read(span: slice) -> Stretch:
+            own = stretch.take(span)
+            return own._replace(X=self.scaler.transform(own.X, self.dtype))
+
+        return self._added(read, len(stretch.values), tasks, coefficients), stop / source.shape[0]

@@ -1,0 +1,133 @@
+"""The planner of a fit on centres: how many, the sample, the stages, and the shares of memory."""
+
+from dataclasses import dataclass
+from numbers import Integral
+
+import numpy as np
+
+from oocmkl.kernels.catalogue import Catalogue
+from oocmkl.runtime.budget import require_memory
+from oocmkl.runtime.context import Context
+from oocmkl.solvers.primal.triangular import lower_bytes
+from oocmkl.storage.protocols import Source
+from oocmkl.training.budget import Budget
+from oocmkl.training.inputs import kernel_bytes
+from oocmkl.training.settings import Settings
+
+# "auto" takes this many centres for the root of the rows, within these bounds.
+CENTERS_PER_ROOT, FEWEST_AUTO, MOST_AUTO = 6, 500, 6000
+
+# The sample has this many rows for each centre, and at least so many, if the budget allows.
+SAMPLE_PER_CENTER, LEAST_SAMPLE = 64, 1 << 15
+
+# Bytes for a row of the sample beside its features: its number, its label and temporaries.
+PER_SAMPLED_ROW = 120
+
+# Vectors as long as the centres that the solver holds for each task, and more for each thread.
+VECTORS_PER_TASK, VECTORS_PER_THREAD = 100, 32
+
+# The centres' features are held as rows, and packed for the two kinds of pass.
+CENTER_COPIES = 4
+
+# Rows among which the centres are chosen: for each centre, and the fewest.
+CANDIDATES_PER_CENTER, LEAST_CANDIDATES = 1.5, 4096
+
+# Each stage has this many times the rows of the one before; the first has so many for each centre.
+STAGE_GROWTH, FIRST_STAGE_PER_CENTER, LEAST_STAGE = 8, 2, 4096
+
+# A Hessian may cost as much as so many passes, within these bounds on its rows for each centre.
+HESSIAN_PASSES, FEWEST_HESSIAN_ROWS, MOST_HESSIAN_ROWS = 2.5, 2.5, 32
+
+# Rough seconds for one row's part in one entry of a float32 Hessian, on one thread.
+HESSIAN_ENTRY_SECONDS = 1.6e-11
+
+# Passes over all rows that a fit to the default tolerance takes, stages included.
+USUAL_PASSES = 9
+
+
+@dataclass(frozen=True)
+class CenterPlan:
+    budget: Budget
+    n_rows: int
+    n_tasks: int
+    centers: int  # the most
+    sample: int
+
+    @classmethod
+    def of(
+        cls,
+        source: Source,
+        catalogue: Catalogue,
+        n_rows: int,
+        n_tasks: int,
+        settings: Settings,
+        context: Context,
+    ) -> "CenterPlan":
+        n_kernels, threads = 1 if settings.form.product else len(catalogue.bank), context.threads
+        width, n_groups = source.shape[1], 1 if settings.shared_weights else n_tasks
+        row_bytes = int(source.row_bytes) if source.sparse else 4 * width
+        sizes = n_rows, width, row_bytes, len(catalogue.bank), n_groups
+        budget = Budget.of(context.memory, *sizes, kernel_bytes(catalogue, width))
+        wanted = int(settings.n_centers) if isinstance(settings.n_centers, Integral) else None
+        if wanted is None:
+            wanted = int(np.clip(CENTERS_PER_ROOT * np.sqrt(n_rows), FEWEST_AUTO, MOST_AUTO))
+            wanted = max(FEWEST_AUTO, int(wanted / n_tasks ** (1 / 3)))
+            copies = CENTER_COPIES * row_bytes
+            while (
+                wanted > 100
+                and _matrix_bytes(wanted, n_tasks, 4) + wanted * copies > budget.free // 2
+            ):
+                wanted = wanted * 9 // 10
+        centers = min(wanted, n_rows * n_kernels)
+        held = 8 * centers * n_tasks * (VECTORS_PER_TASK + VECTORS_PER_THREAD * threads)
+        held += CENTER_COPIES * centers * row_bytes
+        held += PER_SAMPLED_ROW * (fewest := min(n_rows, max(4 * centers, LEAST_CANDIDATES)))
+        require_memory(
+            budget.total, budget.least + held, f"{centers:,} centres and {n_tasks} tasks"
+        )
+        budget = Budget(budget.total, budget.held + held, budget.least + held)
+        affordable = fewest + budget.free // (16 * PER_SAMPLED_ROW)
+        sample = min(n_rows, max(LEAST_SAMPLE, SAMPLE_PER_CENTER * centers), affordable)
+        return cls(budget, n_rows, n_tasks, centers, sample)
+
+    @property
+    def sample_memory(self) -> int:
+        """For the sample's features. If they need more they are mapped from disk."""
+        return self.budget.free // 8
+
+    @property
+    def matrix_memory(self) -> int:
+        """For factors and Hessians, likewise."""
+        return self.budget.free * 11 // 20
+
+    @property
+    def work_memory(self) -> int:
+        """For blocks of kernel values, and again for rows on their way through a pass."""
+        return self.budget.free // 8
+
+    def candidates(self, centers: int) -> int:
+        return min(self.sample, max(LEAST_CANDIDATES, int(CANDIDATES_PER_CENTER * centers)))
+
+    def matrix_bytes(self, itemsize: int) -> int:
+        choosing = self.centers * self.candidates(self.centers) * itemsize
+        return max(choosing, _matrix_bytes(self.centers, self.n_tasks, itemsize))
+
+
+def _matrix_bytes(centers: int, n_tasks: int, itemsize: int) -> int:
+    return lower_bytes(centers, 8) + 2 * n_tasks * lower_bytes(centers + 1, itemsize)
+
+
+def stages(n_rows: int, centers: int) -> list[int]:
+    rows = [n_rows]
+    while rows[0] // STAGE_GROWTH >= max(LEAST_STAGE, FIRST_STAGE_PER_CENTER * centers):
+        rows.insert(0, rows[0] // STAGE_GROWTH)
+    return rows
+
+
+def hessian_size(n_rows: int, centers: int, row_seconds: float, itemsize: int) -> tuple[int, float]:
+    """A Hessian's rows, and what it costs in rows of a pass that takes `row_seconds` for each."""
+    each = 2 + HESSIAN_ENTRY_SECONDS * itemsize / 4 * centers**2 / row_seconds
+    per_center = HESSIAN_PASSES * n_rows / each / centers
+    rows = centers * np.clip(per_center, FEWEST_HESSIAN_ROWS, MOST_HESSIAN_ROWS)
+    rows = min(n_rows, max(int(rows), 1024))
+    return rows, rows * each

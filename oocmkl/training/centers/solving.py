@@ -1,0 +1,222 @@
+"""A `PrimalSolver` put together as the planner says: for the fit itself, or on the sample."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import brentq
+
+from oocmkl.kernels.centers.base_kernel import BaseKernel
+from oocmkl.kernels.centers.matrix import CenterMatrix
+from oocmkl.kernels.centers.selection import choose_centers
+from oocmkl.runtime.context import Context
+from oocmkl.solvers.norms import norm
+from oocmkl.solvers.primal.hessian import PROBE_ROWS, Resources
+from oocmkl.solvers.primal.solver import Goals, PrimalSolver
+from oocmkl.solvers.primal.state import GroupState, PrimalState
+from oocmkl.solvers.primal.whitening import Whitening
+from oocmkl.solvers.protocols import Zeros
+from oocmkl.solvers.regularizers import Regularizer
+from oocmkl.storage.rows.store import MemoryRows, Rows
+from oocmkl.storage.spill import Spill
+from oocmkl.training.centers import plan
+from oocmkl.training.centers.design import SampleDesign
+from oocmkl.training.centers.problem import CenterProblem
+from oocmkl.training.problem import starting_weights
+from oocmkl.training.settings import Settings
+
+# Rows that join a Hessian at once. Fewer slow its products.
+MOST_ROWS_AT_ONCE = 2048
+
+
+@dataclass(frozen=True)
+class Centers:
+    """Base kernel `kernels[i]` has the next `sizes[i]` rows. A product counts as one kernel, 0."""
+
+    kernels: np.ndarray
+    sizes: np.ndarray
+    rows: Rows
+    numbers: np.ndarray  # in the user's X
+    factors: np.ndarray | None = None  # a product's weights
+
+    @classmethod
+    def at(
+        cls,
+        problem: CenterProblem,
+        kernels: np.ndarray,
+        places: Sequence[np.ndarray],
+        factors: np.ndarray | None = None,
+    ) -> "Centers":
+        """Each kernel's are at these places in the sample."""
+        sizes, index = np.array([len(own) for own in places]), np.concatenate(places)
+        rows, numbers = MemoryRows(problem.sample.rows.take(index)), problem.sample.numbers[index]
+        return cls(kernels[sizes > 0], sizes[sizes > 0], rows, numbers, factors)
+
+    @classmethod
+    def chosen(
+        cls,
+        problem: CenterProblem,
+        kernels: np.ndarray,
+        priorities: np.ndarray,
+        most: int,
+        context: Context,
+        factors: np.ndarray | None = None,
+    ) -> "Centers":
+        bases, space = _base_kernels(problem, kernels, factors), problem.space(context)
+        candidates, zeros = problem.given.plan.candidates(most), _zeros(problem, context)
+        places = choose_centers(bases, priorities, space, candidates, most, problem.seed, zeros)
+        return cls.at(problem, kernels, places, factors)
+
+    def matrix(self, problem: CenterProblem, context: Context) -> CenterMatrix:
+        dtype, memory = problem.traits.dtype, problem.given.plan.work_memory // context.threads
+        rows = MemoryRows(self.rows.read(0, len(self.numbers)).astype(dtype, copy=False))
+        kernels = _base_kernels(problem, self.kernels, self.factors)
+        return CenterMatrix(kernels, rows, self.sizes, memory // 2)
+
+
+def _base_kernels(
+    problem: CenterProblem, kernels: np.ndarray, factors: np.ndarray | None
+) -> list[BaseKernel]:
+    return [BaseKernel.of(problem.kernel, k, factors) for k in kernels.tolist()]
+
+
+def _zeros(problem: CenterProblem, context: Context) -> Zeros:
+    return Spill(problem.given.plan.matrix_memory, lambda: context.folder("spill")).zeros
+
+
+class _OnSome(Regularizer):
+    """A user's regularizer of all the weights, as one of those whose kernels have centres."""
+
+    def __init__(self, whole: Regularizer, kernels: np.ndarray, count: int) -> None:
+        self.whole, self.kernels, self.count = whole, kernels, count
+
+    def _all(self, some: np.ndarray | float, others: float = 0.0) -> np.ndarray:
+        values = np.full(self.count, others)
+        values[self.kernels] = some
+        return values
+
+    def value(self, d: np.ndarray) -> float:
+        return self.whole.value(self._all(d))
+
+    def gradient(self, d: np.ndarray) -> np.ndarray:
+        return self.whole.gradient(self._all(d))[self.kernels]
+
+    def project(self, d: np.ndarray, step: np.ndarray | float) -> np.ndarray:
+        return self.whole.project(self._all(d), self._all(step, np.min(step)))[self.kernels]
+
+    def conjugate(self, q: np.ndarray) -> float | None:
+        return self.whole.conjugate(self._all(q))
+
+
+def regularizer_for(problem: CenterProblem, centers: Centers, settings: Settings) -> Regularizer:
+    if settings.penalty._never_negative:  # Ours treat all weights alike.
+        return settings.penalty
+    return _OnSome(settings.penalty, centers.kernels, len(problem.constant))
+
+
+def feasible_weights(
+    d: np.ndarray, problem: CenterProblem, centers: Centers, settings: Settings
+) -> np.ndarray:
+    if centers.factors is not None:
+        return np.ones(1)
+    d = d if d.any() else np.full(len(d), 1 / len(d))
+    if settings.constrained:
+        return d / norm(d, settings.p)
+    return regularizer_for(problem, centers, settings).project(d, 1e-30)
+
+
+def groups_of(n_tasks: int, settings: Settings) -> list[np.ndarray]:
+    return np.split(np.arange(n_tasks), 1 if settings.shared_weights else n_tasks)
+
+
+def best_constant(design: SampleDesign, task: int) -> float:
+    y, costs = design.sampled_targets(task, min(PROBE_ROWS, design.n_sampled))
+
+    def slope(f: float) -> float:
+        return float(costs @ design.loss.slope(y, np.full(len(y), f)))
+
+    reach = 8 * float(np.abs(y).max())
+    return (
+        brentq(slope, -reach, reach, xtol=reach * 1e-6) if slope(-reach) > 0 > slope(reach) else 0
+    )
+
+
+def starting_state(
+    problem: CenterProblem, centers: Centers, design: SampleDesign, settings: Settings
+) -> PrimalState:
+    d = starting_weights(problem, settings)[centers.kernels]
+    d, groups = feasible_weights(d, problem, centers, settings), []
+    for tasks in groups_of(design.fitting.n_tasks, settings):
+        w = np.zeros((len(tasks), design.matrix.size + 1))
+        w[:, -1] = [best_constant(design, task) for task in tasks.tolist()]
+        groups.append(GroupState.starting_at(w, d))
+    return PrimalState(groups)
+
+
+def new_solver(
+    problem: CenterProblem,
+    centers: Centers,
+    design: SampleDesign,
+    state: PrimalState,
+    settings: Settings,
+    context: Context,
+) -> PrimalSolver:
+    size, itemsize, n_tasks = design.matrix.size, design.dtype.itemsize, design.fitting.n_tasks
+    tasks, zeros = groups_of(n_tasks, settings), _zeros(problem, context)
+    rows, cost = plan.hessian_size(design.n_rows, size, design.row_seconds(1), itemsize)
+    side_by_side = min(len(tasks), context.threads)
+    at_once = problem.given.plan.work_memory // (2 * itemsize * size * side_by_side)
+    resources = Resources(
+        context.workers, zeros, rows, int(np.clip(at_once, 16, MOST_ROWS_AT_ONCE))
+    )
+    goals = Goals(
+        regularizer=regularizer_for(problem, centers, settings),
+        tol=float(settings.tol),
+        method=settings.spg_method,
+        fixed=centers.factors is not None or (settings.constrained and len(centers.kernels) == 1),
+        stages=plan.stages(design.n_rows, size),
+        hessian_cost=cost,
+    )
+    whitening = Whitening(design, context.workers, zeros)
+    return PrimalSolver(design, whitening, state, tasks, goals, resources)
+
+
+class Pilot:
+    """A fit on the sample's first rows, whose costs are raised to stand for all rows."""
+
+    def __init__(
+        self,
+        problem: CenterProblem,
+        centers: Centers,
+        n_rows: int,
+        settings: Settings,
+        context: Context,
+    ) -> None:
+        given, n_rows = problem.given, min(n_rows, len(problem.sample))
+        fitting = given.fitting(settings)
+        fitting = replace(fitting, cost=fitting.cost * given.labels.n_weighted / n_rows)
+        sizes = n_rows, context.workers, given.plan.work_memory
+        self.design = SampleDesign(
+            centers.matrix(problem, context), fitting, problem.sample, *sizes
+        )
+        self.state = starting_state(problem, centers, self.design, settings)
+        self.solver = new_solver(problem, centers, self.design, self.state, settings, context)
+
+    def start_from(self, groups: Sequence[GroupState]) -> None:
+        self.state.groups = [GroupState.starting_at(group.w, group.d) for group in groups]
+        self.state.stage = len(self.solver.goals.stages) - 1
+
+    def solve(self) -> None:
+        while not self.solver.finished:
+            self.solver.step()
+
+    def coefficients(self) -> np.ndarray:
+        return self.solver.whitening.coefficients(np.vstack([g.w for g in self.state.groups]))
+
+    def residuals(self, count: int) -> np.ndarray:
+        """Cost times slope (tasks, rows), on the sample's first rows."""
+        design, residuals = self.design, []
+        for task, a in enumerate(self.coefficients()):
+            y, costs = design.sampled_targets(task, count)
+            residuals.append(costs * design.loss.slope(y, design.sampled_margins(a, count)))
+        return np.array(residuals)

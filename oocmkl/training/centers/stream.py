@@ -1,0 +1,128 @@
+"""The user's rows, read in order and never held: for passes, and for one uniform sample."""
+
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from oocmkl.model.scaling import Scaler
+from oocmkl.runtime.context import Context
+from oocmkl.storage.arrays.sources import Block, Source, batches
+from oocmkl.storage.rows.gather import gather_rows
+from oocmkl.storage.rows.store import Rows
+from oocmkl.training.centers.labels import Labels
+
+# Multiples of the golden ratio spread evenly over any stretch of rows, and follow no period.
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Stretch(NamedTuple):
+    """Rows as the user has them, with their entries of `Labels.read`."""
+
+    X: Block
+    values: np.ndarray
+    weights: np.ndarray
+
+    def take(self, which: np.ndarray | slice) -> "Stretch":
+        return Stretch(self.X[which], self.values[which], self.weights[which])
+
+    def thinned(self, first_row: int, share: float) -> "Stretch":
+        """About this share of the rows that have a weight. A row's number alone decides."""
+        kept = self.weights > 0
+        if share < 1:
+            numbers = np.arange(first_row, first_row + len(kept), dtype=np.uint64)
+            kept &= numbers * _GOLDEN < np.uint64(share * 2**64)
+        return self if kept.all() else self.take(np.flatnonzero(kept))
+
+
+class Reader:
+    """Reads the next stretch of rows on a thread of its own, while the last one is computed."""
+
+    def __init__(self, source: Source, labels: Labels, context: Context) -> None:
+        self.source, self.labels = source, labels
+        self._thread = context.stack.enter_context(ThreadPoolExecutor(1))
+        self._ahead: tuple[tuple[int, int, float], Future[Stretch]] | None = None
+        self._profile = context.workers.profile
+
+    def _read(self, start: int, stop: int, share: float) -> Stretch:
+        X = self.source.read(start, stop)
+        self._profile["bytes_read"] += (stop - start) * self.source.row_bytes
+        stretch = Stretch(X, *self.labels.read(start, stop)).thinned(start, share)
+        # A view of a mapped file is not yet read.
+        is_view = stretch.X is X and isinstance(X, np.ndarray) and not X.flags.owndata
+        return stretch._replace(X=np.array(X)) if is_view else stretch
+
+    def read(self, start: int, count: int, share: float) -> tuple[Stretch, int]:
+        """That share of up to `count` rows from `start` on, and where they end."""
+        n = self.source.shape[0]
+        wanted = start, (stop := min(start + count, n)), share
+        ahead, self._ahead = self._ahead, None
+        if ahead is None or ahead[0] != wanted:
+            ahead = wanted, self._thread.submit(self._read, *wanted)
+        stretch = ahead[1].result()
+        following = stop % n, min(stop % n + count, n), share
+        self._ahead = following, self._thread.submit(self._read, *following)
+        return stretch, stop
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Scaled rows, drawn uniformly from those with a weight, and in random order."""
+
+    rows: Rows
+    numbers: np.ndarray  # in the user's X
+    values: np.ndarray
+    weights: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+
+def draw_sample(
+    source: Source,
+    labels: Labels,
+    scaler: Scaler,
+    dtype: np.dtype,
+    size: int,
+    seed: int,
+    memory: int,
+    context: Context,
+) -> Sample:
+    """Its rows go to disk if they need more than `memory`."""
+    drawn = _distinct(np.random.default_rng(seed), labels.n_weighted, size)
+    ranks, found = np.sort(drawn), []
+
+    def blocks() -> Iterator[Block]:
+        seen = 0
+        for start, block in batches(source, min(memory // 4, 4 << 20)):
+            context.check()
+            values, weights = labels.read(start, start + block.shape[0])
+            weighted = np.flatnonzero(weights)
+            first, last = np.searchsorted(ranks, [seen, seen + len(weighted)])
+            rows, seen = weighted[ranks[first:last] - seen], seen + len(weighted)
+            if len(rows):
+                found.append((start + rows, values[rows], weights[rows]))
+                yield scaler.transform(block[rows], dtype)
+
+    order, width = np.searchsorted(ranks, drawn), source.shape[1]
+    rows = gather_rows(
+        blocks(),
+        order,
+        width,
+        dtype,
+        source.sparse,
+        int(source.row_bytes) if source.sparse else width * dtype.itemsize,
+        memory,
+        lambda: context.folder(f"sample-{dtype.name}"),
+        context.check,
+    )
+    return Sample(rows, *(np.concatenate(part)[order] for part in zip(*found, strict=True)))
+
+
+def _distinct(random: np.random.Generator, n: int, size: int) -> np.ndarray:
+    """Numbers below n in random order. NumPy's own draw may hold all n."""
+    if n <= 4 * size:
+        return random.permutation(n)[:size].copy()
+    return random.permutation(np.unique(random.integers(n, size=2 * size)))[:size].copy()

@@ -1,0 +1,127 @@
+"""The whole problem with the loss replaced by its quadratic model, as an inner solver for SPG.
+
+Solving it moves the kernel weights and the coefficients together, and reads no rows.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from oocmkl.solvers.primal.hessian import Hessian
+from oocmkl.solvers.primal.whitening import Whitening
+from oocmkl.solvers.protocols import Bounds, Goal, InnerSolver
+
+# Iterations of conjugate gradients in one refinement.
+MOST_ITERATIONS = 30
+
+
+class _Task:
+    """One task's coefficients w, and minus the model's gradient there.
+
+    The intercept is always at its best, so the last entry of `pull` is zero.
+    """
+
+    def __init__(self, hessian: Hessian, w: np.ndarray, gradient: np.ndarray) -> None:
+        self.hessian, self.start, self.gradient = hessian, w, gradient
+        row, self.w = hessian.intercept_row, w.copy()
+        self.w[-1] -= gradient[-1] / row[-1]
+        self.pull = gradient[-1] / row[-1] * row - gradient
+
+    @property
+    def change_in_loss(self) -> float:
+        return float((self.gradient - self.pull) @ (self.w - self.start) / 2)
+
+    def _with_intercept(self, step: np.ndarray) -> np.ndarray:
+        row = self.hessian.intercept_row
+        return np.append(step[:-1], -(row[:-1] @ step[:-1]) / row[-1])
+
+    def shrink(self, share: np.ndarray) -> None:
+        """Keep this share of each coefficient."""
+        target = self.w[:-1] * share
+        step = self._with_intercept(np.append(target, 0) - self.w)
+        self.pull -= self.hessian.times(step)
+        self.w = np.append(target, self.w[-1] + step[-1])
+
+    def _residual(self, d: np.ndarray) -> np.ndarray:
+        return np.append((self.pull[:-1] - self.w[:-1] / np.where(d > 0, d, 1)) * (d > 0), 0)
+
+    def gap(self, d: np.ndarray) -> float:
+        return float(d @ self._residual(d)[:-1] ** 2 / 2)
+
+    def solve(self, d: np.ndarray, gap: float) -> None:
+        """Preconditioned conjugate gradients, in the form that lets the preconditioner change."""
+        inverse, last = np.append(1 / np.where(d > 0, d, np.inf), 0), None
+        for iteration in range(MOST_ITERATIONS):
+            residual = self._residual(d)
+            step = self._with_intercept(self.hessian.precondition(residual, d, iteration > 0))
+            if last is not None:
+                step -= (step @ last[1]) / (last[0] @ last[1]) * last[0]
+            turn = self.hessian.times(step)
+            last = step, turn + inverse * step
+            if not (curvature := last[0] @ last[1]) > 0:
+                return
+            length = residual @ step / curvature
+            self.w += length * step
+            self.pull -= length * turn
+            if self.gap(d) <= gap:
+                return
+
+
+class QuadraticModel(InnerSolver):
+    """For one group of tasks, about coefficients `w` with this `loss` and its `gradient`."""
+
+    convex = True
+
+    def __init__(
+        self,
+        hessians: Sequence[Hessian],
+        whitening: Whitening,
+        w: np.ndarray,
+        d: np.ndarray,
+        loss: float,
+        gradient: np.ndarray,
+    ) -> None:
+        self.whitening, self.d, self.loss = whitening, d, loss
+        self._tasks = [_Task(*parts) for parts in zip(hessians, w, gradient, strict=True)]
+        self._target: float | None = None
+
+    @property
+    def w(self) -> np.ndarray:
+        return np.array([task.w for task in self._tasks])
+
+    def _per_center(self, values: np.ndarray) -> np.ndarray:
+        return np.repeat(values, self.whitening.sizes)
+
+    @property
+    def value(self) -> float:
+        changes = sum(task.change_in_loss for task in self._tasks)
+        return self.loss + changes + self.whitening.penalty(self.w, self.d)
+
+    def ready(self, group: int) -> bool:
+        return self._target is None
+
+    def refine(self, group: int, goal: Goal) -> None:
+        self._target = goal.target
+
+    def step(self) -> None:
+        assert self._target is not None
+        d = self._per_center(self.d)
+        gap = self._target * max(abs(self.value), self.loss / 100) / len(self._tasks)
+        self.whitening.workers.map(lambda task: task.solve(d, gap), self._tasks)
+        self._target = None
+
+    def set_weights(self, group: int, d: np.ndarray) -> None:
+        # Under a far smaller weight the old coefficients are a worse start than none.
+        share = np.where(d < self.d / 4, d / np.where(self.d > 0, self.d, 1), 1)
+        if (share < 1).any():
+            for task in self._tasks:
+                task.shrink(self._per_center(share))
+        self.d = d
+
+    def gradient(self, group: int) -> np.ndarray:
+        return self.whitening.squares(np.array([task.pull for task in self._tasks]))
+
+    def bounds(self, group: int) -> Bounds:
+        gap = sum(task.gap(self._per_center(self.d)) for task in self._tasks)
+        lower = self.value - gap
+        return Bounds(lower, gap, abs(lower + self.d @ self.gradient(group)))

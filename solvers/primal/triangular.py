@@ -1,0 +1,107 @@
+"""The lower half of a large matrix, in panels of rows.
+
+Every operation is a matrix product on a panel. Those release the GIL, so they run on our own
+threads and can be interrupted, and half of the square is never held.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.linalg.lapack import dtrtri
+
+from oocmkl.runtime.workers import Workers
+
+# Rows in a panel. Fewer slow the products; more waste work on the diagonal blocks.
+PANEL = 256
+
+
+def lower_bytes(size: int, itemsize: int) -> int:
+    return size * (size + min(size, PANEL)) // 2 * itemsize
+
+
+class Lower:
+    """`panels[i]` holds the rows `spans[i]`, up to and with their whole diagonal block."""
+
+    def __init__(self, size: int, dtype: Any, zeros: Callable[..., np.ndarray] = np.zeros) -> None:
+        self.size, self.dtype = size, np.dtype(dtype)
+        self.spans = [slice(start, min(start + PANEL, size)) for start in range(0, size, PANEL)]
+        ends = np.cumsum([0, *((s.stop - s.start) * s.stop for s in self.spans)])
+        entries = zeros((int(ends[-1]),), self.dtype)
+        self.panels = [
+            entries[start:stop].reshape(-1, span.stop)
+            for start, stop, span in zip(ends, ends[1:], self.spans, strict=False)
+        ]
+
+    def each(self, function: Callable[[slice, np.ndarray], Any], workers: Workers) -> list[Any]:
+        """Call `function(rows, panel)` on all threads, the longest panel first."""
+        pairs = zip(self.spans[::-1], self.panels[::-1], strict=True)
+        return workers.map(lambda pair: function(*pair), pairs)
+
+
+class Symmetric(Lower):
+    def diagonal(self) -> np.ndarray:
+        pairs = zip(self.spans, self.panels, strict=True)
+        return np.concatenate([panel[:, rows].diagonal() for rows, panel in pairs], dtype=float)
+
+    def add_products(self, vectors: np.ndarray, workers: Workers) -> None:
+        """Add `vectors @ vectors.T`."""
+
+        def add(rows: slice, panel: np.ndarray) -> None:
+            own = vectors[rows]
+            panel[:, : rows.start] += own @ vectors[: rows.start].T
+            panel[:, rows] += own @ own.T
+
+        self.each(add, workers)
+
+    def times(self, x: np.ndarray, workers: Workers) -> np.ndarray:
+        size = np.abs(x).max() or 1.0  # Keeps float32 in its range.
+        x, result = (x / size).astype(self.dtype), np.zeros(x.shape)
+
+        def part(rows: slice, panel: np.ndarray) -> np.ndarray:
+            return np.concatenate([panel[:, : rows.start].T @ x[rows], panel @ x[: rows.stop]])
+
+        for share in self.each(part, workers if len(self.panels) > 4 else workers.alone()):
+            result[: len(share)] += share
+        return result * size
+
+
+class Cholesky(Lower):
+    """Filled with a symmetric matrix, which `factor` turns into L with L L' equal to it.
+
+    The diagonal blocks then hold their inverses, so that solving takes only products.
+    """
+
+    def factor(self, workers: Workers) -> None:
+        """Raises LinAlgError if the matrix is not positive definite."""
+
+        def eliminate(pivots: slice, above: np.ndarray, panel: np.ndarray) -> None:
+            done = slice(pivots.start)
+            rest = panel[:, pivots] - panel[:, done] @ above[:, done].T
+            panel[:, pivots] = rest @ above[:, pivots].T
+
+        for place, (rows, panel) in enumerate(zip(self.spans, self.panels, strict=True)):
+            left = panel[:, : rows.start]
+            block = np.linalg.cholesky((panel[:, rows] - left @ left.T).astype(float))
+            panel[:, rows] = dtrtri(block, lower=1)[0]
+            workers.map(partial(eliminate, rows, panel), self.panels[place + 1 :])
+
+    def forward(self, x: np.ndarray) -> None:
+        """Overwrite x with L^-1 x, in the precision of x."""
+        for rows, panel in zip(self.spans, self.panels, strict=True):
+            panel = panel.astype(x.dtype, copy=False)
+            x[rows] = panel[:, rows] @ (x[rows] - panel[:, : rows.start] @ x[: rows.start])
+
+    def backward(self, x: np.ndarray) -> None:
+        """Overwrite x with L'^-1 x."""
+        for rows, panel in zip(self.spans[::-1], self.panels[::-1], strict=True):
+            x[rows] = panel[:, rows].T @ x[rows]
+            x[: rows.start] -= panel[:, : rows.start].T @ x[rows]
+
+    def solve(self, b: np.ndarray) -> np.ndarray:
+        size = np.abs(b).max() or 1.0
+        x = (b / size).astype(self.dtype)
+        self.forward(x)
+        self.backward(x)
+        return x.astype(float) * size

@@ -1,0 +1,70 @@
+"""Coordinates w = L'a, with L L' the centres' own kernel matrix, in which the penalty is |w|^2."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from oocmkl.runtime.workers import Workers
+from oocmkl.solvers.primal.protocols import Design
+from oocmkl.solvers.primal.triangular import Cholesky
+from oocmkl.solvers.protocols import IndefiniteKernelError
+
+# Added to the centres' kernel matrix, as a share of its mean diagonal. It is part of the problem,
+# and bounds how far whitening magnifies float32's rounding.
+RIDGE = 1e-4
+
+
+class Whitening:
+    """Vectors have an entry for each centre. One more, for the intercept, is left as it is."""
+
+    def __init__(self, design: Design, workers: Workers, zeros: Callable[..., np.ndarray]) -> None:
+        self.workers, self.sizes = workers, design.sizes
+        self.starts = np.cumsum(self.sizes) - self.sizes
+        self.size = int(self.sizes.sum())
+
+        def factor(kernel: int) -> Cholesky:
+            matrix = Cholesky(int(self.sizes[kernel]), float, zeros)
+
+            def fill(rows: slice, panel: np.ndarray) -> float:
+                panel[...] = design.between_centers(kernel, rows)
+                return float(panel[:, rows].trace())
+
+            ridge = RIDGE * (sum(matrix.each(fill, workers)) / matrix.size or 1)
+            for rows, panel in zip(matrix.spans, matrix.panels, strict=True):
+                panel[:, rows] += ridge * np.eye(len(panel))
+            try:
+                matrix.factor(workers)
+            except np.linalg.LinAlgError:
+                raise IndefiniteKernelError("The centres' matrix is indefinite.", kernel) from None
+            return matrix
+
+        self._factors = workers.map(factor, range(len(self.sizes)))
+
+    def _each(self, solve: Callable[[Cholesky, np.ndarray], None], x: np.ndarray) -> None:
+        def one(kernel: int) -> None:
+            solve(self._factors[kernel], x[self.starts[kernel] :][: self.sizes[kernel]])
+
+        self.workers.map(one, np.argsort(-self.sizes).tolist())
+
+    def whiten(self, values: np.ndarray) -> None:
+        """Turn kernel values (centres, rows) into features, in place."""
+        self._each(Cholesky.forward, values)
+
+    def gradients(self, products: np.ndarray) -> np.ndarray:
+        """Gradients in w, from those in a. A row for each."""
+        columns = np.array(products.T, float, order="C")
+        self.whiten(columns)
+        return columns.T
+
+    def coefficients(self, w: np.ndarray) -> np.ndarray:
+        columns = np.array(w.T, float, order="C")
+        self._each(Cholesky.backward, columns)
+        return columns.T
+
+    def squares(self, w: np.ndarray) -> np.ndarray:
+        """For each kernel, half the squared length of its entries, over all tasks."""
+        return np.add.reduceat((w[:, : self.size] ** 2).sum(axis=0), self.starts) / 2
+
+    def penalty(self, w: np.ndarray, d: np.ndarray) -> float:
+        """The sum of |w_k|^2 / (2 d_k). Where d_k is 0, so is w_k."""
+        return float((self.squares(w) / np.where(d > 0, d, 1)).sum())
