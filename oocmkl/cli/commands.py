@@ -47,11 +47,13 @@ def main() -> None:
 def train(**options: Any) -> None:
     """Learn a model from DATA.
 
-    DATA is CSV, TSV, LIBSVM or Parquet, compressed or not; a .npy or .zarr array; or a folder from
-    `oocmkl convert`. Text columns, gaps and scaling need no preparation.
+    DATA is CSV, TSV, ARFF, LIBSVM or Parquet, compressed or not, in one file or in parts; a .npy or
+    .zarr array; or a folder from `oocmkl convert`. Text columns, missing values and scaling need no
+    preparation.
 
     \b
       oocmkl train sales.csv --label sold --out sales.mkl
+      oocmkl train sales.csv -k auto -C auto --calibrate --out sales.mkl
       oocmkl train rows.svm -k rbf -k polynomial:degree=3 -p 1 -C 10 --out rows.mkl
       oocmkl train big.csv.gz --memory 1GiB --workdir run --out big.mkl
     """

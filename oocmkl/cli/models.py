@@ -125,8 +125,9 @@ def _class_weight(flags: tuple[str, ...], y: np.ndarray) -> Any:
 
 def load_model(options: Options, name: str = "model") -> Any:
     kinds, resources = (Classifier, Regressor), given(options, "memory", "n_jobs")
+    kernels = specs.kernels(options)
     try:
-        return open_model(options[name], specs.kernels(options), kinds, **resources)
+        return open_model(options[name], None if kernels == "auto" else kernels, kinds, **resources)
     except ValueError as error:
         if "kernels=" not in str(error):
             raise

@@ -84,7 +84,8 @@ problem = together(
     ),
     _kernels(
         "rbf, laplacian, chi-squared, polynomial, linear or precomputed, with settings as in "
-        "rbf:gamma=0.5,2:features=age,0..9:name=clinic. Repeatable. Default: a bank from the data."
+        "rbf:gamma=0.5,2:features=age,0..9:name=clinic. Repeatable. Or auto, which learns a scale "
+        "for each column. Default: a bank from the data."
     ),
     option("--precomputed", is_flag=True, help="DATA is a stack of kernels of shape (n, n, M)."),
     option("--combine", type=click.Choice(["sum", "product"]), help="Default: sum."),

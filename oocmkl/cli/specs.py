@@ -6,6 +6,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+import click
+
 from oocmkl.cli.options import Options, given, numbers
 from oocmkl.data.schema import suggestion
 from oocmkl.kernels import RBF, ChiSquared, Laplacian, Linear, Polynomial, Precomputed
@@ -35,8 +37,12 @@ _READERS: dict[str, Any] = {
 }
 
 
-def kernels(options: Options) -> list[Any] | None:
+def kernels(options: Options) -> list[Any] | str | None:
     """Those of the file, then those of the flags."""
+    if "auto" in options["kernel"]:
+        if options["kernel_file"] or len(options["kernel"]) > 1:
+            raise click.UsageError("--kernel auto chooses all the kernels. Name no more.")
+        return "auto"
     entries = _file_entries(options["kernel_file"]) if options["kernel_file"] else []
     entries += [_flag_entry(flag) for flag in options["kernel"]]
     for entry in entries:

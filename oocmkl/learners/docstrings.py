@@ -7,9 +7,10 @@ from typing import Any
 # Name: the type, and the meaning.
 PARAMETERS = {
     "kernels": (
-        'list of kernels, "precomputed" or None',
+        'list of kernels, "auto", "precomputed" or None',
         "The base kernels, from `oocmkl.kernels`. None is a bank of RBFs whose widths come from "
-        'the data, with one for each named view. With "precomputed", X is a stack of matrices of '
+        'the data, with one for each named view. "auto" learns a scale for each column, and '
+        'chooses the kernels. With "precomputed", X is a stack of matrices of '
         "shape (n, n, M) in `fit` and (n_new, n, M) afterwards.",
     ),
     "combine": (

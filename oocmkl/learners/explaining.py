@@ -134,13 +134,10 @@ class Explaining(Learner):
 
     def _refit_settings(self) -> Settings:
         """With the choices that training made, for fits that run to their end and keep nothing."""
-        settings = replace(self._settings(), init="uniform", workdir=None, max_time=None)
-        made = {
-            name: self._parameters[name] for name in ("C", "epsilon") if name in self._parameters
-        }
-        return replace(
-            settings, kernels="precomputed" if settings.stacked else self.kernels_, **made
-        )
+        made = {name: value for name, value in self._parameters.items() if name in ("C", "epsilon")}
+        if not isinstance(self.kernels, str):  # A stack stays one, and each fold resolves "auto".
+            made["kernels"] = self.kernels_
+        return replace(self._settings(), init="uniform", workdir=None, max_time=None, **made)
 
     def view_contributions(self, X: Any) -> dict[str, np.ndarray]:
         """For each name among the kernels, its part of each row's decision value.

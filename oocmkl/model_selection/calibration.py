@@ -22,7 +22,7 @@ def calibrate(study: Study, model: Model, folds: Sequence[Split]) -> Calibration
 
     def held_out(lane: Study, place: int, fold: Split) -> np.ndarray:
         train, held = fold.split(lane.data)
-        trained = _fitted(replace(lane, data=train), place) if isinstance(fold, Fold) else model
+        trained = _fitted(lane.of_fold(train, place), place) if isinstance(fold, Fold) else model
         return lane.values(trained, held)
 
     values = study.each("Calibration, fit", folds, held_out)
@@ -34,10 +34,10 @@ def calibrate_path(
 ) -> list[Calibration]:
     """For each C and, within it, each p."""
 
-    def held_out(lane: Study, _: int, fold: Split) -> list[np.ndarray]:
+    def held_out(lane: Study, place: int, fold: Split) -> list[np.ndarray]:
         train, held = fold.split(lane.data)
-        points = paths.grid(lane.settings, costs, norms)
-        return list(paths.held_out_values(replace(lane, data=train), points, held))
+        lane = lane.of_fold(train, place)
+        return list(paths.held_out_values(lane, paths.grid(lane.settings, costs, norms), held))
 
     by_fold = study.each("Calibration, path", folds, held_out)
     scorer = _scorer(study, folds)

@@ -1,7 +1,6 @@
 """Scores of several settings on held-out folds."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from oocmkl.model_selection.folds import Fold
 from oocmkl.model_selection.samples import Labelled, pooled
 from oocmkl.model_selection.scores import condensed, scores
 from oocmkl.model_selection.study import Study
-from oocmkl.model_selection.tuning import Tuning, with_cost, with_kernels
+from oocmkl.model_selection.tuning import Tuning, with_cost
 
 
 def cross_validate(
@@ -25,7 +24,7 @@ def cross_validate(
 
     def outputs_of(lane: Study, place: int, fold: Fold) -> list[np.ndarray]:
         train, held = fold.split(lane.data)
-        inner = with_kernels(replace(lane, data=train), f"fold-{place + 1}")
+        inner = lane.of_fold(train, place)
         inner, _ = with_cost(inner, tuning.folds(inner), tuning)
         path = paths.held_out_values(inner, paths.grid(inner.settings, costs, norms), held)
         return [values if classes is None else np.array(condensed(values)) for values in path]

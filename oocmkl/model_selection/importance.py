@@ -102,9 +102,10 @@ def by_dropping(
 
 
 def _cross_validated(study: Study, folds: list[Fold], title: str) -> np.ndarray:
-    def values(lane: Study, _: int, fold: Fold) -> np.ndarray:
+    def values(lane: Study, place: int, fold: Fold) -> np.ndarray:
         train, held = fold.split(lane.data)
-        (found,) = paths.held_out_values(replace(lane, data=train), [lane.settings], held)
+        lane = lane.of_fold(train, place)
+        (found,) = paths.held_out_values(lane, [lane.settings], held)
         return found
 
     return np.concatenate(study.each(f"{title}, fold", folds, values))

@@ -15,10 +15,12 @@ import numpy as np
 from oocmkl.data import Dataset
 from oocmkl.model.opened import open_rows
 from oocmkl.model.trained import Model
+from oocmkl.model_selection.auto_kernels import with_chosen_kernels
 from oocmkl.model_selection.groups import has_groups, spelled_out
 from oocmkl.model_selection.samples import Labelled, PickedRows
 from oocmkl.runtime.cluster import active_client
 from oocmkl.runtime.context import Context, cancellation, open_context
+from oocmkl.storage.checkpoint import store_folder
 from oocmkl.training.fit import open_labelled
 from oocmkl.training.settings import Settings
 from oocmkl.training.targets import Targets
@@ -55,9 +57,28 @@ class Study:
     threads: int
     deadline: float  # on the monotonic clock
     seed: int  # of the folds
+    auto_kernels: bool  # as the user asked; `settings` may hold the choice by now
 
     def with_settings(self, **changes: Any) -> "Study":
         return replace(self, settings=replace(self.settings, **changes))
+
+    def with_kernels(self) -> "Study":
+        """With a list of kernels in place of "auto"."""
+        if not self.settings.chooses_kernels:
+            return self
+        with self.opened() as (data, targets, _, context):
+            chosen = with_chosen_kernels(data, targets, self.settings, context)
+        return replace(self, settings=chosen)
+
+    def of_fold(self, train: Labelled, place: int) -> "Study":
+        """On a fold's rows. Kernels are chosen again, since the first choice saw the other rows."""
+        fold, workdir = replace(self, data=train), self.settings.workdir
+        if not self.auto_kernels or train is self.data:
+            return fold
+        # Folds side by side cannot share the lock of one workdir.
+        own = workdir and store_folder(workdir, "search") / f"fold-{place + 1}"
+        fold = fold.with_settings(kernels="auto", workdir=own).with_kernels()
+        return fold.with_settings(workdir=workdir)
 
     def timed(self, point: Settings) -> Settings:
         """These settings, with the time that is left."""
@@ -145,7 +166,9 @@ def open_study(X: Any, y: Any, weights: Any, settings: Settings) -> Iterator[Stu
                 )
             seconds = np.inf if settings.max_time is None else settings.max_time
             resources = context.memory, context.threads, context.started + seconds
-            yield Study(data, classes, settings, *resources, _fold_seed(settings))
+            yield Study(
+                data, classes, settings, *resources, _fold_seed(settings), settings.chooses_kernels
+            )
 
 
 def _read(

@@ -50,7 +50,7 @@ def train(
         return
     with open_study(X, y, weights, settings) as study:
         folds = tuning.folds(study)
-        study = with_kernels(study)
+        study = study.with_kernels()
         if tuning.choose_cost and settings.workdir is not None:
             refuse_another_job(study)
         try:
@@ -79,7 +79,7 @@ def train_path(
     with open_study(X, y, weights, settings) as study:
         tuning = replace(tuning, choose_cost=tuning.choose_cost and costs is None)
         folds = tuning.folds(study)
-        study, _ = with_cost(with_kernels(study), folds, tuning)
+        study, _ = with_cost(study.with_kernels(), folds, tuning)
         points = paths.grid(study.settings, costs, norms)
         models = list(paths.models(study, points))
         if tuning.probability and not is_unfinished(models[-1]):
@@ -97,16 +97,12 @@ def plan(X: Any, y: Any, settings: Settings) -> Plan:
     if not _data_decides_kernels(X, settings):
         return forecast(X, y, settings)
     with open_study(X, y, None, replace(settings, workdir=None)) as study:
-        chosen = replace(with_kernels(study).settings, workdir=settings.workdir)
+        chosen = replace(study.with_kernels().settings, workdir=settings.workdir)
         return forecast(replace(study.data.X, weights=study.data.weights), study.data.y, chosen)
 
 
 def _data_decides_kernels(X: Any, settings: Settings) -> bool:
     return settings.chooses_kernels or has_groups(settings.kernels, X)
-
-
-def with_kernels(study: Study, part: str | None = None) -> Study:
-    return study
 
 
 def with_cost(study: Study, folds: Sequence[Split], tuning: Tuning) -> tuple[Study, Search | None]:

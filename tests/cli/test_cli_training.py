@@ -33,6 +33,10 @@ SAME = {
     "--regularizer l1 --lam 3": {"regularizer": L1(3)},
     "--regularizer elastic-net:l1_ratio=0.8": {"regularizer": ElasticNet(l1_ratio=0.8)},
     "--regularizer logdet:rows=30:lam=0.1": {"regularizer": LogDet(0.1, rows=30)},
+    "-k auto": {"kernels": "auto"},
+    "-k laplacian:features=0,1:scales=1,3:ranks=true": {
+        "kernels": [Laplacian(features=[0, 1], scales=[1, 3], ranks=True)]
+    },
     "--step published": {"step": "published"},
     "-C auto --scoring roc_auc": {"C": "auto", "scoring": "roc_auc"},
     "--class-weight balanced": {"class_weight": "balanced"},

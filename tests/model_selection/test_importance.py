@@ -70,6 +70,15 @@ def test_permuting_agrees_with_scikit_learn(parameters, form):
         assert low <= mean <= high
 
 
+@pytest.mark.parametrize("method", ["permute", "drop"])
+def test_the_views_of_chosen_kernels_are_the_columns(method):
+    X, y = additive(60, 0)
+    model = MKLRegressor("auto").fit(*additive(60, 1))
+    found = model.view_importance(X, y, method=method)
+    assert found["x0"].low > found["x1"].mean > found["x1"].low > 0.05 > abs(found["x2"].mean)
+    assert model.plan(X, y).kernels == len(model.kernel_names_)
+
+
 def test_the_interval_covers_the_true_loss_about_as_often_as_it_says():
     model = MKLRegressor([RBF(0.1, features=j) for j in range(3)], C=100).fit(*additive(150, 0))
     found = [model.view_importance(*additive(100, seed))["RBF[1]"] for seed in range(1, 21)]

@@ -40,12 +40,13 @@ def test_probabilities_are_near_the_true_ones(n_classes, tmp_path):
         assert_allclose(copy.predict_proba(new), found)
 
 
-def test_a_model_that_memorizes_is_not_sure_of_noise():
+@pytest.mark.parametrize("kernels", [None, "auto"])
+def test_a_model_that_memorizes_is_not_sure_of_noise(kernels, tmp_path):
     random = np.random.default_rng(0)
     X, y = random.normal(size=(300, 30)), random.integers(2, size=300)
-    model = MKLClassifier(C=100, probability=True).fit(X[:200], y[:200])
-    assert model.score(X[:200], y[:200]) == 1
-    assert np.abs(model.predict_proba(X[200:]) - 0.5).mean() < 0.1
+    model = MKLClassifier(kernels, C=100, probability=True, workdir=tmp_path).fit(X[:120], y[:120])
+    assert model.score(X[:120], y[:120]) == 1
+    assert np.abs(model.predict_proba(X[120:]) - 0.5).mean() < 0.1
 
 
 def test_each_point_of_a_path_has_its_own_calibration():
