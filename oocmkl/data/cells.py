@@ -72,5 +72,6 @@ def plain_value(value: str) -> str:
     value = value.strip("'")
     if value.lower() in BOOLEANS:
         return value.lower()
-    number = NumberStyle().read(value) if len(value) <= EXACT_DIGITS else None
+    may_be_number = len(value) <= EXACT_DIGITS and not value[:1].isalpha()
+    number = NumberStyle().read(value) if may_be_number else None
     return value if number is None else repr(number)

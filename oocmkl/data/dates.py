@@ -14,16 +14,19 @@ _MONTHS = (
 _MONTH_NUMBERS = {"sept": 9} | {
     spelling: number for number, name in enumerate(_MONTHS, 1) for spelling in (name, name[:3])
 }
+_WEEKDAYS = "mon|tue|wed|thu|fri|sat|sun"
 # A year of two digits is in the 1900s from this one on, as in POSIX.
 FIRST_SHORT_YEAR = 69
 
+# How every date begins. It spares most text the other patterns.
+_START = re.compile(rf"\d|{'|'.join(m[:3] for m in _MONTHS)}|{_WEEKDAYS}", re.IGNORECASE)
 _ISO = re.compile(r"\d{4}[-/]\d\d[-/]\d\d([T ]\d\d:.*)?")
 _TIME = (
     r"(?:(?:T|,?\s+|:)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>[0-5]\d(?:\.\d+)?))?"
     r"\s*(?P<half>[ap]m)?\s*(?:Z|UTC|GMT)?(?:(?P<sign>[-+])(?P<east>\d\d):?(?P<more>\d\d)?)?)?"
 )
 _YEAR, _NAME = r"(?P<year>[12]\d{3}|9999)", r"(?P<month>[a-z]{3,9})"
-_DAY, _WEEKDAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?", r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_DAY, _WEEKDAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?", rf"(?:(?:{_WEEKDAYS})[a-z]*,? )?"
 
 # Day and month in either order. A short year needs slashes, or two digits all through with dots:
 # 1.2.10 is a version, and 20-12-31 may start with its year.
@@ -76,7 +79,9 @@ def read_date(cell: str, day_first: bool | None = None) -> float | None:
 
 def is_date(cell: str) -> bool:
     """Whether the cell is a date or a period, with day and month in one order or the other."""
-    return read_date(cell, True) is not None or read_date(cell, False) is not None
+    if not _START.match(cell):
+        return False
+    return read_date(cell, True) is not None or bool(possible_orders(cell))
 
 
 def is_period(cell: str) -> bool:

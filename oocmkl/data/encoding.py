@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from oocmkl.data.cells import MISSING, Kind, loosely
+from oocmkl.data.cells import MISSING, Kind, loosely, plain_value
 from oocmkl.data.datafile import DataFile
 from oocmkl.data.encoded import Encoded, Window
 from oocmkl.data.schema import InputColumns, listing
@@ -89,7 +89,11 @@ def report_near_twins(values: Sequence[str], where: str, report: Report) -> None
 
 def encode(raw: Raw, layout: InputColumns, report: Report) -> Source:
     """The rows of the table that `layout` was learned from."""
-    return _encoded(raw, layout, range(layout.count), report)
+    places = {}
+    for column, kept in layout.categories.items():
+        known = {value: place for place, value in enumerate(kept)}
+        places[column] = [known.get(value, -1) for value in raw.table.vocabularies[column].values]
+    return _encoded(raw, layout, range(layout.count), places, report)
 
 
 def adapt(raw: Raw, layout: InputColumns, owner: str, report: Report) -> Source:
@@ -132,7 +136,9 @@ def adapt(raw: Raw, layout: InputColumns, owner: str, report: Report) -> Source:
                 f"{raw.title} has missing values (NaN) in column {column + 1}, but {owner} was "
                 "trained on an array and has learned no value to fill them with. Fill them first."
             )
-    return raw.source if layout.fills is None else _encoded(raw, layout, columns, report, True)
+    if layout.fills is None:
+        return raw.source
+    return _encoded(raw, layout, columns, _matched_places(raw, layout, columns, report), report)
 
 
 def _categories(words: Vocabulary) -> list[str]:
@@ -158,9 +164,10 @@ def _encoded(
     raw: Raw,
     layout: InputColumns,
     columns: Sequence[int],
+    places: dict[int, list[int]],
     report: Report,
-    report_unseen: bool = False,
 ) -> Source:
+    """`places` has, for each text column, the category of each of the table's values."""
     table = raw.table
     if table.missing is None:
         return raw.source
@@ -172,20 +179,33 @@ def _encoded(
             report(f"{raw.title}: {counts.sum():,} missing cell(s) {rule} in {listing(names)}.")
     if not missing.any() and not layout.categories and list(columns) == list(range(table.count)):
         return raw.source
-    places, unseen = {}, []
+    lookups = {c: np.array([*found, -1]) for c, found in places.items() if layout.categories[c]}
+    return Encoded(raw.source, layout, columns, lookups)
+
+
+def _matched_places(
+    raw: Raw, layout: InputColumns, columns: Sequence[int], report: Report
+) -> dict[int, list[int]]:
+    """The training category of each value of a later table's text columns, or -1."""
+    places, unseen, respelled = {}, [], []
     for column, kept in layout.categories.items():
         if kept:
-            values = table.vocabularies.get(columns[column], Vocabulary()).values
-            found = list(map(layout.place_finder(column), values))
-            places[column] = np.array([*found, -1])
-            name = layout.name(column)
-            unseen += [f"{name}={v}" for v, place in zip(values, found, strict=True) if place < 0]
-    if unseen and report_unseen:
-        report(
-            f"{raw.title}: categories that were rare or unseen in training count as no category: "
-            f"{listing(unseen[:UNSEEN_TO_REPORT])}{', ...' * (len(unseen) > UNSEEN_TO_REPORT)}."
-        )
-    return Encoded(raw.source, layout, columns, places)
+            values = raw.table.vocabularies.get(columns[column], Vocabulary()).values
+            places[column] = found = list(map(layout.place_finder(column), values))
+            for value, place in zip(values, found, strict=True):
+                if place < 0:
+                    unseen.append(f"{layout.name(column)}={value}")
+                elif kept[place] and plain_value(kept[place]) != plain_value(value):
+                    respelled.append(f"{layout.name(column)}={value}")
+    remarks = {
+        "categories that were rare or unseen in training count as no category": unseen,
+        "categories that differ from training only by case or a full stop are matched": respelled,
+    }
+    for remark, named in remarks.items():
+        if named:
+            more = ", ..." * (len(named) > UNSEEN_TO_REPORT)
+            report(f"{raw.title}: {remark}: {listing(named[:UNSEEN_TO_REPORT])}{more}.")
+    return places
 
 
 def _by_index(raw: Raw, layout: InputColumns, report: Report) -> Source:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.data.cells import MISSING, plain_value
+from oocmkl.data.cells import MISSING, loosely, plain_value
 
 # Each `to_json` below spells out its keys: they are part of the model format, and stay whatever
 # the fields are called. A key added since format 1 is written only when it is in use.
@@ -133,16 +133,20 @@ class InputColumns:
     def place_finder(self, column: int) -> Callable[[str], int]:
         """A function from a value of a text column to its place among the categories, or -1.
 
-        It allows for what one reader spells otherwise than another: `true` and `True`, `2.0` and
-        `2`, `?` and an empty cell.
+        A value that is no category takes the one that it is another spelling of, if there is just
+        one: `true` and `True`, `2.0` and `2`, `?` and an empty cell.
         """
         exact = {value: place for place, value in enumerate(self.categories[column])}
+
+        def gist(value: str) -> str:
+            return plain_value(loosely(value) if self.missing_is_category else value)
+
         alike: dict[str, int] = {}
         for value, place in exact.items():
-            alike[plain_value(value)] = -1 if plain_value(value) in alike else place
+            alike[gist(value)] = -1 if gist(value) in alike else place
         if self.missing_is_category and self.fills is not None:
             exact = dict.fromkeys(MISSING, int(self.fills[column])) | exact
-        return lambda value: exact[value] if value in exact else alike.get(plain_value(value), -1)
+        return lambda value: exact[value] if value in exact else alike.get(gist(value), -1)
 
 
 @dataclass(frozen=True)

@@ -100,7 +100,18 @@ class Views:
 
 def aligned(X: Any, y: Any) -> Any:
     """Labels or weights in the order of X's rows, where both have an index to go by."""
-    return X.align(y) if isinstance(X, Views) else y
+    if isinstance(X, Views):
+        return X.align(y)
+    if is_pandas(y, "Series", "DataFrame") and names_of_views(X):
+        index = next((frame.index for frame in _frames(X).values()), y.index)
+        if not index.equals(y.index) and index.isin(y.index).all():
+            warnings.warn(
+                "y has the views' index in another order, but a dict matches rows by position. To "
+                "match on the index, pass oocmkl.Views(views).",
+                UserWarning,
+                stacklevel=2,
+            )
+    return y
 
 
 def names_of_views(X: Any) -> list[str] | None:

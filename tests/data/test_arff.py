@@ -63,6 +63,13 @@ def test_a_long_file_reads_as_in_scipy(desk):
     assert opened.labels == expected["c"].astype(str).tolist()
 
 
+def test_dates_are_read_as_they_are_declared(desk):
+    patterns = ["yyyy", "dd/MM/yy", "yyyyMMdd'T'HH Z"]
+    text = "".join(f'@attribute t{i} date "{pattern}"\n' for i, pattern in enumerate(patterns))
+    file = desk.file(f"@relation r\n{text}@data\n1971,02/01/70,19700101T03 +0100\n?,?,?\n")
+    assert desk.train(file, labelled=False).X.tolist() == [[365 * 86400, 86400, 7200]] * 2
+
+
 @pytest.mark.parametrize("memory", [2**20, 2**26], ids=["stored", "in memory"])
 def test_wide_sparse_rows_stay_sparse(desk, memory):
     random = np.random.default_rng(0)

@@ -49,6 +49,7 @@ SAME_AS_CLEAN = {
     "final delimiter": CLEAN.replace("\n", ",\n"),
     "decomposed accent": CLEAN.replace("ö", "o\u0308", 1),
     "minus sign": CLEAN.replace("-", "\N{MINUS SIGN}"),
+    "debits": CLEAN.replace("-2", "(2)").replace("-4", "4-"),
     "row names": "," + HEADER + "".join(f"{i},{row}\n" for i, row in enumerate(BODY.split())),
     "savetxt": "# " + CLEAN.replace(",", " "),
     "savetxt, commas, a footer": "# made on Monday\n# " + CLEAN + "# the end\n",
@@ -193,6 +194,7 @@ def test_near_twins_are_pointed_out(desk):
         "Size , CITY,price,remark\n-2,Köln,30,new\n",
         "-2,Köln,30,no\n",
         "-2,Köln,30\n",
+        "-2,KÖLN.,30\n",
         "-2,0;Köln;30",
     ],
 )

@@ -53,7 +53,7 @@ def test_a_first_schema_keeps_its_keys_and_fills_with_the_commonest(desk):
     trained = desk.train(desk.file(HOLES))
     trained.schema = Schema.from_json(FIRST_SCHEMA)
     assert json.dumps(trained.schema.to_json()) == json.dumps(FIRST_SCHEMA)
-    assert desk.predict(desk.file("a,b\n9,\n"), trained).X.tolist() == [[9, 0, 1]]
+    assert desk.predict(desk.file("a,b\n9,\n8,U\n"), trained).X.tolist() == [[9, 0, 1], [8, 0, 0]]
 
 
 def test_a_category_is_found_however_a_reader_spells_it(desk):

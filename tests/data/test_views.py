@@ -60,6 +60,8 @@ def test_views_that_cannot_be_joined_are_refused(other, message):
 def test_plain_containers_point_to_views(desk):
     with pytest.warns(UserWarning, match=r"view\(s\) 'b' differs.*oocmkl.Views"):
         desk.train({"a": frame(ROWS, "x"), "b": frame(ROWS[::-1], "z")}, labelled=False)
+    with pytest.warns(UserWarning, match=r"y has the views' index in another order"):
+        aligned({"a": frame(ROWS, "x")}, frame(ROWS[::-1], "y").y)
     for X in ([np.ones((4, 2)), np.ones((4, 3))], {"a": frame(ROWS, "x"), "b": np.eye(3)}):
         with pytest.raises(ValueError, match=r"oocmkl\.Views"):
             desk.train(X, labelled=False)

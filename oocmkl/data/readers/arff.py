@@ -7,8 +7,9 @@ import io
 import math
 import re
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -19,6 +20,7 @@ from oocmkl.data.parts import Part
 from oocmkl.data.readers import text
 from oocmkl.data.readers.delimited import DelimitedSheet, require_memory_for_columns
 from oocmkl.data.readers.dialect import Dialect
+from oocmkl.data.readers.kinds import CellReader
 from oocmkl.data.readers.sheet import Wanted
 from oocmkl.data.readers.syntax import Row, Syntax
 from oocmkl.data.selection import column_names
@@ -32,7 +34,12 @@ _CELL = rf"""\s*({_QUOTED}|[^,]*?)\s*(?:,|$)"""
 _CELLS, _WORDS = re.compile(_CELL), re.compile(rf"{_QUOTED}|\S+")
 _ENTRY = re.compile(rf"\s*(\d+)\s{_CELL}")
 _COMMENT = re.compile(rf"({_QUOTED})|(?:^|(?<=\s))%.*")
-_ATTRIBUTE = re.compile(rf"({_QUOTED}|[^\s{{]+)\s*(?:\{{(.*)\}}|([a-zA-Z]+).*)")
+_ATTRIBUTE = re.compile(rf"({_QUOTED}|[^\s{{]+)\s*(?:\{{(.*)\}}|([a-zA-Z]+)\s*(.*))")
+# The fields of Java's date patterns, and text in quotes, with what `strptime` calls them.
+_JAVA_FIELD = re.compile(r"'([^']*)'|([a-zA-Z])\2*")
+_DIRECTIVES = {"yy": "%y", "MMM": "%b", "MMMM": "%B", "EEEE": "%A", "y": "%Y", "M": "%m", "d": "%d"}
+_DIRECTIVES |= {"H": "%H", "h": "%I", "m": "%M", "s": "%S", "S": "%f", "a": "%p", "E": "%a"}
+_DIRECTIVES |= {"D": "%j", "Z": "%z", "X": "%z", "z": "%z"}
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 _KINDS = dict.fromkeys(("numeric", "real", "integer"), Kind.NUMBER)
 _KINDS |= {"date": Kind.DATE, "string": Kind.TEXT}
@@ -52,6 +59,7 @@ class _Header:
     kinds: list[Kind | None] = field(default_factory=list)
     omitted: list[str] = field(default_factory=list)
     indicators: list[int] = field(default_factory=list)  # the attributes of type {0, 1}
+    date_formats: dict[int, str] = field(default_factory=dict)
     roles: dict[str, list[str]] = field(default_factory=dict)  # KEEL's "input" and "output"
     lines: int = 0
     first_row: str = ""
@@ -67,6 +75,8 @@ class _Header:
         values = [] if match[2] is None else _split(match[2].strip(), 0)
         if values == ["0", "1"]:
             self.indicators.append(len(self.names))
+        if kind is Kind.DATE and match[4]:
+            self.date_formats[len(self.names)] = _strptime_format(_unquoted(match[4]))
         self.names.append(_unquoted(match[1]))
         self.kinds.append(kind)
         self.omitted.append(values[0] if values else _OMITTED[kind])
@@ -101,11 +111,12 @@ class ArffSheet(DelimitedSheet):
 
     def __init__(self, file: Part, job: Job) -> None:
         header = _read_header(file, job)
-        count, self._omitted = len(header.names), header.omitted
+        count = len(header.names)
+        self._omitted, self._date_formats = header.omitted, header.date_formats
         is_sparse = header.first_row.startswith("{")
         self.sparse = is_sparse and count > MOST_DENSE_ATTRIBUTES
         self._indicators = set(header.indicators) if self.sparse else set()
-        self._bytes_in_row = len(header.first_row) if is_sparse else None
+        self._characters_in_row = len(header.first_row) if is_sparse else None
         dialect = Dialect(
             Syntax(",", "'"),
             NumberStyle(),
@@ -128,11 +139,27 @@ class ArffSheet(DelimitedSheet):
     def kind(self, column: int) -> Kind | None:
         return Kind.BOOLEAN if column in self._indicators else super().kind(column)
 
+    def is_spelled(self, column: int) -> bool:
+        return column not in self._date_formats
+
+    def value_reader(self, reader: CellReader, column: int, kind: Kind) -> Callable[[str], float]:
+        if kind is not Kind.DATE or column not in self._date_formats:
+            return super().value_reader(reader, column, kind)
+
+        def as_declared(cell: str) -> float:
+            try:
+                moment = datetime.strptime(cell, self._date_formats[column])
+            except (ValueError, re.error):  # It is missing, or the pattern is beyond `strptime`.
+                return reader.date(cell)
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+        return as_declared
+
     def piece_size(self, wanted: Wanted) -> int:
         """Sparse text may stand for far more cells than it has characters."""
-        if self._bytes_in_row is None or wanted.sparse:
+        if self._characters_in_row is None or wanted.sparse:
             return self.job.piece_size
-        return max(1, self.job.piece_size * min(self._bytes_in_row, self.count) // self.count)
+        return max(1, self.job.piece_size * min(self._characters_in_row, self.count) // self.count)
 
     def inside_quotes(self, piece: str) -> bool:
         return False  # A line break in a value is escaped.
@@ -196,6 +223,15 @@ class ArffSheet(DelimitedSheet):
                 f"{{index value, ...}}, with indices below {self.count} that do not repeat."
             )
         return entries
+
+
+def _strptime_format(java: str) -> str:
+    def translated(match: re.Match[str]) -> str:
+        if match[2] is None:
+            return match[1]
+        return _DIRECTIVES.get(match[0]) or _DIRECTIVES.get(match[2], match[0])
+
+    return _JAVA_FIELD.sub(translated, java.replace("%", "%%"))
 
 
 def _contents(piece: str, first: int) -> Iterator[tuple[int, str]]:

@@ -137,11 +137,16 @@ class DelimitedSheet(Sheet):
             return math.nan if cell in missing else seen.setdefault(category(cell), len(seen))
 
         words: dict[int, dict[str, int]] = {place: {} for place in wanted.vocabularies}
-        by_kind = {Kind.NUMBER: reader.number, Kind.DATE: reader.date}
         return [
-            by_kind.get(kind) or partial(place_in, words[place])
-            for place, kind in enumerate(wanted.kinds)
+            partial(place_in, words[place])
+            if kind is Kind.TEXT
+            else self.value_reader(reader, column, kind)
+            for place, (column, kind) in enumerate(zip(wanted.columns, wanted.kinds, strict=True))
         ], words
+
+    def value_reader(self, reader: CellReader, column: int, kind: Kind) -> Callable[[str], float]:
+        """What reads the cells of a column of numbers or dates."""
+        return reader.number if kind is Kind.NUMBER else reader.date
 
     def fault(self, line: int, cell: str, value: float, wanted: Wanted, place: int) -> str:
         """The message for a cell that is missing (NaN) or could not be read (infinity)."""
@@ -221,7 +226,7 @@ class DelimitedSheet(Sheet):
                 texts[place] = words
                 lookup = [math.nan if w in self.dialect.missing else i for i, w in enumerate(words)]
             else:
-                lookup = list(map(reader.number if kind is Kind.NUMBER else reader.date, words))
+                lookup = list(map(self.value_reader(reader, column, kind), words))
             values[:, place] = np.array(lookup)[places]
         missing = np.isnan(values)
         incomplete = missing[:, list(wanted.required)].any() or missing.all(axis=1).any()

@@ -10,6 +10,8 @@ from oocmkl.data.dates import is_date, is_period, read_date
 # "$12", "(3.5)", "3.5-", "45%", "1.7 m": meant as numbers, so not to be taken for categories.
 # Dates and versions, such as "04.05.2024", are not among them.
 DECORATED = re.compile(r"(?!\d+\.\d\d?\.\d)[-+($€£¥\s]*\d[\d.,'\s]*[^\d]{0,6}")
+# A negative number as accountants write it: "(3.5)" or "3.5-".
+_DEBIT = re.compile(r"\((\d.*)\)|(\d.*)-")
 # With up to this many values, whole numbers with a unit ("2 doors") are categories.
 MOST_DECORATED_CATEGORIES = 20
 
@@ -72,10 +74,11 @@ class CellReader:
         if cell in self._missing:
             return math.nan
         number = self._style.read(cell)
+        if number is None and (debit := _DEBIT.fullmatch(cell)):
+            number = self._style.read(f"-{debit[1] or debit[2]}")
         if number is None or number == -math.inf:
-            if cell.strip("'") in self._missing:
-                return math.nan
-            return BOOLEANS.get(cell.lower(), math.inf)
+            is_missing = cell.strip("'") in self._missing
+            return math.nan if is_missing else BOOLEANS.get(cell.lower(), math.inf)
         return math.nan if number in self.missing_numbers else number
 
     def date(self, cell: str) -> float:

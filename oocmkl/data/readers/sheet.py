@@ -63,7 +63,7 @@ class Sheet(Heading):
         raise NotImplementedError
 
     def is_spelled(self, column: int) -> bool:
-        """Whether the column's cells are stored as text."""
+        """Whether the column's cells are text, in a form that nothing declares."""
         return True
 
 
