@@ -16,6 +16,9 @@ from oocmkl.storage.arrays.sources import Source, batches
 # Bytes in a batch of rows: larger leaves the cache for no gain.
 MOST_BATCH_BYTES = 2 << 20
 
+# Columns of a batch that are worked on at once.
+SPAN_COLUMNS = 8192
+
 # float32 must still tell apart values this fraction of a column's range.
 RESOLUTION = 1e-5
 
@@ -28,6 +31,11 @@ LARGEST_FLOAT32_CODE = 2**24
 
 def small_batches(source: Source, memory: int) -> Iterator[tuple[int, Any]]:
     return batches(source, min(memory, max(MOST_BATCH_BYTES, 16 * int(source.row_bytes))))
+
+
+def _column_spans(block: np.ndarray) -> Iterator[slice]:
+    """A few very long rows are worked on in parts, each of which stays in the cache."""
+    return (slice(first, first + SPAN_COLUMNS) for first in range(0, block.shape[1], SPAN_COLUMNS))
 
 
 def first_where(block: Any, test: Callable[[np.ndarray], np.ndarray]) -> tuple | None:
@@ -61,14 +69,16 @@ class _Tally:
 
     def add_dense(self, block: np.ndarray, weights: np.ndarray) -> None:
         """This overwrites the block."""
-        np.minimum(self.low, block.min(axis=0), out=self.low)
-        np.maximum(self.high, block.max(axis=0), out=self.high)
-        self.nonzeros += np.count_nonzero(block, axis=0)
         if self.count == 0:  # Sums about a real row keep the variance of large values.
             self.origin = block[0].copy()
-        block -= self.origin
-        self.total += weights @ block
-        self.square += weights @ np.square(block, out=block)
+        for span in _column_spans(block):
+            part, low, high = block[:, span], self.low[span], self.high[span]
+            np.minimum(low, part.min(axis=0), out=low)
+            np.maximum(high, part.max(axis=0), out=high)
+            self.nonzeros[span] += np.count_nonzero(part, axis=0)
+            part -= self.origin[span]
+            self.total[span] += weights @ part
+            self.square[span] += weights @ np.square(part, out=part)
         self.count += len(block)
 
     def add_sparse(self, block: csr_array, weights: np.ndarray) -> None:
@@ -188,9 +198,11 @@ class Scaler:
                 return stretched(csr_array(block, dtype=float), self.factor).astype(dtype)
             if self._changes_nothing:
                 return dense(block).astype(dtype, order="C")
-            scaled = dense(block) - self.offset
-            scaled *= self.factor
-            return scaled.astype(dtype, order="C", copy=False)
+            block = dense(block)
+            scaled = np.empty(block.shape, dtype)
+            for span in _column_spans(block):
+                np.multiply(block[:, span] - self.offset[span], self.factor[span], scaled[:, span])
+            return scaled
 
     def traits(self, stats: Statistics, dtype: np.dtype) -> Traits:
         mean = (stats.mean - self.offset) * self.factor

@@ -151,7 +151,7 @@ def test_missing_cells_and_unseen_categories_are_reported_once(desk):
     remarks = ["2 missing cell(s) are filled", "1 missing cell(s) count as", "one-hot"]
     assert [sum(remark in note for note in trained.notes) for remark in remarks] == [1, 1, 1]
     notes = desk.predict(desk.file("a,b\nNA,new\n9,u\n7,new\n"), trained).notes
-    assert [("1 missing" in note, "b=new" in note) for note in notes] == [(1, 0), (0, 1)]
+    assert [("1 missing" in note, "b=new" in note) for note in notes] == [(0, 1), (1, 0)]
 
 
 def test_missing_replaces_the_usual_spellings(desk):

@@ -2,6 +2,7 @@
 
 import json
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -54,6 +55,17 @@ def test_a_first_schema_keeps_its_keys_and_fills_with_the_commonest(desk):
     trained.schema = Schema.from_json(FIRST_SCHEMA)
     assert json.dumps(trained.schema.to_json()) == json.dumps(FIRST_SCHEMA)
     assert desk.predict(desk.file("a,b\n9,\n8,U\n"), trained).X.tolist() == [[9, 0, 1], [8, 0, 0]]
+
+
+def test_a_job_from_the_first_version_keeps_its_encoding(desk):
+    def job(schema):
+        return SimpleNamespace(load=lambda: SimpleNamespace(header={"schema": schema}))
+
+    file = desk.file(HOLES.replace("u", "01/02/2020").replace("v", "03/04/2020"))
+    opened = desk.train(file, workdir=job(FIRST_SCHEMA))
+    assert opened.X.tolist() == [[1, 1, 0], [3, 0, 1], [5, 0, 1], [3, 0, 1]]
+    later = desk.train(desk.file(HOLES))
+    assert desk.train(desk.file(HOLES), workdir=job(later.schema.to_json())).schema == later.schema
 
 
 def test_a_category_is_found_however_a_reader_spells_it(desk):
