@@ -15,7 +15,7 @@ from oocmkl.data.encoded import SideBySide
 from oocmkl.data.encoding import adapt, encode, first_text_places, learn, report_near_twins
 from oocmkl.data.job import Job
 from oocmkl.data.labels import decode_labels, label_names, refuse_missing
-from oocmkl.data.parts import is_array_path
+from oocmkl.data.parts import is_array_path, is_list_of_paths
 from oocmkl.data.readers.frames import is_frame, read_frame
 from oocmkl.data.schema import InputColumns, Schema, listing
 from oocmkl.data.selection import Request
@@ -184,8 +184,9 @@ def _as_file(data: Any) -> DataFile | None:
     """The DataFile that a path, or a list of paths, stands for."""
     if isinstance(data, DataFile):
         return data
-    paths = data if isinstance(data, list | tuple) and data else [data]
-    return DataFile(paths) if all(isinstance(path, str | os.PathLike) for path in paths) else None
+    if isinstance(data, str | os.PathLike) or is_list_of_paths(data):
+        return DataFile(data)
+    return None
 
 
 def _open_path(request: Request, job: Job, share: float) -> Raw:

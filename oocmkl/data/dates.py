@@ -36,11 +36,12 @@ _EITHER_ORDER = re.compile(
     re.IGNORECASE | re.ASCII,
 )
 _ONE_ORDER = [
-    re.compile(pattern + _TIME, re.IGNORECASE | re.ASCII)
+    re.compile(pattern, re.IGNORECASE | re.ASCII)
     for pattern in (
-        rf"{_YEAR}(?P<mark>[-/.])(?P<month>\d\d?|[a-z]{{3}})(?P=mark){_DAY}",
-        rf"{_WEEKDAY}{_DAY}[-/. ]*{_NAME}[-/., ]*(?P<year>\d{{4}}|\d\d)",
-        rf"{_WEEKDAY}{_NAME}[-/. ]+{_DAY}[-/, ]+{_YEAR}",
+        rf"{_YEAR}(?P<mark>[-/.])(?P<month>\d\d?|[a-z]{{3}})(?P=mark){_DAY}{_TIME}",
+        rf"{_WEEKDAY}{_DAY}[-/. ]*{_NAME}[-/., ]*(?P<year>\d{{4}}|\d\d){_TIME}",
+        rf"{_WEEKDAY}{_NAME}[-/. ]+{_DAY}[-/, ]+{_YEAR}{_TIME}",
+        rf"{_WEEKDAY}{_NAME} +{_DAY}{_TIME} {_YEAR}",  # as C's `ctime` writes it
     )
 ]
 # Months, quarters and weeks, as pandas and spreadsheets write them. Each is read as its start.

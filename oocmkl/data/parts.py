@@ -65,6 +65,18 @@ def is_array_path(path: Any) -> bool:
     return is_marked or Path(path).suffix.lower() in (".npy", ".zarr")
 
 
+def is_list_of_paths(X: Any) -> bool:
+    """Whether X lists files. A list of other text is one column, given by mistake."""
+    if not isinstance(X, list | tuple) or not all(isinstance(x, str | os.PathLike) for x in X):
+        return False
+    return any(
+        not isinstance(path, str)
+        or os.path.exists(path)  # noqa: PTH110 (`Path.exists` raises on a long text)
+        or DATA_SUFFIXES & set(Path(path).suffixes)
+        for path in X
+    )
+
+
 def is_pipe(path: Any) -> bool:
     """Whether this is the one path of something that can be read only once."""
     if isinstance(path, tuple):

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from oocmkl.data.datafile import DataFile
-from oocmkl.data.readers.frames import is_frame, is_pandas
+from oocmkl.data.readers.frames import is_pandas
 from oocmkl.data.schema import listing
 
 
@@ -142,11 +142,18 @@ def refuse_list_of_views(X: Any) -> None:
     if not isinstance(X, list | tuple) or not X:
         return
     first = X[0]
-    if is_frame(first) or isinstance(first, DataFile) or len(getattr(first, "shape", ())) == 2:
+    is_nested = isinstance(first, list | tuple) and first and isinstance(first[0], list | tuple)
+    if is_nested or isinstance(first, DataFile) or len(getattr(first, "shape", ())) == 2:
         raise ValueError(
             f"X is a list of {len(X)} matrices or tables. If they are views of the same rows, name "
             "them: oocmkl.Views({'a': A, 'b': B}). If they are kernel matrices, pass "
             'kernels="precomputed".'
+        )
+    lengths = {len(row) for row in X if isinstance(row, list | tuple) or np.ndim(row)}
+    if len(lengths) > 1:
+        raise ValueError(
+            f"The rows of X have from {min(lengths)} to {max(lengths)} values, but must all have "
+            "the same number. If they are views, name them: oocmkl.Views({'a': A, 'b': B})."
         )
 
 

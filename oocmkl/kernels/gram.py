@@ -46,7 +46,9 @@ class StreamedGram:
         self._weights[group] = d
         memory, n_tasks = self._column_memory, int(np.count_nonzero(self._matrix_of == group))
         triangular = matrix.cost >= self._triangle_from
-        self._matrices[group] = CachedMatrix(matrix, memory, n_tasks, triangular) if memory else matrix
+        self._matrices[group] = (
+            CachedMatrix(matrix, memory, n_tasks, triangular) if memory else matrix
+        )
 
     def warm(self, pilot: np.ndarray | None) -> None:
         for matrix in self._matrices.values():

@@ -38,6 +38,12 @@ def test_what_only_resembles_a_date_is_none(cell):
     assert not is_date(cell)
 
 
+def test_the_form_of_ctime():
+    assert (
+        read_date("Fri Jan  2 00:01:00 1970") == read_date("Fri Jan 02 01:01 +0100 1970") == 86460
+    )
+
+
 def seconds(moments):
     return (pd.DatetimeIndex(moments) - pd.Timestamp(0)).total_seconds().to_numpy()
 

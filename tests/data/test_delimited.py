@@ -55,6 +55,7 @@ SAME_AS_CLEAN = {
     "savetxt, commas, a footer": "# made on Monday\n# " + CLEAN + "# the end\n",
     "comments": "# one, two, three, four\n#\n" * 40 + CLEAN.replace("no\n", "no\n# 1,a,2,b\n", 1),
     "comment, no header": "#made by hand on a Monday\n" + BODY.replace(",", " "),
+    "per cent, no header": "% a note as MATLAB has it\n" + BODY.replace(",", " "),
     "code fence": f"```csv\n{CLEAN}```\n",
     "joined files": CLEAN.replace("\n8,", f"\n{HEADER}8,"),
     "write.table": '"size" "city" "price" "sold"\n'

@@ -62,6 +62,9 @@ def test_plain_containers_point_to_views(desk):
         desk.train({"a": frame(ROWS, "x"), "b": frame(ROWS[::-1], "z")}, labelled=False)
     with pytest.warns(UserWarning, match=r"y has the views' index in another order"):
         aligned({"a": frame(ROWS, "x")}, frame(ROWS[::-1], "y").y)
-    for X in ([np.ones((4, 2)), np.ones((4, 3))], {"a": frame(ROWS, "x"), "b": np.eye(3)}):
+    with pytest.raises(ValueError, match="Expected 2D array"):
+        desk.train(["some", "words"], labelled=False)
+    lists = [np.ones((4, 2)), np.ones((4, 3))], [[[1, 2]], [[3]]], [[1, 2], [3]]
+    for X in (*lists, [frame(ROWS, "x")] * 2, {"a": frame(ROWS, "x"), "b": np.eye(3)}):
         with pytest.raises(ValueError, match=r"oocmkl\.Views"):
             desk.train(X, labelled=False)

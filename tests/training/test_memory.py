@@ -42,7 +42,9 @@ def test_a_budget_too_small_names_the_least_that_would_do(case):
         (256, 300, 500_000, 2_000_000, 4),
     ],
 )
-def test_large_problems_are_accepted_and_refused_in_an_eighth(mib, rows, features, row_bytes, kernels):
+def test_large_problems_are_accepted_and_refused_in_an_eighth(
+    mib, rows, features, row_bytes, kernels
+):
     sizes = (rows, features, row_bytes, kernels, 1, held_bytes(1, rows))
     assert Budget.of(mib * MIB, *sizes).workspace > 8 * row_bytes
     with pytest.raises(ValueError, match="least that would do"):

@@ -7,15 +7,14 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from oocmkl.kernels import RBF
 from oocmkl.kernels.cache import columns
-from oocmkl.kernels.cache.triangle import Triangle
 from oocmkl.kernels.cache.columns import CachedMatrix
+from oocmkl.kernels.cache.triangle import Triangle
 from oocmkl.kernels.compute import expansion
+from oocmkl.runtime.lanes import padded
 from oocmkl.solvers.dual.margins import Margins
 from oocmkl.solvers.dual.state import Audience
 from oocmkl.solvers.spg.state import Stage
-from oocmkl.runtime.lanes import padded
 from oocmkl.training import plan
 
 pytestmark = pytest.mark.filterwarnings("ignore:Training stopped early")

@@ -136,7 +136,7 @@ class Top:
         return self._is_full(row) and not self._overflows(row)
 
     def _is_title(self, row: Row) -> bool:
-        if row.cells[0].startswith("#") and not self._fits(row):
+        if row.cells[0].startswith(("#", "%")) and not self._fits(row):
             return row.cells[0] not in self.missing
         short = self._filled(row) == 1 and (len(row.cells) < self.width or self.width > 2)
         return short and not any(self.style.read(cell) is not None for cell in row.cells)
