@@ -73,7 +73,8 @@ def logarithmic(w: WeightState, q: np.ndarray, r: LpNorm) -> Step:
     """
     log_d, log_q, elasticity = _log(w.d), _log(q), FIRST_ELASTICITY
     if len(w.previous_gradient):
-        share = np.minimum(w.d, w.previous) ** r.p + 1e-300
+        share = np.minimum(w.d, w.previous)
+        share = (share / max(share.max(), 1)) ** r.p + 1e-300  # A large p must not overflow.
         share /= share.sum()
         moved, turned = log_d - _log(w.previous), log_q - _log(-w.previous_gradient)
         moved -= share @ moved
