@@ -101,10 +101,11 @@ class LocalRun(Run):
 
     @cached_property
     def _spg(self) -> Spg:
-        settings, order, fixed = self.settings, self.problem.order, self.strategy.fixed
+        settings, order, strategy = self.settings, self.problem.order, self.strategy
         penalty = settings.penalty._bound_to(self.gram, len(order), order, self.problem.seed)
         tol, method = float(settings.tol), settings.spg_method
-        spg = Spg(self._inner, penalty, self.weights, tol, method, settings.max_kernels, fixed)
+        options = (settings.max_kernels, strategy.fixed, strategy.newton_from)
+        spg = Spg(self._inner, penalty, self.weights, tol, method, *options)
         for group, own in enumerate(self.groups):
             if own.due:
                 spg.refine(group)

@@ -49,9 +49,12 @@ LEAST_CACHED_COST = 6e-9
 # Beyond this, margins by kernel cost more to move around than they save.
 MOST_KEPT_MARGINS, MOST_KEPT_BYTES = 2048, 16 << 30
 
-# For the Newton step. With fewer rows a solve costs less than a Hessian, and with more kernels its
-# quadratic model is too expensive.
-LEAST_HESSIAN_ROWS, MOST_HESSIAN_KERNELS = 1500, 256
+# The Newton step's quadratic model is too expensive beyond this many kernels.
+MOST_HESSIAN_KERNELS = 256
+
+# With fewer rows a solve costs less than a Hessian. The Newton step then takes over once the
+# spectral step has spent about what it would: so many solves on that many rows.
+LEAST_HESSIAN_ROWS, NEWTON_SOLVES = 1500, 10
 
 # Approximate passes end with an exact one. They pay from this many rows and this share spared.
 LEAST_APPROXIMATE_ROWS, LEAST_APPROXIMATE_SAVING = 20_000, 0.65
@@ -67,6 +70,7 @@ class Strategy:
     state_bytes: int
     memory: int  # the most that all this can take
     fixed: bool  # the one kernel's weight is known
+    newton_from: float  # the solves after which the Newton step is taken, where it applies
     triangle_from: float = np.inf  # the cost of an entry from which cached columns are a triangle
     approximate: bool = False  # the first passes may use series
     cluster: bool = False  # the classes are trained side by side on Dask workers
@@ -134,9 +138,21 @@ def choose(
     cache = min(for_caches // at_once, max(size, 8) * padded(size) * entry)
     column_memory = min(whole, spare - cache * at_once) if cached else 0
     memory = budget.held + used + cache * at_once + column_memory
-    hessian = n_rows >= LEAST_HESSIAN_ROWS and n_kernels <= MOST_HESSIAN_KERNELS
-    limits = Limits(size, cache, scratch, hessian)
-    return Strategy(store, per_kernel, column_memory, limits, workspace, state, memory, fixed)
+    newton_from = (
+        0 if n_rows >= LEAST_HESSIAN_ROWS else NEWTON_SOLVES * LEAST_HESSIAN_ROWS // n_rows
+    )
+    limits = Limits(size, cache, scratch)
+    return Strategy(
+        store,
+        per_kernel,
+        column_memory,
+        limits,
+        workspace,
+        state,
+        memory,
+        fixed,
+        newton_from if n_kernels <= MOST_HESSIAN_KERNELS else np.inf,
+    )
 
 
 def for_problem(

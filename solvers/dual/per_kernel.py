@@ -27,6 +27,4 @@ class PerKernelSolver(DualSolver):
         return self._checked(group, self.gram.to_kernels(quadratic))
 
     def hessian(self, group: int) -> np.ndarray | None:
-        if not self.svm.limits.hessian:
-            return None
         return hessian.estimate(self.svm, self.gram, self._tasks[group], self._weights[group])

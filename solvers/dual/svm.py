@@ -46,7 +46,6 @@ class Limits:
     working_set: int  # rows
     cache: int  # bytes, for each working set being solved
     scratch: int  # bytes of margins in flight
-    hessian: bool  # whether an estimate of it is worth its cost
 
 
 class DualTerms(NamedTuple):

@@ -50,6 +50,7 @@ class Spg:
     """Call `step` until it is `finished`. The result is in `weights`, which has one state a group.
 
     The inner solver must begin at those weights. If `fixed`, they are known to be the best.
+    It is asked for a Hessian only after `newton_from` solves.
     """
 
     def __init__(
@@ -61,9 +62,11 @@ class Spg:
         method: Method,
         max_kernels: int | None = None,
         fixed: bool = False,
+        newton_from: float = 0,
     ) -> None:
         self.inner, self.regularizer, self.weights, self.tol = inner, regularizer, weights, tol
         self.method, self.max_kernels, self.fixed = method, max_kernels, fixed
+        self.newton_from = newton_from
         window = line_search.WINDOW if method.nonmonotone else 1
         self._search = line_search.LineSearch(tol, inner.convex, window)
         self._inner_d = [w.d for w in weights]
@@ -142,7 +145,7 @@ class Spg:
         r, method = self.regularizer, self.method
         if self._smooth_norm and q.max() > 0:
             return steps.logarithmic(w, q, self._smooth_norm)
-        newton = method.accelerated and r._curvature is not None
+        newton = method.accelerated and r._curvature is not None and w.solves >= self.newton_from
         if newton and (hessian := self.inner.hessian(group)) is not None:
             return steps.newton(w, q, r, hessian)
         return steps.spectral(w, q, r, self.inner.convex, method.spectral)
