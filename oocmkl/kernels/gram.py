@@ -66,7 +66,8 @@ class StreamedGram:
     ) -> np.ndarray:
         result = np.zeros((1, len(beta), len(rows)))
         for group, matrix in self._matrices.items():
-            own = beta[tasks := self._matrix_of == group]
+            tasks = self._matrix_of == group
+            own = beta if tasks.all() else beta[tasks]
             if (used := own.any(axis=0)).any():
                 result[:, tasks] = matrix.apply(rows, columns[used], own[:, used], approximate)
         return result

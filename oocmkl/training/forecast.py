@@ -1,6 +1,7 @@
 """What a fit would need, from a sample of its rows."""
 
 import time
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from oocmkl.kernels.combined import Product, Sum
+from oocmkl.kernels.compute.few_rows import cost_among
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
 from oocmkl.runtime.budget import format_size
 from oocmkl.runtime.context import Context, open_context
@@ -103,7 +105,7 @@ def forecast(X: Any, y: Any, settings: Settings) -> Plan:
         strategy = plan.choose(
             kernel, n, row_bytes, n_tasks, budget, context.threads, settings, False
         )
-        entry_seconds = _time_one_entry(problem, kernel, strategy, settings, context)
+        entry_seconds = _time_one_entry(problem, kernel, n, strategy, settings, context)
         converted = sum(file.stat().st_size for file in context.input_folder().rglob("*"))
 
     n_kernels, rows_bytes, kept = len(kernel.bank), n * row_bytes, settings.workdir is not None
@@ -148,12 +150,17 @@ def _sample(source: Source) -> tuple[MemoryRows, np.ndarray]:
 def _time_one_entry(
     problem: Problem,
     kernel: Sum | Product,
+    n_rows: int,
     strategy: plan.Strategy,
     settings: Settings,
     context: Context,
 ) -> float:
-    space = Workspace(problem.rows, problem.rows, context.workers, strategy.workspace)
-    matrix = KernelMatrix(kernel.evaluator(starting_weights(problem, settings)), space)
+    evaluator = kernel.evaluator(starting_weights(problem, settings))
+    # Among few rows distances are kept. A copy keeps the sample from counting as all of them.
+    side = problem.rows if cost_among(evaluator, n_rows) < evaluator.cost else copy(problem.rows)
+    matrix = KernelMatrix(
+        evaluator, Workspace(problem.rows, side, context.workers, strategy.workspace)
+    )
     # Out of their spatial order, the rows let no tile be skipped.
     rows = np.random.default_rng(0).permutation(len(problem.order))
     columns = rows[: max(8, int(TIMED_SECONDS / (matrix.cost * len(rows))))]

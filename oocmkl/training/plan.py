@@ -14,6 +14,7 @@ import numpy as np
 from oocmkl.kernels.cache.columns import FEW_ROWS, LEAST_TRIANGLE_COST, triangle_pays
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.compute import expansion
+from oocmkl.kernels.compute.few_rows import cost_among
 from oocmkl.kernels.external import READ_COST, FromMatrix
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
 from oocmkl.runtime.budget import parse_size
@@ -95,7 +96,7 @@ def choose(
 ) -> Strategy:
     bank, dtype = kernel.bank, kernel.dtype
     n_kernels, entry = len(bank), dtype.itemsize
-    cost = kernel.evaluator(np.ones(n_kernels)).cost
+    cost = cost_among(kernel.evaluator(np.ones(n_kernels)), n_rows)
     fixed = settings.constrained and n_kernels == 1
     n_groups = 1 if fixed or settings.shared_weights else n_tasks
     whole = n_groups * n_rows * padded(n_rows) * entry

@@ -36,6 +36,9 @@ BLUR_SAFETY = 10.0
 # Targets and costs must be within this factor of 1: the SMO squares them in the kernel's type.
 FLOAT32_SIZE = 1e12
 
+# Below this lam a sum's weights grow to about 1 / sqrt(lam), which acts as a C so much larger.
+WEAK_PENALTY = 0.01
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -180,6 +183,8 @@ def float32_serves(
     largest = targets.cost(settings) * targets.class_weights.max() * targets.weights.max()
     if not all(1 / FLOAT32_SIZE < size < FLOAT32_SIZE for size in (largest, targets.unit)):
         return False
+    if settings.combine == "sum" and (settings.lam or 1) < WEAK_PENALTY:
+        largest /= np.sqrt(settings.lam or 1)
     allowed = settings.tol / (ROUNDING_SAFETY * max(largest / targets.unit, 1.0))
     kernel = description.kernel(problem.traits)
     sample = _sample(problem.rows, problem.order, problem.traits, problem.seed, given, context)

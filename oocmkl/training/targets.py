@@ -18,6 +18,9 @@ MOST_CLASSES = 5000
 # Dual coefficients follow the targets' size, and the objective follows its square.
 LARGEST_TARGET, LEAST_SPREAD = 1e20, 1e-100
 
+# A regressor's C, in standard deviations of the targets, that float64 cannot resolve.
+MOST_COST = 1e16
+
 # With more classes than this, and fewer than two rows for each, the column is not a label.
 SUSPICIOUS_CLASSES = 100
 
@@ -71,6 +74,12 @@ class Targets:
         if self.classes is not None:
             return Hinge()
         epsilon = DEFAULT_EPSILON * self.unit if settings.epsilon is None else settings.epsilon
+        ratio = self.cost(settings) / self.unit
+        if ratio > MOST_COST and np.ptp(self.values) > 2 * epsilon:
+            raise ValueError(
+                f"C is {ratio:.3g} times the spread of the targets, so rounding alone would keep "
+                "the gap open. Leave C at None, which follows that spread, or rescale y."
+            )
         return EpsilonInsensitive(float(epsilon), self.unit)
 
     def dual(self, rows: np.ndarray, settings: Settings, zeros: Zeros) -> Dual:

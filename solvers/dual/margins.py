@@ -137,7 +137,9 @@ class Margins:
             state.settled[task] = state.beta[task]
         state.stale = state.stale and len(self._moved(state.settled)) > 0
         if len(columns := self._moved(None, tasks)):
-            self._announce(Audience.ALL, columns, state.beta[:, columns] * chosen[:, None])
+            self._announce(
+                Audience.ALL, columns, state.beta.take(columns, axis=1) * chosen[:, None]
+            )
 
     def error(self, tasks: np.ndarray) -> float:
         """The mean error in these tasks' margins, on a sample of active support vectors."""
@@ -164,7 +166,8 @@ class Margins:
     def unshrink(self) -> None:
         """Have the shrunk rows catch up, once, with the net change that they missed."""
         columns = self._moved(self.state.settled)
-        change = self.state.beta[:, columns] - self.state.settled[:, columns]
+        change = self.state.beta.take(columns, axis=1)
+        change -= self.state.settled[:, columns]
         self._announce(Audience.SHRUNK, columns, change)
 
     def _activate_all(self) -> None:

@@ -10,7 +10,7 @@ from oocmkl.solvers.protocols import Zeros
 
 # Bytes that stay in RAM whatever the budget. For each row: index arrays and their temporaries.
 # For each row of each further task: its change in the coefficients, on its way into the margins.
-PER_ROW, PER_TASK_ROW = 64, 24
+PER_ROW, PER_TASK_ROW = 64, 32
 
 
 def held_bytes(n_tasks: int, n_rows: int) -> int:

@@ -171,10 +171,11 @@ class Svm:
         self.gram.warm(pilot := self._sets.pilot())
         chosen = [self._sets.next(task) if pilot is None else (pilot, 0) for task in tasks.tolist()]
         sets, counts = zip(*chosen, strict=True)
-        rows = sets[0] if len(sets) == 1 else np.unique(np.concatenate(sets))
         # The working sets get the pending change first; the other rows, while those are solved.
         urgent = np.zeros(len(state.active), bool)
-        urgent[rows] = True
+        for own in sets:
+            urgent[own] = True
+        rows = sets[0] if len(sets) == 1 else np.flatnonzero(urgent)
         is_urgent = urgent[margins.waiting]
         first, rest = margins.waiting[is_urgent], margins.waiting[~is_urgent]
         early = margins.effect(first)
@@ -207,8 +208,9 @@ class Svm:
             state.beta[task, own] = beta
         state.swept[tasks] += counts
         state.rounds += 1
+        del chosen, sets, jobs, solutions  # With many tasks each is as large as the change.
         if (moved := change.any(axis=0)).any():
-            margins.record(rows[moved], change[:, moved])
+            margins.record(rows[moved], change.compress(moved, axis=1))
 
     def _solve(self, task: int, rows: np.ndarray, residual: np.ndarray) -> np.ndarray:
         dtype, state = self.gram.dtype, self.state

@@ -62,3 +62,10 @@ def test_a_loaded_model_takes_its_budget_from_the_caller_or_the_machine(
     monkeypatch.setattr("oocmkl.runtime.budget.available_memory", lambda: 2 * MIB)
     with pytest.raises(ValueError, match="budget of 1 MiB is too small"):
         load(tmp_path / "model").predict(case.X)
+
+
+@pytest.mark.parametrize("shared_weights", [False, True])
+def test_a_thousand_classes_are_refused_at_once_with_the_amount(shared_weights):
+    X, y = np.random.default_rng(0).normal(size=(2000, 2)), np.arange(2000) % 1000
+    with pytest.raises(ValueError, match=r'least that would do is memory="8\dMiB"'):
+        MKLClassifier(memory="64MiB", shared_weights=shared_weights).fit(X, y)
