@@ -36,7 +36,7 @@ BLUR_SAFETY = 10.0
 # Targets and costs must be within this factor of 1: the SMO squares them in the kernel's type.
 FLOAT32_SIZE = 1e12
 
-# Below this lam a sum's weights grow to about 1 / sqrt(lam), which acts as a C so much larger.
+# Below this lam a sum's weights grow so far that rounding at the starting ones tells nothing.
 WEAK_PENALTY = 0.01
 
 
@@ -184,7 +184,7 @@ def float32_serves(
     if not all(1 / FLOAT32_SIZE < size < FLOAT32_SIZE for size in (largest, targets.unit)):
         return False
     if settings.combine == "sum" and (settings.lam or 1) < WEAK_PENALTY:
-        largest /= np.sqrt(settings.lam or 1)
+        return False
     allowed = settings.tol / (ROUNDING_SAFETY * max(largest / targets.unit, 1.0))
     kernel = description.kernel(problem.traits)
     sample = _sample(problem.rows, problem.order, problem.traits, problem.seed, given, context)
