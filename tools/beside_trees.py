@@ -70,7 +70,7 @@ def main() -> None:
     parser = parser_for(__doc__, PARTS)
     add = parser.add_argument
     add("--tables", nargs="+", choices=list(TABLES), default=list(TABLES), help="default: all")
-    add("--rows", type=int, default=1200, help="the most rows to train on")
+    add("--rows", type=int, default=1000, help="the most rows to train on")
     add("--threads", type=int, help="default: all")
     parser.epilog = "The trees' scores that --out holds already are not measured again."
     logging.getLogger("oocmkl").setLevel(logging.ERROR)

@@ -70,8 +70,7 @@ def draw_sample(
     if not (unit > 0 and varies.any()):
         return None
 
-    input_of = data.schema.input_of()
-    kept = varies if varies.sum() <= MOST_COLUMNS else _screened(X, outputs, input_of, varies)
+    kept = _screened(X, outputs, data.schema.input_of(), varies)
     columns = np.flatnonzero(kept)
     values = dense(X[:, columns])
     del X
@@ -150,7 +149,10 @@ def _outputs(targets: Targets, rows: np.ndarray) -> tuple[np.ndarray, float]:
 
 
 def _screened(X: Any, outputs: np.ndarray, input_of: np.ndarray, varies: np.ndarray) -> np.ndarray:
-    """A mask of the inputs whose values, or their squares, correlate best with the outputs."""
+    """Of too many columns, those whose values or squares correlate best with the outputs."""
+    widths = np.bincount(input_of) * (np.bincount(input_of, varies) > 0)
+    if widths.sum() <= MOST_COLUMNS:
+        return varies
     score = np.zeros(X.shape[1])
     for power in (1, 2):
         Z = X if power == 1 else X * X
@@ -158,7 +160,6 @@ def _screened(X: Any, outputs: np.ndarray, input_of: np.ndarray, varies: np.ndar
         spread = square - total**2 / X.shape[0]
         covariation = sum((output.astype(Z.dtype) @ Z) ** 2 for output in outputs.T)
         np.maximum(score, covariation / np.where(spread > 1e-4 * square, spread, np.inf), out=score)
-    widths = np.bincount(input_of, varies)
     best = np.zeros(len(widths))
     np.maximum.at(best, input_of, score)
     order = np.argsort(-best, kind="stable")
