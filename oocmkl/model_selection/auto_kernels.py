@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.data import Dataset, Schema
+from oocmkl.data import Dataset, Schema, open_training
 from oocmkl.kernels import RBF, Laplacian
 from oocmkl.model.scaling import Statistics
 from oocmkl.model_selection.auto_sample import draw_sample, row_bytes
@@ -18,7 +18,8 @@ from oocmkl.model_selection.marginal_likelihood import (
     learn_rates,
 )
 from oocmkl.runtime.budget import require_memory
-from oocmkl.runtime.context import Context
+from oocmkl.runtime.context import Context, log
+from oocmkl.solvers.regularizers import LogDet
 from oocmkl.storage.archive import DamagedFile, read_archive, write_archive
 from oocmkl.storage.arrays.sources import Source
 from oocmkl.training import budget
@@ -37,6 +38,9 @@ COMPONENTS = {
     # So broad that it is nearly a sum of one function for each column, as boosted stumps are.
     "additive": Component(power=1, ranks=True, sharpness=0.1, freedom=0.0),
 }
+
+# The exact solver is the more accurate, and its time grows with the square of the rows.
+MOST_EXACT_ROWS = 50_000
 
 # epsilon, as a share of the leave-one-out error. More gives fewer support vectors.
 EPSILON_SHARE = 0.4
@@ -67,14 +71,26 @@ def with_chosen_kernels(
         raise ValueError('kernels="auto" chooses a sum of kernels. Leave combine out.')
     if not isinstance(settings.init, str):
         raise ValueError('With kernels="auto" the number of weights is not known. Leave init out.')
+    if _moves_to_centers(n_rows := int(np.count_nonzero(targets.weights)), settings):
+        log.warning(f'With {n_rows:,} rows, kernels="auto" trains on centres (n_centers="auto").')
+        settings = replace(settings, n_centers="auto")
+        # On centres a date also gives the parts of the calendar, which need scales too.
+        data = open_training(data, labelled=False, calendar=True, **context.reading())
     choice = _remembered(data, targets, settings, context)
     kernels = _kernels(choice, data.schema, settings.scale is not None) if choice.columns else []
     if not choice.whole:
         kernels += default_kernels(data.schema, "sum")
     settings = replace(settings, kernels=kernels)
-    if settings.regression and settings.epsilon is None and choice.columns:
+    if settings.loss_name == "epsilon_insensitive" and settings.epsilon is None and choice.columns:
         settings = replace(settings, epsilon=_rounded(EPSILON_SHARE * choice.residual))
     return settings
+
+
+def _moves_to_centers(n_rows: int, settings: Settings) -> bool:
+    """Not if a solver is chosen already, or something is asked for that only the exact one has."""
+    decided = (settings.n_centers, settings.loss, settings.epsilon) != (None, None, None)
+    needs_exact = isinstance(settings.regularizer, LogDet) or settings.store == "always"
+    return n_rows > MOST_EXACT_ROWS and not (decided or needs_exact)
 
 
 def _remembered(data: Dataset, targets: Targets, settings: Settings, context: Context) -> Choice:
