@@ -28,7 +28,7 @@ def computed(monkeypatch):
 
 
 @pytest.fixture
-def dear(monkeypatch):
+def expensive(monkeypatch):
     """A problem whose kernel is worth storing, however few its rows."""
     monkeypatch.setattr(plan, "LEAST_STORED_SECONDS", 0)
     X = np.random.default_rng(0).gamma(1, size=(200, 2000))
@@ -62,8 +62,8 @@ def test_a_store_serves_scaled_and_normalized_kernels(case, normalize, form):
     np.testing.assert_allclose(always.decision_function(X), never.decision_function(X), atol=0.1)
 
 
-def test_auto_stores_a_dear_kernel_and_finds_it_again(case, dear, tmp_path, computed):
-    X, y, kernels = dear
+def test_auto_stores_an_expensive_kernel_and_finds_it_again(case, expensive, tmp_path, computed):
+    X, y, kernels = expensive
     estimator = case.estimator(kernels=kernels, store_dir=tmp_path)
     assert estimator.plan(X, y).store and not case.estimator().plan(case.X, case.y).store
     estimator.fit(X, y)
@@ -119,8 +119,8 @@ def test_disk_bounds_the_folder(case, tmp_path):
         assert 3 * 4 * case.n**2 <= bytes_in(tmp_path) <= 5e6
 
 
-def test_auto_recomputes_when_there_is_no_room(case, dear, tmp_path, computed, monkeypatch):
-    X, y, kernels = dear
+def test_auto_recomputes_when_there_is_no_space(case, expensive, tmp_path, computed, monkeypatch):
+    X, y, kernels = expensive
     keywords = {"kernels": kernels, "store_dir": tmp_path}
     assert case.estimator(disk="10kB", **keywords).fit(X, y).stop_reason_ == "converged"
     usage = quota.shutil.disk_usage(tmp_path)._replace(free=0)
