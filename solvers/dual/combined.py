@@ -23,7 +23,12 @@ class CombinedSolver(DualSolver):
         self, svm: Svm, groups: list[GroupState], weights: Sequence[np.ndarray], convex: bool
     ) -> None:
         super().__init__(svm, groups, weights, convex)
-        self._in_pass = next((g for g, own in enumerate(groups) if own.q_cursor >= 0), None)
+        self._in_pass: int | None = None
+        for group, own in enumerate(groups):
+            # A pass that is complete must not cost a step: a job of single steps would never end.
+            supports = (np.count_nonzero(svm.state.beta[task]) for task in self._tasks[group])
+            if own.q_cursor >= 0 and own.q_cursor < sum(supports):
+                self._in_pass = group
 
     def ready(self, group: int) -> bool:
         return self._in_pass is None and super().ready(group)
