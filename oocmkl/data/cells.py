@@ -75,3 +75,10 @@ def plain_value(value: str) -> str:
     may_be_number = len(value) <= EXACT_DIGITS and not value[:1].isalpha()
     number = NumberStyle().read(value) if may_be_number else None
     return value if number is None else repr(number)
+
+
+def loose_value(value: str) -> str:
+    """`plain_value` of the loose spelling. A column may ask this of millions of plain words."""
+    if value.isascii() and value[:1].isalpha() and value[-1] not in ".'":
+        return value.lower()
+    return plain_value(loosely(value))

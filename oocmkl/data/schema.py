@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.data.cells import MISSING, loosely, plain_value
+from oocmkl.data.cells import MISSING, loose_value, plain_value
 
 # Each `to_json` below spells out its keys: they are part of the model format, and stay whatever
 # the fields are called. A key added since format 1 is written only when it is in use.
@@ -137,10 +137,7 @@ class InputColumns:
         one: `true` and `True`, `2.0` and `2`, `?` and an empty cell.
         """
         exact = {value: place for place, value in enumerate(self.categories[column])}
-
-        def gist(value: str) -> str:
-            return plain_value(loosely(value) if self.missing_is_category else value)
-
+        gist = loose_value if self.missing_is_category else plain_value
         alike: dict[str, int] = {}
         for value, place in exact.items():
             alike[gist(value)] = -1 if gist(value) in alike else place

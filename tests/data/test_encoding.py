@@ -7,9 +7,12 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from oocmkl.data import Schema, convert, open_training
+from oocmkl.data.cells import loose_value, loosely, plain_value
 from oocmkl.storage.rows.store import RowStore
 
 # As version 0.1 saved it, for "a,b,y\n1,u,0\n?,v,1\n5,,0\n,v,1\n".
@@ -72,6 +75,12 @@ def test_a_category_is_found_however_a_reader_spells_it(desk):
     text = "flag,zip,y\ntrue,01234,0\nfalse,2.0,1\n"
     trained = desk.train(desk.file(text, categorical=["flag", "zip"]))
     assert_array_equal(desk.predict(pd.read_csv(desk.folder / "data.csv"), trained).X, trained.X)
+
+
+@settings(derandomize=True, database=None)
+@given(st.text("aT1 .'#é", max_size=4) | st.sampled_from(["True", "NaN", "inf", "1e3"]))
+def test_the_quick_loose_spelling_is_the_full_one(value):
+    assert loose_value(value) == plain_value(loosely(value))
 
 
 def test_calendar_features_match_pandas(desk):

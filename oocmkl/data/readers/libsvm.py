@@ -117,17 +117,17 @@ class LibsvmReader:
 
     def _parse(self, part: Part, piece: str, line: int) -> Piece:
         """The rows with their indices as written."""
-        end = line - 1 + piece.count("\n")
-        if not self.labelled:
-            piece = _PLACEHOLDER.sub(lambda word: "0".rjust(len(word[0])), piece)
         try:
             labels, rows = _parse(piece)
         except ValueError as error:  # Arrow's are ValueErrors too
+            if not self.labelled and _PLACEHOLDER.search(piece):
+                zeroed = _PLACEHOLDER.sub(lambda word: "0".rjust(len(word[0])), piece)
+                return self._parse(part, zeroed, line)
             raise ValueError(self._fault(part, piece, line) or f"{part.path}: {error}") from None
         lowest = 1 if self.zero_based is False else 0
         if (self.labelled and np.isnan(labels).any()) or (rows.indices < lowest).any():
             raise ValueError(self._fault(part, piece, line))
-        return Piece(rows, labels if self.labelled else None, end=end)
+        return Piece(rows, labels if self.labelled else None, end=line - 1 + piece.count("\n"))
 
     def _fault(self, part: Part, piece: str, first_line: int) -> str | None:
         for line, row in enumerate(piece.split("\n"), first_line):
