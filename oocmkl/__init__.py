@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 # `solvers` and `storage` sit beside this folder in a checkout, and inside it once installed.
 __path__ = extend_path(__path__, __name__)
 
-__all__ = ["DataFile", "MKLClassifier", "MKLRegressor", "convert", "fit_path", "load"]
+__all__ = ["DataFile", "MKLClassifier", "MKLRegressor", "Views", "convert", "fit_path", "load"]
 
 if TYPE_CHECKING:
-    from oocmkl.data import DataFile, convert
+    from oocmkl.data import DataFile, Views, convert
     from oocmkl.estimators import MKLClassifier, MKLRegressor, fit_path, load
 
 
@@ -18,7 +18,7 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that the command line starts quickly."""
     if name not in __all__:
         raise AttributeError(f"module 'oocmkl' has no attribute {name!r}")
-    home = "oocmkl.data" if name in ("DataFile", "convert") else "oocmkl.estimators"
+    home = "oocmkl.data" if name in ("DataFile", "Views", "convert") else "oocmkl.estimators"
     return getattr(import_module(home), name)
 
 

@@ -4,6 +4,7 @@ from typing import Any, Self
 
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
+from oocmkl.data.views import aligned
 from oocmkl.learners import Classifier, Learner, Regressor, fit_path, open_model
 from oocmkl.learners.docstrings import documented
 from oocmkl.learners.kernel_parameters import PREFIX, with_parameter
@@ -27,8 +28,14 @@ class _Estimator(Learner, BaseEstimator):
         return self
 
 
+class _AlignedScore:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of a classifier, or the R² of a regressor."""
+        return super().score(X, aligned(X, y), aligned(X, sample_weight))  # type: ignore[misc]
+
+
 @documented()
-class MKLClassifier(ClassifierMixin, Classifier, _Estimator):
+class MKLClassifier(_AlignedScore, ClassifierMixin, Classifier, _Estimator):
     """An SVM classifier that learns its kernel, by SPG-GMKL [1]_.
 
     More than two classes are trained one against the rest. Each such problem is a task.
@@ -45,7 +52,7 @@ class MKLClassifier(ClassifierMixin, Classifier, _Estimator):
 
 
 @documented(without=("classes_",))
-class MKLRegressor(RegressorMixin, Regressor, _Estimator):
+class MKLRegressor(_AlignedScore, RegressorMixin, Regressor, _Estimator):
     """Support vector regression that learns its kernel, by SPG-GMKL [1]_.
 
     With `C` and `epsilon` left at None they follow the spread of the targets.

@@ -13,14 +13,17 @@ from oocmkl.cli.options import Options, given, numbers
 from oocmkl.cli.process import note
 from oocmkl.learners import Classifier, Regressor, open_model
 from oocmkl.learners.operations import check_parameters
-from oocmkl.training.settings import LOSSES
+from oocmkl.training.settings import LOSSES, PARAMETERS, Kept
 
-# Options that the estimators take as they are.
-PARAMETERS = (
-    *("combine", "C", "p", "lam", "tol", "max_kernels", "random_state", "memory", "n_jobs"),
-    *("store", "store_dir", "disk", "workdir", "checkpoint_every", "step", "scoring"),
-    "n_centers",
-)
+# Parameters whose flags need more than to be passed on, or that wait until the task is known.
+_HANDLED_APART = ("regularizer", "scale", "normalize", "init", "loss", "max_time")
+
+# Options that either estimator takes as they are.
+AS_GIVEN = [
+    name
+    for name, kept in PARAMETERS.items()
+    if kept not in (Kept.CLASSIFIER, Kept.REGRESSOR) and name not in _HANDLED_APART
+]
 
 # Whole numbers pass for classes if there are up to FEW of them, or up to MANY with ROWS_EACH rows.
 FEW_CLASSES, MANY_CLASSES, ROWS_EACH = 20, 100, 3
@@ -64,7 +67,7 @@ def _client(address: str) -> Any:
 
 
 def _parameters(options: Options) -> Options:
-    parameters = given(options, *PARAMETERS)
+    parameters = given(options, *AS_GIVEN, "scoring")
     parameters |= {"kernels": specs.kernels(options), "verbose": not options.get("quiet", True)}
     if options.get("costs") == "auto":
         parameters["C"] = "auto"

@@ -20,10 +20,6 @@ from oocmkl.storage.rows.store import MemoryRows
 BLOCK_SIDE = 512
 
 
-def kernel_of(model: Model) -> Any:
-    return getattr(model, "kernel", None) or vars(type(model))["_kernel"].func(model)
-
-
 def kernel_matrix(rows: Opened, columns: Source, d: np.ndarray) -> np.ndarray:
     """K_d between the opened rows and `columns`, which are encoded alike."""
     model, shape = rows.model, (rows.data.source.shape[0], columns.shape[0])
@@ -32,7 +28,7 @@ def kernel_matrix(rows: Opened, columns: Source, d: np.ndarray) -> np.ndarray:
             f"A kernel matrix of {shape[0]:,} by {shape[1]:,} takes {format_size(size)}, and "
             f"{format_size(free)} is free. Ask for some of the rows at a time."
         )
-    K, evaluator = np.empty(shape), kernel_of(model).evaluator(d)
+    K, evaluator = np.empty(shape), model.kernel.evaluator(d)
     with open_context(rows.memory, rows.threads) as context:
         share = context.memory // 16
         for down, A in _scaled(model, rows.data.source, share):

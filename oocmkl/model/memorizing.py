@@ -11,7 +11,7 @@ import numpy as np
 
 from oocmkl.kernels.external import FromMatrix
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
-from oocmkl.model.learned_kernel import kernel_of
+from oocmkl.model.centers import CenterModel
 from oocmkl.model.trained import Model
 from oocmkl.runtime.context import open_context
 
@@ -31,14 +31,16 @@ FEWEST_VECTORS = 10
 
 def memorizing(model: Model, group_of: np.ndarray, memory: Any, n_jobs: int | None) -> np.ndarray:
     """For each group of base kernels: whether their weighted combination memorizes."""
-    d, n = model.weights.mean(axis=0), len(model.support)
+    d, distinct = model.weights.mean(axis=0), np.unique(model.support, return_index=True)[1]
     totals = np.bincount(group_of, d)
     marks = np.zeros(len(totals), bool)
-    if n < FEWEST_VECTORS or not _holds_training_kernels(model):
+    if len(distinct) < FEWEST_VECTORS or not _holds_training_kernels(model):
         return marks
-    count = min(n, int(np.clip(n // 8, FEWEST_OTHERS, MOST_OTHERS)))
-    random, kernel = np.random.default_rng(0), kernel_of(model)
-    others = np.sort(random.choice(n, count, replace=False))
+    # Centres are a sample of the rows, all of which pull on the model; they span the row numbers.
+    n = int(model.support.max()) + 1 if isinstance(model, CenterModel) else len(distinct)
+    count = min(len(distinct), int(np.clip(n // 8, FEWEST_OTHERS, MOST_OTHERS)))
+    random, kernel = np.random.default_rng(0), model.kernel
+    others = np.sort(random.choice(distinct, count, replace=False))
     probes = np.sort(random.choice(count, min(PROBES, count), replace=False))
     with open_context(memory, n_jobs) as context:
         space = Workspace(model.vectors, model.vectors, context.workers, context.memory // 3)

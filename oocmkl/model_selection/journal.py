@@ -6,38 +6,52 @@ from typing import Any
 
 import numpy as np
 
+from oocmkl.kernels.catalogue import Catalogue
 from oocmkl.model.file import read_model, write_model
 from oocmkl.model.trained import Model
 from oocmkl.model_selection.study import Study
+from oocmkl.runtime.context import open_context
 from oocmkl.storage.archive import DamagedFile, read_archive, write_archive
-from oocmkl.storage.checkpoint import store_folder
+from oocmkl.storage.checkpoint import load_checkpoint, store_folder
+from oocmkl.training import resume
+from oocmkl.training.centers.problem import StreamedData
 from oocmkl.training.fingerprints import digest
+from oocmkl.training.fit import open_data, open_labelled
 from oocmkl.training.inputs import TrainingData
-from oocmkl.training.resume import identity_of, refuse_changes
 from oocmkl.training.settings import Settings
 
 KIND, VERSION = "held-out values", 1
 
 
+def _identity(study: Study) -> tuple[dict[str, Any], Catalogue]:
+    """As a checkpoint of the study's fit would state it."""
+    data, settings = study.data, study.settings
+    # Folds side by side share the workdir, so none of them takes its lock.
+    with open_context(study.memory, study.threads) as context:
+        inputs = data.X, data.y, data.weights, settings, context
+        if not settings.on_centers:
+            given = TrainingData.of(*open_labelled(*inputs), settings, context)
+            return resume.identity_of(given, settings), given.catalogue
+        streamed = StreamedData.of(*open_data(*inputs), settings, context)
+    facts = resume.data_identity(streamed.stats.digest, *streamed.labels.digests)
+    return facts | resume.settings_identity(settings, streamed.catalogue), streamed.catalogue
+
+
 def refuse_another_job(study: Study) -> None:
     """The fit that follows a search would refuse a workdir that is not its own. Say so at once."""
-    with study.opened() as (data, targets, stack, context):
-        if context.workdir is not None and (saved := context.workdir.load()) is not None:
-            given = TrainingData.of(data, targets, stack, study.settings, context)
-            before, now = saved.header["identity"], identity_of(given, study.settings)
-            refuse_changes(before, now | {"C": before["C"]}, study.settings)
+    if (saved := load_checkpoint(study.settings.workdir)) is not None:
+        before, (now, _) = saved.header["identity"], _identity(study)
+        resume.refuse_changes(before, now | {"C": before["C"]}, study.settings)
 
 
 class Journal:
     """Each entry is named by a digest of all that decides it, so a stale one is never read."""
 
     def __init__(self, study: Study) -> None:
-        # Folds side by side share the folder, so none of them takes the workdir's lock.
-        with study.with_settings(workdir=None).opened() as (data, targets, stack, context):
-            given = TrainingData.of(data, targets, stack, study.settings, context)
-            facts = identity_of(given, study.settings) | {"C": None, "p": None}
-        self._folder = store_folder(study.settings.workdir, "search")
-        self._problem, self._specs = digest(sorted(facts.items())), given.catalogue.specs
+        facts, catalogue = _identity(study)
+        self._folder, self._specs = store_folder(study.settings.workdir, "search"), catalogue.specs
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._problem = digest(sorted((facts | {"C": None, "p": None}).items()))
 
     def _path(self, point: Settings, suffix: str, *more: Any) -> Path:
         return self._folder / (digest(self._problem, point.to_json(), *more) + suffix)

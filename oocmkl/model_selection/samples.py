@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from oocmkl.data import Dataset
+from oocmkl.data.views import aligned
 from oocmkl.model_selection.scores import checked_weights
 from oocmkl.storage.arrays.sources import Block, Source, as_source
 
@@ -53,7 +54,8 @@ class Labelled:
 
 def held_out_rows(X: Any, data: Dataset, y: Any, weights: Any) -> Labelled:
     """The rows `data`, opened from X, with these labels and weights or else with their own."""
-    y, weights = data.labels if y is None else y, data.weights if weights is None else weights
+    y = data.labels if y is None else aligned(X, y)
+    weights = data.weights if weights is None else aligned(X, weights)
     if y is None:
         raise ValueError("Scores need labels, but y is None and X holds none.")
     y, n_rows = np.asarray(y), data.source.shape[0]

@@ -21,7 +21,7 @@ from oocmkl.model_selection.samples import Labelled, PickedRows
 from oocmkl.runtime.cluster import active_client
 from oocmkl.runtime.context import Context, cancellation, open_context
 from oocmkl.storage.checkpoint import store_folder
-from oocmkl.training.fit import open_labelled
+from oocmkl.training.fit import open_data, open_labelled
 from oocmkl.training.settings import Settings
 from oocmkl.training.targets import Targets
 
@@ -174,9 +174,9 @@ def open_study(X: Any, y: Any, weights: Any, settings: Settings) -> Iterator[Stu
 def _read(
     X: Any, y: Any, weights: Any, settings: Settings, context: Context
 ) -> tuple[Labelled, np.ndarray | None]:
-    data, targets, stack = open_labelled(X, y, weights, settings, context)
+    data, y, weights, stack = open_data(X, y, weights, settings, context)
+    targets = Targets.of(y, weights, data.source.shape[0], settings)
     y = targets.values if targets.classes is None else targets.classes[targets.values]
-    weights = data.weights if weights is None else weights
     if weights is not None:
         weights = np.broadcast_to(np.asarray(weights, float), len(y))
     return Labelled(

@@ -37,6 +37,14 @@ def test_both_rebuild_the_decision_values(name, task, monkeypatch):
         assert_allclose(K @ beta + offset, values.reshape(len(y), -1)[:, t], atol=1e-3)
 
 
+@pytest.mark.parametrize("name", ["sum", "linear", "product"])
+def test_the_parts_of_a_model_on_centres_add_up(name):
+    X, y = problem()
+    model = MKLClassifier(**MODELS[name], n_centers=40).fit(X + 3, y)
+    total = sum(model.view_contributions(X + 3).values()) + model.intercept_
+    assert_allclose(total, model.decision_function(X + 3), atol=1e-3)
+
+
 def test_a_view_contributes_its_own_kernels_part():
     X, y = problem()
     model = MKLClassifier([RBF(0.5, **LEFT), RBF(2, **RIGHT)], **AS_GIVEN).fit(X, y)

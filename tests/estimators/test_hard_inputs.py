@@ -251,7 +251,7 @@ def test_rows_of_weight_zero_are_left_out(task):
     X, y = problem(task, n=700)
     kind, kept = MKLRegressor if task == "regression" else MKLClassifier, np.arange(700) % 4 > 0
     X[~kept] *= 100
-    y[~kept] = 9
+    y[~kept] = 9 if task == "regression" else np.roll(y[~kept], 1)
     weighted, cut = kind().fit(X, y, kept.astype(float)), kind().fit(X[kept], y[kept])
     assert_array_equal(weighted.support_, np.flatnonzero(kept)[cut.support_])
     assert_allclose(weighted.dual_coef_, cut.dual_coef_, atol=1e-6)

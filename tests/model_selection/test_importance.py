@@ -1,6 +1,7 @@
 """Which views matter: noise must come out as nothing, whatever weight it gets."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.datasets import load_breast_cancer
@@ -8,7 +9,7 @@ from sklearn.inspection import permutation_importance
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import cross_val_predict
 
-from oocmkl import MKLClassifier, MKLRegressor, load
+from oocmkl import MKLClassifier, MKLRegressor, Views, load
 from oocmkl.kernels import RBF, Precomputed
 from oocmkl.model_selection import importance
 from oocmkl.model_selection.folds import inner_folds
@@ -45,6 +46,26 @@ def test_noise_has_the_most_weight_is_marked_and_is_worth_nothing(parameters, ca
         found = model.view_importance(*held, scoring)
         assert found["noise"].low <= 0 <= found["noise"].high
         assert abs(found["noise"].mean) < 0.01 < found["worst"].low
+
+
+def test_noise_is_marked_on_centres():
+    views, y = tumours(slice(0, None, 2))
+    views = {name: views[name] for name in ("worst", "noise")}
+    model = MKLClassifier([RBF(features=name) for name in views], n_centers=600).fit(views, y)
+    assert model.weight_table("view", explain=True)["memorizing"].tolist() == [False, True]
+
+
+def test_labels_and_weights_follow_the_index_of_views():
+    X, y = additive(80, 0)
+    views, weights = (
+        Views({"a": pd.DataFrame(X[:, :1]), "b": pd.DataFrame(X[:, 1:])}),
+        2 + np.tanh(y),
+    )
+    labels, shuffled = pd.Series(y)[::-1], pd.Series(weights)[::-1]
+    model = MKLRegressor([RBF(0.2)], C="auto").fit(views, labels, shuffled)
+    assert model.objective_ == MKLRegressor([RBF(0.2)], C=model.C_).fit(X, y, weights).objective_
+    assert model.score(views, labels, shuffled) == model.score(views, y, weights)
+    assert model.view_importance(views, labels) == model.view_importance(views, y)
 
 
 def test_a_stack_is_marked_though_it_is_not_kept(tmp_path):

@@ -65,6 +65,12 @@ def test_the_methods_exist_only_where_they_were_asked_for():
         model.set_params(probability=True).predict_proba(X)
 
 
+def test_a_model_on_centres_has_probabilities_of_its_own(tmp_path):
+    X, y, truth = mixture(2, 400, 0)
+    MKLClassifier([RBF(0.03)], n_centers=20).fit(X, y).save(tmp_path / "m.mkl")
+    assert np.abs(load(tmp_path / "m.mkl").predict_proba(X) - truth).mean() < 0.06
+
+
 def test_the_logistic_loss_needs_no_calibration():
     values, link = np.random.default_rng(0).normal(0, 5, (20, 3)), link_of({}, {"loss": "logistic"})
     assert_allclose(link.probabilities(values[:, :1]), expit(values[:, :1] * [-1, 1]))

@@ -108,6 +108,15 @@ def test_an_interrupted_search_repeats_no_finished_fit(tmp_path, monkeypatch):
     assert not calls
 
 
+def test_a_search_on_centres_resumes(tmp_path, monkeypatch):
+    X, y = problem("regression")
+    model = MKLRegressor([RBF(0.5)], C="auto", n_centers=20, workdir=tmp_path)
+    chosen = model.fit(X, 1000 * y).C_
+    assert chosen == clone(model).set_params(workdir=None).fit(X, y).C_
+    monkeypatch.delattr(paths, "fit")
+    assert chosen == model.fit(X, 1000 * y).C_
+
+
 def test_a_path_resumes_and_never_takes_another_problems_fits(tmp_path, monkeypatch):
     X, y = problem()
     model, calls = MKLClassifier(workdir=tmp_path), spy_on_fits(monkeypatch)
