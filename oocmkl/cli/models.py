@@ -46,7 +46,7 @@ def open_problem(options: Options) -> Iterator[tuple[Any, Labelled]]:
         data = stack.enter_context(
             open_labelled(options, [*given(options, "group", "time").values()])
         )
-        parameters |= given(options, "loss")
+        parameters |= given(options, "loss", "scoring")
         if _is_regression(options, data.y):
             yield Regressor(**parameters, **given(options, "epsilon")), data
         else:
@@ -67,11 +67,11 @@ def _client(address: str) -> Any:
 
 
 def _parameters(options: Options) -> Options:
-    parameters = given(options, *AS_GIVEN, "scoring")
+    parameters = given(options, *AS_GIVEN)
     parameters |= {"kernels": specs.kernels(options), "verbose": not options.get("quiet", True)}
     if options.get("costs") == "auto":
         parameters["C"] = "auto"
-    if "scoring" in parameters and parameters.get("C") != "auto":
+    if options.get("scoring") and parameters.get("C") != "auto":
         raise click.UsageError("--scoring says what -C auto maximizes. Give both, or neither.")
     if options["precomputed"]:
         if parameters["kernels"]:

@@ -90,7 +90,7 @@ class Learner:
             raise ValueError(f'C must be a number above 0 or "auto", not {cost!r}.')
         if not isinstance(probability := arguments.get("probability", False), bool | np.bool_):
             raise ValueError(f"probability must be True or False, not {probability!r}.")
-        check_scoring(scoring)
+        check_scoring(scoring, self._regression)
         return Tuning(isinstance(cost, str), scoring, bool(probability), validation)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:

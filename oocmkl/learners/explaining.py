@@ -119,7 +119,7 @@ class Explaining(Learner):
         """
         if method not in ("permute", "drop"):
             raise ValueError(f'method must be "permute" or "drop", not {method!r}.')
-        check_scoring(scoring)
+        check_scoring(scoring, self._regression)
         views, settings = views_of(self._fitted.description), self._refit_settings()
         if method == "drop" and settings.stacked:  # That stack is square, unlike one to predict on.
             return importance.by_dropping(X, y, sample_weight, views, scoring, settings)

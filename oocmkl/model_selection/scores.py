@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from oocmkl.data.datafile import option
 from oocmkl.data.schema import listing
 from oocmkl.runtime.context import log
 
@@ -73,6 +74,6 @@ def places_among(classes: np.ndarray, y: np.ndarray) -> np.ndarray:
     if unknown := [label for label, place in zip(labels, found, strict=True) if place < 0]:
         message = f"The labels {listing(unknown)} are not among the classes, {listing(names)}."
         if len(unknown) == len(labels):
-            raise ValueError(f"{message} Name the right column with --label.")
+            raise ValueError(f"{message} Name the right column with {option('label')}.")
         log.warning(f"{message} They count as errors.")
     return found[codes]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from oocmkl.data.schema import suggestion
 from oocmkl.model.calibration import Calibration, Link
 from oocmkl.model_selection.samples import Labelled
 from oocmkl.model_selection.scores import (
@@ -20,11 +21,21 @@ from oocmkl.model_selection.scores import (
 BLUR = 0.2
 
 
-def check_scoring(scoring: Any) -> None:
+# These are computed here, all resamples at once. A call to scikit-learn for each is far slower.
+OWN_SCORINGS = (None, "neg_log_loss")
+
+
+def check_scoring(scoring: Any, regression: bool) -> None:
+    if (
+        regression
+        and isinstance(scoring, str)
+        and scoring in ("neg_log_loss", "roc_auc", "accuracy")
+    ):
+        raise ValueError(
+            f"scoring={scoring!r} is for classes. For numbers there is 'r2', and more."
+        )
     if isinstance(scoring, str):
         from sklearn.metrics import get_scorer_names
-
-        from oocmkl.data.schema import suggestion
 
         if scoring not in (names := get_scorer_names()):
             raise ValueError(f"scoring={scoring!r} names no scorer. {suggestion(scoring, names)}")
@@ -65,24 +76,30 @@ class Scorer:
         """NaN where these rows do not define it."""
         if not self.weights.any():
             return np.nan
-        if self.scoring is not None:
+        if self.scoring not in OWN_SCORINGS:
             from oocmkl.model_selection.stand_ins import score_by_scikit_learn
 
             return score_by_scikit_learn(self, values)
-        return float(self._default_score(values, self.weights))
+        return float(self._own_score(values, self.weights))
 
     def resampled(self, values: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """A score for each row of `counts`, which says how often each held-out row was drawn."""
-        if self.scoring is None:
-            return self._default_score(values, counts * self.weights)
+        if self.scoring in OWN_SCORINGS:
+            return self._own_score(values, counts * self.weights)
         draws = (np.repeat(np.arange(len(values)), each) for each in counts)
         return np.array([self._take(rows).score(values[rows]) for rows in draws])
 
-    def _default_score(self, values: np.ndarray, weights: np.ndarray) -> Any:
+    def _own_score(self, values: np.ndarray, weights: np.ndarray) -> Any:
         with np.errstate(invalid="ignore"):  # A resample may have no weight.
             if self.classes is None:
                 return r_squared(self.truth, values, weights)
-            return weights @ (places(condensed(values)) == self.truth) / weights.sum(axis=-1)
+            if self.scoring is None:
+                by_row = places(condensed(values)) == self.truth
+            else:
+                logs = (self.link or self.calibration(values)).log_probabilities(values)
+                logs = np.where(self.truth >= 0, logs[np.arange(len(logs)), self.truth], -np.inf)
+                by_row = np.maximum(logs, np.log(np.finfo(float).eps))  # as scikit-learn clips
+            return weights @ by_row / weights.sum(axis=-1)
 
     def smooth_score(self, values: np.ndarray) -> float:
         """R², or the accuracy with a row near the boundary counted as partly right."""

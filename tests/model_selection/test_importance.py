@@ -6,6 +6,7 @@ import pytest
 from scipy import sparse
 from sklearn.datasets import load_breast_cancer
 from sklearn.inspection import permutation_importance
+from sklearn.metrics import get_scorer
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import cross_val_predict
 
@@ -14,6 +15,7 @@ from oocmkl.kernels import RBF, Precomputed
 from oocmkl.model_selection import importance
 from oocmkl.model_selection.folds import inner_folds
 from oocmkl.model_selection.samples import Labelled
+from tests.reference import problem
 
 
 def tumours(rows):
@@ -30,8 +32,7 @@ def additive(n, seed):
 
 
 @pytest.mark.parametrize("parameters", [{}, {"p": 1, "C": 10}])
-def test_noise_has_the_most_weight_is_marked_and_is_worth_nothing(parameters, caplog, monkeypatch):
-    monkeypatch.setattr(importance, "RESAMPLES", 60)
+def test_noise_has_the_most_weight_is_marked_and_is_worth_nothing(parameters, caplog):
     (views, y), held = tumours(slice(0, None, 2)), tumours(slice(1, None, 2))
     model = MKLClassifier([RBF(features=name, name=name) for name in views], **parameters)
     table = model.fit(views, y).weight_table("view", explain=True)
@@ -41,11 +42,26 @@ def test_noise_has_the_most_weight_is_marked_and_is_worth_nothing(parameters, ca
     assert not caplog.text
     assert list(model.weight_table("view")) == ["name", "weight", "share"]
     assert "memorizing training rows: 'noise'" in caplog.text
-    monkeypatch.setattr(importance, "MOST_REPEATS", 5)
     for scoring in None, "neg_log_loss":
         found = model.view_importance(*held, scoring)
         assert found["noise"].low <= 0 <= found["noise"].high
         assert abs(found["noise"].mean) < 0.01 < found["worst"].low
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [(None, "accuracy"), ("neg_log_loss", "neg_log_loss")])
+def test_our_scores_are_scikit_learns(ours, theirs, monkeypatch):
+    monkeypatch.setattr(importance, "RESAMPLES", 20)
+    monkeypatch.setattr(importance, "MOST_REPEATS", 3)
+    X, y = problem("multiclass")
+    model, weights = (
+        MKLClassifier([RBF(features=0), RBF()]).fit(X[::2], y[::2]),
+        1 + X[1::2, 1] ** 2,
+    )
+    found, expected = (
+        model.view_importance(X[1::2], y[1::2], scoring, sample_weight=weights)["RBF[0]"]
+        for scoring in (ours, get_scorer(theirs))
+    )
+    assert found == pytest.approx(expected)
 
 
 def test_noise_is_marked_on_centres():
@@ -149,6 +165,7 @@ def test_many_rows_are_sampled_from_all_over(monkeypatch, caplog):
     [
         ({"method": "shuffle"}, "method must"),
         ({"scoring": "acuracy"}, "'accuracy'"),
+        ({"scoring": "neg_log_loss"}, "for classes"),
         ({"y": np.ones(5)}, "30 rows"),
         ({"y": np.full(30, np.nan)}, "missing in row 0"),
         ({"y": None}, "need labels"),

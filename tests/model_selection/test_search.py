@@ -1,6 +1,7 @@
 """C="auto" and paths: their scores, their choice, and how they stop and resume."""
 
 import signal
+import threading
 
 import numpy as np
 import pytest
@@ -77,7 +78,7 @@ def spy_on_fits(monkeypatch, interrupt_at=None):
     def counted(*arguments, **keywords):
         calls.append(arguments[3][0])
         if len(calls) == interrupt_at:
-            signal.raise_signal(signal.SIGINT)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         return fit(*arguments, **keywords)
 
     monkeypatch.setattr(paths, "fit", counted)
@@ -90,6 +91,13 @@ def test_folds_side_by_side_share_the_budget_and_score_alike(monkeypatch):
     assert {(point.memory, point.n_jobs) for point in calls} == {(study.LEAST_MEMORY_EACH, 1)}
     in_turn = MKLClassifier(**ONE, n_jobs=1).fit(X, y)
     assert_allclose(*(m.cv_results_["mean_test_score"] for m in (together, in_turn)))
+
+
+def test_a_signal_stops_folds_that_run_side_by_side(monkeypatch):
+    calls = spy_on_fits(monkeypatch, interrupt_at=1)
+    with pytest.raises(KeyboardInterrupt):
+        MKLClassifier(**ONE, n_jobs=2, memory=2 * study.LEAST_MEMORY_EACH).fit(*problem())
+    assert len(calls) < 5
 
 
 def test_an_interrupted_search_repeats_no_finished_fit(tmp_path, monkeypatch):
