@@ -23,6 +23,9 @@ LANES = 32
 # Callers leave out the first parameter of what this decorates, which mypy cannot follow.
 intrinsic: Any = extending.intrinsic
 
+# The least exponent in float32. It keeps results, and their products, clear of slow subnormals.
+_FLOOR = -60.0
+
 _FUSE = ("contract",)
 _INDEX = ir.IntType(32)
 
@@ -199,8 +202,7 @@ def _exp2_coefficients(degree: int) -> list[float]:
 
 
 def _exp2(builder: Any, x: Any) -> Any:
-    # The floor keeps results, and their products with coefficients, clear of slow subnormals.
-    mantissa, degree, floor = (23, 6, -60.0) if _bits(x) == 32 else (52, 12, -500.0)
+    mantissa, degree, floor = (23, 6, _FLOOR) if _bits(x) == 32 else (52, 12, -500.0)
     integers = ir.VectorType(ir.IntType(_bits(x)), LANES)
 
     def constant(value: float, kind: Any = x.type) -> Any:
@@ -218,7 +220,45 @@ def _exp2(builder: Any, x: Any) -> Any:
     return builder.bitcast(builder.add(builder.bitcast(power, integers), exponent), x.type)
 
 
+@cache
+def _unit_coefficients(degree: int) -> list[float]:
+    """A polynomial for 2^f on [0, 1], highest power first, that is 1 at 0 and 2 at 1."""
+    f = (np.polynomial.chebyshev.chebpts1(4 * degree) + 1) / 2
+    weights = f * (1 - f) / 2**f
+    inner = np.polyfit(f, (2**f - 1 - f) / (f * (f - 1)), degree - 2, w=weights)
+    return np.polyadd(np.polymul(inner, [1, -1, 0]), [1, 1]).tolist()
+
+
+def _exp2_avx512(builder: Any, x: Any) -> Any:
+    """For float32. One instruction takes the fraction of x, and one applies its whole part."""
+    register, everywhere, as_set = ir.VectorType(ir.FloatType(), 16), ir.IntType(16)(-1), _INDEX(4)
+
+    def call(name: str, first: Any, second: Any) -> Any:
+        arguments = [first, second, first, everywhere, as_set]
+        kind = ir.FunctionType(register, [argument.type for argument in arguments])
+        name = f"llvm.x86.avx512.mask.{name}.ps.512"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+    def half(start: int) -> Any:
+        own = builder.shuffle_vector(x, x, ir.VectorType(_INDEX, 16)([*range(start, start + 16)]))
+        own = _if_greater(builder, own, floor := register([_FLOOR] * 16), own, floor)
+        fraction = call("reduce", own, _INDEX(0b1001))  # Round down, and raise no exception.
+        power, *rest = (register([value] * 16) for value in _unit_coefficients(5))
+        for coefficient in rest:
+            product = builder.fmul(power, fraction, flags=_FUSE)
+            power = builder.fadd(product, coefficient, flags=_FUSE)
+        return call("scalef", power, own)
+
+    return builder.shuffle_vector(half(0), half(16), ir.VectorType(_INDEX, LANES)([*range(LANES)]))
+
+
 @intrinsic
 def exp2(_: Any, a: Any) -> Any:
     """2^a, to within rounding. Overflow is not detected."""
-    return a(a), _lanewise(_exp2)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        features = context.codegen().magic_tuple()[2].split(",")
+        quick = _bits(values[0]) == 32 and "+avx512dq" in features
+        return (_exp2_avx512 if quick else _exp2)(builder, values[0])
+
+    return a(a), generate

@@ -16,8 +16,14 @@ PROBE_ROWS = 4096
 # Added to the diagonal, in roundings of it: enough to keep the estimate positive definite.
 DAMPING = 16
 
+# An old step is kept if this share of it is new, and its misfit is at most this share of that.
+LEAST_NEW, MOST_MISFIT = 1e-4, 0.3
+
+# Steps that set the estimate's scale.
+RECENT = 3
+
 # A factorization costs as much as a solve with it for each of so many unknowns.
-UNKNOWNS_PER_SOLVE = 400
+UNKNOWNS_PER_SOLVE = 250
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,22 @@ def _draw(
     chance = np.minimum(1, h * (min(wanted, 4 * count) / h.sum()))
     rows = np.flatnonzero(np.diff(np.floor(np.cumsum(chance) + 0.5), prepend=0))
     return rows, h[rows] / (chance[rows] * count)
+
+
+def _conjugated(triples: np.ndarray) -> np.ndarray:
+    """Mixtures of (step, change, anything linear in the step) that are conjugate and of unit size.
+
+    The newest comes first and is only scaled. An old one that adds little, or whose change no
+    longer fits the newer ones, is dropped.
+    """
+    found = np.empty((0, *triples.shape[1:]))
+    for triple in triples[::-1]:
+        size, shares = triple[0] @ triple[1], found[:, 1] @ triple[0]
+        misfit = np.sum((shares - found[:, 0] @ triple[1]) ** 2)
+        rest = triple - np.tensordot(shares, found, 1)
+        if (left := rest[0] @ rest[1]) > max(LEAST_NEW * size, misfit / MOST_MISFIT, 0):
+            found = np.concatenate([found, rest[None] / np.sqrt(left)])
+    return found
 
 
 class Hessian:
@@ -80,43 +102,45 @@ class Hessian:
         self._known: dict[bytes, np.ndarray] = {}
 
     def _sampled_times(self, x: np.ndarray) -> np.ndarray:
-        return self._sampled.times(x, self.workers) + self._damping * x
+        return self._sampled.times(x.T, self.workers).T + self._damping * x
 
     def correct(self, n_rows: int, steps: np.ndarray, changes: np.ndarray) -> None:
         """Become the Hessian of `n_rows` rows whose gradient made these changes in these steps.
 
-        These are BFGS updates, as columns added and taken off.
+        It then agrees with all of them at once, so that on a quadratic loss the passes do what
+        conjugate gradients would. The correction is vectors added and taken off, as in BFGS.
         """
-        pairs = [(s, y) for s, y in zip(steps, changes, strict=True) if s @ y > 0]
-        self._known = self._products_with([s for s, _ in pairs])
-        self._scale, self._pairs = self._unit * n_rows, pairs
-        if pairs:  # A sample leads steps to where it has too little curvature.
-            ratios = [s @ y / (self._scale * s @ self._known[s.tobytes()]) for s, y in pairs[-3:]]
-            self._scale *= float(np.clip(np.exp(np.mean(np.log(ratios))), 0.1, 10))
-        self._columns, self._signs = np.empty((0, len(self._diagonal))), np.empty(0)
-        for s, y in pairs:
-            before = self._scale * self._known[s.tobytes()] + self._corrections(s)
-            if s @ before > 0:
-                added = [y / np.sqrt(s @ y), before / np.sqrt(s @ before)]
-                self._columns = np.vstack([self._columns, *added])
-                self._signs = np.append(self._signs, [1, -1])
-        last = np.zeros(len(self._diagonal))
+        size = len(self._diagonal)
+        known = {s.tobytes(): self._known.get(s.tobytes()) for s in steps}
+        self._known = {
+            key: self._sampled_times(np.frombuffer(key)) if product is None else product
+            for key, product in known.items()
+        }
+        products = np.array([self._known[s.tobytes()] for s in steps])
+        triples = np.hstack([steps, changes, products]).reshape(-1, 3, size)
+        self._steps, self._changes, products = _conjugated(triples).swapaxes(0, 1)
+        self._scale = self._unit * n_rows
+        if len(self._steps):  # A sample leads steps to where it has too little curvature.
+            ratios = 1 / (self._scale * np.sum(self._steps * products, axis=1))
+            self._scale *= float(np.clip(np.exp(np.log(ratios[:RECENT]).mean()), 0.1, 10))
+        spectrum, basis = np.linalg.eigh(self._steps @ products.T)
+        kept = spectrum > 1e-9 * spectrum.max(initial=0)
+        self._removed = (basis[:, kept] * np.sqrt(self._scale / spectrum[kept])).T @ products
+        last = np.zeros(size)
         last[-1] = 1
         sampled = self._sampled.panels[-1][-1] + self._damping * last
         self.intercept_row = self._scale * sampled + self._corrections(last)
 
-    def _products_with(self, steps: list[np.ndarray]) -> dict[bytes, np.ndarray]:
-        known = {s.tobytes(): self._known.get(s.tobytes()) for s in steps}
-        return {
-            key: self._sampled_times(np.frombuffer(key)) if product is None else product
-            for key, product in known.items()
-        }
-
     def _corrections(self, x: np.ndarray) -> np.ndarray:
-        return (self._signs * (self._columns @ x)) @ self._columns
+        return x @ self._changes.T @ self._changes - x @ self._removed.T @ self._removed
 
     def times(self, x: np.ndarray) -> np.ndarray:
+        """Of a vector, or of each row of a matrix."""
         return self._scale * self._sampled_times(x) + self._corrections(x)
+
+    def is_penalized(self, d: np.ndarray) -> np.ndarray:
+        """For each centre, whether 1 / d outweighs the loss's curvature."""
+        return d * self._scale * self._diagonal[:-1] < 1
 
     def _jacobi(self, d: np.ndarray) -> np.ndarray:
         """One over the root of the diagonal of H + 1 / d."""
@@ -144,13 +168,13 @@ class Hessian:
                     raise
                 lift = 10 * lift or 10 * DAMPING * float(np.finfo(scaling.dtype).eps)
 
-    def precondition(self, r: np.ndarray, d: np.ndarray, again: bool) -> np.ndarray:
+    def precondition(self, r: np.ndarray, d: np.ndarray, repeats: int) -> np.ndarray:
         """Roughly (H + 1 / d)^-1 r, where d has an entry for each centre.
 
-        `again` says that the last answer was not good enough. A factor for other weights serves
-        until such repeats have cost as much as a new one.
+        `repeats` counts solves that an exact factor would have spared. One for other weights serves
+        until those have cost as much as a new one.
         """
-        self._extra_solves += again
+        self._extra_solves += repeats
         if (
             (at := self._factored_at) is None
             or not 1 / 3 < at[0] / self._scale < 3
@@ -158,16 +182,15 @@ class Hessian:
         ):
             self._refactor(d)
         live, inverse = np.append(d > 0, True), np.append(1 / np.where(d > 1e-100, d, 1e-100), 0)
-        pairs = [(s * live, (y + inverse * s) * live) for s, y in self._pairs]
-        pairs, shares = [(s, y) for s, y in pairs if s @ y > 0], []
-        for s, y in reversed(pairs):
-            shares.append(s @ r / (s @ y))
-            r = r - shares[-1] * y
-        jacobi = self._jacobi(d)
-        x = jacobi * self._factor.solve(jacobi * r)
-        for (s, y), share in zip(pairs, reversed(shares), strict=True):
-            x += (share - y @ x / (s @ y)) * s
-        return x
+        steps, changes = self._steps * live, (self._changes + inverse * self._steps) * live
+        overlaps = steps @ changes.T
+        spectrum, basis = np.linalg.eigh((overlaps + overlaps.T) / 2)
+        kept = spectrum > 1e-9 * spectrum.max(initial=0)
+        mixture = (basis[:, kept] / np.sqrt(spectrum[kept])).T
+        # Along the steps the inverse is known, and the factor serves for the rest.
+        shares, jacobi = r @ steps.T @ mixture.T @ mixture, self._jacobi(d)
+        x = jacobi * self._factor.solve((jacobi * (r - shares @ changes)).T).T
+        return x + (shares - x @ changes.T @ mixture.T @ mixture) @ steps
 
     def _is_stale(self, d: np.ndarray) -> bool:
         assert self._factored_at is not None

@@ -14,6 +14,9 @@ from oocmkl.solvers.protocols import Bounds, Goal, InnerSolver
 # Iterations of conjugate gradients in one refinement.
 MOST_ITERATIONS = 30
 
+# The Hessian in the weights takes a solve for each kernel.
+MOST_NEWTON_KERNELS = 200
+
 
 class _Task:
     """One task's coefficients w, and minus the model's gradient there.
@@ -33,7 +36,8 @@ class _Task:
 
     def _with_intercept(self, step: np.ndarray) -> np.ndarray:
         row = self.hessian.intercept_row
-        return np.append(step[:-1], -(row[:-1] @ step[:-1]) / row[-1])
+        step[..., -1] = -(step[..., :-1] @ row[:-1]) / row[-1]
+        return step
 
     def shrink(self, share: np.ndarray) -> None:
         """Keep this share of each coefficient."""
@@ -53,7 +57,7 @@ class _Task:
         inverse, last = np.append(1 / np.where(d > 0, d, np.inf), 0), None
         for iteration in range(MOST_ITERATIONS):
             residual = self._residual(d)
-            step = self._with_intercept(self.hessian.precondition(residual, d, iteration > 0))
+            step = self._with_intercept(self.hessian.precondition(residual, d, min(iteration, 1)))
             if last is not None:
                 step -= (step @ last[1]) / (last[0] @ last[1]) * last[0]
             turn = self.hessian.times(step)
@@ -65,6 +69,24 @@ class _Task:
             self.pull -= length * turn
             if self.gap(d) <= gap:
                 return
+
+    def curvature_in_weights(self, d: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        """This task's part of the Hessian of W, or a little more. Row k of `masks` is kernel k's.
+
+        For the pull g on one kernel, it is the least (g - x)' H (g - x) + x' x / d over x.
+        """
+        hessian, pulls = self.hessian, self._with_intercept(masks * self.pull)
+        inverse = np.append(1 / np.where(d > 0, d, np.inf), 0)
+        # Of x and g - x, the smaller is solved for, so that an inexact solve does no harm.
+        weak = ~(masks[:, :-1] & ~hessian.is_penalized(d)).any(axis=1)
+        sides = pulls * inverse
+        if weak.any():
+            sides[weak] = hessian.times(pulls[weak]) * np.append(d > 0, 0)
+        solved = hessian.precondition(sides, d, len(sides) // 2)
+        x = np.where(weak[:, None], solved, pulls - solved)
+        rest = self._with_intercept(pulls - x)
+        total = rest @ hessian.times(rest).T + (x * inverse) @ x.T
+        return (total + total.T) / 2
 
 
 class QuadraticModel(InnerSolver):
@@ -120,6 +142,13 @@ class QuadraticModel(InnerSolver):
 
     def gradient(self, group: int) -> np.ndarray:
         return self.whitening.squares(np.array([task.pull for task in self._tasks]))
+
+    def hessian(self, group: int) -> np.ndarray | None:
+        if len(self.d) > MOST_NEWTON_KERNELS:
+            return None
+        kernels, d = np.arange(len(self.d)), self._per_center(self.d)
+        masks = kernels[:, None] == np.append(self._per_center(kernels), -1)
+        return np.sum([task.curvature_in_weights(d, masks) for task in self._tasks], axis=0)
 
     def bounds(self, group: int) -> Bounds:
         gap = sum(task.gap(self._per_center(self.d)) for task in self._tasks)

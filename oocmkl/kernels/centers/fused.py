@@ -1,7 +1,8 @@
 """The hot loop on centres: kernel values, margins, slopes and gradient, without leaving the cache.
 
-A vector holds one tile of neighbouring centres. A tile's bounding box lets a row skip it, and the
-features that are constant within it cost one addition for all of them.
+A vector holds one tile of neighbouring centres, as offsets from the tile's middle. A row's distance
+to that middle lets it skip the tile. It also covers the features that are constant within the tile,
+and leaves one multiplication for each of the others, on numbers small enough for float32.
 """
 
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ import numpy as np
 
 from oocmkl.kernels.compute.profiles import LOG2_E
 from oocmkl.kernels.compute.tiles import aligned
+from oocmkl.kernels.matrix import zeros
 from oocmkl.kernels.metrics import ABSOLUTE
 from oocmkl.runtime.compiled import compiled, inlined
 from oocmkl.runtime.lanes import LANES, absolute, exp2, full, load, maximum, padded, store, total
@@ -18,10 +20,19 @@ from oocmkl.solvers.losses.smooth import SlopeForm
 
 # Rows whose kernel values are held between the margins and the gradient. They must stay in the
 # second-level cache.
-GROUP = 16
+GROUP = 32
+
+# Rows that meet a tile together, for independent work.
+AT_ONCE = 4
 
 # Groups after which the gradient is carried over into float64.
-CARRY_AFTER = 32
+CARRY_AFTER = 16
+
+# A kernel's method: its metric, which takes differences, or this, which multiplies by the offsets.
+EXPANDED = -1
+
+# What that may round an exponent by. Tiles that are far wider than their kernel exceed it.
+MOST_ROUNDING = 1e-4
 
 
 class Exponential(NamedTuple):
@@ -34,92 +45,114 @@ class Exponential(NamedTuple):
 
 
 class Tiles(NamedTuple):
-    # For each kernel.
-    is_absolute: np.ndarray
-    rate: np.ndarray  # the kernel is 2^(rate D)
-    reach: np.ndarray  # beyond this D it is below rounding
+    # For each kernel, which is 2^(rate D).
+    method: np.ndarray
+    rate: np.ndarray
     first_tile: np.ndarray
     first_column: np.ndarray  # its place in `columns`
-    first_box: np.ndarray
+    first_middle: np.ndarray
     columns: np.ndarray
-    # For each vector of tiles and each column: least values, greatest, and 1 where they are equal.
-    boxes: np.ndarray
-    # For each tile, the columns that vary in it, and a vector of the centres' values for each.
+    # For each vector of tiles and each column: their middles, and 1 where it is constant in them.
+    middles: np.ndarray
+    # For each tile.
+    reach: np.ndarray  # a row that is further from its middle gets only rounding from it
+    start: np.ndarray  # a vector: the part of the exponent that the centres alone make
     first_varying: np.ndarray
+    # For each column that varies in a tile: its number, and a vector of factors or of values.
     varying: np.ndarray
     values: np.ndarray
 
 
 class Scratch(NamedTuple):
-    least: np.ndarray  # (GROUP, tiles): no centre of the tile is nearer
-    constant: np.ndarray  # the part of the distance that all its centres share
+    """Row GROUP fills up a tile's last few rows, and its values are never read."""
+
+    X: np.ndarray  # the group's rows
+    apart: np.ndarray  # (rows, tiles): the distance to the middle
+    shared: np.ndarray  # the part of the exponent that all centres of the tile share
     first_pair: np.ndarray  # for each tile, where the rows that reach it begin
     rows: np.ndarray
     kernel: np.ndarray  # a vector for each of those
-    margins: np.ndarray  # (tasks, GROUP, LANES)
-    pulls: np.ndarray  # (2, GROUP)
+    margins: np.ndarray  # (tasks, rows, LANES)
+    pulls: np.ndarray  # (2, rows)
     recent: np.ndarray  # the gradient since the last carry
 
 
 @inlined
-def _measure_boxes(X: np.ndarray, first: int, count: int, k: int, t: Tiles, s: Scratch) -> None:
-    start, stop, width = t.first_column[k], t.first_column[k + 1], s.least.shape[1]
-    for r in range(count):
-        at = t.first_box[k]
-        for tile in range(0, t.first_tile[k + 1] - t.first_tile[k], LANES):
-            least = constant = full(X, 0)
-            for j in range(start, stop):
-                x = X[first + r, t.columns[j]]
-                low, high = load(t.boxes, at), load(t.boxes, at + LANES)
-                apart = maximum(maximum(low - x, x - high), 0)
-                if not t.is_absolute[k]:
-                    apart *= apart
-                least += apart
-                constant += apart * load(t.boxes, at + 2 * LANES)
-                at += 3 * LANES
-            store(s.least, r * width + tile, least)
-            store(s.constant, r * width + tile, constant)
+def _term(metric: int, difference: Any) -> Any:
+    return absolute(difference) if metric == ABSOLUTE else difference * difference
 
 
 @inlined
-def _fill_tile(X: np.ndarray, first: int, k: int, tile: int, t: Tiles, s: Scratch) -> None:
-    """Two rows at a time, for independent work. An odd one out is done twice."""
-    start, stop, own = t.first_varying[tile], t.first_varying[tile + 1], tile - t.first_tile[k]
-    end, rate = s.first_pair[tile + 1], t.rate[k]
-    for pair in range(s.first_pair[tile], end, 2):
-        r0, r1 = s.rows[np.uintp(pair)], s.rows[np.uintp(min(pair + 1, end - 1))]
-        d0, d1 = full(X, s.constant[r0, np.uintp(own)]), full(X, s.constant[r1, np.uintp(own)])
-        x0, x1 = X[np.uintp(first) + r0], X[np.uintp(first) + r1]
-        if t.is_absolute[k]:
-            for j in range(start, stop):
-                z, column = load(t.values, j * LANES), t.varying[np.uintp(j)]
-                d0 += absolute(z - x0[column])
-                d1 += absolute(z - x1[column])
-        else:
-            for j in range(start, stop):
-                z, column = load(t.values, j * LANES), t.varying[np.uintp(j)]
-                e0, e1 = z - x0[column], z - x1[column]
-                d0 += e0 * e0
-                d1 += e1 * e1
-        store(s.kernel, pair * LANES, exp2(d0 * rate))
-        store(s.kernel, (pair + 1) * LANES, exp2(d1 * rate))
+def _add(method: int, exponent: Any, z: Any, x: float, rate: float) -> Any:
+    return exponent + z * x if method == EXPANDED else exponent + _term(method, z - x) * rate
 
 
 @inlined
-def _forward(X: np.ndarray, first: int, count: int, a: np.ndarray, t: Tiles, s: Scratch) -> None:
+def _measure_middles(k: int, t: Tiles, s: Scratch) -> None:
+    start, stop, width = t.first_column[k], t.first_column[k + 1], s.apart.shape[1]
+    method = t.method[k]
+    for tile in range(0, t.first_tile[k + 1] - t.first_tile[k], LANES):
+        for r in range(0, GROUP, 2):
+            at, x0, x1 = t.first_middle[k] + 2 * tile * (stop - start), s.X[r], s.X[r + 1]
+            apart0 = apart1 = shared0 = shared1 = full(s.X, 0)
+            for j in range(start, stop):
+                middle, column = load(t.middles, at), t.columns[np.uintp(j)]
+                e0, e1 = middle - x0[column], middle - x1[column]
+                if method != EXPANDED:
+                    constant = load(t.middles, at + LANES)
+                    e0, e1 = _term(method, e0), _term(method, e1)
+                    apart0, shared0 = apart0 + e0, shared0 + e0 * constant
+                    apart1, shared1 = apart1 + e1, shared1 + e1 * constant
+                else:
+                    apart0, apart1 = apart0 + e0 * e0, apart1 + e1 * e1
+                at += 2 * LANES
+            if method == EXPANDED:
+                shared0, shared1 = apart0, apart1
+            to = r * width + tile
+            store(s.apart, to, apart0)
+            store(s.apart, to + width, apart1)
+            store(s.shared, to, shared0 * t.rate[k])
+            store(s.shared, to + width, shared1 * t.rate[k])
+
+
+@inlined
+def _fill_tile(method: int, k: int, tile: int, t: Tiles, s: Scratch) -> None:
+    start, stop = t.first_varying[tile], t.first_varying[tile + 1]
+    own, base, rate = np.uintp(tile - t.first_tile[k]), load(t.start, tile * LANES), t.rate[k]
+    for pair in range(s.first_pair[tile], s.first_pair[tile + 1], AT_ONCE):
+        r0, r1 = s.rows[np.uintp(pair)], s.rows[np.uintp(pair + 1)]
+        r2, r3 = s.rows[np.uintp(pair + 2)], s.rows[np.uintp(pair + 3)]
+        e0, e1 = base + s.shared[r0, own], base + s.shared[r1, own]
+        e2, e3 = base + s.shared[r2, own], base + s.shared[r3, own]
+        for j in range(start, stop):
+            z, c = load(t.values, j * LANES), t.varying[np.uintp(j)]
+            e0, e1 = _add(method, e0, z, s.X[r0, c], rate), _add(method, e1, z, s.X[r1, c], rate)
+            e2, e3 = _add(method, e2, z, s.X[r2, c], rate), _add(method, e3, z, s.X[r3, c], rate)
+        store(s.kernel, pair * LANES, exp2(e0))
+        store(s.kernel, (pair + 1) * LANES, exp2(e1))
+        store(s.kernel, (pair + 2) * LANES, exp2(e2))
+        store(s.kernel, (pair + 3) * LANES, exp2(e3))
+
+
+@inlined
+def _forward(count: int, a: np.ndarray, t: Tiles, s: Scratch) -> None:
     for at in range(0, s.margins.size, LANES):
         store(s.margins, at, 0)
     for k in range(len(t.rate)):
-        _measure_boxes(X, first, count, k, t, s)
-        reach = t.reach[k]
+        _measure_middles(k, t, s)
         for tile in range(t.first_tile[k], t.first_tile[k + 1]):
             start = end = s.first_pair[tile]
-            own = np.uintp(tile - t.first_tile[k])
+            own, reach = np.uintp(tile - t.first_tile[k]), t.reach[tile]
             for r in range(count):  # Without a branch, which could not be predicted.
                 s.rows[np.uintp(end)] = r
-                end += s.least[np.uintp(r), own] < reach
+                end += s.apart[np.uintp(r), own] < reach
+            for filler in range(AT_ONCE):
+                s.rows[np.uintp(end + filler)] = GROUP
             s.first_pair[tile + 1] = end
-            _fill_tile(X, first, k, tile, t, s)
+            if t.method[k] == EXPANDED:  # A constant, so that this loop is compiled for it alone.
+                _fill_tile(EXPANDED, k, tile, t, s)
+            else:
+                _fill_tile(t.method[k], k, tile, t, s)
             for task in range(len(a)):
                 coefficients = load(a, task * a.shape[1] + tile * LANES)
                 for pair in range(start, end):
@@ -167,7 +200,10 @@ def _pass(
     """`f` comes in as the intercepts. With no costs, only it is made."""
     for first in range(0, len(X), GROUP):
         count = min(GROUP, len(X) - first)
-        _forward(X, first, count, a, t, s)
+        for r in range(count):
+            for column in range(X.shape[1]):
+                s.X[r, column] = X[first + r, column]
+        _forward(count, a, t, s)
         for task in range(len(a)):
             for r in range(count):
                 f[task, first + r] += total(load(s.margins, (task * GROUP + r) * LANES))
@@ -212,64 +248,92 @@ def _starts(sizes: Any) -> np.ndarray:
     return np.append(0, np.cumsum(sizes, dtype=np.int64))
 
 
+class _Tiled(NamedTuple):
+    """One kernel's part of `Tiles`."""
+
+    places: np.ndarray  # of its centres among its lanes
+    middles: np.ndarray
+    reach: np.ndarray
+    start: np.ndarray
+    counts: np.ndarray
+    varying: np.ndarray
+    values: np.ndarray
+    method: int
+
+    @classmethod
+    def of(cls, kernel: Exponential, rows: np.ndarray) -> "_Tiled":
+        Z, rate = rows[:, kernel.columns], -LOG2_E * kernel.gamma
+        order = _tile_order(Z, np.arange(len(Z)))
+        tiles = Z[np.pad(order, (0, padded(len(Z)) - len(Z)), "edge")]
+        tiles = tiles.reshape(-1, LANES, Z.shape[1]).swapaxes(1, 2)
+        varies = np.ptp(tiles, axis=2) > 0
+        middle = np.where(varies, tiles.mean(axis=2), tiles[:, :, 0])
+        middles = np.zeros((padded(len(tiles)), Z.shape[1], 2), Z.dtype)
+        middles[: len(tiles)] = np.stack([middle, ~varies], axis=2)
+        middles = middles.reshape(-1, LANES, Z.shape[1], 2).transpose(0, 2, 3, 1)
+        offsets = tiles - middle[:, :, None].astype(float)
+        cutoff = -np.log(np.finfo(Z.dtype).eps) / kernel.gamma
+        method, start, values = kernel.metric, np.zeros((len(tiles), LANES)), tiles[varies]
+        if kernel.metric == ABSOLUTE:
+            reach = np.abs(offsets).sum(axis=1).max(axis=1) + cutoff
+        else:  # |x - z|^2 = |x - middle|^2 + |offset|^2 + 2 middle.offset - 2 x.offset
+            squares, along = (offsets**2).sum(axis=1), offsets * middle[:, :, None]
+            reach = (np.sqrt(squares.max(axis=1)) + np.sqrt(cutoff)) ** 2
+            largest = -rate * (squares + 2 * np.abs(along).sum(axis=1)).max()
+            if largest <= MOST_ROUNDING / np.finfo(np.float32).eps:
+                method, start = EXPANDED, rate * (squares + 2 * along.sum(axis=1))
+                values = -2 * rate * offsets[varies]
+        varying = kernel.columns[np.nonzero(varies)[1]]
+        parts = middles, reach, start, varies.sum(axis=1), varying, values
+        return cls(np.argsort(order), *parts, method)
+
+
 class FusedPass:
     def __init__(self, kernels: Sequence[Exponential], centers: Sequence[np.ndarray]) -> None:
         self.dtype = dtype = centers[0].dtype
-        places, boxes, varying, values, counts, done = [], [], [], [], [], 0
-        for kernel, rows in zip(kernels, centers, strict=True):
-            Z = rows[:, kernel.columns]
-            order = _tile_order(Z, np.arange(len(Z)))
-            places.append(done + np.argsort(order))
-            order = np.pad(order, (0, padded(len(Z)) - len(Z)), "edge")
-            tiles, done = Z[order].reshape(-1, LANES, Z.shape[1]).swapaxes(1, 2), done + len(order)
-            low, high = tiles.min(axis=2), tiles.max(axis=2)
-            box = np.zeros((padded(len(tiles)), Z.shape[1], 3), dtype)
-            box[: len(tiles)] = np.stack([low, high, low == high], axis=2)
-            boxes.append(box.reshape(-1, LANES, Z.shape[1], 3).transpose(0, 2, 3, 1))
-            varying.append(kernel.columns[np.nonzero(low < high)[1]])
-            values.append(tiles[low < high])
-            counts.append((low < high).sum(axis=1))
-        self._places = np.concatenate(places)  # of each centre among the lanes
+        parts = [_Tiled.of(*pair) for pair in zip(kernels, centers, strict=True)]
+        first_tile = _starts([len(part.reach) for part in parts])
+        firsts = zip(parts, first_tile, strict=False)
+        self._places = np.concatenate([part.places + first * LANES for part, first in firsts])
         self._scales = np.repeat([k.scale for k in kernels], [len(rows) for rows in centers])
-        gammas = np.array([kernel.gamma for kernel in kernels])
+        counts = np.concatenate([part.counts for part in parts])
         self._tiles = Tiles(
-            is_absolute=np.array([kernel.metric == ABSOLUTE for kernel in kernels]),
-            rate=(-LOG2_E * gammas).astype(dtype),
-            reach=(-np.log(np.finfo(dtype).eps) / gammas).astype(dtype),
-            first_tile=_starts([len(own) for own in counts]),
+            method=np.array([part.method for part in parts]),
+            rate=np.array([-LOG2_E * kernel.gamma for kernel in kernels], dtype),
+            first_tile=first_tile,
             first_column=_starts([len(kernel.columns) for kernel in kernels]),
-            first_box=_starts([box.size for box in boxes]),
+            first_middle=_starts([part.middles.size for part in parts]),
             columns=_packed([kernel.columns for kernel in kernels], np.uintp),
-            boxes=_packed(boxes, dtype),
-            first_varying=_starts(np.concatenate(counts)),
-            varying=_packed(varying, np.uintp),
-            values=_packed(values, dtype),
+            middles=_packed([part.middles for part in parts], dtype),
+            reach=_packed([part.reach for part in parts], dtype),
+            start=_packed([part.start for part in parts], dtype),
+            first_varying=_starts(counts),
+            varying=_packed([part.varying for part in parts], np.uintp),
+            values=_packed([part.values for part in parts], dtype),
         )
-        self.varying_per_tile = float(np.concatenate(counts).mean())
+        self.varying_per_tile = float(counts.mean())
 
-    def _scratch(self, n_tasks: int) -> Scratch:
+    def _scratch(self, n_tasks: int, width: int) -> Scratch:
         first_tile, dtype = self._tiles.first_tile, self.dtype
         n_tiles, most = int(first_tile[-1]), padded(int(np.diff(first_tile).max()))
-        recent = aligned((n_tasks, 2, n_tiles * LANES), dtype)
-        recent.fill(0)
         return Scratch(
-            least=aligned((GROUP, most), dtype),
-            constant=aligned((GROUP, most), dtype),
+            X=np.zeros((GROUP + 1, width), dtype),
+            apart=aligned((GROUP, most), dtype),
+            shared=zeros((GROUP + 1, most), dtype),
             first_pair=np.zeros(n_tiles + 1, np.int64),
-            rows=np.zeros(n_tiles * GROUP + 1, np.uintp),
-            kernel=aligned((n_tiles * GROUP + 1, LANES), dtype),
+            rows=np.empty(n_tiles * GROUP + AT_ONCE, np.uintp),
+            kernel=aligned((n_tiles * GROUP + AT_ONCE, LANES), dtype),
             margins=aligned((n_tasks, GROUP, LANES), dtype),
             pulls=np.zeros((2, GROUP), dtype),
-            recent=recent,
+            recent=zeros((n_tasks, 2, n_tiles * LANES), dtype),
         )
 
     def run(
         self, X: np.ndarray, y: np.ndarray, costs: np.ndarray, form: SlopeForm, a: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Decision values, `sums.pulls`, and those times K. With no costs, only the first."""
-        scratch = self._scratch(len(a))
-        lanes = aligned((len(a), scratch.recent.shape[2]), self.dtype)
-        lanes.fill(0)
+        scratch = self._scratch(len(a), X.shape[1])
+        lanes = zeros((len(a), scratch.recent.shape[2]), self.dtype)
         lanes[:, self._places] = a[:, :-1] * self._scales
         f, pulled = np.repeat(a[:, -1:], len(X), axis=1), np.empty((len(a), 2, len(costs)))
         products = np.zeros(scratch.recent.shape)

@@ -30,7 +30,7 @@ VECTORS_PER_TASK, VECTORS_PER_THREAD = 100, 32
 CENTER_COPIES = 4
 
 # Rows among which the centres are chosen: for each centre, and the fewest.
-CANDIDATES_PER_CENTER, LEAST_CANDIDATES = 1.5, 4096
+CANDIDATES_PER_CENTER, LEAST_CANDIDATES = 1.1, 4096
 
 # Each stage has this many times the rows of the one before; the first has so many for each centre.
 STAGE_GROWTH, FIRST_STAGE_PER_CENTER, LEAST_STAGE = 8, 2, 4096
