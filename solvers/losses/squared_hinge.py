@@ -5,8 +5,9 @@ from scipy.special import expit
 
 from oocmkl.solvers.losses.smooth import SlopeForm
 
-# Rows this near the margin may cross it in the next steps, so they count in part.
-CROSSING = 0.05
+# Rows this near the margin may cross it in the next steps, so they count in part. Those far beyond
+# it keep this share, or a region without errors would let steps grow without bound.
+CROSSING, FAR = 0.1, 0.01
 
 
 class SquaredHinge:
@@ -19,4 +20,4 @@ class SquaredHinge:
         return 2 * y * np.maximum(1 - y * f, 0)
 
     def curvature(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
-        return 2 * expit((1 - y * f) / CROSSING)
+        return 2 * np.maximum(expit((1 - y * f) / CROSSING), FAR)

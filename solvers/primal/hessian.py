@@ -8,10 +8,14 @@ import numpy as np
 from oocmkl.runtime.workers import Workers
 from oocmkl.solvers.primal.protocols import Design
 from oocmkl.solvers.primal.triangular import PANEL, Cholesky, Symmetric
+from oocmkl.solvers.protocols import Zeros
 from oocmkl.solvers.primal.whitening import Whitening
 
-# Rows of the sample that show how the loss's curvature is spread.
-PROBE_ROWS = 4096
+# Neighbouring rows leave out a feature whose curvature on them is this share of its penalty's.
+NEGLIGIBLE = 0.1
+
+# Added to the features: products of values near zero are subnormal, and a hundred times slower.
+TINY = 1e-12
 
 # Added to the diagonal, in roundings of it: enough to keep the estimate positive definite.
 DAMPING = 16
@@ -29,28 +33,8 @@ UNKNOWNS_PER_SOLVE = 250
 @dataclass(frozen=True)
 class Resources:
     workers: Workers
-    zeros: Callable[..., np.ndarray]  # for the large matrices, which may go to disk
-    hessian_rows: int  # in an estimate
-    rows_at_once: int  # of those
-
-
-def curvatures(design: Design, task: int, coefficients: np.ndarray, count: int) -> np.ndarray:
-    """Cost times curvature, on the sample's first rows. A trace of each cost keeps it above 0."""
-    y, costs = design.sampled_targets(task, count)
-    return costs * (design.loss.curvature(y, design.sampled_margins(coefficients, count)) + 1e-8)
-
-
-def _draw(
-    design: Design, task: int, coefficients: np.ndarray, wanted: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Rows with chances in proportion to their curvature, and weights that make a mean of them."""
-    h = curvatures(design, task, coefficients, min(PROBE_ROWS, design.n_sampled))
-    h /= h.mean()
-    count = min(design.n_sampled, int(wanted * np.mean(h * h)))
-    h = curvatures(design, task, coefficients, count)
-    chance = np.minimum(1, h * (min(wanted, 4 * count) / h.sum()))
-    rows = np.flatnonzero(np.diff(np.floor(np.cumsum(chance) + 0.5), prepend=0))
-    return rows, h[rows] / (chance[rows] * count)
+    zeros: Zeros  # for the large matrices, which may go to disk
+    rows_at_once: int  # that join an estimate
 
 
 def _conjugated(triples: np.ndarray) -> np.ndarray:
@@ -76,27 +60,34 @@ class Hessian:
         self,
         design: Design,
         whitening: Whitening,
-        task: int,
-        coefficients: np.ndarray,
+        drawn: tuple[np.ndarray, np.ndarray],
+        d: np.ndarray,
         resources: Resources,
     ) -> None:
-        self.workers, size = resources.workers, whitening.size + 1
+        """`drawn` is rows of the sample, and their weights in the mean curvature of a row."""
+        self.workers, size, (rows, weights) = resources.workers, whitening.size + 1, drawn
         self._sampled = Symmetric(size, design.dtype, resources.zeros)
-        rows, weights = _draw(design, task, coefficients, resources.hessian_rows)
         self._unit = float(weights.sum())
         roots = np.sqrt(weights / self._unit).astype(design.dtype)
-        for part in np.array_split(np.arange(len(rows)), -(-len(rows) // resources.rows_at_once)):
-            features = np.ones((size, len(part)), design.dtype)
+        least = np.sqrt(NEGLIGIBLE / (self._unit * design.n_rows * np.maximum(d, d.max() / 10 or 1)))
+        order = design.neighbourly(rows)
+        self.products_per_row = 0.0
+        for part in np.array_split(order, -(-len(rows) // resources.rows_at_once)):
+            features = np.empty((size, len(part)), design.dtype)
             design.sampled_block(rows[part], features[:-1])
-            whitening.whiten(features)
-            # Products of the tiniest values are subnormal, which is a hundred times slower.
-            features[np.abs(features) < 1e-12] = 0
+            index, products = whitening.features(features, least)
+            features = features[: len(index) + 1]
+            features[-1] = 1
+            features += TINY
             features *= roots[part]
-            self._sampled.add_products(features, self.workers)
+            self._sampled.add_products(np.append(index, size - 1), features, self.workers)
+            self.products_per_row += (len(index) ** 2 / 2 + products) * len(part) / len(rows)
             del features
+        self._sampled.mirror()
         self._damping = DAMPING * np.finfo(design.dtype).eps * self._sampled.diagonal()
         self._diagonal = self._sampled.diagonal() + self._damping
         self._factor = Cholesky(size, design.dtype, resources.zeros)
+        self._scale = self._unit * design.n_rows
         self._factored_at: tuple[float, np.ndarray] | None = None
         self._extra_solves = 0
         self._known: dict[bytes, np.ndarray] = {}
@@ -191,6 +182,14 @@ class Hessian:
         shares, jacobi = r @ steps.T @ mixture.T @ mixture, self._jacobi(d)
         x = jacobi * self._factor.solve((jacobi * (r - shares @ changes)).T).T
         return x + (shares - x @ changes.T @ mixture.T @ mixture) @ steps
+
+    def probes(self, d: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """Rows of white noise, turned into rows whose covariance is about (H + 1 / d)^-1."""
+        if self._factored_at is None:
+            self._refactor(d)
+        columns = np.array(noise.T, self._factor.dtype, order="C")
+        self._factor.backward(columns)
+        return columns.T * self._jacobi(d)
 
     def _is_stale(self, d: np.ndarray) -> bool:
         assert self._factored_at is not None

@@ -40,7 +40,10 @@ class Design(Protocol):
         """The targets and costs of the sample's first rows."""
 
     def sampled_margins(self, coefficients: np.ndarray, count: int) -> np.ndarray:
-        """The decision values of the sample's first rows, for one task."""
+        """The decision values of the sample's first rows, for each row of coefficients."""
+
+    def neighbourly(self, rows: np.ndarray) -> np.ndarray:
+        """An order of these rows of the sample in which near ones follow one another."""
 
     def sampled_block(self, rows: np.ndarray, out: np.ndarray) -> None:
         """Write the kernel values of these rows of the sample to `out` (centres, rows)."""
@@ -52,3 +55,13 @@ class Design(Protocol):
 
         Returns the `sums` of a short stretch, and the share that is done after it.
         """
+
+
+class Sizing(Protocol):
+    """How many rows go into a Hessian."""
+
+    @property
+    def first(self) -> int: ...
+
+    def later(self, n_rows: int, products: float) -> tuple[int, float]:
+        """For passes of `n_rows`, if a row took so many products: its rows, and its cost in theirs."""

@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from oocmkl.solvers.primal import sampling
 from oocmkl.solvers.primal import sums as totals
-from oocmkl.solvers.primal.hessian import PROBE_ROWS, Hessian, Resources, curvatures
-from oocmkl.solvers.primal.protocols import Design
+from oocmkl.solvers.primal.hessian import Hessian, Resources
+from oocmkl.solvers.primal.protocols import Design, Sizing
 from oocmkl.solvers.primal.quadratic import QuadraticModel
-from oocmkl.solvers.primal.state import GroupState, PrimalState
+from oocmkl.solvers.primal.state import GroupState, PrimalState, Recipe
 from oocmkl.solvers.primal.whitening import Whitening
 from oocmkl.solvers.protocols import Goal
 from oocmkl.solvers.regularizers import Regularizer
@@ -24,8 +25,9 @@ from oocmkl.solvers.spg.state import WeightState
 # Steps whose changes in the gradient correct a Hessian.
 MEMORY = 12
 
-# The model is solved to this share of the gap, within these bounds; the lower is a share of `tol`.
-MODEL_SHARE, TIGHTEST_MODEL, LOOSEST_MODEL = 0.05, 0.3, 0.01
+# The model is solved to this share of the tolerance from the first pass on all rows, since a late
+# move of the weights would undo what the passes have gained. On a sample, this tolerance is enough.
+MODEL_SHARE, SAMPLE_TOL = 0.3, 0.005
 
 # A step of SPG on the model reads no rows, but a model is not worth more than so many.
 MOST_MODEL_STEPS = 200
@@ -33,9 +35,15 @@ MOST_MODEL_STEPS = 200
 # A sample is left for the next once a step promises less than this share of the objective.
 STAGE_GAIN = 0.01
 
-# Hessians are sampled again once this share of the curvature has moved to other rows, if the passes
-# since the last ones have cost this share of them. Their first estimate may move at once.
-DRIFT, HESSIAN_RENT = 0.25, 0.5
+# Hessians are made again only if they cost less than the passes since the last ones and so many more.
+PASSES_AHEAD = 3
+
+# They then are if this share of the curvature has moved, if they can have so many times the rows, or
+# if those passes have cost so many times as much.
+DRIFT, MORE_ROWS, OVERDUE = 0.25, 2.5, 3
+
+# Random vectors that estimate the rows' leverages.
+PROBES = 5
 
 # Passes without a tenth off the gap, after which training gives up.
 PATIENCE = 40
@@ -48,7 +56,7 @@ class Goals:
     method: Method
     fixed: bool  # the weights stay as they start
     stages: Sequence[int]  # the rows in each
-    hessian_cost: float  # of one task's, in rows of a pass
+    hessian_size: Sizing
 
 
 class PrimalSolver:
@@ -65,7 +73,7 @@ class PrimalSolver:
     ) -> None:
         self.design, self.whitening, self.state, self.tasks = design, whitening, state, tasks
         self.goals, self.resources = goals, resources
-        self._hessians: dict[int, tuple[np.ndarray, list[Hessian]]] = {}
+        self._hessians: dict[int, tuple[Recipe, list[Hessian]]] = {}
         self._on_trial: np.ndarray | None = None
 
     @property
@@ -96,7 +104,7 @@ class PrimalSolver:
 
     def _for_next_stage(self, group: GroupState) -> GroupState:
         start = GroupState.starting_at(group.trial_w, group.trial_d)
-        return replace(start, hessian_w=group.hessian_w, hessian_age=group.hessian_age)
+        return replace(start, recipe=group.recipe, hessian_age=group.hessian_age)
 
     def _measure(self, live: list[int]) -> None:
         """Go on with the pass, and at its end review each trial."""
@@ -161,33 +169,45 @@ class PrimalSolver:
         group.trial_w = np.empty(0)
         return group
 
-    def _drift(self, g: int, group: GroupState) -> float:
-        """The largest share of a task's curvature that has moved since its Hessian was sampled."""
-        if self.design.loss.form.unbounded:
-            return 0.0
-        count, drifts = min(PROBE_ROWS, self.design.n_sampled), []
-        points = (self.whitening.coefficients(w) for w in (group.hessian_w, group.w))
-        for task, *pair in zip(self.tasks[g].tolist(), *points, strict=True):
-            then, now = (curvatures(self.design, task, a, count) for a in pair)
-            drifts.append(np.abs(then - now).sum() / np.maximum(then, now).sum())
-        return float(max(drifts))
-
-    def _hessians_at(self, g: int, w: np.ndarray) -> list[Hessian]:
-        if g not in self._hessians or self._hessians[g][0] is not w:
+    def _hessians_of(self, g: int, recipe: Recipe) -> list[Hessian]:
+        if g not in self._hessians or self._hessians[g][0] is not recipe:
             self._hessians.pop(g, None)
-            pairs = zip(self.tasks[g].tolist(), self.whitening.coefficients(w), strict=True)
-            made = [Hessian(self.design, self.whitening, *pair, self.resources) for pair in pairs]
-            self._hessians[g] = w, made
+            design, made = self.design, []
+            for task, points in zip(self.tasks[g].tolist(), recipe.points, strict=True):
+                wanted = recipe.rows or self.goals.hessian_size.first
+                drawn = sampling.draw(design, task, self.whitening.coefficients(points), wanted)
+                made.append(Hessian(design, self.whitening, drawn, recipe.d, self.resources))
+            self._hessians[g] = recipe, made
         return self._hessians[g][1]
+
+    def _new_recipe(self, g: int, group: GroupState) -> Recipe | None:
+        """One for better Hessians, if they would pay."""
+        recipe, sizing, rent = group.recipe, self.goals.hessian_size, group.hessian_age
+        hessians = self._hessians_of(g, recipe)
+        rows, cost = sizing.later(self._rows, max(own.products_per_row for own in hessians))
+        rows_now, constant = recipe.rows or sizing.first, self.design.loss.form.unbounded
+        if rent + PASSES_AHEAD * self._rows < cost or np.array_equal(recipe.points[:, 0], group.w):
+            return None
+        overdue = rent >= OVERDUE * cost and not (constant and rows_now == self.design.n_sampled)
+        if not (overdue or rows >= MORE_ROWS * rows_now or (not constant and self._drifted(g, group))):
+            return None
+        d, random = np.repeat(group.d, self.whitening.sizes), np.random.default_rng(rows)
+        noise = random.standard_normal((PROBES * (rows < self.design.n_sampled), len(d) + 1))
+        pairs = zip(group.w, hessians, strict=True)
+        return Recipe(np.array([[w, *own.probes(d, noise)] for w, own in pairs]), group.d, rows)
+
+    def _drifted(self, g: int, group: GroupState) -> bool:
+        before, now = map(self.whitening.coefficients, (group.recipe.points[:, 0], group.w))
+        tasks = zip(self.tasks[g].tolist(), before, now, strict=True)
+        return any(sampling.drift(self.design, *own) > DRIFT for own in tasks)
 
     def _propose(self, g: int) -> GroupState:
         """Solve the model about the best point, and put a step towards its solution on trial."""
         group, goals = replace(self.state.groups[g]), self.goals
-        paid = group.hessian_age + self._rows >= HESSIAN_RENT * goals.hessian_cost
-        if paid and group.hessian_w is not group.w and self._drift(g, group) > DRIFT:
-            group.hessian_w, group.hessian_age = group.w, 0.0
+        if (recipe := self._new_recipe(g, group)) is not None:
+            group.recipe, group.hessian_age, group.step_size = recipe, 0.0, 1.0
             group.steps = group.changes = np.empty(0)
-        hessians = self._hessians_at(g, group.hessian_w)
+        hessians = self._hessians_of(g, group.recipe)
         for place, hessian in enumerate(hessians):
             pairs = (
                 np.array([pair[place] for pair in own]) for own in (group.steps, group.changes)
@@ -197,8 +217,7 @@ class PrimalSolver:
         model = QuadraticModel(
             hessians, self.whitening, group.w, group.d, group.loss, group.gradient
         )
-        tol = max(TIGHTEST_MODEL * goals.tol, min(MODEL_SHARE * group.gap, LOOSEST_MODEL))
-        tol /= 1 + group.idle
+        tol = MODEL_SHARE * goals.tol / (1 + group.idle) if self._last_stage else SAMPLE_TOL
         weights = WeightState(group.d, np.ones(len(group.d), bool))
         spg = Spg(model, goals.regularizer, [weights], tol, goals.method, fixed=goals.fixed)
         model.refine(0, Goal(tol / 2, np.inf, 0))

@@ -9,6 +9,16 @@ def _nothing() -> np.ndarray:
     return np.empty(0)
 
 
+@dataclass(frozen=True)
+class Recipe:
+    """What a group's Hessians are made from."""
+
+    # For each task: the whitened coefficients at which they are taken, and then any probes.
+    points: np.ndarray
+    d: np.ndarray
+    rows: int  # 0 for as few as will do
+
+
 @dataclass
 class GroupState:
     """The tasks that share one vector of weights. Arrays are replaced and never altered.
@@ -20,7 +30,7 @@ class GroupState:
     d: np.ndarray
     trial_w: np.ndarray  # what the next pass measures; empty until it is proposed
     trial_d: np.ndarray
-    hessian_w: np.ndarray  # where the Hessians are sampled
+    recipe: Recipe
 
     # Measured at the best point, on this stage's rows.
     objective: float = np.inf
@@ -34,14 +44,14 @@ class GroupState:
 
     step_size: float = 1.0
     promised: float = np.inf  # the fall in the objective that the model expects of its whole step
-    hessian_age: float = 0.0  # rows passed since they were sampled
+    hessian_age: float = 0.0  # rows passed since the recipe was made
     best_gap: float = np.inf
     idle: int = 0  # passes since that one
     done: bool = False  # with this stage
 
     @classmethod
     def starting_at(cls, w: np.ndarray, d: np.ndarray) -> "GroupState":
-        return cls(w, d, w, d, w)
+        return cls(w, d, w, d, Recipe(w[:, None], d, 0))
 
 
 @dataclass

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
+from oocmkl.runtime.compiled import compiled
 from oocmkl.runtime.workers import Workers
 
 # Rows in a panel. Fewer slow the products; more waste work on the diagonal blocks.
@@ -21,6 +22,21 @@ def lower_bytes(size: int, itemsize: int) -> int:
     return size * (size + min(size, PANEL)) // 2 * itemsize
 
 
+def _large_rows(x: np.ndarray, least: float) -> np.ndarray:
+    return np.flatnonzero(np.einsum("ij,ij->i", x, x) > least**2 * x.shape[1])
+
+
+@compiled
+def _scatter(
+    block: np.ndarray, top: int, left: int, starts: np.ndarray, index: np.ndarray, out: np.ndarray
+) -> None:
+    """Add what lies in the lower half. Row i of the matrix begins at `out[starts[i]]`."""
+    for i in range(block.shape[0]):
+        start = starts[top + i]
+        for j in range(min(block.shape[1], top + i + 1 - left)):
+            out[np.uintp(start + index[np.uintp(left + j)])] += block[i, j]
+
+
 class Lower:
     """`panels[i]` holds the rows `spans[i]`, up to and with their whole diagonal block."""
 
@@ -28,7 +44,7 @@ class Lower:
         self.size, self.dtype = size, np.dtype(dtype)
         self.spans = [slice(start, min(start + PANEL, size)) for start in range(0, size, PANEL)]
         ends = np.cumsum([0, *((s.stop - s.start) * s.stop for s in self.spans)])
-        entries = zeros((int(ends[-1]),), self.dtype)
+        self._entries = entries = zeros((int(ends[-1]),), self.dtype)
         self.panels = [
             entries[start:stop].reshape(-1, span.stop)
             for start, stop, span in zip(ends, ends[1:], self.spans, strict=False)
@@ -45,15 +61,22 @@ class Symmetric(Lower):
         pairs = zip(self.spans, self.panels, strict=True)
         return np.concatenate([panel[:, rows].diagonal() for rows, panel in pairs], dtype=float)
 
-    def add_products(self, vectors: np.ndarray, workers: Workers) -> None:
-        """Add `vectors @ vectors.T`."""
+    def add_products(self, index: np.ndarray, vectors: np.ndarray, workers: Workers) -> None:
+        """Add `vectors @ vectors.T` at the rows and columns `index`, which rises. Then `mirror`."""
+        first = index // PANEL
+        widths = np.minimum((first + 1) * PANEL, self.size)
+        starts = PANEL * PANEL * first * (first + 1) // 2 + index % PANEL * widths
 
-        def add(rows: slice, panel: np.ndarray) -> None:
-            own = vectors[rows]
-            panel[:, : rows.start] += own @ vectors[: rows.start].T
-            panel[:, rows] += own @ own.T
+        def add(top: int) -> None:
+            own = vectors[top : top + PANEL]
+            for left, block in (0, own @ vectors[:top].T), (top, own @ own.T):
+                _scatter(block, top, left, starts, index, self._entries)
 
-        self.each(add, workers)
+        workers.map(add, range(0, len(index), PANEL)[::-1])
+
+    def mirror(self) -> None:
+        for rows, panel in zip(self.spans, self.panels, strict=True):
+            panel[:, rows] += np.tril(panel[:, rows], -1).T
 
     def times(self, x: np.ndarray, workers: Workers) -> np.ndarray:
         size = np.abs(x).max() or 1.0  # Keeps float32 in its range.
@@ -92,6 +115,22 @@ class Cholesky(Lower):
         for rows, panel in zip(self.spans, self.panels, strict=True):
             panel = panel.astype(x.dtype, copy=False)
             x[rows] = panel[:, rows] @ (x[rows] - panel[:, : rows.start] @ x[: rows.start])
+
+    def sparse_forward(self, x: np.ndarray, least: float) -> tuple[np.ndarray, int]:
+        """L^-1 x, without its rows whose entries are below `least`, and at no cost for those.
+
+        The rows that remain overwrite the start of x. Returns their numbers and the products done.
+        """
+        index, products = np.empty(0, np.int64), 0
+        for rows, panel in zip(self.spans, self.panels, strict=True):
+            rest = x[rows] - panel.take(index, axis=1).astype(x.dtype) @ x[: len(index)]
+            live = _large_rows(rest, least / 100)
+            found = panel.take(rows.start + live, axis=1).astype(x.dtype) @ rest[live]
+            products += len(panel) * (len(index) + len(live))
+            live = _large_rows(found, least)
+            x[len(index) : len(index) + len(live)] = found[live]
+            index = np.append(index, rows.start + live)
+        return index, products
 
     def backward(self, x: np.ndarray) -> None:
         """Overwrite x with L'^-1 x."""

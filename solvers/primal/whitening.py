@@ -46,14 +46,29 @@ class Whitening:
 
         self.workers.map(one, np.argsort(-self.sizes).tolist())
 
-    def whiten(self, values: np.ndarray) -> None:
-        """Turn kernel values (centres, rows) into features, in place."""
-        self._each(Cholesky.forward, values)
+    def features(self, values: np.ndarray, least: np.ndarray) -> tuple[np.ndarray, int]:
+        """Turn kernel values (centres, rows) into features, in place.
+
+        Those that are about `least[k]` or less on all rows are left out, and the others move up.
+        Returns their numbers, and the products that each row took.
+        """
+
+        def one(kernel: int) -> tuple[np.ndarray, int]:
+            own = values[self.starts[kernel] :][: self.sizes[kernel]]
+            return self._factors[kernel].sparse_forward(own, least[kernel])
+
+        order = np.argsort(-self.sizes).tolist()
+        found, index = dict(zip(order, self.workers.map(one, order), strict=True)), np.empty(0, int)
+        for kernel, start in enumerate(self.starts):
+            count = len(found[kernel][0])
+            values[len(index) : len(index) + count] = values[start : start + count]
+            index = np.append(index, start + found[kernel][0])
+        return index, sum(products for _, products in found.values())
 
     def gradients(self, products: np.ndarray) -> np.ndarray:
         """Gradients in w, from those in a. A row for each."""
         columns = np.array(products.T, float, order="C")
-        self.whiten(columns)
+        self._each(Cholesky.forward, columns)
         return columns.T
 
     def coefficients(self, w: np.ndarray) -> np.ndarray:

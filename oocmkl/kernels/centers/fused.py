@@ -20,7 +20,7 @@ from oocmkl.solvers.losses.smooth import SlopeForm
 
 # Rows whose kernel values are held between the margins and the gradient. They must stay in the
 # second-level cache.
-GROUP = 32
+GROUP = 16
 
 # Rows that meet a tile together, for independent work.
 AT_ONCE = 4

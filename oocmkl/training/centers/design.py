@@ -6,6 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from oocmkl.kernels.centers.matrix import CenterMatrix
+from oocmkl.kernels.compute.batch import dense
+from oocmkl.model.trained import MOST_ORDERED_FEATURES
+from oocmkl.storage.rows.ordering import spatial_order
 from oocmkl.kernels.matrix import spans
 from oocmkl.model.scaling import Scaler
 from oocmkl.runtime.workers import Workers
@@ -70,14 +73,22 @@ class SampleDesign:
         return max(1, int(min(max(timely, LEAST_BLOCK), self.memory // (2 * threads * row_bytes))))
 
     def sampled_margins(self, coefficients: np.ndarray, count: int) -> np.ndarray:
-        if not coefficients[:-1].any():
-            return np.full(count, coefficients[-1])
+        if not coefficients[:, :-1].any():
+            return np.repeat(coefficients[:, -1:], count, axis=1)
 
         def margins(span: slice) -> np.ndarray:
             X = self.sample.rows.read(span.start, span.stop)
-            return self.matrix.margins(X, coefficients[None])[0]
+            return self.matrix.margins(X, coefficients)
 
-        return np.concatenate(self.workers.map(margins, spans(count, self._block_rows(count, 1))))
+        return np.hstack(self.workers.map(margins, spans(count, self._block_rows(count, len(coefficients)))))
+
+    def neighbourly(self, rows: np.ndarray) -> np.ndarray:
+        source = self.sample.rows
+        if source.shape[1] > MOST_ORDERED_FEATURES:
+            return np.arange(len(rows))
+        count = max(1, self.memory // (16 * source.shape[1]))
+        blocks = (dense(source.take(rows[span])) for span in spans(len(rows), count))
+        return spatial_order(dense(source.take(rows[:: -(-len(rows) // count)])), blocks)
 
     def sampled_block(self, rows: np.ndarray, out: np.ndarray) -> None:
         self.workers.map(

@@ -8,6 +8,7 @@ import numpy as np
 from oocmkl.kernels.catalogue import Catalogue
 from oocmkl.runtime.budget import require_memory
 from oocmkl.runtime.context import Context
+from oocmkl.solvers.primal.sampling import SEEN_PER_DRAWN
 from oocmkl.solvers.primal.triangular import lower_bytes
 from oocmkl.storage.protocols import Source
 from oocmkl.training.budget import Budget
@@ -38,8 +39,11 @@ STAGE_GROWTH, FIRST_STAGE_PER_CENTER, LEAST_STAGE = 8, 2, 4096
 # A Hessian may cost as much as so many passes, within these bounds on its rows for each centre.
 HESSIAN_PASSES, FEWEST_HESSIAN_ROWS, MOST_HESSIAN_ROWS = 2.5, 2.5, 32
 
-# Rough seconds for one row's part in one entry of a float32 Hessian, on one thread.
-HESSIAN_ENTRY_SECONDS = 1.6e-11
+# A Hessian on fewer rows than this would save nothing.
+LEAST_HESSIAN = 2048
+
+# Rough seconds on one thread, in a Hessian: for a float32 product, and for a kernel value.
+PRODUCT_SECONDS, BLOCK_ENTRY_SECONDS = 2.5e-11, 3e-9
 
 # Passes over all rows that a fit to the default tolerance takes, stages included.
 USUAL_PASSES = 9
@@ -124,10 +128,23 @@ def stages(n_rows: int, centers: int) -> list[int]:
     return rows
 
 
-def hessian_size(n_rows: int, centers: int, row_seconds: float, itemsize: int) -> tuple[int, float]:
-    """A Hessian's rows, and what it costs in rows of a pass that takes `row_seconds` for each."""
-    each = 2 + HESSIAN_ENTRY_SECONDS * itemsize / 4 * centers**2 / row_seconds
-    per_center = HESSIAN_PASSES * n_rows / each / centers
-    rows = centers * np.clip(per_center, FEWEST_HESSIAN_ROWS, MOST_HESSIAN_ROWS)
-    rows = min(n_rows, max(int(rows), 1024))
-    return rows, rows * each
+@dataclass(frozen=True)
+class HessianSize:
+    """The solver's `Sizing`, for a pass that takes `row_seconds` for each row."""
+
+    n_sampled: int
+    centers: int
+    row_seconds: float
+    itemsize: int
+
+    @property
+    def first(self) -> int:
+        return min(self.n_sampled, max(int(FEWEST_HESSIAN_ROWS * self.centers), LEAST_HESSIAN))
+
+    def later(self, n_rows: int, products: float) -> tuple[int, float]:
+        product = PRODUCT_SECONDS * self.itemsize / 4
+        each = (BLOCK_ENTRY_SECONDS * self.centers + product * products) / self.row_seconds
+        most = min(self.n_sampled, max(self.first, MOST_HESSIAN_ROWS * self.centers))
+        rows = int(np.clip(HESSIAN_PASSES * n_rows / each, self.first, most))
+        looked_at = min(self.n_sampled, SEEN_PER_DRAWN * rows)
+        return rows, rows * each + looked_at + product * self.centers**3 / 4 / self.row_seconds

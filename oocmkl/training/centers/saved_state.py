@@ -11,7 +11,7 @@ import numpy as np
 from oocmkl.model.centers import CenterModel
 from oocmkl.model.file import vectors_in
 from oocmkl.model.trained import Description, Outcome
-from oocmkl.solvers.primal.state import GroupState, PrimalState
+from oocmkl.solvers.primal.state import GroupState, PrimalState, Recipe
 from oocmkl.storage.rows.store import MemoryRows
 from oocmkl.training.centers.solving import Centers
 
@@ -27,12 +27,13 @@ _OF_PASSES = {
     "sums": "sums",
 }
 
+_OF_RECIPE = {"points": "points", "d": "d", "rows": "rows"}
+
 _OF_GROUP = {
     "w": "w",
     "d": "d",
     "trial_w": "trial_w",
     "trial_d": "trial_d",
-    "hessian_w": "hessian_w",
     "objective": "objective",
     "loss": "loss",
     "gap": "gap",
@@ -50,7 +51,8 @@ _OF_GROUP = {
 
 def of_state(state: PrimalState) -> dict[str, np.ndarray]:
     parts: list[tuple[str, Any, dict[str, str]]] = [("primal", state, _OF_PASSES)]
-    parts += [(f"group{g}", group, _OF_GROUP) for g, group in enumerate(state.groups)]
+    for g, group in enumerate(state.groups):
+        parts += [(f"group{g}", group, _OF_GROUP), (f"hessian{g}", group.recipe, _OF_RECIPE)]
     return {
         f"{prefix}.{name}": np.asarray(getattr(owner, field))
         for prefix, owner, table in parts
@@ -64,7 +66,7 @@ def state_in(arrays: Arrays) -> PrimalState:
         return {field: value if value.ndim else value.item() for field, value in found.items()}
 
     count = sum(name.endswith(".trial_w") for name in arrays)
-    groups = [GroupState(**fields(f"group{g}", _OF_GROUP)) for g in range(count)]
+    groups = [GroupState(**fields(f"group{g}", _OF_GROUP), recipe=Recipe(**fields(f"hessian{g}", _OF_RECIPE))) for g in range(count)]
     return PrimalState(groups, **fields("primal", _OF_PASSES))
 
 

@@ -11,7 +11,8 @@ from oocmkl.kernels.centers.matrix import CenterMatrix
 from oocmkl.kernels.centers.selection import choose_centers
 from oocmkl.runtime.context import Context
 from oocmkl.solvers.norms import norm
-from oocmkl.solvers.primal.hessian import PROBE_ROWS, Resources
+from oocmkl.solvers.primal.hessian import Resources
+from oocmkl.solvers.primal.sampling import PROBE_ROWS
 from oocmkl.solvers.primal.solver import Goals, PrimalSolver
 from oocmkl.solvers.primal.state import GroupState, PrimalState
 from oocmkl.solvers.primal.whitening import Whitening
@@ -25,8 +26,8 @@ from oocmkl.training.centers.problem import CenterProblem
 from oocmkl.training.problem import starting_weights
 from oocmkl.training.settings import Settings
 
-# Rows that join a Hessian at once. Fewer slow its products.
-MOST_ROWS_AT_ONCE = 2048
+# Rows that join a Hessian at once. Fewer slow its products; more share fewer zeros.
+MOST_ROWS_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -163,11 +164,10 @@ def new_solver(
 ) -> PrimalSolver:
     size, itemsize, n_tasks = design.matrix.size, design.dtype.itemsize, design.fitting.n_tasks
     tasks, zeros = groups_of(n_tasks, settings), _zeros(problem, context)
-    rows, cost = plan.hessian_size(design.n_rows, size, design.row_seconds(1), itemsize)
     side_by_side = min(len(tasks), context.threads)
     at_once = problem.given.plan.work_memory // (2 * itemsize * size * side_by_side)
     resources = Resources(
-        context.workers, zeros, rows, int(np.clip(at_once, 16, MOST_ROWS_AT_ONCE))
+        context.workers, zeros, int(np.clip(at_once, 16, MOST_ROWS_AT_ONCE))
     )
     goals = Goals(
         regularizer=regularizer_for(problem, centers, settings),
@@ -175,7 +175,7 @@ def new_solver(
         method=settings.spg_method,
         fixed=centers.factors is not None or (settings.constrained and len(centers.kernels) == 1),
         stages=plan.stages(design.n_rows, size),
-        hessian_cost=cost,
+        hessian_size=plan.HessianSize(design.n_sampled, size, design.row_seconds(1), itemsize),
     )
     whitening = Whitening(design, context.workers, zeros)
     return PrimalSolver(design, whitening, state, tasks, goals, resources)
@@ -218,5 +218,5 @@ class Pilot:
         design, residuals = self.design, []
         for task, a in enumerate(self.coefficients()):
             y, costs = design.sampled_targets(task, count)
-            residuals.append(costs * design.loss.slope(y, design.sampled_margins(a, count)))
+            residuals.append(costs * design.loss.slope(y, design.sampled_margins(a[None], count)[0]))
         return np.array(residuals)
