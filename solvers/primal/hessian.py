@@ -23,8 +23,8 @@ DAMPING = 16
 # An old step is kept if this share of it is new, and its misfit is at most this share of that.
 LEAST_NEW, MOST_MISFIT = 1e-4, 0.3
 
-# Steps that set the estimate's scale.
-RECENT = 3
+# The last steps set the estimate's scale, within these bounds.
+RECENT, SCALE_BOUNDS = 3, (0.1, 1.5)
 
 # A factorization costs as much as a solve with it for each of so many unknowns.
 UNKNOWNS_PER_SOLVE = 250
@@ -88,6 +88,8 @@ class Hessian:
         self._diagonal = self._sampled.diagonal() + self._damping
         self._factor = Cholesky(size, design.dtype, resources.zeros)
         self._scale = self._unit * design.n_rows
+        self._ridge, self._penalized = 0.0, np.arange(size) < size - 1
+        self._one_row = float(self._diagonal[:-1].sum()) / len(whitening.sizes) / len(rows)
         self._factored_at: tuple[float, np.ndarray] | None = None
         self._extra_solves = 0
         self._known: dict[bytes, np.ndarray] = {}
@@ -95,11 +97,13 @@ class Hessian:
     def _sampled_times(self, x: np.ndarray) -> np.ndarray:
         return self._sampled.times(x.T, self.workers).T + self._damping * x
 
-    def correct(self, n_rows: int, steps: np.ndarray, changes: np.ndarray) -> None:
+    def correct(self, n_rows: int, steps: np.ndarray, changes: np.ndarray, damping: float) -> None:
         """Become the Hessian of `n_rows` rows whose gradient made these changes in these steps.
 
         It then agrees with all of them at once, so that on a quadratic loss the passes do what
         conjugate gradients would. The correction is vectors added and taken off, as in BFGS.
+        Every other direction gets the curvature of `damping` sampled rows, since the sample may
+        have missed those that lie along it.
         """
         size = len(self._diagonal)
         known = {s.tobytes(): self._known.get(s.tobytes()) for s in steps}
@@ -111,12 +115,14 @@ class Hessian:
         triples = np.hstack([steps, changes, products]).reshape(-1, 3, size)
         self._steps, self._changes, products = _conjugated(triples).swapaxes(0, 1)
         self._scale = self._unit * n_rows
-        if len(self._steps):  # A sample leads steps to where it has too little curvature.
-            ratios = 1 / (self._scale * np.sum(self._steps * products, axis=1))
-            self._scale *= float(np.clip(np.exp(np.log(ratios[:RECENT]).mean()), 0.1, 10))
+        self._ridge = damping * self._unit * n_rows * self._one_row
+        if len(self._steps):
+            seen = self._scale * np.sum(self._steps * products, axis=1)[:RECENT]
+            self._scale *= float(np.clip(np.exp(-np.log(seen).mean()), *SCALE_BOUNDS))
+        products = self._scale * products + self._ridge * self._steps * self._penalized
         spectrum, basis = np.linalg.eigh(self._steps @ products.T)
         kept = spectrum > 1e-9 * spectrum.max(initial=0)
-        self._removed = (basis[:, kept] * np.sqrt(self._scale / spectrum[kept])).T @ products
+        self._removed = (basis[:, kept] / np.sqrt(spectrum[kept])).T @ products
         last = np.zeros(size)
         last[-1] = 1
         sampled = self._sampled.panels[-1][-1] + self._damping * last
@@ -127,7 +133,7 @@ class Hessian:
 
     def times(self, x: np.ndarray) -> np.ndarray:
         """Of a vector, or of each row of a matrix."""
-        return self._scale * self._sampled_times(x) + self._corrections(x)
+        return self._scale * self._sampled_times(x) + self._ridge * self._penalized * x + self._corrections(x)
 
     def is_penalized(self, d: np.ndarray) -> np.ndarray:
         """For each centre, whether 1 / d outweighs the loss's curvature."""
@@ -135,7 +141,7 @@ class Hessian:
 
     def _jacobi(self, d: np.ndarray) -> np.ndarray:
         """One over the root of the diagonal of H + 1 / d."""
-        diagonal = self._scale * self._diagonal
+        diagonal = self._scale * self._diagonal + self._ridge * self._penalized
         return np.sqrt(np.append(d / (1 + d * diagonal[:-1]), 1 / diagonal[-1]))
 
     def _refactor(self, d: np.ndarray) -> None:
@@ -153,7 +159,7 @@ class Hessian:
             self._factor.each(fill, self.workers)
             try:
                 self._factor.factor(self.workers)
-                self._factored_at = self._scale, d
+                self._factored_at = self._scale, d / (1 + self._ridge * d)
             except np.linalg.LinAlgError:
                 if lift > 1:
                     raise
@@ -193,5 +199,5 @@ class Hessian:
 
     def _is_stale(self, d: np.ndarray) -> bool:
         assert self._factored_at is not None
-        before, now = self._factored_at[0] * self._factored_at[1], self._scale * d
+        before, now = self._factored_at[0] * self._factored_at[1], self._scale * d / (1 + self._ridge * d)
         return bool((np.maximum(before, now) > 1.5 * np.minimum(before, now)).any())

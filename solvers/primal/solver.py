@@ -32,8 +32,8 @@ MODEL_SHARE, SAMPLE_TOL = 0.3, 0.005
 # A step of SPG on the model reads no rows, but a model is not worth more than so many.
 MOST_MODEL_STEPS = 200
 
-# A sample is left for the next once a step promises less than this share of the objective.
-STAGE_GAIN = 0.01
+# A sample is left once a step promises less than this share of the objective, or after so many.
+STAGE_GAIN, STAGE_STEPS = 0.01, 5
 
 # Hessians are made again only if they cost less than the passes since the last ones and so many more.
 PASSES_AHEAD = 3
@@ -41,6 +41,12 @@ PASSES_AHEAD = 3
 # They then are if this share of the curvature has moved, if they can have so many times the rows, or
 # if those passes have cost so many times as much.
 DRIFT, MORE_ROWS, OVERDUE = 0.25, 2.5, 3
+
+# The damping changes by these factors if a step keeps more or less than these shares of its promise.
+GOOD, POOR, LESS, MORE = 0.9, 0.2, 0.4, 3
+
+# A step that follows two without progress is shortened by this factor.
+SHORTER = 0.7
 
 # Random vectors that estimate the rows' leverages.
 PROBES = 5
@@ -104,7 +110,7 @@ class PrimalSolver:
 
     def _for_next_stage(self, group: GroupState) -> GroupState:
         start = GroupState.starting_at(group.trial_w, group.trial_d)
-        return replace(start, recipe=group.recipe, hessian_age=group.hessian_age)
+        return replace(start, damping=group.damping, recipe=group.recipe, hessian_age=group.hessian_age)
 
     def _measure(self, live: list[int]) -> None:
         """Go on with the pass, and at its end review each trial."""
@@ -151,6 +157,7 @@ class PrimalSolver:
             group.changes = np.array([*group.changes[1 - MEMORY :], gradient - group.gradient])
         converged = self._last_stage and gap <= SAFETY * self.goals.tol
         rise = objective - group.objective
+        promised = group.promised * group.step_size * (2 - group.step_size)
         if converged or rise <= 4 * np.finfo(self.design.dtype).eps * abs(objective):
             group.w, group.d, group.gradient = w, d, gradient
             group.objective, group.gap = objective, gap
@@ -158,9 +165,11 @@ class PrimalSolver:
             group.step_size = min(1.0, 2 * group.step_size)
         elif not group.gradient.size:
             raise ValueError("The loss overflows. Rescale the targets, or lower C.")
-        else:  # Half of what a parabola suggests, since the corrected model is shorter too.
-            promised = 2 * group.step_size * max(group.promised, 0)
-            group.step_size *= float(np.clip(promised / (promised + rise), 0.1, 0.7))
+        elif group.idle:  # Damping leaves the steps that were taken as long as they are.
+            group.step_size *= SHORTER
+        if group.promised < np.inf:
+            kept = -rise / max(promised, 1e-300)
+            group.damping *= LESS if kept > GOOD else MORE if kept < POOR else 1
         group.idle += 1
         if group.gap < 0.9 * group.best_gap or -rise > self.goals.tol * abs(objective):
             group.best_gap, group.idle = min(group.gap, group.best_gap), 0
@@ -212,7 +221,7 @@ class PrimalSolver:
             pairs = (
                 np.array([pair[place] for pair in own]) for own in (group.steps, group.changes)
             )
-            hessian.correct(self._rows, *pairs)
+            hessian.correct(self._rows, *pairs, group.damping)
 
         model = QuadraticModel(
             hessians, self.whitening, group.w, group.d, group.loss, group.gradient
@@ -230,6 +239,6 @@ class PrimalSolver:
         group.trial_w = group.w + group.step_size * (model.w - group.w)
         group.trial_d = group.d + group.step_size * (model.d - group.d)
         group.trial_w[:, :-1] *= np.repeat(group.trial_d > 0, self.whitening.sizes)
-        small = group.promised <= STAGE_GAIN * abs(group.objective) or group.idle > MEMORY
+        small = group.promised <= STAGE_GAIN * abs(group.objective) or len(group.steps) >= STAGE_STEPS
         group.done = small and not self._last_stage
         return group

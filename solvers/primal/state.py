@@ -42,6 +42,7 @@ class GroupState:
     steps: np.ndarray = field(default_factory=_nothing)
     changes: np.ndarray = field(default_factory=_nothing)
 
+    damping: float = 0.3  # Levenberg and Marquardt's, in rows of the Hessian's sample
     step_size: float = 1.0
     promised: float = np.inf  # the fall in the objective that the model expects of its whole step
     hessian_age: float = 0.0  # rows passed since the recipe was made

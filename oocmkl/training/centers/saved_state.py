@@ -40,6 +40,7 @@ _OF_GROUP = {
     "gradient": "gradient",
     "steps": "steps",
     "changes": "changes",
+    "damping": "damping",
     "step_size": "step_size",
     "promised": "promised",
     "hessian_age": "hessian_age",
