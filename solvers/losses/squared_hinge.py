@@ -7,7 +7,7 @@ from oocmkl.solvers.losses.smooth import SlopeForm
 
 # Rows this near the margin may cross it in the next steps, so they count in part. Those far beyond
 # it keep this share, or a region without errors would let steps grow without bound.
-CROSSING, FAR = 0.1, 0.05
+CROSSING, FAR = 0.1, 0.15
 
 
 class SquaredHinge:
