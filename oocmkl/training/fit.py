@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from oocmkl.data import Dataset, open_training
+from oocmkl.data.views import aligned
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.model.centers import CenterModel
 from oocmkl.model.prediction import row_numbers
@@ -134,7 +135,7 @@ def open_data(
     X: Any, y: Any, weights: Any, settings: Settings, context: Context
 ) -> tuple[Dataset, Any, Any, Any]:
     """The same, with the labels and the weights still as they came."""
-    stack = None
+    stack, y, weights = None, aligned(X, y), aligned(X, weights)
     if settings.stacked:
         matrix = open_matrix(stack := X)
         n = matrix.shape[0] if y is None else np.shape(y)[0]

@@ -17,16 +17,23 @@ from oocmkl.storage.arrays.sources import Source
 from oocmkl.storage.blocks.store import store_bytes
 from oocmkl.storage.rows.store import MemoryRows
 from oocmkl.training import plan
-from oocmkl.training.fit import open_labelled
+from oocmkl.training.budget import Budget
+from oocmkl.training.centers.forecast import center_forecast
+from oocmkl.training.centers.labels import Labels
+from oocmkl.training.fit import open_data
 from oocmkl.training.inputs import TrainingData, budget_for
 from oocmkl.training.problem import Problem, prepare, starting_weights
 from oocmkl.training.settings import Settings
+from oocmkl.training.targets import Targets
 
 # The sample: runs of rows from all over the data, up to so many rows or bytes.
 RUNS, SAMPLE_ROWS, SAMPLE_BYTES = 16, 4096, 8 << 20
 
 # Estimated seconds of kernel work that are timed.
 TIMED_SECONDS = 0.2
+
+# Passes of every row against every row that an exact fit takes on noisy data.
+EXACT_PASSES = 3
 
 # What a file holds beside rows and their state, in bytes: for each kernel of each task, for each
 # feature, and in all.
@@ -51,8 +58,13 @@ class Plan:
     memory_budget: int
     memory: int
     disk: int
-    pass_seconds: float  # every row against every row, with none skipped
+    pass_seconds: float  # every row against every row, or against every centre
     model_bytes: int  # if every row is a support vector
+    # Both solvers' rough times. The sizes above are those of the one that the fit would use.
+    on_centers: bool = False
+    centers: int = 0
+    exact_seconds: float = 0.0  # if most rows become support vectors
+    centers_seconds: float = 0.0
 
     def to_json(self) -> dict[str, Any]:
         """These keys are what `oocmkl plan --json` prints."""
@@ -70,88 +82,123 @@ class Plan:
             "disk": self.disk,
             "pass_seconds": self.pass_seconds,
             "model_bytes": self.model_bytes,
+            "on_centers": self.on_centers,
+            "centers": self.centers,
+            "exact_seconds": self.exact_seconds,
+            "centers_seconds": self.centers_seconds,
         }
 
     def __str__(self) -> str:
+        held = "mapped from disk" if self.rows_on_disk else "held in memory"
+        exact = f"about {_duration(self.exact_seconds)} if most rows are support vectors"
+        on_centers = f"about {_duration(self.centers_seconds)} with {self.centers:,} centres"
         lines = {
             "problem": f"{self.rows:,} rows, {self.features:,} features, {self.kernels:,} kernels, "
             f"{self.tasks:,} task(s), in {self.dtype}",
             "kernels": "stored in Zarr" if self.store else "recomputed, or read in place",
-            "rows": "mapped from disk" if self.rows_on_disk else "held in memory",
+            "rows": "read in order, once a pass" if self.on_centers else held,
             "RAM": f"up to {format_size(self.memory)} of {format_size(self.memory_budget)}",
             "disk": f"up to {format_size(self.disk)}",
             "one pass": f"about {self.pass_seconds:.3g} s to compute, on {self.threads} thread(s)",
+            "exact": exact if self.on_centers else f"{exact} (this fit)",
+            "centres": on_centers + (" (this fit)" if self.on_centers else ' (n_centers="auto")'),
             "model": f"up to {format_size(self.model_bytes)}",
         }
         return "\n".join(f"{name:<9} {text}" for name, text in lines.items())
 
 
+def _duration(seconds: float) -> str:
+    units = (("days", 86400), ("hours", 3600), ("minutes", 60))
+    name, size = next((unit for unit in units if seconds >= 2 * unit[1]), ("s", 1))
+    return f"{float(f'{seconds / size:.2g}'):,.10g} {name}"
+
+
 def forecast(X: Any, y: Any, settings: Settings) -> Plan:
     with open_context(settings.memory, settings.n_jobs) as context:
-        data, targets, stack = open_labelled(X, y, None, settings, context)
-        source, n, n_tasks = data.source, int(np.count_nonzero(targets.weights)), targets.n_tasks
-        sample, index = _sample(source)
-        few = replace(targets, values=targets.values[index], weights=np.ones(len(index)))
+        data, y, weights, stack = open_data(X, y, None, settings, context)
+        labels = Labels(y, weights, data.source.shape[0], settings, context.check)
+        source, n, n_tasks = data.source, labels.n_weighted, labels.coding.n_tasks
+        sample, index, values = _sample(source, labels)
+        few = Targets(values, labels.classes, np.ones(len(index)), labels.class_weights)
         given = TrainingData.of(replace(data, source=sample), few, stack, settings, context)
-        budget = budget_for(context.memory, n, source, given.catalogue, targets, settings)
         # Rounding grows with the root of the rows, so the sample is held to a tighter tolerance.
-        tighter = replace(settings, tol=settings.tol * float(np.sqrt(len(index) / n)))
-        problem = prepare(given, tighter, context)
-
+        share = 1.0 if settings.on_centers else float(np.sqrt(len(index) / n))
+        problem = prepare(given, replace(settings, tol=settings.tol * share), context)
         kernel, dtype = problem.description.kernel(problem.traits), problem.traits.dtype
         row_bytes = int(problem.rows.row_bytes)
         if source.sparse:  # The sample's rows may be emptier than the rest.
             row_bytes = max(row_bytes, int(source.row_bytes))
+        pair_seconds = _time_one_entry(problem, kernel, n, given.budget, settings, context)
+        converted = sum(file.stat().st_size for file in context.input_folder().rglob("*"))
+        description = HEADER + PER_KERNEL * len(kernel.bank) * n_tasks
+        description += PER_FEATURE * source.shape[1]
+        kept = CHECKPOINTS * (settings.workdir is not None)
+        # A file's sparse indices have 64 bits, so its rows may be half as large again.
+        vector_bytes = row_bytes * (2 + source.sparse) // 2 + 8 * (n_tasks + 1)
+
+        linear = center_forecast(problem, given.catalogue, source, n, n_tasks, settings, context)
+        whole = Plan(
+            rows=n,
+            features=source.shape[1],
+            kernels=len(kernel.bank),
+            tasks=n_tasks,
+            dtype=dtype.name,
+            threads=context.threads,
+            store=False,
+            rows_on_disk=False,
+            memory_budget=context.memory,
+            memory=linear.memory,
+            disk=converted + linear.spilled + kept * (description + linear.checkpoint),
+            pass_seconds=linear.pass_seconds,
+            model_bytes=description + linear.centers * vector_bytes,
+            on_centers=settings.on_centers,
+            centers=linear.centers,
+            exact_seconds=EXACT_PASSES * pair_seconds * n**2 * np.sqrt(n_tasks).item(),
+            centers_seconds=linear.seconds,
+        )
+        if settings.on_centers:
+            return whole
+        budget = budget_for(context.memory, n, source, given.catalogue, few, settings)
         strategy = plan.choose(
             kernel, n, row_bytes, n_tasks, budget, context.threads, settings, False
         )
-        entry_seconds = _time_one_entry(problem, kernel, n, strategy, settings, context)
-        converted = sum(file.stat().st_size for file in context.input_folder().rglob("*"))
 
-    n_kernels, rows_bytes, kept = len(kernel.bank), n * row_bytes, settings.workdir is not None
-    description = HEADER + PER_KERNEL * n_kernels * n_tasks + PER_FEATURE * source.shape[1]
-    checkpoint = description + strategy.state_bytes + CHECKPOINT_PER_ROW * n
+    rows_bytes = n * row_bytes
     on_disk = rows_bytes > budget.rows
     disk = (
         converted,
-        rows_bytes * (2 if on_disk else kept),  # They are sorted through a second copy.
+        rows_bytes * (2 if on_disk else bool(kept)),  # They are sorted through a second copy.
         strategy.state_bytes * (strategy.state_bytes > budget.state),
-        CHECKPOINTS * checkpoint * kept,
-        (store_bytes(n, n_kernels, dtype) + rows_bytes) * strategy.store,
+        kept * (description + strategy.state_bytes + CHECKPOINT_PER_ROW * n),
+        (store_bytes(n, len(kernel.bank), dtype) + rows_bytes) * strategy.store,
     )
-    return Plan(
-        rows=n,
-        features=source.shape[1],
-        kernels=n_kernels,
-        tasks=n_tasks,
-        dtype=dtype.name,
-        threads=context.threads,
+    return replace(
+        whole,
         store=bool(strategy.store),
         rows_on_disk=on_disk,
-        memory_budget=budget.total,
         memory=int(strategy.memory),
         disk=int(sum(disk)),
-        pass_seconds=entry_seconds * n**2,
-        # A file's sparse indices have 64 bits, so its rows may be half as large again.
-        model_bytes=description + rows_bytes * (2 + source.sparse) // 2 + 8 * n * (n_tasks + 1),
+        pass_seconds=pair_seconds * n**2,
+        model_bytes=description + n * vector_bytes,
     )
 
 
-def _sample(source: Source) -> tuple[MemoryRows, np.ndarray]:
-    """Runs of rows from all over the data, and their row numbers."""
+def _sample(source: Source, labels: Labels) -> tuple[MemoryRows, np.ndarray, np.ndarray]:
+    """Runs of rows from all over the data, with their row numbers and their labels."""
     n, row_bytes = source.shape[0], max(int(source.row_bytes), 1)
     length = max(1, min(SAMPLE_ROWS, SAMPLE_BYTES // row_bytes) // RUNS)
     runs = [range(n)[start : start + length] for start in range(0, n, max(length, n // RUNS))]
     blocks = [source.read(run.start, run.stop) for run in runs]
     joined = sparse.vstack(blocks) if source.sparse else np.concatenate(blocks)
-    return MemoryRows(joined), np.concatenate(runs)
+    values = np.concatenate([labels.read(run.start, run.stop)[0] for run in runs])
+    return MemoryRows(joined), np.concatenate(runs), values
 
 
 def _time_one_entry(
     problem: Problem,
     kernel: Sum | Product,
     n_rows: int,
-    strategy: plan.Strategy,
+    budget: Budget,
     settings: Settings,
     context: Context,
 ) -> float:
@@ -159,7 +206,7 @@ def _time_one_entry(
     # Among few rows distances are kept. A copy keeps the sample from counting as all of them.
     side = problem.rows if cost_among(evaluator, n_rows) < evaluator.cost else copy(problem.rows)
     matrix = KernelMatrix(
-        evaluator, Workspace(problem.rows, side, context.workers, strategy.workspace)
+        evaluator, Workspace(problem.rows, side, context.workers, budget.workspace)
     )
     # Out of their spatial order, the rows let no tile be skipped.
     rows = np.random.default_rng(0).permutation(len(problem.order))

@@ -1,6 +1,5 @@
 """One task's Hessian of the loss: estimated from a sample, and corrected by the steps taken."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,8 +7,8 @@ import numpy as np
 from oocmkl.runtime.workers import Workers
 from oocmkl.solvers.primal.protocols import Design
 from oocmkl.solvers.primal.triangular import PANEL, Cholesky, Symmetric
-from oocmkl.solvers.protocols import Zeros
 from oocmkl.solvers.primal.whitening import Whitening
+from oocmkl.solvers.protocols import Zeros
 
 # Neighbouring rows leave out a feature whose curvature on them is this share of its penalty's.
 NEGLIGIBLE = 0.1
@@ -69,7 +68,9 @@ class Hessian:
         self._sampled = Symmetric(size, design.dtype, resources.zeros)
         self._unit = float(weights.sum())
         roots = np.sqrt(weights / self._unit).astype(design.dtype)
-        least = np.sqrt(NEGLIGIBLE / (self._unit * design.n_rows * np.maximum(d, d.max() / 10 or 1)))
+        least = np.sqrt(
+            NEGLIGIBLE / (self._unit * design.n_rows * np.maximum(d, d.max() / 10 or 1))
+        )
         order = design.neighbourly(rows)
         self.products_per_row = 0.0
         for part in np.array_split(order, -(-len(rows) // resources.rows_at_once)):
@@ -133,7 +134,11 @@ class Hessian:
 
     def times(self, x: np.ndarray) -> np.ndarray:
         """Of a vector, or of each row of a matrix."""
-        return self._scale * self._sampled_times(x) + self._ridge * self._penalized * x + self._corrections(x)
+        return (
+            self._scale * self._sampled_times(x)
+            + self._ridge * self._penalized * x
+            + self._corrections(x)
+        )
 
     def is_penalized(self, d: np.ndarray) -> np.ndarray:
         """For each centre, whether 1 / d outweighs the loss's curvature."""
@@ -199,5 +204,8 @@ class Hessian:
 
     def _is_stale(self, d: np.ndarray) -> bool:
         assert self._factored_at is not None
-        before, now = self._factored_at[0] * self._factored_at[1], self._scale * d / (1 + self._ridge * d)
+        before, now = (
+            self._factored_at[0] * self._factored_at[1],
+            self._scale * d / (1 + self._ridge * d),
+        )
         return bool((np.maximum(before, now) > 1.5 * np.minimum(before, now)).any())

@@ -64,4 +64,4 @@ class Sizing(Protocol):
     def first(self) -> int: ...
 
     def later(self, n_rows: int, products: float) -> tuple[int, float]:
-        """For passes of `n_rows`, if a row took so many products: its rows, and its cost in theirs."""
+        """If a row takes so many products: its rows, and its cost in rows of a pass."""

@@ -31,7 +31,9 @@ def drift(design: Design, task: int, before: np.ndarray, now: np.ndarray) -> flo
     return float(np.abs(one - other).sum() / np.maximum(one, other).sum())
 
 
-def draw(design: Design, task: int, points: np.ndarray, wanted: int) -> tuple[np.ndarray, np.ndarray]:
+def draw(
+    design: Design, task: int, points: np.ndarray, wanted: int
+) -> tuple[np.ndarray, np.ndarray]:
     """About `wanted` rows, and weights that make the mean curvature of a row from them.
 
     The first of `points` is the coefficients. Any others are random, with the inverse of an earlier

@@ -35,14 +35,14 @@ MOST_MODEL_STEPS = 200
 # A sample is left once a step promises less than this share of the objective, or after so many.
 STAGE_GAIN, STAGE_STEPS = 0.01, 5
 
-# Hessians are made again only if they cost less than the passes since the last ones and so many more.
+# New Hessians must cost less than the passes since the last ones, and so many more.
 PASSES_AHEAD = 3
 
-# They then are if this share of the curvature has moved, if they can have so many times the rows, or
-# if those passes have cost so many times as much.
+# They are made if this share of the curvature has moved, if they can have so many times the rows,
+# or if those passes have cost so many times as much.
 DRIFT, MORE_ROWS, OVERDUE = 0.25, 2.5, 3
 
-# The damping changes by these factors if a step keeps more or less than these shares of its promise.
+# A step that keeps more or less than these shares of its promise multiplies the damping by these.
 GOOD, POOR, LESS, MORE = 0.9, 0.2, 0.4, 3
 
 # A step that follows two without progress is shortened by this factor.
@@ -110,7 +110,9 @@ class PrimalSolver:
 
     def _for_next_stage(self, group: GroupState) -> GroupState:
         start = GroupState.starting_at(group.trial_w, group.trial_d)
-        return replace(start, damping=group.damping, recipe=group.recipe, hessian_age=group.hessian_age)
+        return replace(
+            start, damping=group.damping, recipe=group.recipe, hessian_age=group.hessian_age
+        )
 
     def _measure(self, live: list[int]) -> None:
         """Go on with the pass, and at its end review each trial."""
@@ -198,7 +200,9 @@ class PrimalSolver:
         if rent + PASSES_AHEAD * self._rows < cost or np.array_equal(recipe.points[:, 0], group.w):
             return None
         overdue = rent >= OVERDUE * cost and not (constant and rows_now == self.design.n_sampled)
-        if not (overdue or rows >= MORE_ROWS * rows_now or (not constant and self._drifted(g, group))):
+        if not (
+            overdue or rows >= MORE_ROWS * rows_now or (not constant and self._drifted(g, group))
+        ):
             return None
         d, random = np.repeat(group.d, self.whitening.sizes), np.random.default_rng(rows)
         noise = random.standard_normal((PROBES * (rows < self.design.n_sampled), len(d) + 1))
@@ -218,10 +222,9 @@ class PrimalSolver:
             group.steps = group.changes = np.empty(0)
         hessians = self._hessians_of(g, group.recipe)
         for place, hessian in enumerate(hessians):
-            pairs = (
-                np.array([pair[place] for pair in own]) for own in (group.steps, group.changes)
-            )
-            hessian.correct(self._rows, *pairs, group.damping)
+            steps = np.array([step[place] for step in group.steps])
+            changes = np.array([change[place] for change in group.changes])
+            hessian.correct(self._rows, steps, changes, group.damping)
 
         model = QuadraticModel(
             hessians, self.whitening, group.w, group.d, group.loss, group.gradient
@@ -239,6 +242,8 @@ class PrimalSolver:
         group.trial_w = group.w + group.step_size * (model.w - group.w)
         group.trial_d = group.d + group.step_size * (model.d - group.d)
         group.trial_w[:, :-1] *= np.repeat(group.trial_d > 0, self.whitening.sizes)
-        small = group.promised <= STAGE_GAIN * abs(group.objective) or len(group.steps) >= STAGE_STEPS
+        small = (
+            group.promised <= STAGE_GAIN * abs(group.objective) or len(group.steps) >= STAGE_STEPS
+        )
         group.done = small and not self._last_stage
         return group

@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from types import SimpleNamespace
 
 import dask.array as da
 import numpy as np
@@ -12,6 +13,8 @@ from oocmkl import MKLClassifier, MKLRegressor, load
 from oocmkl.kernels import RBF
 from oocmkl.storage.archive import read_archive
 from oocmkl.storage.checkpoint import read_status
+from oocmkl.training import progress
+from oocmkl.training.run import Status
 from tests.reference import problem
 
 
@@ -99,11 +102,36 @@ def test_a_bad_target_is_named_by_its_row(value, message):
 
 def test_memory_does_not_grow_with_the_rows():
     peaks = []
-    for n in 1000, 300_000, 1_200_000:  # The first loads the compiled code.
+    for n in 1000, 300_000, 700_000:  # The first loads the compiled code.
         X, y = problem(n=n)
         X, y, weights = X.astype(np.float32), y.astype(np.int8), np.ones(n, np.float32)
         tracemalloc.start()
         estimator(n_centers=16, memory="32MiB", tol=0.05).fit(X, y, weights)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] - peaks[1] < 900_000 and peaks[2] < 32 << 20
+    assert peaks[2] - peaks[1] < 400_000 and peaks[2] < 32 << 20
+
+
+def test_a_plan_gives_both_solvers_times_and_needs_no_memory_for_rows():
+    X = np.broadcast_to(problem(n=1000)[0][:, :1], (1000, 3))
+    y = np.arange(1000) % 2
+    few = estimator().plan(X, y)
+    many = estimator(memory="32MiB").plan(np.tile(X, (1000, 1)), np.tile(y, 1000))
+    assert many.on_centers and many.centers == 40 and many.memory <= 32 << 20
+    assert many.pass_seconds == pytest.approx(1000 * few.pass_seconds, rel=0.1)
+    assert many.exact_seconds > 100 * many.centers_seconds > 0
+    assert 'n_centers="auto"' in str(estimator(n_centers=None).plan(X, y))
+    with pytest.raises(ValueError, match='n_centers="auto"'):
+        estimator(n_centers=None, memory="32MiB").plan(np.tile(X, (1000, 1)), np.tile(y, 1000))
+
+
+@pytest.mark.parametrize(("sweep_seconds", "warnings"), [(100, 0), (3000, 1)])
+def test_a_long_exact_fit_says_so_early_and_once(monkeypatch, caplog, sweep_seconds, warnings):
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(progress, "time", clock)
+    run = SimpleNamespace(status=lambda: Status(10**6, 4, sweep=1, swept=clock.now / sweep_seconds))
+    watch = progress.LongFitWatch(run)
+    for second in range(30):
+        clock.now = second
+        watch.look()
+    assert caplog.text.count('n_centers="auto"') == warnings

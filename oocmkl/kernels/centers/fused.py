@@ -15,7 +15,7 @@ from oocmkl.kernels.compute.tiles import aligned
 from oocmkl.kernels.matrix import zeros
 from oocmkl.kernels.metrics import ABSOLUTE
 from oocmkl.runtime.compiled import compiled, inlined
-from oocmkl.runtime.lanes import LANES, absolute, exp2, full, load, maximum, padded, store, total
+from oocmkl.runtime.lanes import LANES, absolute, exp2, full, load, padded, store, total
 from oocmkl.solvers.losses.smooth import SlopeForm
 
 # Rows whose kernel values are held between the margins and the gradient. They must stay in the

@@ -18,7 +18,7 @@ MOST_FUSED_TASKS, MOST_FUSED_FEATURES = 8, 96
 
 # Rough seconds for an entry: in the fused pass, more for each feature, and more for each task;
 # and for writing it to a block and reading it twice.
-FUSED_COST, FEATURE_COST, TASK_COST, BLOCK_COST = 3e-10, 1.5e-11, 1e-10, 1.5e-9
+FUSED_COST, FEATURE_COST, TASK_COST, BLOCK_COST = 4e-10, 3e-11, 1.5e-10, 1.5e-9
 
 
 class CenterMatrix:

@@ -7,13 +7,13 @@ import numpy as np
 
 from oocmkl.kernels.centers.matrix import CenterMatrix
 from oocmkl.kernels.compute.batch import dense
-from oocmkl.model.trained import MOST_ORDERED_FEATURES
-from oocmkl.storage.rows.ordering import spatial_order
 from oocmkl.kernels.matrix import spans
 from oocmkl.model.scaling import Scaler
+from oocmkl.model.trained import MOST_ORDERED_FEATURES
 from oocmkl.runtime.workers import Workers
 from oocmkl.solvers.losses.smooth import SmoothLoss
 from oocmkl.solvers.primal.sums import N_TOTALS
+from oocmkl.storage.rows.ordering import spatial_order
 from oocmkl.training.centers.stream import Reader, Sample, Stretch
 
 # Estimated seconds of one block of rows on one thread, and the blocks that each thread gets between
@@ -80,7 +80,9 @@ class SampleDesign:
             X = self.sample.rows.read(span.start, span.stop)
             return self.matrix.margins(X, coefficients)
 
-        return np.hstack(self.workers.map(margins, spans(count, self._block_rows(count, len(coefficients)))))
+        return np.hstack(
+            self.workers.map(margins, spans(count, self._block_rows(count, len(coefficients))))
+        )
 
     def neighbourly(self, rows: np.ndarray) -> np.ndarray:
         source = self.sample.rows

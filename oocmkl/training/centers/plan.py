@@ -45,8 +45,11 @@ LEAST_HESSIAN = 2048
 # Rough seconds on one thread, in a Hessian: for a float32 product, and for a kernel value.
 PRODUCT_SECONDS, BLOCK_ENTRY_SECONDS = 2.5e-11, 3e-9
 
+# Rough seconds to read a row, scale it and find its loss.
+ROW_SECONDS = 1.5e-7
+
 # Passes over all rows that a fit to the default tolerance takes, stages included.
-USUAL_PASSES = 9
+USUAL_PASSES = 10
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,12 @@ def state_in(arrays: Arrays) -> PrimalState:
         return {field: value if value.ndim else value.item() for field, value in found.items()}
 
     count = sum(name.endswith(".trial_w") for name in arrays)
-    groups = [GroupState(**fields(f"group{g}", _OF_GROUP), recipe=Recipe(**fields(f"hessian{g}", _OF_RECIPE))) for g in range(count)]
+    groups = [
+        GroupState(
+            **fields(f"group{g}", _OF_GROUP), recipe=Recipe(**fields(f"hessian{g}", _OF_RECIPE))
+        )
+        for g in range(count)
+    ]
     return PrimalState(groups, **fields("primal", _OF_PASSES))
 
 

@@ -166,9 +166,7 @@ def new_solver(
     tasks, zeros = groups_of(n_tasks, settings), _zeros(problem, context)
     side_by_side = min(len(tasks), context.threads)
     at_once = problem.given.plan.work_memory // (2 * itemsize * size * side_by_side)
-    resources = Resources(
-        context.workers, zeros, int(np.clip(at_once, 16, MOST_ROWS_AT_ONCE))
-    )
+    resources = Resources(context.workers, zeros, int(np.clip(at_once, 16, MOST_ROWS_AT_ONCE)))
     goals = Goals(
         regularizer=regularizer_for(problem, centers, settings),
         tol=float(settings.tol),
@@ -218,5 +216,7 @@ class Pilot:
         design, residuals = self.design, []
         for task, a in enumerate(self.coefficients()):
             y, costs = design.sampled_targets(task, count)
-            residuals.append(costs * design.loss.slope(y, design.sampled_margins(a[None], count)[0]))
+            residuals.append(
+                costs * design.loss.slope(y, design.sampled_margins(a[None], count)[0])
+            )
         return np.array(residuals)
