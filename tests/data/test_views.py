@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from numpy.testing import assert_array_equal
-from sklearn.model_selection import train_test_split
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.model_selection import GridSearchCV, train_test_split
+from sklearn.pipeline import make_pipeline
 
-from oocmkl.data import Views
+from oocmkl import MKLClassifier, Views
 from oocmkl.data.views import aligned
 
 ROWS = np.arange(12)
@@ -34,6 +35,17 @@ def test_a_split_keeps_the_views_together():
     assert (train.shape, list(train.keys())) == ((9, 3), ["a", "b", "c"])
     assert_array_equal(np.asarray(train), np.tile(rows, (3, 1)).T)
     assert_array_equal(views[ROWS > 9]["c"], views[-2:]["a"])
+
+
+def test_shuffled_views_and_labels_give_the_model_of_ordered_ones():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 3)))
+    plain, y = {"a": table[[0]], "b": table[[1, 2]]}, table[1] > 0
+    views, shuffled = Views(plain | {"b": plain["b"][::-1]}), y.sample(frac=1, random_state=0)
+    expected, model = MKLClassifier().fit(plain, y), MKLClassifier().fit(views, shuffled)
+    assert_allclose(model.decision_function(views), expected.decision_function(plain), atol=1e-4)
+    assert model.score(views, shuffled) == expected.score(plain, y) > 0.9
+    search = GridSearchCV(make_pipeline(MKLClassifier()), {"mklclassifier__C": [1]}, cv=2)
+    assert search.fit(views, views.align(shuffled)).best_score_ > 0.7
 
 
 def test_a_row_that_one_view_lacks_is_missing_there():
