@@ -16,7 +16,7 @@ from oocmkl.training.inputs import kernel_bytes
 from oocmkl.training.settings import Settings
 
 # "auto" takes this many centres for the root of the rows, within these bounds.
-CENTERS_PER_ROOT, FEWEST_AUTO, MOST_AUTO = 6, 500, 6000
+CENTERS_PER_ROOT, FEWEST_AUTO, MOST_AUTO = 12, 500, 5000
 
 # The sample has this many rows for each centre, and at least so many, if the budget allows.
 SAMPLE_PER_CENTER, LEAST_SAMPLE = 64, 1 << 15
