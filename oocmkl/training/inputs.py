@@ -24,12 +24,25 @@ from oocmkl.training.targets import Targets
 MOST_DEFAULT_FACTORS = 100_000
 
 
+# Gammas on a date's standardized value: for a tenth of its span or so, and for a few thousandths.
+TIME_GAMMAS = [16.0, 4096.0]
+
+
+def _kernels_of_time(schema: Schema) -> list[Any]:
+    """With calendar features, a date's own value gets narrow kernels, for passing events."""
+    (layout,) = schema.layouts
+    return [
+        RBF(TIME_GAMMAS, features=j, scales=[1.0] + [1e-6] * len(parts), name=layout.name(j))
+        for j, parts in (layout.calendar or {}).items()
+    ]
+
+
 def default_kernels(schema: Schema, combine: str) -> list[Any]:
     if views := schema.views:
         together = [RBF(name="all views")] if combine == "sum" and len(views) > 1 else []
         return [*(RBF(features=name, name=name) for name in views), *together]
     if combine == "sum":
-        return [RBF()]
+        return [RBF(), *_kernels_of_time(schema)]
     if schema.n_inputs > MOST_DEFAULT_FACTORS:
         raise ValueError(
             f"A default product has a kernel for each column, up to {MOST_DEFAULT_FACTORS:,}, "
