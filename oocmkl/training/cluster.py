@@ -136,7 +136,7 @@ class ClusterRun(Run):
 
     def _submit(self, k: int) -> None:
         snapshot = Snapshot(self._layouts[k], saved_state.take_class(self._arrays, k))
-        dual = self._dual._replace(targets=self._dual.targets[k : k + 1])
+        dual = self._dual.only(k)
         arguments = (self._shared, send(self._client, (dual, snapshot)), self._seconds, self._stop)
         self._running[self._client.submit(run_slice, *arguments, pure=False)] = k
 

@@ -31,5 +31,6 @@ def from_sample(
     order = np.argsort(rows := np.concatenate(drawn))
     rows, costs = rows[order], np.concatenate(weighted)[order]
     residual = targets[rows] - matrix.apply(rows, support, beta[None, support])[0, 0]
-    sample = dual._replace(targets=targets[None, rows], costs=costs)
-    return gap.measure(sample, 0, np.arange(len(rows)), np.zeros(len(rows)), residual)[0]
+    sample = dual.only(task)._replace(targets=targets[None, rows], costs=costs)
+    feasible = costs * (dual.total / dual.costs.sum())  # Only their sum bears on the intercept.
+    return gap.measure(sample, 0, np.arange(len(rows)), feasible, residual)[0]

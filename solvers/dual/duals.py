@@ -18,18 +18,30 @@ BLOCKED = 1e30
 class Dual(NamedTuple):
     targets: np.ndarray  # (tasks, rows): -1 or +1, or the values to regress on
     costs: np.ndarray  # (rows,): C times the row's weight
-    epsilon: float
     two_sided: bool  # regression: beta may take either sign
-    unit: float  # the scale of the targets
-    offset: float = 0.0  # taken off the targets, and so due to the intercept
-    total: float = 0.0
+    total: float
+    # One entry for each task, since several targets may differ in scale.
+    cost_factor: np.ndarray  # on `costs`
+    epsilon: np.ndarray
+    unit: np.ndarray  # the scale of the targets
+    offset: np.ndarray  # taken off the targets, and so due to the intercept
+
+    @classmethod
+    def plain(cls, targets: np.ndarray, costs: np.ndarray) -> "Dual":
+        """The hinge's problem, from which the others are made by `_replace`."""
+        ones, zeros = np.ones(len(targets)), np.zeros(len(targets))
+        return cls(targets, costs, False, 0.0, ones, zeros, ones, zeros)
+
+    def only(self, task: int) -> "Dual":
+        names = "targets", "cost_factor", "epsilon", "unit", "offset"
+        return self._replace(**{name: getattr(self, name)[task : task + 1] for name in names})
 
 
 def make_feasible(dual: Dual, task: int, beta: np.ndarray) -> None:
     """Bring coefficients into the box and to their sum, in place. Feasible ones do not move."""
-    positive = dual.targets[task] > 0
-    high = np.where(positive | dual.two_sided, dual.costs, 0)
-    np.clip(beta, np.where(~positive | dual.two_sided, -dual.costs, 0), high, out=beta)
+    positive, costs = dual.targets[task] > 0, dual.costs * dual.cost_factor[task]
+    high = np.where(positive | dual.two_sided, costs, 0)
+    np.clip(beta, np.where(~positive | dual.two_sided, -costs, 0), high, out=beta)
     if abs(excess := beta.sum() - dual.total) <= 1e-10 * np.abs(beta).sum():
         return
     if (heavy := np.sign(beta) == np.sign(excess)).any():
@@ -39,15 +51,15 @@ def make_feasible(dual: Dual, task: int, beta: np.ndarray) -> None:
         beta += np.clip(dual.total - beta.sum() - (np.cumsum(slack) - slack), 0, slack)
 
 
-def free_among(dual: Dual, beta: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def free_among(dual: Dual, task: int, beta: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Those of `rows` that are support vectors, and not at their bound."""
     size = np.abs(beta[rows])
-    return rows[(size > 0) & (size < dual.costs[rows])]
+    return rows[(size > 0) & (size < dual.costs[rows] * dual.cost_factor[task])]
 
 
 @inlined
 def box(dual: Dual, task: int, row: int) -> tuple[float, float]:
-    cost, positive = dual.costs[row], dual.targets[task, row] > 0
+    cost, positive = dual.costs[row] * dual.cost_factor[task], dual.targets[task, row] > 0
     low = -cost if dual.two_sided or not positive else 0.0
     return low, cost if dual.two_sided or positive else 0.0
 

@@ -24,10 +24,10 @@ def _kink_masses(
     masses: np.ndarray,
 ) -> None:
     """How much the loss's slope in b rises in each bin; the first is all that lies to the left."""
-    density = BINS / (right - left)
+    density, epsilon = BINS / (right - left), dual.epsilon[task]
     for i in range(len(rows)):
         low, high = box(dual, task, rows[i])
-        for kink, mass in ((residual[i] - dual.epsilon, high), (residual[i] + dual.epsilon, -low)):
+        for kink, mass in ((residual[i] - epsilon, high), (residual[i] + epsilon, -low)):
             masses[int(min(max((kink - left) * density + 1, 0), BINS + 1))] += mass
 
 
@@ -37,12 +37,13 @@ def _totals(
 ) -> tuple[float, float, float]:
     """The gap, the costs of free support vectors, and how far beta is from its upper bounds."""
     gap = free = slack_above = 0.0
+    epsilon = dual.epsilon[task]
     for i in range(len(rows)):
         low, high = box(dual, task, rows[i])
         e, own = residual[i] - b, beta[rows[i]]
-        loss = high * max(e - dual.epsilon, 0) - low * max(-e - dual.epsilon, 0)
-        gap += loss - own * e + dual.epsilon * abs(own)
-        free += dual.costs[rows[i]] * (own != 0 and low < own < high)
+        loss = high * max(e - epsilon, 0) - low * max(-e - epsilon, 0)
+        gap += loss - own * e + epsilon * abs(own)
+        free += max(high, -low) * (own != 0 and low < own < high)
         slack_above += high - own
     return gap, free, slack_above
 
@@ -61,7 +62,7 @@ def mark_unsettled(
     """Mark the rows that would move if their margins changed by `band`."""
     for i in range(len(rows)):
         low, high = box(dual, task, rows[i])
-        up, down = offsets(beta[rows[i]], low, high, dual.epsilon)
+        up, down = offsets(beta[rows[i]], low, high, dual.epsilon[task])
         marks[rows[i]] |= max(residual[i] - b + up, b - residual[i] - down) >= -band
 
 
@@ -69,7 +70,7 @@ def _best_intercept(
     dual: Dual, task: int, rows: np.ndarray, residual: np.ndarray, slack_above: float
 ) -> float:
     """Where the kinks to the left weigh `slack_above`; the middle, if that holds on an interval."""
-    reach = dual.epsilon + 1e-9 * (dual.unit + np.abs(residual[0]))
+    reach = dual.epsilon[task] + 1e-9 * (dual.unit[task] + np.abs(residual[0]))
     left, right = residual.min() - reach, residual.max() + reach
     for _ in range(NARROWINGS):
         masses = np.zeros(BINS + 2)

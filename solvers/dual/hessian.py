@@ -34,7 +34,7 @@ def _among_margins(svm: Svm, gram: PerKernelGram, task: int, d: np.ndarray) -> n
     from scipy.linalg import cholesky, solve_triangular
 
     state, rows = svm.state, svm.margins.active_rows
-    free = free_among(svm.dual, state.beta[task], rows)
+    free = free_among(svm.dual, task, state.beta[task], rows)
     length = int(RUN_SHARE * svm.limits.working_set) + 1
     if not len(free):
         return np.zeros((gram.n_margins,) * 2)

@@ -230,7 +230,7 @@ def solve(
         beta.copy(),
         low,
         high,
-        dual.epsilon,
+        float(dual.epsilon[task]),
         flat,
     )
     _set_box(dual, task, rows, p)

@@ -105,7 +105,8 @@ class Svm:
         beta, targets = state.beta[task], dual.targets[task]
         residual = self.margins.residuals(task, targets, rows)
         state.intercept[task], own_gap, free_cost = gap.measure(dual, task, rows, beta, residual)
-        linear = targets @ beta - (dual.epsilon and dual.epsilon * np.abs(beta).sum())
+        epsilon = dual.epsilon[task]
+        linear = targets @ beta - (epsilon and epsilon * np.abs(beta).sum())
         return DualTerms(float(linear), self.quadratic(task), own_gap, free_cost), residual
 
     def begin_sweep(self, wanted: dict[int, float], unsettled: float, live: list[int]) -> None:
@@ -119,9 +120,9 @@ class Svm:
         active = np.zeros(n, bool)
         for task in wanted if state.stale else live:
             terms, residual = self._read(task)
-            primal = max(terms.dual + terms.gap, 1e-300)
-            band = self.dual.unit * (BAND + BAND_PER_GAP * max(unsettled, terms.gap / primal))
-            band = band if n > LEAST_TO_SHRINK else np.inf
+            primal = max(abs(terms.dual + terms.gap), 1e-300)  # One class's is negative.
+            share = BAND + BAND_PER_GAP * max(unsettled, terms.gap / primal)
+            band = self.dual.unit[task] * share if n > LEAST_TO_SHRINK else np.inf
             where = (margins.active_rows, state.beta[task], residual, state.intercept[task])
             gap.mark_unsettled(self.dual, task, *where, band, active)
             if task in wanted:
@@ -145,7 +146,7 @@ class Svm:
 
         if (found := count(band)) > self.limits.working_set:
             # Not a band of 0: rows that tie at the intercept fall on either side of it by rounding.
-            band = min(band, self.dual.unit)
+            band = min(band, self.dual.unit[task])
             most = max(self.limits.working_set, MOST_CANDIDATES * count(band / 1024))
             while (found := count(band)) > most:
                 band /= 2
@@ -162,9 +163,10 @@ class Svm:
         state.gap_at_start[task] = terms.gap
         if not self.is_whole(task):
             wanted = max(wanted, SWEEP_REDUCTION * terms.gap)
-        tolerance = 2 * wanted / (terms.free_cost + self.dual.costs[0])
-        finest = 4 * np.finfo(self.gram.dtype).eps * min(self.dual.unit, tolerance * 1e4)
-        return float(max(state.caution[task] * min(tolerance, LOOSEST * self.dual.unit), finest))
+        unit, one_cost = self.dual.unit[task], self.dual.costs[0] * self.dual.cost_factor[task]
+        tolerance = 2 * wanted / (terms.free_cost + one_cost)
+        finest = 4 * np.finfo(self.gram.dtype).eps * min(unit, tolerance * 1e4)
+        return float(max(state.caution[task] * min(tolerance, LOOSEST * unit), finest))
 
     def _round(self) -> None:
         state, margins, tasks = self.state, self.margins, self._sweeping

@@ -70,12 +70,12 @@ class WorkingSets:
         self, task: int, run: np.ndarray, others: np.ndarray, random: np.random.Generator
     ) -> np.ndarray:
         beta, wanted = self.state.beta, int(self.size * HALO_SHARE)
-        pool = free_among(self.dual, beta[task], others)
+        pool = free_among(self.dual, task, beta[task], others)
         if len(pool) > (most := max(self.most_rows, wanted)):
             pool = np.sort(random.choice(pool, most, replace=False))
         if len(pool) <= wanted:
             return pool
-        probes = free_among(self.dual, beta[task], run)
+        probes = free_among(self.dual, task, beta[task], run)
         probes = probes if len(probes) >= PROBES // 4 else run
         probes = np.sort(random.choice(probes, min(len(probes), PROBES), replace=False))
         ones = np.zeros((len(beta), len(probes)))

@@ -12,14 +12,23 @@ FAR = 1e4
 
 @dataclass(frozen=True)
 class EpsilonInsensitive:
-    epsilon: float
-    unit: float  # the spread of the targets
+    """Each field is a number, or has one for each task."""
+
+    epsilon: float | np.ndarray
+    unit: float | np.ndarray  # the spread of the targets
+    cost_factor: float | np.ndarray = 1.0
 
     def value(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
-        return np.maximum(np.abs(y - f) - self.epsilon, 0)
+        return self.cost_factor * np.maximum(np.abs(y - f) - self.epsilon, 0)
 
     def dual(self, targets: np.ndarray, costs: np.ndarray) -> Dual:
-        mean = float(np.average(targets[0], weights=costs))
-        offset = mean if abs(mean) > FAR * self.unit else 0.0
-        targets -= offset
-        return Dual(targets, costs, self.epsilon, two_sided=True, unit=self.unit, offset=offset)
+        means = np.array([np.average(own, weights=costs) for own in targets])
+        offset, ones = means * (np.abs(means) > FAR * self.unit), np.ones(len(targets))
+        targets -= offset[:, None]
+        return Dual.plain(targets, costs)._replace(
+            two_sided=True,
+            cost_factor=self.cost_factor * ones,
+            epsilon=self.epsilon * ones,
+            unit=self.unit * ones,
+            offset=offset,
+        )

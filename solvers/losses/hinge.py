@@ -10,4 +10,4 @@ class Hinge:
         return np.maximum(1 - y * f, 0)
 
     def dual(self, targets: np.ndarray, costs: np.ndarray) -> Dual:
-        return Dual(targets, costs, epsilon=0.0, two_sided=False, unit=1.0)
+        return Dual.plain(targets, costs)

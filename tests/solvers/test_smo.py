@@ -87,7 +87,7 @@ def test_any_coefficients_are_made_feasible_and_then_stay(regression, n, C, seed
 
 def test_a_dual_whose_sum_is_not_zero_is_the_one_class_svm(monkeypatch):
     X, y = problem()
-    one_class = Dual(np.ones((1, len(y))), np.ones(len(y)), 0.0, False, 1.0, total=0.3 * len(y))
+    one_class = Dual.plain(np.ones((1, len(y))), np.ones(len(y)))._replace(total=0.3 * len(y))
     monkeypatch.setattr(Targets, "dual", lambda *_: one_class)
     ours = MKLClassifier([RBF(0.4)], tol=1e-8, **AS_GIVEN).fit(X, y)
     theirs = OneClassSVM(gamma=0.4, nu=0.3, tol=1e-7).fit(X)
