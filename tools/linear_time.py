@@ -37,7 +37,9 @@ def _auc(model: Any, X: np.ndarray, y: np.ndarray) -> float:
     from sklearn.metrics import roc_auc_score
 
     has_values = hasattr(model, "decision_function")
-    return roc_auc_score(y, model.decision_function(X) if has_values else model.predict_proba(X)[:, 1])
+    return roc_auc_score(
+        y, model.decision_function(X) if has_values else model.predict_proba(X)[:, 1]
+    )
 
 
 def _nystroem(problem: Problem, components: int) -> Any:
@@ -62,9 +64,17 @@ CONTENDERS: list[tuple[str, str, int | None, Callable[[Problem], Any]]] = [
         for m in (64, 256, 1000, 4000)
     ),
     *(("oocmkl exact", f"{n:,} rows", n, Problem.estimator) for n in (10_000, 30_000)),
-    *(("Nystroem", f"{m:,} components", None, partial(_nystroem, components=m)) for m in (300, 1000)),
+    *(
+        ("Nystroem", f"{m:,} components", None, partial(_nystroem, components=m))
+        for m in (300, 1000)
+    ),
     ("LightGBM", "its defaults", None, _trees),
-    ("LightGBM", "400 trees of 255 leaves", None, partial(_trees, n_estimators=400, num_leaves=255)),
+    (
+        "LightGBM",
+        "400 trees of 255 leaves",
+        None,
+        partial(_trees, n_estimators=400, num_leaves=255),
+    ),
 ]
 
 
@@ -147,10 +157,17 @@ def beyond(args: Namespace) -> Iterator[Row]:
             before = _machine_read_bytes()
             with memory_cap(args.cap or size // 8) as cap:
                 outcome = isolated(_from_files, folder, cap, settings, limit=limit, preloaded=False)
-            row = {"call": call, "rows": args.rows, "files_MiB": size / MIB, "cap_MiB": cap.size / MIB}
+            row = {
+                "call": call,
+                "rows": args.rows,
+                "files_MiB": size / MIB,
+                "cap_MiB": cap.size / MIB,
+            }
             row |= {"enforced_by": cap.kind} | outcome.figures | (outcome.value or {})
             status = json.loads((folder / "job/oocmkl-job/status.json").read_bytes())["status"]
-            row |= {"reached": f"pass {status['sweep'] + 1}, {status['swept']:.0%} of {status['stage_rows']:,} rows"}
+            row |= {
+                "reached": f"pass {status['sweep'] + 1}, {status['swept']:.0%} of {status['stage_rows']:,} rows"
+            }
             yield row | {"read_MiB": (_machine_read_bytes() - before) / MIB}
 
 

@@ -58,10 +58,16 @@ def draw_scores(rows: list[Row], path: Path) -> None:
     figure = Figure((7.5, 4.2), layout="constrained")
     axes = figure.subplots()
     for side in dict.fromkeys(side for side, _ in latest):
-        points = [(row["fit_seconds"], row["AUC"], row["peak_MiB"]) for row in latest.values() if row["side"] == side]
+        points = [
+            (row["fit_seconds"], row["AUC"], row["peak_MiB"])
+            for row in latest.values()
+            if row["side"] == side
+        ]
         axes.plot(*list(zip(*points, strict=True))[:2], "o-", label=side)
         for seconds, score, memory in points:
-            axes.annotate(f"{memory:,} MiB", (seconds, score), (4, -11), textcoords="offset points", size=8)
+            axes.annotate(
+                f"{memory:,} MiB", (seconds, score), (4, -11), textcoords="offset points", size=8
+            )
     axes.set(xscale="log", xlabel="seconds to train", ylabel="held-out AUC")
     axes.margins(0.12)
     axes.grid(alpha=0.3)
