@@ -27,5 +27,6 @@ if not stamp.exists() or stamp.stat().st_mtime < (root / "pyproject.toml").stat(
     stamp.touch()
 
 if testing:
-    sys.exit(subprocess.call([python, "-m", "pytest", *sys.argv[2:]], cwd=root))
+    arguments = sys.argv[2:] or ["-n", "logical", "--maxprocesses", "4", "--dist", "worksteal"]
+    sys.exit(subprocess.call([python, "-m", "pytest", *arguments], cwd=root))
 sys.exit(subprocess.call([python, "-m", "oocmkl", *sys.argv[1:]]))

@@ -166,7 +166,7 @@ def beyond(args: Namespace) -> Iterator[Row]:
             row |= {"enforced_by": cap.kind} | outcome.figures | (outcome.value or {})
             status = json.loads((folder / "job/oocmkl-job/status.json").read_bytes())["status"]
             row |= {
-                "reached": f"pass {status['sweep'] + 1}, {status['swept']:.0%} of {status['stage_rows']:,} rows"
+                "reached": "{sweep} passes and {swept:.0%} of {stage_rows:,} rows".format(**status)
             }
             yield row | {"read_MiB": (_machine_read_bytes() - before) / MIB}
 

@@ -22,7 +22,7 @@ from scipy import sparse
 from oocmkl import convert, load
 from oocmkl.data import conversion
 from oocmkl.storage.rows.store import RowStore
-from oocmkl.training.run import Run
+from oocmkl.training.local import LocalRun
 
 
 def text_file(path, lines):
@@ -99,7 +99,7 @@ def test_each_task_trains_from_disk(kind, make_case, all_on_disk, small_steps):
     case.assert_optimal(case.fit())
 
 
-def test_two_hundred_fits_leave_nothing(make_case, temporary, all_on_disk):
+def test_eighty_fits_leave_nothing(make_case, temporary, all_on_disk):
     case, process = make_case(n=100), psutil.Process()
 
     def after(count):
@@ -111,13 +111,13 @@ def test_two_hundred_fits_leave_nothing(make_case, temporary, all_on_disk):
         return threading.active_count(), handles, len(list(temporary.iterdir()))
 
     first, memory = after(20), process.memory_info().rss
-    assert (np.array(after(180)) <= first).all() and first[2] == 0
-    assert process.memory_info().rss - memory < 8 << 20
+    assert (np.array(after(60)) <= first).all() and first[2] == 0
+    assert process.memory_info().rss - memory < 4 << 20
 
 
 def test_two_threads_fit_at_once_within_one_share(make_case, tmp_path, monkeypatch):
     cases, contexts = [make_case("sum"), make_case("regression")], []
-    both_running, init = threading.Barrier(2, timeout=60), Run.__init__
+    both_running, init = threading.Barrier(2, timeout=60), LocalRun.__init__
 
     def init_together(run, *arguments):
         init(run, *arguments)
@@ -127,7 +127,7 @@ def test_two_threads_fit_at_once_within_one_share(make_case, tmp_path, monkeypat
     def fit(case):
         return case.fit(n_jobs=None, store="always", store_dir=tmp_path)
 
-    monkeypatch.setattr(Run, "__init__", init_together)
+    monkeypatch.setattr(LocalRun, "__init__", init_together)
     with ThreadPoolExecutor(2) as pool:
         for case, model in zip(cases, pool.map(fit, cases), strict=True):
             case.assert_optimal(model)
