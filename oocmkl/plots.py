@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.learners.operations import row_contributions
+from oocmkl.learners.operations import row_contributions, task_labels
 
 try:
     from matplotlib.figure import Figure
@@ -43,7 +43,7 @@ def plot_weights(estimator: Any, *, by: str = "kernel", top: int = 20) -> Figure
         image = axes.imshow(shares[:, shown].T, aspect="auto", cmap="Blues", vmin=0)
         figure.colorbar(image, label="Share", format=PercentFormatter(1))
         ticks = range(0, len(shares), -(-len(shares) // _MOST_NAMED_CLASSES))
-        labels = [_short(estimator.classes_[tick]) for tick in ticks]
+        labels = [_short(task_labels(estimator)[tick]) for tick in ticks]
         crowded = len(labels) * max(map(len, labels)) > 55
         axes.set_xticks(ticks, labels, rotation=90 * crowded, **_PLAIN)
         axes.set_xlabel("Class")
@@ -97,7 +97,7 @@ def plot_contributions(
     axes.set(xmargin=0.15, title=f"Row {row}: the parts add up to {totals[task]:.3g}")
     meaning = "Contribution"
     if hasattr(estimator, "classes_"):
-        meaning += f" towards {_short(estimator.classes_[task if len(totals) > 1 else 1])}"
+        meaning += f" towards {_short(task_labels(estimator)[task])}"
     axes.set_xlabel(meaning, **_PLAIN)
     return figure
 

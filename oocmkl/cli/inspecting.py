@@ -55,7 +55,7 @@ def contributions(options: Options) -> None:
     estimator, rows = load_model(options), sorted(set(options["row"]))
     parts = operations.row_contributions(estimator, rows_for(estimator, options), rows)
     several = len(estimator.intercept_) > 1
-    tasks = class_labels(estimator) if hasattr(estimator, "classes_") else None
+    tasks = class_labels(estimator, by_task=True) if hasattr(estimator, "classes_") else None
     table = [
         {"row": row}
         | ({"class": tasks[task]} if several and tasks else {"task": task} if several else {})

@@ -12,11 +12,11 @@ from oocmkl.cli.inputs import Labelled, open_labelled
 from oocmkl.cli.options import Options, given, numbers
 from oocmkl.cli.process import note
 from oocmkl.learners import Classifier, Regressor, open_model
-from oocmkl.learners.operations import check_parameters
+from oocmkl.learners.operations import check_parameters, task_labels
 from oocmkl.training.settings import LOSSES, PARAMETERS, Kept
 
 # Parameters whose flags need more than to be passed on, or that wait until the task is known.
-_HANDLED_APART = ("regularizer", "scale", "normalize", "init", "loss", "max_time")
+_HANDLED_APART = ("multi_class", "regularizer", "scale", "normalize", "init", "loss", "max_time")
 
 # Options that either estimator takes as they are.
 AS_GIVEN = [
@@ -55,7 +55,7 @@ def open_problem(options: Options) -> Iterator[tuple[Any, Labelled]]:
                 "shared_weights": options["shared_weights"],
                 "probability": options.get("calibrate", False),
             }
-            yield Classifier(**parameters), data
+            yield Classifier(**parameters, **given(options, "multi_class")), data
 
 
 def _client(address: str) -> Any:
@@ -90,13 +90,14 @@ def _parameters(options: Options) -> Options:
 
 def _is_regression(options: Options, y: np.ndarray) -> bool:
     for_classes = any(options.get(name) for name in ("class_weight", "shared_weights", "calibrate"))
+    for_classes |= options.get("multi_class") is not None
     for_classes |= options["task"] == "classification" or options["loss"] in LOSSES[False]
     for_numbers = options["task"] == "regression" or options["epsilon"] is not None
     for_numbers |= options["loss"] in LOSSES[True]
     if for_classes and for_numbers:
         raise click.UsageError(
-            "--epsilon is for regression only; --class-weight, --shared-weights and --calibrate "
-            "are for classification only; and --loss must suit the task."
+            "--epsilon is for regression only; --class-weight, --multi-class, --shared-weights "
+            "and --calibrate are for classification only; and --loss must suit the task."
         )
     if for_classes or for_numbers or not is_continuous(y):
         return for_numbers
@@ -137,9 +138,9 @@ def load_model(options: Options, name: str = "model") -> Any:
         raise ValueError(f"{error} Here, repeat its --kernel or --kernel-file.") from None
 
 
-def class_labels(estimator: Any) -> list[Any]:
+def class_labels(estimator: Any, by_task: bool = False) -> list[Any]:
     """As JSON can hold them. A model from Python may have others, such as dates."""
-    labels = estimator.classes_.tolist()
+    labels = (task_labels(estimator) if by_task else estimator.classes_).tolist()
     return [label if isinstance(label, int | float) else str(label) for label in labels]
 
 
@@ -154,7 +155,8 @@ def summary(estimator: Any, as_json: bool, by: str = "kernel", top: int | None =
         and "class" in table
         and len(table["name"]) > (top or TOP_WEIGHTS)
     ):
-        means = {k: table[k].reshape(len(classes), -1).mean(axis=0) for k in ("weight", "share")}
+        n_tasks = len(estimator.intercept_)
+        means = {k: table[k].reshape(n_tasks, -1).mean(axis=0) for k in ("weight", "share")}
         names = table["name"][: len(means["share"])]
         table = {"name": names, "mean_weight": means["weight"], "mean_share": means["share"]}
     shares = [*table.values()][-1]

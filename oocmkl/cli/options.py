@@ -98,6 +98,11 @@ problem = together(
     option("--max-kernels", type=int, help="The most kernels with a weight above zero."),
     option("--epsilon", type=float, help="Regression errors up to this size cost nothing."),
     option("--class-weight", metavar="LABEL=W", multiple=True, help="Repeatable, or 'balanced'."),
+    option(
+        "--multi-class",
+        type=click.Choice(["ovr", "ovo"]),
+        help="Each class against the rest (default), or each pair of classes.",
+    ),
     option("--shared-weights", is_flag=True, help="One set of kernel weights for all classes."),
     option(
         "--centers",

@@ -42,6 +42,7 @@ class Classifier(Explaining):
         C: float | str = 1.0,
         scoring: Any = None,
         class_weight: Any = None,
+        multi_class: str = "ovr",
         shared_weights: bool = False,
         probability: bool = False,
         n_centers: int | str | None = None,

@@ -47,6 +47,10 @@ PARAMETERS = {
         'dict, "balanced" or None',
         'A factor on C for each label. "balanced" gives every class the same total weight.',
     ),
+    "multi_class": (
+        '{"ovr", "ovo"}',
+        "With three or more classes, a task for each against the rest, or for each pair of them.",
+    ),
     "shared_weights": ("bool", "Learn one d for all tasks, and not one for each."),
     "probability": (
         "bool",

@@ -72,7 +72,9 @@ class Explaining(Learner):
         weights = np.array([np.bincount(group_of, d) for d in by_task])
         totals = weights.sum(axis=1, keepdims=True)
         shares = weights / np.where(totals > 0, totals, 1)
-        table = {"class": np.repeat(self.classes_, len(names))} if len(weights) > 1 else {}
+        table = (
+            {"class": np.repeat(self._model.task_labels(), len(names))} if len(weights) > 1 else {}
+        )
         table |= {"name": np.array(names * len(weights), object)}
         table |= {"weight": weights.ravel(), "share": shares.ravel()}
         marks = self._memorizing(self._model, by)

@@ -69,6 +69,10 @@ def schema(estimator: Learner) -> Schema:
     return estimator._fitted.description.schema
 
 
+def task_labels(estimator: Learner) -> np.ndarray:
+    return estimator._fitted.task_labels()
+
+
 def row_contributions(estimator: Explaining, X: Any, rows: Sequence[int]) -> dict[str, np.ndarray]:
     """`view_contributions` as arrays (rows, tasks), for some ascending rows of X."""
     return estimator._contributions(X, np.array(rows))

@@ -47,7 +47,7 @@ def _add_shapley_values(
         orders = [random.permutation(used) for _ in range(SAMPLED_ORDERS)]
         orders += [order[::-1] for order in orders]
     # With no factor the kernel is 1 everywhere.
-    constant = rows.model.coefficients.sum(axis=1)
+    constant = rows.model.coefficient_sums()
     for order in orders:
         before = constant
         for count, view in enumerate(order, 1):

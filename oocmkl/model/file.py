@@ -14,6 +14,7 @@ from oocmkl.kernels.catalogue import Catalogue, Form, external_of, gammas_in
 from oocmkl.kernels.specs import BUILT_IN, Precomputed, is_external
 from oocmkl.kernels.validation import as_list
 from oocmkl.model.centers import CenterModel
+from oocmkl.model.pairs import PairModel
 from oocmkl.model.scaling import Scaler, small_batches
 from oocmkl.model.trained import Description, Model, Outcome, stack_spec
 from oocmkl.storage.archive import DamagedFile, Streamed, read_archive, write_archive
@@ -184,6 +185,8 @@ def write_model(path: Any, model: Model, parameters: dict[str, Any]) -> None:
     version = model.description.format_version
     if isinstance(model, CenterModel):
         version, arrays["centers.start"] = 2, model.starts
+    if isinstance(model, PairModel):
+        version, arrays["pairs.start"] = 2, model.starts
     write_archive(path, KIND, version, header, arrays | _vector_arrays(model.vectors))
 
 
@@ -214,6 +217,8 @@ def read_model(path: Any, kernels: Any) -> tuple[Model, dict[str, Any]]:
     )
     if "centers.start" in arrays:
         model = CenterModel(**vars(model), starts=np.array(arrays["centers.start"]))
+    if "pairs.start" in arrays:
+        model = PairModel(**vars(model), starts=np.array(arrays["pairs.start"]))
     return model, header["parameters"]
 
 
@@ -238,10 +243,17 @@ def _is_consistent(header: Header, arrays: Arrays, shape: tuple[int, int]) -> bo
         ends = len(edges) == parts + 1 and edges[0] == 0 and edges[-1] == n_kernels
         return ends and bool((np.diff(edges) > 0).all())
 
-    if (starts := arrays.get("centers.start")) is not None:
-        count = 1 if header["combine"] == "product" else n_kernels
+    def divides_vectors(starts: np.ndarray, count: int) -> bool:
         ends = starts.shape == (count + 1,) and starts[0] == 0 and starts[-1] == n_vectors
-        if not (ends and starts.dtype.kind == "i" and (np.diff(starts) >= 0).all()):
+        return ends and starts.dtype.kind == "i" and bool((np.diff(starts) >= 0).all())
+
+    count = 1 if header["combine"] == "product" else n_kernels
+    if "centers.start" in arrays and not divides_vectors(arrays["centers.start"], count):
+        return False
+    if "pairs.start" in arrays:
+        k = len(header["object_classes"] or arrays["classes"])
+        shapes["coefficients"] = (k - 1, n_vectors)
+        if not (divides_vectors(arrays["pairs.start"], k) and n_tasks == k * (k - 1) // 2):
             return False
     return bool(
         all(arrays[name].shape == wanted for name, wanted in shapes.items())

@@ -27,7 +27,9 @@ class Opened:
     def only(self, kernels: np.ndarray) -> "Opened":
         """With no intercept, and no weight outside this mask of base kernels."""
         weights, intercept = self.model.weights * kernels, np.zeros_like(self.model.intercept)
-        return replace(self, model=replace(self.model, weights=weights, intercept=intercept))
+        return replace(
+            self, model=replace(self.model.by_task(), weights=weights, intercept=intercept)
+        )
 
     def values(self) -> np.ndarray:
         """Decision values (rows, tasks)."""

@@ -85,4 +85,4 @@ def decisions(
             f"X has the shape {X.shape}, but {owner} is expecting {width} features as input."
         )
     predictor = ChunkPredictor(partial(outputs, n_jobs=1), _least_memory(model), memory, n_jobs)
-    return map_chunks(X, predictor, finish(np.empty((0, len(model.intercept)))))
+    return map_chunks(X, predictor, finish(np.empty((0, model.n_outputs))))

@@ -103,6 +103,7 @@ class Pass(NamedTuple):
     tasks: slice
     mixture: np.ndarray  # (tasks, slots): each task's weights on the evaluator's slots
     vectors: slice = slice(0, None)
+    outputs: np.ndarray | None = None  # their places among the values, if not those of `tasks`
 
 
 @dataclass(frozen=True)
@@ -138,8 +139,24 @@ class Model:
             traits = Traits.of(self.vectors.take(some))
             return self.description.with_bank(externals=externals).kernel(traits)
 
+    @property
+    def n_outputs(self) -> int:
+        return len(self.intercept)
+
+    def task_labels(self) -> np.ndarray:
+        """What each task's positive values favour, in a model that has classes."""
+        assert self.classes is not None
+        return self.classes[-len(self.intercept) :]
+
+    def by_task(self) -> "Model":
+        """The same model, with an output for each task."""
+        return self
+
+    def coefficient_sums(self) -> np.ndarray:
+        return self.coefficients.sum(axis=1)
+
     def decisions(self, source: Source, context: Context) -> Iterator[np.ndarray]:
-        """Decision values of shape (rows, tasks), a batch at a time."""
+        """Decision values of shape (rows, outputs), a batch at a time."""
         scaler, dtype = self.description.scaler, np.dtype(self.vectors.dtype)
         passes, bins = self._passes(), self.description.catalogue.columns_read_by(CHI_SQUARED)
         as_dense = 8 * source.shape[1] if source.sparse and not scaler.sparse else 0
@@ -168,13 +185,15 @@ class Model:
             order = spatial_order(X, [X])
         space = Workspace(MemoryRows(X), self.vectors, context.workers, context.memory // 3)
         values = np.tile(self.intercept[:, None], len(order))
-        for evaluator, tasks, mixture, vectors in passes:
+        for evaluator, tasks, mixture, vectors, outputs in passes:
             beta = self.coefficients[tasks, vectors]
             used = np.flatnonzero(beta.any(axis=0))
             margins = KernelMatrix(evaluator, space).apply(
                 order, vectors.start + used, beta[:, used]
             )
-            values[tasks, order] += np.einsum("ts,str->tr", mixture, margins)
+            values[tasks if outputs is None else outputs[:, None], order] += np.einsum(
+                "ts,str->tr", mixture, margins
+            )
         return values
 
     def _passes(self) -> list[Pass]:
@@ -200,14 +219,21 @@ class Model:
     def linear_coefficients(self) -> np.ndarray:
         """For linear kernels: each task's weight on each encoded column, in the user's units."""
         description, width = self.description, self.vectors.shape[1]
-        bank, total = description.catalogue.bank, np.zeros((len(self.intercept), width))
-        for span in spans(len(self.support), max(1, MOST_BATCH_BYTES // (64 * width))):
-            total += self.coefficients[:, span] @ self.vectors.read(span.start, span.stop)
+        bank, total = description.catalogue.bank, self._weighted_vectors()
         strength = [
             bank.spread_over_features(d * description.scales * bank.gain, width)
             for d in self.weights
         ]
         return total * strength * description.scaler.factor
+
+    def _weighted_vectors(self, vectors: slice | None = None) -> np.ndarray:
+        """For each row of the coefficients, the sum of those vectors times them."""
+        own, width = range(len(self.support))[vectors or slice(None)], self.vectors.shape[1]
+        total = np.zeros((len(self.coefficients), width))
+        for span in spans(len(own), max(1, MOST_BATCH_BYTES // (64 * width))):
+            start, stop = own[span].start, own[span].stop
+            total += self.coefficients[:, start:stop] @ self.vectors.read(start, stop)
+        return total
 
     def importances(self) -> np.ndarray:
         """Per input column: the weights of the kernels that read it, over all tasks."""

@@ -11,6 +11,7 @@ from oocmkl.data import Dataset, open_training
 from oocmkl.data.views import aligned
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.model.centers import CenterModel
+from oocmkl.model.pairs import PairModel
 from oocmkl.model.prediction import row_numbers
 from oocmkl.model.trained import Model
 from oocmkl.runtime.cluster import active_client
@@ -29,11 +30,12 @@ from oocmkl.training.centers.problem import StreamedData
 from oocmkl.training.cluster import ClusterRun
 from oocmkl.training.inputs import TrainingData
 from oocmkl.training.local import LocalRun
+from oocmkl.training.pairs.plan import in_pairs
+from oocmkl.training.pairs.run import PairRun
 from oocmkl.training.problem import Problem, user_rows
-from oocmkl.training.results import make_model, outcome_in, solution_of
+from oocmkl.training.results import make_model, solution_of
 from oocmkl.training.resume import open_job
 from oocmkl.training.run import Run
-from oocmkl.training.saved_state import solution_in
 from oocmkl.training.settings import Settings
 from oocmkl.training.supervisor import Supervisor
 from oocmkl.training.targets import Targets
@@ -92,6 +94,12 @@ def _fit_exactly(
 
     def new_run(point: Settings, start: tuple[Model, Settings] | None) -> Run:
         zeros = Spill(budget.state, lambda: context.folder("spill")).zeros
+        if in_pairs(point, targets.classes):
+            pairs = PairRun(problem, kernel, strategy.store, targets, budget, point, context)
+            if start is not None and pairs.can_start_from(start[0]):
+                solution = solution_of(start[0], rows, zeros)
+                pairs.start_from(_rescaled(solution, targets, start[1], point, ~problem.constant))
+            return pairs
         dual, n_tasks = targets.dual(rows, point, zeros), targets.n_tasks
         own = plan.for_problem(
             strategy, problem, kernel, n_tasks, point, context.workers, client is not None
@@ -115,10 +123,9 @@ def _fit_exactly(
         arrays, reason = supervisor.solve()
         del run, supervisor  # Their caches make way for the model.
         about = (problem.description, targets.classes, problem.rows, rows)
-        found = (solution_in(arrays), outcome_in(arrays, reason))
-        model = make_model(*about, *found, budget.model // len(points))
+        model = make_model(*about, arrays, reason, budget.model // len(points))
         model.outcome.profile.update(context.workers.profile)
-        del arrays, found
+        del arrays
         start = model, point
         yield model
 
@@ -180,7 +187,7 @@ def _serve_kernel(
 
 def _same_shape(model: Model, problem: Problem, n_tasks: int, point: Settings) -> bool:
     weights = (1 if point.shared_weights else n_tasks, len(problem.constant))
-    exact = not isinstance(model, CenterModel)
+    exact = not isinstance(model, CenterModel | PairModel)
     return exact and len(model.intercept) == n_tasks and model.weights.shape == weights
 
 

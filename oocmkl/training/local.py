@@ -1,6 +1,7 @@
 """A `Run` of the exact solver, put together as the planner says, in this process."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -11,13 +12,15 @@ from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.gram import KeptGram, StreamedGram
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
 from oocmkl.runtime.context import Context
+from oocmkl.runtime.workers import Workers
 from oocmkl.solvers.dual.combined import CombinedSolver
 from oocmkl.solvers.dual.duals import Dual, make_feasible
 from oocmkl.solvers.dual.per_kernel import PerKernelSolver
 from oocmkl.solvers.dual.solver import DualSolver
 from oocmkl.solvers.dual.state import Audience, GroupState, SvmState
 from oocmkl.solvers.dual.svm import Svm
-from oocmkl.solvers.protocols import IndefiniteKernelError, Solution, Zeros
+from oocmkl.solvers.protocols import IndefiniteKernelError, InnerSolver, Solution, Zeros
+from oocmkl.solvers.regularizers import Regularizer
 from oocmkl.solvers.spg.loop import Spg
 from oocmkl.solvers.spg.state import Stage, WeightState
 from oocmkl.training import intercepts, saved_state
@@ -37,11 +40,15 @@ class LocalRun(Run):
         zeros: Zeros,
         settings: Settings,
         context: Context,
+        workers: Workers | None = None,
+        buffers: list[np.ndarray] | None = None,
     ) -> None:
+        """Runs side by side each have a share of the `workers`, and pool the SMO's `buffers`."""
+        self._workers, self._buffers = workers or context.workers, buffers
         self.problem, self.settings, self.context, self.dual = problem, settings, context, dual
         self.strategy, (n_tasks, n_rows) = strategy, dual.targets.shape
         group_of = np.zeros(n_tasks, np.int64) if settings.shared_weights else np.arange(n_tasks)
-        self.space = Workspace(problem.rows, problem.rows, context.workers, strategy.workspace)
+        self.space = Workspace(problem.rows, problem.rows, self._workers, strategy.workspace)
         self.gram: StreamedGram
         if strategy.per_kernel and isinstance(kernel, Sum):
             self.gram = KeptGram(kernel, self.space, group_of)
@@ -90,9 +97,9 @@ class LocalRun(Run):
             make_feasible(self.dual, task, beta)
 
     @cached_property
-    def _inner(self) -> DualSolver:
-        workers, limits = self.context.workers, self.strategy.limits
-        svm = Svm(self.gram, self.dual, self.state, workers, limits, self.problem.seed)
+    def inner(self) -> DualSolver:
+        limits, seed = self.strategy.limits, self.problem.seed
+        svm = Svm(self.gram, self.dual, self.state, self._workers, limits, seed, self._buffers)
         kind = PerKernelSolver if self.strategy.per_kernel else CombinedSolver
         inner = kind(svm, self.groups, [w.d for w in self.weights], self.settings.combine == "sum")
         if self._margins_are_due:
@@ -101,15 +108,18 @@ class LocalRun(Run):
 
     @cached_property
     def _spg(self) -> Spg:
-        settings, order, strategy = self.settings, self.problem.order, self.strategy
-        penalty = settings.penalty._bound_to(self.gram, len(order), order, self.problem.seed)
-        tol, method = float(settings.tol), settings.spg_method
-        options = (settings.max_kernels, strategy.fixed, strategy.newton_from)
-        spg = Spg(self._inner, penalty, self.weights, tol, method, *options)
+        order = self.problem.order
+        penalty = self.settings.penalty._bound_to(self.gram, len(order), order, self.problem.seed)
+        spg = self.spg_over(self.inner, penalty)
         for group, own in enumerate(self.groups):
             if own.due:
                 spg.refine(group)
         return spg
+
+    def spg_over(self, inner: InnerSolver, penalty: Regularizer) -> Spg:
+        settings, strategy = self.settings, self.strategy
+        options = (settings.max_kernels, strategy.fixed, strategy.newton_from)
+        return Spg(inner, penalty, self.weights, float(settings.tol), settings.spg_method, *options)
 
     @property
     def finished(self) -> bool:
@@ -124,22 +134,29 @@ class LocalRun(Run):
         return self.state.sweeps
 
     def step(self) -> None:
-        try:
+        with self.blaming():
             self._spg.step()
+
+    @contextmanager
+    def blaming(self) -> Iterator[None]:
+        """Name the kernel that the solver finds indefinite."""
+        try:
+            yield
         except IndefiniteKernelError as error:
             raise ValueError(self._blame(error)) from None
 
     def halt(self) -> None:
         """Nothing runs between two steps, so there is nothing to wind up."""
 
-    def arrays(self) -> dict[str, np.ndarray]:
+    def arrays(self, seconds: float = intercepts.SECONDS) -> dict[str, np.ndarray]:
+        """`seconds` may go into the intercepts, if the margins lag behind."""
         with self.context.unstoppable():
-            found = self.state.intercept if self.finished else self._intercepts_so_far()
+            found = self.state.intercept if self.finished else self._intercepts_so_far(seconds)
         state = replace(self.state, intercept=self.state.intercept + self.dual.offset)
         return saved_state.of_state(state, self.weights, self.groups, found + self.dual.offset)
 
-    def _intercepts_so_far(self) -> np.ndarray:
-        svm, state = self._inner.svm, self.state
+    def _intercepts_so_far(self, seconds: float) -> np.ndarray:
+        svm, state = self.inner.svm, self.state
         # The solver's own are put back, so that the moment of a checkpoint changes no result.
         own = state.intercept.copy()
         if state.audience != Audience.ALL:  # Otherwise the margins are being started afresh.
@@ -154,8 +171,8 @@ class LocalRun(Run):
         live = [task for task, w in enumerate(groups) if not w.finished]
         for task in live:
             matrix = KernelMatrix(kernel.evaluator(groups[task].d), self.space)
-            seconds = intercepts.SECONDS / len(live)
-            sampled = intercepts.from_sample(matrix, self.dual, task, state.beta[task], seconds)
+            share = seconds / len(live)
+            sampled = intercepts.from_sample(matrix, self.dual, task, state.beta[task], share)
             found[task] = found[task] if sampled is None else sampled
         return found
 

@@ -4,27 +4,21 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from oocmkl.kernels.matrix import spans
 from oocmkl.model.file import classes_in, description_in
 from oocmkl.model.trained import Description, Model, Outcome
 from oocmkl.runtime.context import open_context
 from oocmkl.solvers.protocols import Solution, Zeros
 from oocmkl.storage.checkpoint import load_checkpoint, store_folder
-from oocmkl.storage.rows.gather import gather_rows
-from oocmkl.storage.rows.store import MemoryRows, Rows, RowStore
+from oocmkl.storage.rows.store import Rows, RowStore
 from oocmkl.storage.scratch import ScratchFolder
-from oocmkl.storage.spill import Spill
 from oocmkl.training.centers import saved_state as on_centers
+from oocmkl.training.pairs import results as of_pairs
+from oocmkl.training.pairs.saved_state import is_of_pairs
 from oocmkl.training.problem import rows_name
+from oocmkl.training.run import ENDINGS
 from oocmkl.training.saved_state import solution_in, weights_in
-
-# Bytes of support vectors copied at once.
-BATCH_BYTES = 2 << 20
-
-# The ways for a run to end by itself. Only these leave a measured gap.
-ENDINGS = ("converged", "stalled")
+from oocmkl.training.support import support_coefficients, support_vectors
 
 
 def outcome_in(arrays: Mapping[str, np.ndarray], reason: str) -> Outcome:
@@ -35,41 +29,28 @@ def outcome_in(arrays: Mapping[str, np.ndarray], reason: str) -> Outcome:
     return Outcome(objective, gap, solves, reason, np.array(arrays["history"]))
 
 
-def _support_vectors(rows: Rows, support: np.ndarray, memory: int, folder: ScratchFolder) -> Rows:
-    width, row_bytes = rows.shape[1], max(int(rows.row_bytes), 1)
-    if not len(support):
-        empty = np.empty((0, width), rows.dtype)
-        return MemoryRows(csr_array(empty) if rows.sparse else empty)
-    step = min(BATCH_BYTES, memory // 4) // row_bytes + 1
-    blocks = (rows.take(support[span]) for span in spans(len(support), step))
-    order = np.arange(len(support))
-    return gather_rows(
-        blocks, order, width, rows.dtype, rows.sparse, row_bytes, memory, folder, lambda: None
-    )
-
-
 def make_model(
     description: Description,
     classes: np.ndarray | None,
     rows: Rows,
     user_rows: np.ndarray,
-    solution: Solution,
-    outcome: Outcome,
+    arrays: Mapping[str, np.ndarray],
+    reason: str,
     memory: int,
 ) -> Model:
     """Support vectors, and likewise their coefficients, go to disk if `memory` is too small."""
+    if is_of_pairs(arrays):
+        return of_pairs.model_in(description, classes, rows, user_rows, arrays, reason, memory)
+    solution, outcome = solution_in(arrays), outcome_in(arrays, reason)
     beta, folder = solution.coefficients, ScratchFolder()
     support = np.flatnonzero(beta.any(axis=0))
-    coefficients = Spill(memory, folder).zeros((len(beta), len(support)), float)
-    for task, own in enumerate(beta):
-        coefficients[task] = own[support]
     return Model(
         description=description,
         classes=classes,
         weights=solution.weights,
-        vectors=_support_vectors(rows, support, memory, folder),
+        vectors=support_vectors(rows, support, memory, folder),
         support=user_rows[support],
-        coefficients=coefficients,
+        coefficients=support_coefficients(beta, support, memory, folder),
         intercept=solution.intercepts,
         outcome=outcome,
         folder=folder,
@@ -101,6 +82,6 @@ def model_from_workdir(
         ]
     rows = RowStore(store_folder(workdir, rows_name(header["dtype"])))
     with open_context(memory, 1) as context:
-        found = (arrays["user_rows"], solution_in(arrays), outcome_in(arrays, reason))
+        found = (arrays["user_rows"], arrays, reason)
         model = make_model(description, classes, rows, *found, context.memory // 4)
     return model, header["parameters"]

@@ -16,6 +16,7 @@ from oocmkl.storage.rows.store import DamagedStore, Rows, RowStore, RowWriter
 from oocmkl.training import fingerprints
 from oocmkl.training.fingerprints import digest
 from oocmkl.training.inputs import TrainingData
+from oocmkl.training.pairs.plan import in_pairs
 from oocmkl.training.problem import (
     FLOAT64,
     Problem,
@@ -63,6 +64,8 @@ def open_job(
     # The first release would misread scales, ranks and the newer encodings of columns.
     if description.format_version > 1:
         header["format_version"] = description.format_version
+    if in_pairs(settings, given.targets.classes):
+        header["format_version"] = 2
     arrays |= {
         "order": problem.order,
         "user_rows": user_rows(given.targets, problem.order),

@@ -6,6 +6,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+# The ways for a run to end by itself. Only these leave a measured gap.
+ENDINGS = ("converged", "stalled")
+
 
 @dataclass(frozen=True)
 class Status:

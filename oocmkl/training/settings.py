@@ -33,6 +33,7 @@ PARAMETERS = {
     "epsilon": Kept.REGRESSOR,
     **dict.fromkeys(("regularizer", "init", "random_state"), Kept.ALWAYS),
     **dict.fromkeys(("step", "n_centers", "loss"), Kept.CHANGED),
+    "multi_class": Kept.CHANGED,
     **dict.fromkeys(("memory", "n_jobs", "store", "store_dir", "disk", "workdir"), Kept.NEVER),
     **dict.fromkeys(("checkpoint_every", "max_time", "verbose"), Kept.NEVER),
 }
@@ -102,6 +103,7 @@ class Settings:
     epsilon: float | None = None
     class_weight: Any = None
     shared_weights: bool = False
+    multi_class: str = "ovr"
     step: str = "auto"
     n_centers: Any = None
     loss: str | None = None
@@ -114,6 +116,7 @@ class Settings:
         _one_of("normalize", self.normalize, "variance", "cosine", "trace", None)
         _one_of("store", self.store, "auto", "always", "never")
         _one_of("step", self.step, "auto", "published")
+        _one_of("multi_class", self.multi_class, "ovr", "ovo")
         _one_of("shared_weights", self.shared_weights, False, True)
         _number("p", self.p, 1, above=False, infinite=True)
         _number("lam", self.lam, 0, above=True, none=True)
@@ -169,6 +172,9 @@ class Settings:
             ),
             "LogDet, which needs the exact kernel. Choose another regularizer": isinstance(
                 self.regularizer, LogDet
+            ),
+            'multi_class="ovo", since all classes share the centres. Leave it out': (
+                self.multi_class == "ovo"
             ),
             'store="always", since no kernel block is kept. Leave it out': self.store == "always",
             'loss="huber" at epsilon=0, its threshold. Raise that': (

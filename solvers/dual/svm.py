@@ -63,15 +63,23 @@ class DualTerms(NamedTuple):
 
 class Svm:
     def __init__(
-        self, gram: Gram, dual: Dual, state: SvmState, workers: Workers, limits: Limits, seed: int
+        self,
+        gram: Gram,
+        dual: Dual,
+        state: SvmState,
+        workers: Workers,
+        limits: Limits,
+        seed: int,
+        buffers: list[np.ndarray] | None = None,
     ) -> None:
+        """`buffers` are the SMO's caches that are not in use, which several SVMs may share."""
         self.gram, self.dual, self.state, self.workers = gram, dual, state, workers
         self.limits, self.seed = limits, seed
         self.margins = Margins(gram, state, workers.threads, limits.scratch)
         self._sets = WorkingSets(
             gram, dual, state, limits.working_set, self.margins.most_rows, seed
         )
-        self._buffers: list[np.ndarray] = []
+        self._buffers = [] if buffers is None else buffers
 
     @property
     def busy(self) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from oocmkl.storage.rows.store import Rows
+from oocmkl.storage.rows.subset import in_whole
 
 # Dense rows with more features than this are never copied whole.
 LONG_ROW = 4096
@@ -14,7 +15,7 @@ class Batch:
     """Row numbers, and their features if a kernel asks for them."""
 
     def __init__(self, rows: Rows, index: np.ndarray) -> None:
-        self.rows, self.index, self.dtype = rows, index, np.dtype(rows.dtype)
+        (self.rows, self.index), self.dtype = in_whole(rows, index), np.dtype(rows.dtype)
         self._features: Any = None
 
     def __len__(self) -> int:

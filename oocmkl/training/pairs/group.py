@@ -1,0 +1,32 @@
+"""The pairs that learn one vector of kernel weights, while they are in training."""
+
+from collections.abc import Sequence
+
+from oocmkl.solvers.dual.solver import DualSolver
+from oocmkl.solvers.dual.summed import SummedSolver
+from oocmkl.solvers.regularizers import Regularizer
+from oocmkl.training.local import LocalRun
+from oocmkl.training.pairs.lanes import Lanes
+
+
+class Group:
+    """Its runs supply their SVMs and their state, and one SPG drives them all."""
+
+    def __init__(self, runs: Sequence[LocalRun], penalty: Regularizer, lanes: Lanes) -> None:
+        self.runs, (self.weights,) = runs, runs[0].weights
+        for run in runs:
+            run.weights = runs[0].weights
+        parts = [run.inner for run in runs]
+        inner = SummedSolver(parts, lambda behind: lanes.advance(behind, _step))
+        self._spg = runs[0].spg_over(inner, penalty)
+        if inner.due:
+            self._spg.refine(0)
+
+    def step(self) -> None:
+        with self.runs[0].blaming():
+            self._spg.step()
+
+
+def _step(solver: DualSolver) -> bool:
+    solver.step()
+    return not solver.ready(0)

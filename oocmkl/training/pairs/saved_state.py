@@ -1,0 +1,80 @@
+"""What all pairs have reached, as the arrays of a checkpoint (docs/formats/checkpoint.md)."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from oocmkl.solvers.protocols import Zeros
+
+Arrays = Mapping[str, np.ndarray]
+
+# The names on the right are the format.
+NAMES = {
+    "labels": "pairs.labels",
+    "coefficients": "pairs.coefficients",
+    "intercept": "pairs.intercept",
+    "weights": "pairs.weights",
+    "objective": "pairs.objective",
+    "gap": "pairs.gap",
+    "solves": "pairs.solves",
+    "ended": "pairs.ended",
+}
+VALUES, SHAPES = "live.", "shape."
+
+
+@dataclass
+class Table:
+    """Enough to make a model. A group is one pair, or all pairs if they learn one d."""
+
+    labels: np.ndarray  # (rows,): places among the classes
+    coefficients: np.ndarray  # (classes - 1, rows): against each other class, in their order
+    intercept: np.ndarray  # (pairs,)
+    weights: np.ndarray  # (groups, kernels)
+    objective: np.ndarray  # (groups,), as are the rest
+    gap: np.ndarray
+    solves: np.ndarray
+    ended: np.ndarray
+
+    @classmethod
+    def of(cls, arrays: Arrays) -> "Table":
+        return cls(**{field: arrays[name] for field, name in NAMES.items()})
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: getattr(self, field) for field, name in NAMES.items()}
+
+    def restore(self, arrays: Arrays) -> None:
+        for name, values in self.arrays().items():
+            values[...] = arrays[name]
+
+    def places(self, pair: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where a pair's coefficients on its rows are."""
+        first, second = pair
+        return np.where(self.labels[rows] == first, second - 1, first), rows
+
+
+def is_of_pairs(arrays: Arrays) -> bool:
+    return NAMES["labels"] in arrays
+
+
+def joined(states: Sequence[Arrays], zeros: Zeros) -> dict[str, np.ndarray]:
+    """The states of the pairs in training, end to end: a file of many small arrays is slow."""
+    arrays = {}
+    for name in states[0] if states else ():
+        parts = [state[name] for state in states]
+        dtype = np.result_type(*{part.dtype for part in parts})
+        values = zeros((sum(part.size for part in parts),), dtype)
+        arrays[VALUES + name] = np.concatenate(parts, axis=None, out=values)
+        arrays[SHAPES + name] = np.array([part.shape for part in parts], np.int64)
+    return arrays
+
+
+def parted(arrays: Arrays, count: int) -> list[dict[str, np.ndarray]]:
+    """The reverse of `joined`."""
+    states: list[dict[str, np.ndarray]] = [{} for _ in range(count)]
+    for name in (key.removeprefix(VALUES) for key in arrays if key.startswith(VALUES)):
+        shapes = arrays[SHAPES + name]
+        parts = np.split(arrays[VALUES + name], np.cumsum(shapes.prod(axis=1))[:-1])
+        for state, part, shape in zip(states, parts, shapes, strict=True):
+            state[name] = part.reshape(shape)
+    return states
