@@ -28,9 +28,11 @@ class Bank:
     parameter: np.ndarray
     externals: dict[int, External] = field(default_factory=dict)
     maps: dict[int, ColumnMap] = field(default_factory=dict)  # of families with scales or ranks
+    # By family: the columns that flag its views as missing. It is 0 for a row where any is set.
+    flags: dict[int, tuple[int, ...]] = field(default_factory=dict)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"maps": {}} | state)  # The first release pickled none.
+        vars(self).update({"maps": {}, "flags": {}} | state)  # The first release pickled none.
 
     @classmethod
     def single(cls, metric: int, features: np.ndarray, parameter: np.ndarray) -> "Bank":

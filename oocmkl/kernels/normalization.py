@@ -10,6 +10,7 @@ from oocmkl.kernels.column_maps import ColumnMap, quantiles_of
 from oocmkl.kernels.combined import Product, Separately, Sum, bilinear_form, diagonal_sum
 from oocmkl.kernels.compute.batch import Batch, dense
 from oocmkl.kernels.compute.evaluation_plan import EvaluationPlan, Traits
+from oocmkl.kernels.compute.skipping import is_present
 from oocmkl.kernels.compute.terms import each_exponent, each_kernel
 from oocmkl.kernels.matrix import KernelMatrix, Workspace, spans
 from oocmkl.kernels.metrics import ABSOLUTE, DOT, EXTERNAL, SQUARED
@@ -73,6 +74,11 @@ def with_widths(catalogue: Catalogue, sample: Sample) -> Bank:
     factor[lacking] = 1 / np.where(spread > 0, spread, 1)
     plan = EvaluationPlan(replace(bank, parameter=bank.parameter * factor[bank.family]), traits)
     distance = Separately(plan, terms).measure(sample.space, mean)
+    batch = Batch(sample.space.rows, sample.rows)
+    for place in np.flatnonzero(np.isin(lacking, list(bank.flags))):  # Skipped pairs gave 0.
+        distance[place] /= (
+            sample.weights @ is_present(batch, bank.flags[lacking[place]])
+        ) ** 2 or 1
     factor[lacking] = 2.0 ** -np.round(np.log2(np.where(distance > 0, distance, 1)))
     return replace(bank, parameter=bank.parameter * factor[bank.family])
 

@@ -1,5 +1,6 @@
 """Which method evaluates each family of a bank on data of a given shape, and at what cost."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from oocmkl.kernels.compute.batch import LONG_ROW, stretched
 from oocmkl.kernels.compute.evaluator import Evaluator, Part
 from oocmkl.kernels.compute.profiles import Profiles, make_profiles
 from oocmkl.kernels.compute.ranked import RankedPart
+from oocmkl.kernels.compute.skipping import SkippingPart
 from oocmkl.kernels.compute.terms import Terms
 from oocmkl.kernels.compute.tiled import TiledPart
 from oocmkl.kernels.compute.wide import Slab, WidePart
@@ -91,6 +93,28 @@ class EvaluationPlan:
         self.tile_features = (np.cumsum(used) - 1)[bank.features] if used.any() else bank.start
 
     def evaluator(self, terms: Terms) -> Evaluator:
+        parts = self._skipping_parts(terms) if self.bank.flags else self._parts(terms)
+        long_rows = len(self.traits.mean) > LONG_ROW and not self.traits.sparse
+        copies_rows = not long_rows or bool(self.bank.externals)
+        return Evaluator(parts, terms.n_slots, copies_rows, len(terms.slot))
+
+    def _skipping_parts(self, terms: Terms) -> list[Part]:
+        """Only families that skip the same rows can share a part."""
+        alike = defaultdict(list)
+        for family in np.unique(terms.family).tolist():
+            alike[self.bank.flags.get(family, ())].append(family)
+        parts: list[Part] = []
+        for flags, families in alike.items():
+            own = terms.take(np.isin(terms.family, families))
+            if flags:
+                slots, places = np.unique(own.slot, return_inverse=True)
+                plain = self._parts(own._replace(slot=places))
+                parts += [SkippingPart(part, slots, flags, self.traits.dtype) for part in plain]
+            else:
+                parts += self._parts(own)
+        return parts
+
+    def _parts(self, terms: Terms) -> list[Part]:
         parts: list[Part] = []
         tiled = self.tiled[terms.family]
         if tiled.any():
@@ -103,9 +127,7 @@ class EvaluationPlan:
                 parts.append(self._mapped(family, own))
             else:
                 parts.append(self._external(family, own))
-        long_rows = len(self.traits.mean) > LONG_ROW and not self.traits.sparse
-        copies_rows = not long_rows or bool(self.bank.externals)
-        return Evaluator(parts, terms.n_slots, copies_rows, len(terms.slot))
+        return parts
 
     def _profiles(self, terms: Terms, start: np.ndarray) -> Profiles:
         arrays = (terms.parameter, terms.is_power, terms.slot, terms.weight)
