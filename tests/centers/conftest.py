@@ -129,6 +129,7 @@ def streamed(monkeypatch):
     for name, value in {"LEAST_SAMPLE": 100, "SAMPLE_PER_CENTER": 4, "LEAST_STAGE": 100}.items():
         monkeypatch.setattr(plan, name, value)
     monkeypatch.setattr(plan, "STAGE_GROWTH", 2)
+    monkeypatch.setattr(plan, "THINNED_FROM", 0)
     for name, value in {"BLOCK_SECONDS": 0, "LEAST_BLOCK": 50, "BLOCKS_PER_THREAD": 4}.items():
         monkeypatch.setattr(design, name, value)
 

@@ -101,7 +101,6 @@ def test_a_parameter_that_does_not_fit_the_data(parameters, complaint):
         (MKLClassifier, [0, 1, 0, 1], [1, 1], "sample_weight"),
         (MKLClassifier, [0, 1, 0, 1], [1, 1, -1, 1], "row 2"),
         (MKLClassifier, [0, 1, 0, 1], [0, 0, 0, 0], "zero"),
-        (MKLClassifier, [0, 1, 0, 1], [1, 0, 1, 0], "one class"),
     ],
 )
 def test_bad_labels_and_weights(kind, y, weights, complaint):

@@ -21,6 +21,12 @@ CENTERS_PER_ROOT, FEWEST_AUTO, MOST_AUTO = 12, 500, 5000
 # The sample has this many rows for each centre, and at least so many, if the budget allows.
 SAMPLE_PER_CENTER, LEAST_SAMPLE = 64, 1 << 15
 
+# Where passes are long, a larger sample spares some: it has up to this share of the rows.
+SAMPLE_SHARE, MOST_SAMPLE_PER_CENTER = 1 / 256, 1024
+
+# With fewer centres than this, reading the rows costs too much to compute on only some of them.
+THINNED_FROM = 1000
+
 # Bytes for a row of the sample beside its features: its number, its label and temporaries.
 PER_SAMPLED_ROW = 120
 
@@ -37,7 +43,7 @@ CANDIDATES_PER_CENTER, LEAST_CANDIDATES = 1.1, 4096
 STAGE_GROWTH, FIRST_STAGE_PER_CENTER, LEAST_STAGE = 8, 2, 4096
 
 # A Hessian may cost as much as so many passes, within these bounds on its rows for each centre.
-HESSIAN_PASSES, FEWEST_HESSIAN_ROWS, MOST_HESSIAN_ROWS = 2.5, 2.5, 32
+HESSIAN_PASSES, FEWEST_HESSIAN_ROWS, MOST_HESSIAN_ROWS = 2.5, 2.5, 1024
 
 # A Hessian on fewer rows than this would save nothing.
 LEAST_HESSIAN = 2048
@@ -94,7 +100,7 @@ class CenterPlan:
         )
         budget = Budget(budget.total, budget.held + held, budget.least + held)
         affordable = fewest + budget.free // (16 * PER_SAMPLED_ROW)
-        sample = min(n_rows, max(LEAST_SAMPLE, SAMPLE_PER_CENTER * centers), affordable)
+        sample = min(_wanted_sample(n_rows, centers), affordable)
         return cls(budget, n_rows, n_tasks, centers, sample)
 
     @property
@@ -124,8 +130,15 @@ def _matrix_bytes(centers: int, n_tasks: int, itemsize: int) -> int:
     return lower_bytes(centers, 8) + 2 * n_tasks * lower_bytes(centers + 1, itemsize)
 
 
+def _wanted_sample(n_rows: int, centers: int) -> int:
+    larger = min(int(SAMPLE_SHARE * n_rows), MOST_SAMPLE_PER_CENTER * centers)
+    return min(n_rows, max(LEAST_SAMPLE, SAMPLE_PER_CENTER * centers, larger))
+
+
 def stages(n_rows: int, centers: int) -> list[int]:
-    rows = [n_rows]
+    rows, sample = [n_rows], _wanted_sample(n_rows, centers)
+    if centers < THINNED_FROM and n_rows > STAGE_GROWTH * sample:
+        rows.insert(0, sample)
     while rows[0] // STAGE_GROWTH >= max(LEAST_STAGE, FIRST_STAGE_PER_CENTER * centers):
         rows.insert(0, rows[0] // STAGE_GROWTH)
     return rows
