@@ -160,10 +160,9 @@ class PrimalSolver:
         converged = self._last_stage and gap <= SAFETY * self.goals.tol
         rise = objective - group.objective
         promised = group.promised * group.step_size * (2 - group.step_size)
-        if (
-            converged
-            or (np.isfinite(objective)
-            and rise <= 4 * float(np.finfo(self.design.dtype).eps) * abs(group.objective))
+        if converged or (
+            np.isfinite(objective)
+            and rise <= 4 * float(np.finfo(self.design.dtype).eps) * abs(group.objective)
         ):
             group.w, group.d, group.gradient = w, d, gradient
             group.objective, group.gap = objective, gap
