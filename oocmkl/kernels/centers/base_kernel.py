@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.kernels.centers.fused import Exponential
+from oocmkl.kernels.centers.tiling import Exponential
 from oocmkl.kernels.column_maps import ColumnMap
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.compute.batch import Batch
