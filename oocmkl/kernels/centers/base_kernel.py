@@ -37,7 +37,7 @@ class BaseKernel:
     def _of_sum(cls, kernel: Sum, k: int) -> "BaseKernel":
         bank, alone = kernel.bank, np.zeros(len(kernel.bank))
         alone[k], family = 1, int(bank.family[k])
-        if (metric := int(bank.metric[family])) not in (SQUARED, ABSOLUTE):
+        if (metric := int(bank.metric[family])) not in (SQUARED, ABSOLUTE) or family in bank.flags:
             return cls(kernel.evaluator(alone))
         plain = Exponential(metric, bank.columns(family), bank.parameter[k], kernel.scales[k])
         return cls(kernel.evaluator(alone), plain, bank.maps.get(family))
