@@ -7,11 +7,20 @@ from typing import TYPE_CHECKING, Any
 # `solvers` and `storage` sit beside this folder in a checkout, and inside it once installed.
 __path__ = extend_path(__path__, __name__)
 
-__all__ = ["DataFile", "MKLClassifier", "MKLRegressor", "Views", "convert", "fit_path", "load"]
+__all__ = [
+    "DataFile",
+    "MKLClassifier",
+    "MKLOneClass",
+    "MKLRegressor",
+    "Views",
+    "convert",
+    "fit_path",
+    "load",
+]
 
 if TYPE_CHECKING:
     from oocmkl.data import DataFile, Views, convert
-    from oocmkl.estimators import MKLClassifier, MKLRegressor, fit_path, load
+    from oocmkl.estimators import MKLClassifier, MKLOneClass, MKLRegressor, fit_path, load
 
 
 def __getattr__(name: str) -> Any:

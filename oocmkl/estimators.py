@@ -2,14 +2,20 @@
 
 from typing import Any, Self
 
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    MultiOutputMixin,
+    OutlierMixin,
+    RegressorMixin,
+)
 
 from oocmkl.data.views import aligned
-from oocmkl.learners import Classifier, Learner, Regressor, fit_path, open_model
+from oocmkl.learners import Classifier, Learner, OneClass, Regressor, fit_path, open_model
 from oocmkl.learners.docstrings import documented
 from oocmkl.learners.kernel_parameters import PREFIX, with_parameter
 
-__all__ = ["MKLClassifier", "MKLRegressor", "fit_path", "load"]
+__all__ = ["MKLClassifier", "MKLOneClass", "MKLRegressor", "fit_path", "load"]
 
 
 class _Estimator(Learner, BaseEstimator):
@@ -34,7 +40,7 @@ class _AlignedScore:
         return super().score(X, aligned(X, y), aligned(X, sample_weight))  # type: ignore[misc]
 
 
-@documented()
+@documented(without=("offset_",))
 class MKLClassifier(_AlignedScore, ClassifierMixin, Classifier, _Estimator):
     """An SVM classifier that learns its kernel, by SPG-GMKL [1]_.
 
@@ -51,11 +57,12 @@ class MKLClassifier(_AlignedScore, ClassifierMixin, Classifier, _Estimator):
     """
 
 
-@documented(without=("classes_",))
-class MKLRegressor(_AlignedScore, RegressorMixin, Regressor, _Estimator):
+@documented(without=("classes_", "offset_"))
+class MKLRegressor(_AlignedScore, MultiOutputMixin, RegressorMixin, Regressor, _Estimator):
     """Support vector regression that learns its kernel, by SPG-GMKL [1]_.
 
-    With `C` and `epsilon` left at None they follow the spread of the targets.
+    With `C` and `epsilon` left at None they follow the spread of the targets. If y has several
+    columns, each is a task, with its own spread.
 
     Examples
     --------
@@ -67,6 +74,23 @@ class MKLRegressor(_AlignedScore, RegressorMixin, Regressor, _Estimator):
     """
 
 
+@documented()
+class MKLOneClass(OneClass, OutlierMixin, _Estimator):
+    """A one-class SVM that learns its kernel, by SPG-GMKL [1]_, to detect novel rows.
+
+    It is scaled as scikit-learn's `OneClassSVM` is. The weights favour wide kernels, so the widest
+    that is given sets how closely the region follows the rows. It takes no product and no centres.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from oocmkl import MKLOneClass
+    >>> X = np.random.default_rng(0).normal(size=(200, 2))
+    >>> MKLOneClass(nu=0.1).fit(X).predict([[0, 0], [5, 5]]).tolist()
+    [1, -1]
+    """
+
+
 def load(
     path: Any, kernels: Any = None, *, memory: str | int | None = None, n_jobs: int | None = None
 ) -> Any:
@@ -74,5 +98,5 @@ def load(
 
     `kernels` gives again any `Precomputed` kernels and kernels of your own class, in their order.
     """
-    kinds = MKLClassifier, MKLRegressor
+    kinds = MKLClassifier, MKLRegressor, MKLOneClass
     return open_model(path, kernels, kinds, memory=memory, n_jobs=n_jobs)

@@ -43,10 +43,11 @@ def plot_weights(estimator: Any, *, by: str = "kernel", top: int = 20) -> Figure
         image = axes.imshow(shares[:, shown].T, aspect="auto", cmap="Blues", vmin=0)
         figure.colorbar(image, label="Share", format=PercentFormatter(1))
         ticks = range(0, len(shares), -(-len(shares) // _MOST_NAMED_CLASSES))
-        labels = [_short(task_labels(estimator)[tick]) for tick in ticks]
+        kind = "class" if "class" in table else "target"
+        labels = [_short(table[kind][tick * len(names)]) for tick in ticks]
         crowded = len(labels) * max(map(len, labels)) > 55
         axes.set_xticks(ticks, labels, rotation=90 * crowded, **_PLAIN)
-        axes.set_xlabel("Class")
+        axes.set_xlabel(kind.capitalize())
     labels = [_short(names[k]) + " (memorizing)" * int(marks[k]) for k in shown]
     axes.set_yticks(range(len(shown)), labels, **_PLAIN)
     axes.set_title(_title(f"Weight by {by}", len(shown), len(names)))

@@ -18,14 +18,17 @@ class Coding(Protocol):
         """Predictions, from decision values of shape (rows, tasks)."""
 
 
+@dataclass(frozen=True)
 class Regression:
-    n_tasks = 1
+    """A task for each column of the targets."""
+
+    n_tasks: int = 1
 
     def tasks(self, labels: np.ndarray) -> Iterator[np.ndarray]:
-        yield labels
+        yield from labels.reshape(len(labels), self.n_tasks).T
 
     def decode(self, values: np.ndarray) -> np.ndarray:
-        return values[:, 0]
+        return values[:, 0] if self.n_tasks == 1 else values
 
 
 @dataclass(frozen=True)
@@ -46,5 +49,5 @@ class OneVsRest:
         return self.classes[values.argmax(axis=1) if self.n_tasks > 1 else 1 * (values[:, 0] > 0)]
 
 
-def coding_for(classes: np.ndarray | None) -> Coding:
-    return Regression() if classes is None else OneVsRest(classes)
+def coding_for(classes: np.ndarray | None, n_columns: int = 1) -> Coding:
+    return Regression(n_columns) if classes is None else OneVsRest(classes)

@@ -38,6 +38,7 @@ def main() -> None:
     is_flag=True,
     help="Learn probabilities too, from up to five more fits.",
 )
+@option("--warm-start", type=EXISTING, metavar="MODEL", help="Start from this earlier model.")
 @shared.validation
 @shared.workdir
 @option("--checkpoint-every", type=float, metavar="SECONDS", help="Default: 60.")

@@ -30,8 +30,20 @@ def _data(required: bool) -> Any:
     return click.argument("data", type=DATA_PATH, nargs=-1, required=required, callback=unpacked)
 
 
+def _first_label(context: click.Context, _: click.Parameter, labels: tuple[str, ...]) -> str | None:
+    """A table is read with one label. Further targets are read apart, as `more_labels`."""
+    context.params["more_labels"] = labels[1:]
+    return next(iter(labels), None)
+
+
 reading = together(
-    option("--label", metavar="COLUMN", help="Name or position (0 is first). Default: the last."),
+    option(
+        "--label",
+        metavar="COLUMN",
+        multiple=True,
+        callback=_first_label,
+        help="Name or position (0 is first). Default: the last. Repeat it for several targets.",
+    ),
     option("--weight", metavar="COLUMN", help="The column of row weights."),
     option("--id", metavar="COLUMN", help="Not a feature; predict copies it to its output."),
     option("--ignore", metavar="COLUMN", multiple=True, help="Leave a column out. Repeatable."),

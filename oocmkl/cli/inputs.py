@@ -32,7 +32,7 @@ COLUMN_MEMORY = 64 << 20
 @dataclass(frozen=True)
 class Labelled:
     X: Any  # read once, for any number of fits
-    y: np.ndarray
+    y: Any  # None for one class
     weights: np.ndarray | None
     aside: dict[str, np.ndarray] = field(default_factory=dict)  # columns that are no features
 
@@ -44,6 +44,7 @@ def side_job(folder: Callable[[], Path]) -> Job:
 
 def data_files(options: Options) -> Any:
     """A DataFile, or a dict of them by view."""
+    options = options | {"ignore": (*options["ignore"], *options["more_labels"])}
     columns, text = given(options, *COLUMN_OPTIONS), given(options, *TEXT_OPTIONS)
     if (options["data"] is None) == (not options.get("view")):
         raise click.UsageError("Give either DATA or --view NAME=FILE.")
@@ -82,16 +83,34 @@ def labels_and_weights(options: Options, n_rows: int, y: Any, weights: Any) -> t
     # A long column goes to a file without a name, which needs no folder of its own.
     job = side_job(lambda: Path(tempfile.gettempdir()))
     if options["label_file"]:
-        y = read_column(options["label_file"], n_rows, encoding, job)
+        y = read_column(options["label_file"], n_rows, encoding, job, several=True)
+    if options["more_labels"]:
+        y = _with_more_labels(y, options, job)
     if options["weight_file"]:
         weights = read_column(options["weight_file"], n_rows, encoding, job)
         if weights.dtype.kind not in "biuf":
             raise ValueError(f"{options['weight_file']} holds text, but weights are numbers.")
-    if y is None:
+    if y is None and not is_one_class(options):
         raise ValueError(
             "The data holds no labels. Give --label-file FILE or, with views, --label VIEW/COLUMN."
         )
     return y, weights
+
+
+def _with_more_labels(y: np.ndarray, options: Options, job: Job) -> np.ndarray:
+    files = data_files(options)
+    each = files.values() if isinstance(files, dict) else [files]
+    if options["label_file"] or any(is_pipe(file.path) for file in each):
+        raise click.UsageError("Several --label take a table file, and no pipe or --label-file.")
+    columns = [y, *(_column(files, name, job) for name in options["more_labels"])]
+    for name, column in zip((options["label"], *options["more_labels"]), columns, strict=True):
+        if column.dtype.kind not in "biuf":
+            raise ValueError(f"Several labels are for regression, but {name!r} holds text.")
+    return np.column_stack(columns).astype(float)
+
+
+def is_one_class(options: Options) -> bool:
+    return options.get("task") == "one-class" or options.get("nu") is not None
 
 
 @contextmanager
@@ -125,7 +144,7 @@ def open_labelled(options: Options, aside: Sequence[str] = ()) -> Iterator[Label
             if aside:
                 files = context.stack.enter_context(readable_twice(files, job))
             columns = {column: _column(files, column, job) for column in aside}
-            labelled = not options["label_file"]
+            labelled = not (options["label_file"] or is_one_class(options))
             data = open_training(files, labelled=labelled, workdir=context.workdir, **reading)
         y, weights = labels_and_weights(options, data.source.shape[0], data.labels, data.weights)
         yield Labelled(replace(data, labels=None, weights=None), y, weights, columns)

@@ -18,6 +18,10 @@ def inspect(options: Options) -> None:
     estimator, as_json = load_model(options), options["as_json"]
     names = "combine", "C", "epsilon", "p", "lam", "tol"
     settings = {name: getattr(estimator, name, None) for name in names}
+    if hasattr(estimator, "nu"):
+        settings["nu"] = estimator.nu
+    if estimator.missing_views != "fill":
+        settings["missing_views"] = estimator.missing_views
     if estimator.regularizer is not None:
         settings |= {"p": None, "regularizer": repr(estimator.regularizer)}
     report = summary(estimator, as_json, options["by"], options["top"])

@@ -27,6 +27,8 @@ def status(options: Options) -> None:
 
 
 def convert(options: Options) -> None:
+    if options["more_labels"]:
+        raise ValueError("A row store holds one label. Train on the table, or with --label-file.")
     from tqdm import tqdm
 
     from oocmkl import data

@@ -8,15 +8,24 @@ import click
 import numpy as np
 
 from oocmkl.cli import specs
-from oocmkl.cli.inputs import Labelled, open_labelled
+from oocmkl.cli.inputs import Labelled, is_one_class, open_labelled
 from oocmkl.cli.options import Options, given, numbers
 from oocmkl.cli.process import note
-from oocmkl.learners import Classifier, Regressor, open_model
+from oocmkl.learners import Classifier, OneClass, Regressor, open_model
 from oocmkl.learners.operations import check_parameters, task_labels
 from oocmkl.training.settings import LOSSES, PARAMETERS, Kept
 
 # Parameters whose flags need more than to be passed on, or that wait until the task is known.
-_HANDLED_APART = ("multi_class", "regularizer", "scale", "normalize", "init", "loss", "max_time")
+_HANDLED_APART = (
+    "multi_class",
+    "regularizer",
+    "scale",
+    "normalize",
+    "init",
+    "loss",
+    "nu",
+    "max_time",
+)
 
 # Options that either estimator takes as they are.
 AS_GIVEN = [
@@ -24,6 +33,16 @@ AS_GIVEN = [
     for name, kept in PARAMETERS.items()
     if kept not in (Kept.CLASSIFIER, Kept.REGRESSOR) and name not in _HANDLED_APART
 ]
+
+_NEED_LABELS = (
+    "C",
+    "multi_class",
+    "loss",
+    "epsilon",
+    "class_weight",
+    "shared_weights",
+    "calibrate",
+)
 
 # Whole numbers pass for classes if there are up to FEW of them, or up to MANY with ROWS_EACH rows.
 FEW_CLASSES, MANY_CLASSES, ROWS_EACH = 20, 100, 3
@@ -39,7 +58,8 @@ TOP_WEIGHTS = 10
 def open_problem(options: Options) -> Iterator[tuple[Any, Labelled]]:
     """An unfitted estimator and its data, with the cluster in use if there is one."""
     parameters = _parameters(options)
-    check_parameters(Regressor(**parameters))  # A bad one is refused before the data is read.
+    one_class = _one_class(options, parameters) if is_one_class(options) else None
+    check_parameters(one_class or Regressor(**parameters))  # before the data is read
     with ExitStack() as stack:
         if options.get("scheduler"):
             stack.enter_context(_client(options["scheduler"]))
@@ -47,8 +67,10 @@ def open_problem(options: Options) -> Iterator[tuple[Any, Labelled]]:
             open_labelled(options, [*given(options, "group", "time").values()])
         )
         parameters |= given(options, "loss", "scoring")
-        if _is_regression(options, data.y):
-            yield Regressor(**parameters, **given(options, "epsilon")), data
+        if one_class:
+            yield one_class, data
+        elif _is_regression(options, data.y):
+            yield Regressor(**parameters, **given(options, "epsilon", "shared_weights")), data
         else:
             parameters |= {
                 "class_weight": _class_weight(options["class_weight"], data.y),
@@ -56,6 +78,16 @@ def open_problem(options: Options) -> Iterator[tuple[Any, Labelled]]:
                 "probability": options.get("calibrate", False),
             }
             yield Classifier(**parameters, **given(options, "multi_class")), data
+
+
+def _one_class(options: Options, parameters: Options) -> OneClass:
+    for name in _NEED_LABELS:
+        if options.get(name) not in (None, (), False):
+            flag = "-C" if name == "C" else f"--{name.replace('_', '-')}"
+            raise click.UsageError(f"{flag} needs labels, and one class has none. Leave it out.")
+    if options["task"] not in (None, "one-class"):
+        raise click.UsageError("--nu is for --task one-class only.")
+    return OneClass(**parameters, **given(options, "nu"))
 
 
 def _client(address: str) -> Any:
@@ -89,15 +121,17 @@ def _parameters(options: Options) -> Options:
 
 
 def _is_regression(options: Options, y: np.ndarray) -> bool:
-    for_classes = any(options.get(name) for name in ("class_weight", "shared_weights", "calibrate"))
-    for_classes |= options.get("multi_class") is not None
+    several = y.ndim > 1
+    for_classes = any(options.get(name) for name in ("class_weight", "calibrate", "multi_class"))
+    for_classes |= options["shared_weights"] and not several
     for_classes |= options["task"] == "classification" or options["loss"] in LOSSES[False]
     for_numbers = options["task"] == "regression" or options["epsilon"] is not None
-    for_numbers |= options["loss"] in LOSSES[True]
+    for_numbers |= options["loss"] in LOSSES[True] or several
     if for_classes and for_numbers:
         raise click.UsageError(
-            "--epsilon is for regression only; --class-weight, --multi-class, --shared-weights "
-            "and --calibrate are for classification only; and --loss must suit the task."
+            "--epsilon and several labels are for regression only; --class-weight, --multi-class "
+            "and --calibrate are for classification only, as is --shared-weights with one label; "
+            "and --loss must suit the task."
         )
     if for_classes or for_numbers or not is_continuous(y):
         return for_numbers
@@ -128,7 +162,7 @@ def _class_weight(flags: tuple[str, ...], y: np.ndarray) -> Any:
 
 
 def load_model(options: Options, name: str = "model") -> Any:
-    kinds, resources = (Classifier, Regressor), given(options, "memory", "n_jobs")
+    kinds, resources = (Classifier, Regressor, OneClass), given(options, "memory", "n_jobs")
     kernels = specs.kernels(options)
     try:
         return open_model(options[name], None if kernels == "auto" else kernels, kinds, **resources)
@@ -165,8 +199,9 @@ def summary(estimator: Any, as_json: bool, by: str = "kernel", top: int | None =
         table["memorizing"] = marks
     columns = [column[rows].tolist() for column in table.values()]
     weights = np.atleast_2d(estimator.kernel_weights_)
+    task = "regression" if classes is None else "classification"
     return {
-        "task": "regression" if classes is None else "classification",
+        "task": "one-class" if isinstance(estimator, OneClass) else task,
         "classes": None if classes is None else class_labels(estimator),
         "features": int(estimator.n_features_in_),
         "kernels": weights.shape[1],

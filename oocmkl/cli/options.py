@@ -79,7 +79,7 @@ kernels_again = _kernels("Each precomputed kernel of the model, as in training."
 problem = together(
     option(
         "--task",
-        type=click.Choice(["classification", "regression"]),
+        type=click.Choice(["classification", "regression", "one-class"]),
         help="Default: regression if the labels are plainly continuous.",
     ),
     _kernels(
@@ -97,13 +97,18 @@ problem = together(
     ),
     option("--max-kernels", type=int, help="The most kernels with a weight above zero."),
     option("--epsilon", type=float, help="Regression errors up to this size cost nothing."),
+    option("--nu", type=float, help="For one class: the share of outliers. Default: 0.5."),
     option("--class-weight", metavar="LABEL=W", multiple=True, help="Repeatable, or 'balanced'."),
     option(
         "--multi-class",
         type=click.Choice(["ovr", "ovo"]),
         help="Each class against the rest (default), or each pair of classes.",
     ),
-    option("--shared-weights", is_flag=True, help="One set of kernel weights for all classes."),
+    option(
+        "--shared-weights",
+        is_flag=True,
+        help="One set of kernel weights for all classes or targets.",
+    ),
     option(
         "--centers",
         "n_centers",
@@ -115,6 +120,11 @@ problem = together(
         "--loss",
         type=click.Choice(["logistic", "squared_hinge", "squared", "huber"]),
         help="With centres. Default: logistic for classes, squared for numbers.",
+    ),
+    option(
+        "--missing-views",
+        type=click.Choice(["fill", "skip"]),
+        help="skip: a row that lacks a whole view gets 0 from its kernels. Default: fill.",
     ),
     option("--tol", type=float, help="The relative duality gap at which training stops."),
     option("--scale", type=click.Choice(["auto", "none"]), help="Feature scaling."),

@@ -15,7 +15,7 @@ from oocmkl.cli.output import check_writable, show
 from oocmkl.cli.records import Prediction, writer_for
 from oocmkl.data.column import identifiers
 from oocmkl.learners.operations import decision_stream, link
-from oocmkl.model_selection.scores import condensed, places, scores
+from oocmkl.model_selection.scores import condensed, places, scores, to_score
 from oocmkl.storage.files import replacing
 from oocmkl.storage.scratch import ScratchFolder
 
@@ -74,9 +74,10 @@ def evaluate(options: Options) -> None:
     batches = decision_stream(
         estimator, _data(estimator, options), labelled=not options["label_file"]
     )
-    columns = zip(*((condensed(values), *rest) for values, *rest in batches), strict=True)
+    classes = getattr(estimator, "classes_", None)
+    columns = zip(*((to_score(classes, values), *rest) for values, *rest in batches), strict=True)
     outputs, y, weights = (None if c[0] is None else np.concatenate(c) for c in columns)
     assert outputs is not None
     labels, weights = labels_and_weights(options, len(outputs), y, weights)
-    found = scores(getattr(estimator, "classes_", None), labels, outputs, weights)
+    found = scores(classes, labels, outputs, weights)
     show({"rows": len(outputs), **found}, options["as_json"])

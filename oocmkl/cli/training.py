@@ -5,18 +5,19 @@ import time
 import click
 import numpy as np
 
-from oocmkl.cli.models import open_problem, summary
+from oocmkl.cli.models import load_model, open_problem, summary
 from oocmkl.cli.options import Options
 from oocmkl.cli.output import check_writable, show
 from oocmkl.cli.process import Stopped, note, noting_signals, resumable_if
 from oocmkl.cli.validating import open_validation, validation_scores
 from oocmkl.learners import Classifier
-from oocmkl.learners.operations import fit_in_stages, link
+from oocmkl.learners.operations import fit_in_stages, link, start_from
 
 
 def train(options: Options) -> None:
     started, resumable = time.monotonic(), options["workdir"] is not None
     check_writable(out := options["out"], options)
+    earlier = options["warm_start"] and load_model(options, "warm_start")
     # Ctrl-C must not cost an earlier model.
     spare = out.with_name(f"{out.name}.partial") if out.exists() and not resumable else out
     with (
@@ -24,6 +25,8 @@ def train(options: Options) -> None:
         open_problem(options) as (estimator, data),
         open_validation(options, data) as held,
     ):
+        if earlier:
+            start_from(estimator, earlier)
         if options["max_time"] is not None:
             estimator.max_time = max(started + options["max_time"] - time.monotonic(), 0.0)
         with noting_signals() as signalled:

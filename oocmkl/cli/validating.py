@@ -9,7 +9,7 @@ from typing import Any
 import click
 import numpy as np
 
-from oocmkl.cli.inputs import data_files, labels_and_weights, stack_path
+from oocmkl.cli.inputs import data_files, is_one_class, labels_and_weights, stack_path
 from oocmkl.cli.models import open_problem
 from oocmkl.cli.options import Options, given
 from oocmkl.cli.output import show
@@ -18,7 +18,7 @@ from oocmkl.data import Schema, open_prediction
 from oocmkl.learners import Classifier, operations
 from oocmkl.model_selection import folds
 from oocmkl.model_selection.samples import Labelled
-from oocmkl.model_selection.scores import condensed, scores
+from oocmkl.model_selection.scores import scores, to_score
 from oocmkl.runtime.context import open_context
 from oocmkl.storage.arrays.matrices import open_matrix
 
@@ -26,6 +26,10 @@ DEFAULT_FOLDS = 5
 
 
 def cross_validate(options: Options) -> None:
+    if is_one_class(options):
+        raise click.UsageError(
+            "One class has no labels to score. Train it, and evaluate rows labelled 1 and -1."
+        )
     for one, other in ("folds", "holdout"), ("group", "time"):
         if len(given(options, one, other)) > 1:
             raise click.UsageError(f"Give --{one} or --{other}, not both.")
@@ -73,11 +77,16 @@ def open_validation(options: Options, data: Any) -> Iterator[Labelled | None]:
         return
     if options["label_file"] and not label_file and Path(files[0]).suffix in (".npy", ".zarr"):
         raise click.UsageError("An array holds no labels. Give --validation-label-file.")
-    own = with_files(options, files) | {"label_file": label_file, "weight_file": None}
+    own = with_files(options, files) | {
+        "task": None,
+        "nu": None,
+        "label_file": label_file,
+        "weight_file": None,
+    }
     with open_held_out(own, None if options["precomputed"] else data.X.schema) as held:
         if options["precomputed"]:
             _check_stack(held.X, data.X)
-        if (held.y.dtype.kind in "biuf") != (data.y.dtype.kind in "biuf"):
+        if data.y is not None and (held.y.dtype.kind in "biuf") != (data.y.dtype.kind in "biuf"):
             raise ValueError("Of the training and the validation labels, only one set is numbers.")
         yield held
 
@@ -107,6 +116,7 @@ def _check_stack(path: Path, training: Path) -> None:
 
 def validation_scores(estimator: Any, held: Labelled) -> dict[str, float]:
     batches = operations.decision_stream(estimator, held.X)
-    outputs = np.concatenate([condensed(batch[0]) for batch in batches])
-    found = scores(getattr(estimator, "classes_", None), held.y, outputs, held.weights)
+    classes = getattr(estimator, "classes_", None)
+    outputs = np.concatenate([to_score(classes, batch[0]) for batch in batches])
+    found = scores(classes, held.y, outputs, held.weights)
     return {f"validation_{name}": value for name, value in ({"rows": len(held.y)} | found).items()}

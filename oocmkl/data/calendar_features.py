@@ -60,7 +60,7 @@ class WithCalendar:
     sparse = False
 
     def __init__(self, encoded: Source, layout: InputColumns) -> None:
-        self._encoded, calendar = encoded, layout.calendar or {}
+        self.encoded, calendar = encoded, layout.calendar or {}
         self._additions = [
             (place, part)
             for column, place in zip(layout.dates, _date_features(layout).tolist(), strict=True)
@@ -70,7 +70,7 @@ class WithCalendar:
         self.row_bytes = 8 * layout.n_features + encoded.row_bytes  # both are held during a read
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        rows = self._encoded.read(start, stop)
+        rows = self.encoded.read(start, stop)
         rows = np.asarray(rows if isinstance(rows, np.ndarray) else rows.toarray(), np.float64)
         added = np.column_stack([PARTS[part](rows[:, place]) for place, part in self._additions])
         return np.insert(rows, [place + 1 for place, _ in self._additions], added, axis=1)

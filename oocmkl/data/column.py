@@ -63,13 +63,25 @@ def _open_sheet(request: Request, job: Job) -> Iterator[Sheet]:
         yield open_table(request, parts, quiet)
 
 
-def read_column(path: Path, n_rows: int, encoding: str, job: Job) -> np.ndarray:
-    """One value for each of `n_rows`, from a `.npy` file, a Zarr array or lines of text."""
+def read_column(
+    path: Path, n_rows: int, encoding: str, job: Job, several: bool = False
+) -> np.ndarray:
+    """One value for each of `n_rows`, from a `.npy` file, a Zarr array or lines of text.
+
+    With `several`, an array of floats may have more columns.
+    """
     values = (
         _array(path, encoding)
         if is_array_path(path)
         else _lines(path, n_rows, encoding, job.report)
     )
+    if (
+        several
+        and values.dtype.kind == "f"
+        and values.ndim == 2
+        and values.size > len(values) == n_rows
+    ):
+        return values
     if values.shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(
             f"{path} must hold one value for each of {n_rows:,} rows, but its shape is "

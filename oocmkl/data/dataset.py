@@ -15,6 +15,7 @@ from oocmkl.data.encoded import SideBySide
 from oocmkl.data.encoding import adapt, encode, first_text_places, learn, report_near_twins
 from oocmkl.data.job import Job
 from oocmkl.data.labels import decode_labels, label_names, refuse_missing
+from oocmkl.data.missing_views import WithFlags
 from oocmkl.data.parts import is_array_path, is_list_of_paths
 from oocmkl.data.readers.frames import is_frame, read_frame
 from oocmkl.data.schema import InputColumns, Schema, listing
@@ -69,7 +70,7 @@ def open_training(
         return data
     pairs = zip(_sources(data), data.schema.layouts, strict=True)
     layouts = [learn_calendar(source, layout, job) for source, layout in pairs]
-    return _with_calendar(data, replace(data.schema, layouts=layouts))
+    return _with_additions(data, replace(data.schema, layouts=layouts))
 
 
 def _read_training(X: Any, labelled: bool, workdir: Workdir | None, job: Job) -> Dataset:
@@ -104,11 +105,20 @@ def _sources(data: Dataset) -> Sequence[Source]:
     return data.source.sources if isinstance(data.source, SideBySide) else [data.source]
 
 
-def _with_calendar(data: Dataset, schema: Schema) -> Dataset:
-    """A data set that has no calendar features, with those of `schema`."""
+def _with_additions(data: Dataset, schema: Schema) -> Dataset:
+    """A data set as it was read, with the calendar features and the flags of `schema`."""
     pairs = zip(_sources(data), schema.layouts, strict=True)
     sources = [WithCalendar(rows, layout) if layout.calendar else rows for rows, layout in pairs]
+    if schema.optional_views:
+        return replace(data, source=WithFlags(sources, schema), schema=schema)
     return replace(data, source=_join(sources), schema=schema)
+
+
+def with_optional_views(data: Dataset, views: list[list[int]], job: Job) -> Dataset:
+    """Training rows with a flag for each of these groups of input columns."""
+    schema = replace(data.schema, optional_views=views)
+    (source := WithFlags(_sources(data), schema)).learn_stand_ins(job)
+    return replace(data, source=source, schema=schema)
 
 
 def open_prediction(
@@ -126,13 +136,17 @@ def open_prediction(
     """Open X and encode it as the training data was. Messages call the model `owner`."""
     if isinstance(X, Dataset) and X.schema == schema:
         return X
-    plain = schema.without_calendar()
+    plain = schema.as_read()
     if not (isinstance(X, Dataset) and X.schema == plain):
-        X = _read_prediction(X, plain, labelled, owner, Job(memory, threads, folder, check, report))
-    return _with_calendar(X, schema)
+        X = _read_prediction(
+            X, schema, labelled, owner, Job(memory, threads, folder, check, report)
+        )
+    return _with_additions(X, schema)
 
 
 def _read_prediction(X: Any, schema: Schema, labelled: bool, owner: str, job: Job) -> Dataset:
+    """Encoded by `schema.as_read()`."""
+    may_lack, schema = bool(schema.optional_views), schema.as_read()
     given, wanted = names_of_views(X), schema.view_names
     if set(given or ()) != set(wanted or ()):
         raise ValueError(f"X has {_views(given)}, but {owner} is expecting {_views(wanted)}.")
@@ -140,7 +154,7 @@ def _read_prediction(X: Any, schema: Schema, labelled: bool, owner: str, job: Jo
     requests = [Request(_UNNAMED, labelled, known, text_labels, owner) for known in schema.layouts]
     raws = _open_all(X, wanted, requests, job)
     pairs = zip(raws, schema.layouts, strict=True)
-    source = _join([adapt(raw, layout, owner, job.report) for raw, layout in pairs])
+    source = _join([adapt(raw, layout, owner, job.report, may_lack) for raw, layout in pairs])
     if not labelled:
         return Dataset(source, schema)
     holder = _holder_of_labels(raws, job)

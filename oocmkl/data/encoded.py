@@ -34,6 +34,10 @@ class Encoded:
         self.shape: tuple[int, int] = (raw.shape[0], layout.n_features)
         self.row_bytes = 8 * layout.n_features + raw.row_bytes  # both are held during a read
 
+    def missing(self, start: int, stop: int) -> np.ndarray:
+        """For these rows and each of the layout's columns: whether the cell is missing."""
+        return np.isnan(self._raw.read(start, stop))[:, self._columns]
+
     def read(self, start: int, stop: int) -> np.ndarray:
         raw = self._raw.read(start, stop)
         numbers = raw.take(self._columns[self._numeric], axis=1)

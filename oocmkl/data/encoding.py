@@ -96,8 +96,10 @@ def encode(raw: Raw, layout: InputColumns, report: Report) -> Source:
     return _encoded(raw, layout, range(layout.count), places, report)
 
 
-def adapt(raw: Raw, layout: InputColumns, owner: str, report: Report) -> Source:
-    """The rows of another table, as the features of `layout`."""
+def adapt(
+    raw: Raw, layout: InputColumns, owner: str, report: Report, may_lack: bool = False
+) -> Source:
+    """The rows of another table, as the features of `layout`. `may_lack` a view, or not."""
     table = raw.table
     if table.missing is None and layout.categories:
         raise ValueError(
@@ -131,7 +133,7 @@ def adapt(raw: Raw, layout: InputColumns, owner: str, report: Report) -> Source:
                 f"{raw.title} holds {given.value} in {layout.name(place)!r}, which held "
                 f"{wanted.value} in training. Predict on the file that it was converted from."
             )
-        if table.missing[column] and layout.fills is None:
+        if table.missing[column] and layout.fills is None and not may_lack:
             raise ValueError(
                 f"{raw.title} has missing values (NaN) in column {column + 1}, but {owner} was "
                 "trained on an array and has learned no value to fill them with. Fill them first."

@@ -153,6 +153,8 @@ class Schema:
     layouts: list[InputColumns]
     view_names: list[str] | None = None
     text_labels: list[str] | None = None  # as the training file spelled them
+    # The input columns of each view that a row may lack. Its flag follows the features.
+    optional_views: list[list[int]] | None = None
 
     def to_json(self) -> dict[str, Any]:
         """Plain lists and dicts, for `json.dumps`."""
@@ -160,20 +162,32 @@ class Schema:
             "layouts": [layout.to_json() for layout in self.layouts],
             "view_names": self.view_names,
             "text_labels": self.text_labels,
-        }
+        } | ({"optional_views": self.optional_views} if self.optional_views else {})
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Schema":
         layouts = [InputColumns.from_json(layout) for layout in saved["layouts"]]
-        return cls(layouts, view_names=saved["view_names"], text_labels=saved["text_labels"])
+        return cls(layouts, saved["view_names"], saved["text_labels"], saved.get("optional_views"))
 
     @property
     def format_version(self) -> int:
         """The lowest model format whose readers encode rows as this schema says."""
-        return 2 if any(layout.calendar for layout in self.layouts) else 1
+        return 2 if self.optional_views or any(layout.calendar for layout in self.layouts) else 1
 
-    def without_calendar(self) -> "Schema":
-        return replace(self, layouts=[layout.without_calendar() for layout in self.layouts])
+    def as_read(self) -> "Schema":
+        """Without the columns that are added afterwards: calendars and flags."""
+        layouts = [layout.without_calendar() for layout in self.layouts]
+        return replace(self, layouts=layouts, optional_views=None)
+
+    @property
+    def n_columns(self) -> int:
+        """The features, and then the flags."""
+        return self.n_features + len(self.optional_views or ())
+
+    @cached_property
+    def optional_columns(self) -> list[np.ndarray]:
+        """The encoded columns of each optional view."""
+        return [self._encoded(np.array(view)) for view in self.optional_views or ()]
 
     @property
     def n_inputs(self) -> int:

@@ -35,8 +35,8 @@ _NO_WEIGHT = (
 
 _NOT_CALIBRATED = f"The model has no probabilities yet. {_ADVICE['max_time']}"
 
-# The parameters that ask for more than one fit, and so never reach `Settings`.
-_OF_TUNING = ("scoring", "probability")
+# The parameters that are about more than one fit, and so never reach `Settings`.
+_OF_TUNING = ("scoring", "probability", "warm_start")
 
 Kind = TypeVar("Kind", bound=type["Learner"])
 
@@ -63,6 +63,7 @@ class Learner:
     memory: Any
     n_jobs: int | None
     kernels: Any
+    warm_start: bool
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments unchanged, as scikit-learn wants."""
@@ -76,9 +77,12 @@ class Learner:
         """An unfitted one with the same parameters, but for `changes`."""
         return type(self)(**self._arguments() | changes)
 
+    def _of_settings(self) -> dict[str, Any]:
+        return {k: value for k, value in self._arguments().items() if k not in _OF_TUNING}
+
     def _settings(self) -> Settings:
         """Those of one fit. Where C is still to be chosen, they hold its default."""
-        arguments = {k: value for k, value in self._arguments().items() if k not in _OF_TUNING}
+        arguments = self._of_settings()
         if self._tuning().choose_cost:
             arguments["C"] = None if self._regression else 1.0
         return Settings(**arguments, method=self._method, regression=self._regression)
@@ -88,10 +92,13 @@ class Learner:
         cost, scoring = arguments.get("C"), arguments.get("scoring")
         if isinstance(cost, str) and cost != "auto":
             raise ValueError(f'C must be a number above 0 or "auto", not {cost!r}.')
-        if not isinstance(probability := arguments.get("probability", False), bool | np.bool_):
-            raise ValueError(f"probability must be True or False, not {probability!r}.")
+        for name in ("probability", "warm_start"):
+            if not isinstance(flag := arguments.get(name, False), bool | np.bool_):
+                raise ValueError(f"{name} must be True or False, not {flag!r}.")
         check_scoring(scoring, self._regression)
-        return Tuning(isinstance(cost, str), scoring, bool(probability), validation)
+        return Tuning(
+            isinstance(cost, str), scoring, bool(arguments.get("probability")), validation
+        )
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the kernel weights and the SVM. If X is a file with labels, y may be left out."""
@@ -103,7 +110,10 @@ class Learner:
         self, X: Any, y: Any, weights: Any, validation: Labelled | None = None
     ) -> Generator[None, None, None]:
         """Fit, with a pause each time that there is a better model to keep."""
-        with closing(train(X, y, weights, self._settings(), self._tuning(validation))) as stages:
+        settings, start = self._settings(), None
+        if self.warm_start and hasattr(self, "_model"):
+            start = self._model, replace(settings, C=self._parameters["C"] or settings.C)
+        with closing(train(X, y, weights, settings, self._tuning(validation), start)) as stages:
             for model, settings in stages:
                 self._adopt(model, settings.to_json())
                 yield

@@ -43,6 +43,11 @@ PARAMETERS = {
         "float or None",
         "Errors up to this size are free. None is a tenth of the targets' standard deviation.",
     ),
+    "nu": (
+        "float",
+        "From 0 to 1: at most this share of the training rows lie outside the region, and at least "
+        "this share are support vectors.",
+    ),
     "class_weight": (
         'dict, "balanced" or None',
         'A factor on C for each label. "balanced" gives every class the same total weight.',
@@ -68,6 +73,11 @@ PARAMETERS = {
         'default) or "huber", whose threshold is `epsilon`. Without: "hinge" or '
         '"epsilon_insensitive".',
     ),
+    "missing_views": (
+        '{"fill", "skip"}',
+        'With "skip", a row whose columns of one view are all missing gets 0 from the kernels that '
+        'read that view. "fill" treats them as any missing cells.',
+    ),
     "tol": ("float", "The relative duality gap at which training stops."),
     "scale": (
         '"auto" or None',
@@ -91,6 +101,11 @@ PARAMETERS = {
         '{"auto", "published"}',
         'How the weights move. "published" is the spectral step of the SPG-GMKL paper; "auto" '
         "takes quicker ones for sums.",
+    ),
+    "warm_start": (
+        "bool",
+        "Start the next `fit` from this model, after rows were added at the end or a parameter "
+        "changed. It solves the same problem as a new fit. With centres it is a new fit.",
     ),
     "memory": (
         "str, int or None",
@@ -140,6 +155,7 @@ ATTRIBUTES = {
         "Their coefficients, with the kernel's weight folded in. They replace `dual_coef_`.",
     ),
     "intercept_": ("ndarray of shape (n_tasks,)", "The offset of each task's decision value."),
+    "offset_": ("ndarray of shape (1,)", "`score_samples` less `decision_function`."),
     "coef_": (
         "ndarray of shape (n_tasks, n_encoded_columns)",
         "With linear kernels only: the weight of each encoded column, in X's own units.",

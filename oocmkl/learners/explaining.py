@@ -54,7 +54,7 @@ class Explaining(Learner):
         return memorizing(model, group_of, self.memory, self.n_jobs)
 
     def weight_table(self, by: str = "kernel", *, explain: bool = False) -> dict[str, np.ndarray]:
-        """The columns name, weight, share and, with several tasks, class: ready for a DataFrame.
+        """The columns name, weight, share and, with several tasks, class or target.
 
         A weight says how much training leaned on a kernel, which it may do to memorize rows. For
         what a view is worth on new rows, see `view_importance`.
@@ -72,9 +72,11 @@ class Explaining(Learner):
         weights = np.array([np.bincount(group_of, d) for d in by_task])
         totals = weights.sum(axis=1, keepdims=True)
         shares = weights / np.where(totals > 0, totals, 1)
-        table = (
-            {"class": np.repeat(self._model.task_labels(), len(names))} if len(weights) > 1 else {}
-        )
+        table = {}
+        if len(weights) > 1 and self._regression:
+            table["target"] = np.repeat(np.arange(len(weights)), len(names))
+        elif len(weights) > 1:
+            table["class"] = np.repeat(self._model.task_labels(), len(names))
         table |= {"name": np.array(names * len(weights), object)}
         table |= {"weight": weights.ravel(), "share": shares.ravel()}
         marks = self._memorizing(self._model, by)
@@ -123,6 +125,8 @@ class Explaining(Learner):
             raise ValueError(f'method must be "permute" or "drop", not {method!r}.')
         check_scoring(scoring, self._regression)
         views, settings = views_of(self._fitted.description), self._refit_settings()
+        if method == "drop" and settings.nu is not None:
+            raise ValueError('One class is not cross-validated, so use method="permute".')
         if method == "drop" and settings.stacked:  # That stack is square, unlike one to predict on.
             return importance.by_dropping(X, y, sample_weight, views, scoring, settings)
         with self._open(X, labelled=y is None) as rows:

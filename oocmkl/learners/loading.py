@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from oocmkl.learners.classifier import Classifier
+from oocmkl.learners.one_class import OneClass
 from oocmkl.learners.regressor import Regressor
 from oocmkl.model.file import read_model
 from oocmkl.training.results import model_from_workdir
@@ -11,7 +12,10 @@ from oocmkl.training.settings import parameters_in
 
 
 def open_model(
-    path: Any, kernels: Any, kinds: tuple[type[Classifier], type[Regressor]], **resources: Any
+    path: Any,
+    kernels: Any,
+    kinds: tuple[type[Classifier], type[Regressor], type[OneClass]],
+    **resources: Any,
 ) -> Any:
     """The model in a file or in a job's workdir, as the one of `kinds` that suits it."""
     if Path(path).is_dir():
@@ -24,5 +28,7 @@ def open_model(
         parameters["probability"] = True
     if "search" in model.extras:
         parameters |= {"C": "auto", "scoring": model.extras["search"]["scoring"]}
-    kind = kinds[model.classes is None]
+    classifier, regressor, one_class = kinds
+    kind: Any = one_class if "nu" in saved else regressor if model.classes is None else classifier
+    parameters = {k: value for k, value in parameters.items() if k in kind._parameter_names}
     return kind(specs, **resources, **parameters)._adopt(model, saved)

@@ -32,16 +32,27 @@ def fit_path(
     a `workdir`, the same call goes on from where it stopped.
     """
     if not isinstance(estimator, Learner):
-        raise ValueError(f"fit_path takes an MKLClassifier or MKLRegressor, not {estimator!r:.80}.")
+        raise ValueError(
+            f"fit_path takes an MKLClassifier, MKLRegressor or MKLOneClass, not {estimator!r:.80}."
+        )
     path = train_path(X, y, sample_weight, estimator._settings(), estimator._tuning(), C, p)
+    varied = {"C", "p"}.intersection(estimator._parameter_names)
     return [
-        estimator._like(C=point.C, p=point.p)._adopt(model, point.to_json())._warned()
+        estimator._like(**{k: getattr(point, k) for k in varied})
+        ._adopt(model, point.to_json())
+        ._warned()
         for model, point in path
     ]
 
 
 def check_parameters(estimator: Learner) -> None:
     estimator._settings()
+
+
+def start_from(estimator: Learner, earlier: Learner) -> None:
+    """Have the next fit begin at another estimator's model."""
+    estimator.warm_start = True
+    estimator._adopt(earlier._fitted, earlier._parameters)
 
 
 def fit_in_stages(estimator: Learner, data: Any, validation: Labelled | None) -> Iterator[None]:

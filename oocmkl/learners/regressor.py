@@ -24,14 +24,17 @@ class Regressor(Explaining):
         C: float | str | None = None,
         scoring: Any = None,
         epsilon: float | None = None,
+        shared_weights: bool = False,
         n_centers: int | str | None = None,
         loss: str | None = None,
+        missing_views: str = "fill",
         tol: float = 1e-3,
         scale: str | None = "auto",
         normalize: str | None = "variance",
         init: Any = "uniform",
         max_kernels: int | None = None,
         step: str = "auto",
+        warm_start: bool = False,
         memory: str | int | None = None,
         store: str = "auto",
         store_dir: str | Path | None = None,
@@ -46,5 +49,5 @@ class Regressor(Explaining):
         self._keep(locals())
 
     def predict(self, X: Any) -> Any:
-        """The estimate for each row."""
+        """The estimate for each row: with several targets, a column for each."""
         return self._outputs(X, flat)

@@ -16,7 +16,7 @@ from oocmkl.kernels.validation import as_list
 from oocmkl.model.centers import CenterModel
 from oocmkl.model.pairs import PairModel
 from oocmkl.model.scaling import Scaler, small_batches
-from oocmkl.model.trained import Description, Model, Outcome, stack_spec
+from oocmkl.model.trained import Description, Model, Outcome, skipping, stack_spec
 from oocmkl.storage.archive import DamagedFile, Streamed, read_archive, write_archive
 from oocmkl.storage.rows.store import MemoryRows, Rows
 
@@ -67,6 +67,14 @@ def describe(description: Description, classes: np.ndarray | None) -> tuple[Head
     return header, arrays
 
 
+def format_version(
+    description: Description, classes: np.ndarray | None, n_tasks: int, parameters: Header
+) -> int:
+    """The oldest whose readers know this kind of model, in a model file or a checkpoint."""
+    is_newer = "nu" in parameters or (classes is None and n_tasks > 1)
+    return 2 if is_newer else description.format_version
+
+
 def _plain_labels(classes: Any) -> list[Any]:
     labels = [label.item() if isinstance(label, np.generic) else label for label in classes]
     for label in labels:
@@ -88,19 +96,22 @@ def classes_in(header: Header, arrays: Arrays) -> np.ndarray | None:
 def description_in(header: Header, arrays: Arrays, kernels: Any) -> Description:
     """`kernels` holds those that no file can, in order. Any others in it are passed over."""
     fields = {field: np.array(arrays[name]) for name, field in BANK_ARRAYS.items()}
-    bank = Bank(**fields, externals={}, maps=column_maps.from_arrays(arrays))
+    bank = Bank(**fields, externals={}, flags={}, maps=column_maps.from_arrays(arrays))
     start = np.array(arrays["kernels.start"])
     if header["stack_width"] is None:
         specs = _specs_in(header, bank, start, kernels)
         bank = replace(bank, externals=_externals(header, specs, bank, start))
     else:
         specs = [stack_spec()]
+    schema = Schema.from_json(header["schema"])
     return Description(
-        schema=Schema.from_json(header["schema"]),
+        schema=schema,
         scaler=Scaler(
             np.array(arrays["column.offset"]), np.array(arrays["column.factor"]), header["sparse"]
         ),
-        catalogue=Catalogue(specs, bank, start, np.array(arrays["column.is_code"])),
+        catalogue=skipping(
+            Catalogue(specs, bank, start, np.array(arrays["column.is_code"])), schema
+        ),
         scales=np.array(arrays["kernel.scale"]),
         combine=header["combine"],
         cosine=header["cosine"],
@@ -182,7 +193,7 @@ def write_model(path: Any, model: Model, parameters: dict[str, Any]) -> None:
         "intercept": model.intercept,
         "history": outcome.history,
     }
-    version = model.description.format_version
+    version = format_version(model.description, model.classes, len(model.intercept), parameters)
     if isinstance(model, CenterModel):
         version, arrays["centers.start"] = 2, model.starts
     if isinstance(model, PairModel):
@@ -224,7 +235,7 @@ def read_model(path: Any, kernels: Any) -> tuple[Model, dict[str, Any]]:
 
 def _is_consistent(header: Header, arrays: Arrays, shape: tuple[int, int]) -> bool:
     """Checksums pass what another program wrote wrongly, and compiled code checks no bounds."""
-    n_vectors, width = shape
+    (n_vectors, width), schema = shape, Schema.from_json(header["schema"])
     n_tasks, n_kernels = len(arrays["intercept"]), len(arrays["kernel.parameter"])
     metric, start, stop, columns = (
         arrays[f"family.{name}"] for name in ("metric", "start", "stop", "columns")
@@ -258,7 +269,11 @@ def _is_consistent(header: Header, arrays: Arrays, shape: tuple[int, int]) -> bo
     return bool(
         all(arrays[name].shape == wanted for name, wanted in shapes.items())
         and arrays["weights"].shape in ((1, n_kernels), (n_tasks, n_kernels))
-        and Schema.from_json(header["schema"]).n_features == width
+        and schema.n_columns == width
+        and all(
+            view and 0 <= min(view) <= max(view) < schema.n_inputs
+            for view in schema.optional_views or ()
+        )
         and divides_kernels(arrays["family.kernel_start"], len(metric))
         and divides_kernels(arrays["kernels.start"], len(header["kernels"]))
         and ((metric >= 0) & (metric <= metrics.EXTERNAL)).all()
@@ -267,5 +282,5 @@ def _is_consistent(header: Header, arrays: Arrays, shape: tuple[int, int]) -> bo
             np.repeat(np.array(external), np.diff(arrays["kernels.start"])),
         )
         and ((start >= 0) & (start < stop) & (stop <= len(columns))).all()
-        and ((columns >= 0) & (columns < width)).all()
+        and ((columns >= 0) & (columns < schema.n_features)).all()
     )

@@ -17,8 +17,8 @@ from oocmkl.kernels.external import FromMatrix
 from oocmkl.kernels.matrix import KernelMatrix, Workspace, spans
 from oocmkl.kernels.metrics import CHI_SQUARED, DOT
 from oocmkl.kernels.specs import Precomputed
-from oocmkl.model.scaling import Scaler, first_where, refuse_non_finite
-from oocmkl.runtime.context import Context
+from oocmkl.model.scaling import Scaler, first_where, refuse_non_finite, small_batches
+from oocmkl.runtime.context import Context, log
 from oocmkl.storage.arrays.sources import Source, batches
 from oocmkl.storage.rows.ordering import spatial_order
 from oocmkl.storage.rows.store import MemoryRows, Rows
@@ -35,6 +35,11 @@ SLOTS_PER_PASS, FREE_SLOTS = 2, 8
 # Support vectors that tell what the data is like.
 TRAIT_BYTES = 1 << 20
 
+_UNPREPARED = (
+    "Some rows lack a view that the model never learned to do without, so it may predict them "
+    "poorly. Set that view to NaN in a third or half of the training rows."
+)
+
 
 def negative_bin(schema: Schema, column: int, value: float) -> ValueError:
     return ValueError(
@@ -47,6 +52,20 @@ def negative_bin(schema: Schema, column: int, value: float) -> ValueError:
 def stack_spec(stack: Any = None) -> Precomputed:
     """What kernels="precomputed" stands for. X is then one column of row numbers."""
     return Precomputed(stack, features=0, name="precomputed")
+
+
+def skipping(catalogue: Catalogue, schema: Schema) -> Catalogue:
+    """With each family tied to the flags of the optional views that it reads any column of."""
+    if not schema.optional_views:
+        return catalogue
+    bank, width = catalogue.bank, schema.n_features
+    flags: dict[int, tuple[int, ...]] = {}
+    for flag, columns in enumerate(schema.optional_columns, width):
+        reads = bank.sum_over_features(np.bincount(columns, minlength=width))
+        for family in np.flatnonzero(reads).tolist():
+            flags[family] = (*flags.get(family, ()), flag)
+    codes = np.append(catalogue.codes[:width], np.ones(len(schema.optional_views), bool))
+    return replace(catalogue, bank=replace(bank, flags=flags), codes=codes)
 
 
 @dataclass(frozen=True)
@@ -162,8 +181,12 @@ class Model:
         as_dense = 8 * source.shape[1] if source.sparse and not scaler.sparse else 0
         margin_bytes = 16 * len(self.intercept) * max([1, *(p.evaluator.n_slots for p in passes)])
         share = min(MOST_BATCH_BYTES, context.memory // 16)
+        unprepared = self._never_lacked
         for start, batch in batches(source, share):
             refuse_non_finite(batch, start)
+            if len(unprepared) and batch[:, unprepared].sum():
+                log.warning(_UNPREPARED)
+                unprepared = unprepared[:0]
             if bins.any():
                 self._refuse_negative(batch, np.flatnonzero(bins))
             for span in spans(batch.shape[0], max(1, share // max(as_dense, margin_bytes))):
@@ -172,6 +195,15 @@ class Model:
                     row = start + span.start + int(finite.argmin())
                     raise ValueError(f"Row {row} of X is so large that the kernel overflows.")
                 yield values.T
+
+    @cached_property
+    def _never_lacked(self) -> np.ndarray:
+        """The flags of the optional views that every support vector has."""
+        schema = self.description.schema
+        flags = np.arange(schema.n_features, schema.n_columns)
+        for _, block in small_batches(self.vectors, TRAIT_BYTES) if len(flags) else ():
+            flags = flags[np.ravel(block[:, flags].sum(axis=0)) == 0]
+        return flags
 
     def _refuse_negative(self, batch: Any, columns: np.ndarray) -> None:
         if found := first_where(batch[:, columns], lambda values: values < 0):
@@ -214,7 +246,7 @@ class Model:
     @property
     def is_linear(self) -> bool:
         bank = self.description.catalogue.bank
-        return bool((bank.metric == DOT).all() and (bank.parameter == 1).all())
+        return bool((bank.metric == DOT).all() and (bank.parameter == 1).all() and not bank.flags)
 
     def linear_coefficients(self) -> np.ndarray:
         """For linear kernels: each task's weight on each encoded column, in the user's units."""

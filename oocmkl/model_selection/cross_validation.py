@@ -8,7 +8,7 @@ import numpy as np
 from oocmkl.model_selection import paths
 from oocmkl.model_selection.folds import Fold
 from oocmkl.model_selection.samples import Labelled, pooled
-from oocmkl.model_selection.scores import condensed, scores
+from oocmkl.model_selection.scores import scores, to_score
 from oocmkl.model_selection.study import Study
 from oocmkl.model_selection.tuning import Tuning, with_cost
 
@@ -27,7 +27,7 @@ def cross_validate(
         inner = lane.of_fold(train, place)
         inner, _ = with_cost(inner, tuning.folds(inner), tuning)
         path = paths.held_out_values(inner, paths.grid(inner.settings, costs, norms), held)
-        return [values if classes is None else np.array(condensed(values)) for values in path]
+        return [to_score(classes, values) for values in path]
 
     by_fold = study.each("Fold", folds, outputs_of)
     held = [study.data.take(fold.held) for fold in folds]

@@ -14,6 +14,11 @@ def condensed(values: np.ndarray) -> np.ndarray:
     return values[:, 0] if values.shape[1] == 1 else values.argmax(axis=1)
 
 
+def to_score(classes: np.ndarray | None, values: np.ndarray) -> np.ndarray:
+    """As little of the decision values as `scores` needs."""
+    return values if classes is None else np.array(condensed(values))
+
+
 def places(outputs: np.ndarray) -> np.ndarray:
     """The places in `classes_` that condensed values stand for."""
     return outputs if outputs.dtype.kind == "i" else 1 * (outputs > 0)
@@ -22,7 +27,7 @@ def places(outputs: np.ndarray) -> np.ndarray:
 def scores(
     classes: np.ndarray | None, y: np.ndarray, outputs: np.ndarray, weights: Any
 ) -> dict[str, float]:
-    """Named scores of condensed values. The first is the one to compare models by."""
+    """Named scores of what `to_score` gave. The first is the one to compare models by."""
     from sklearn import metrics
 
     weights = checked_weights(weights, len(y))
@@ -48,6 +53,14 @@ def scores(
     return found
 
 
+def _refuse_other_targets(y: np.ndarray, predicted: np.ndarray) -> None:
+    if y.size != predicted.size:
+        raise ValueError(
+            f"The model predicts {predicted.size // len(y)} target(s), but the labels have "
+            f"{y.size // len(y)} column(s). Give one for each, in the order of training."
+        )
+
+
 def checked_weights(weights: Any, n_rows: int) -> np.ndarray:
     weights = np.ones(n_rows) if weights is None else np.asarray(weights, float)
     if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
@@ -57,6 +70,7 @@ def checked_weights(weights: Any, n_rows: int) -> np.ndarray:
 
 def r_squared(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> Any:
     """As scikit-learn's `r2_score`; and for a matrix of weights, a score for each of its rows."""
+    _refuse_other_targets(y, predicted)
     y, predicted = y.reshape(len(y), -1), predicted.reshape(len(y), -1)
     error, centred = weights @ (y - predicted) ** 2, y - y[0]
     spread = weights @ centred**2 - (weights @ centred) ** 2 / weights.sum(axis=-1, keepdims=True)

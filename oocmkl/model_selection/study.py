@@ -21,7 +21,8 @@ from oocmkl.model_selection.samples import Labelled, PickedRows
 from oocmkl.runtime.cluster import active_client
 from oocmkl.runtime.context import Context, cancellation, open_context
 from oocmkl.storage.checkpoint import store_folder
-from oocmkl.training.fit import open_data, open_labelled
+from oocmkl.training.fit import open_data, open_labelled, targets_for
+from oocmkl.training.missing_views import with_flags
 from oocmkl.training.settings import Settings
 from oocmkl.training.targets import Targets
 
@@ -155,15 +156,18 @@ def open_study(X: Any, y: Any, weights: Any, settings: Settings) -> Iterator[Stu
     with open_context(settings.memory, settings.n_jobs) as context:
         context.defer_signals()
         with _cancelled_if(lambda: context.signalled is not None):
+            unflagged = replace(settings, missing_views="fill")  # The views may be groups.
             if settings.workdir is None:
-                data, classes = _read(X, y, weights, settings, context)
+                data, classes = _read(X, y, weights, unflagged, context)
             else:  # The rows stay in the workdir, whose lock each fit takes in its turn.
                 with open_context(context.memory, context.threads, settings.workdir) as job:
-                    data, classes = _read(X, y, weights, settings, job)
+                    data, classes = _read(X, y, weights, unflagged, job)
             if has_groups(settings.kernels, X):
                 settings = replace(
                     settings, kernels=spelled_out(settings.kernels, X, data.X.schema)
                 )
+            if not settings.stacked:
+                data = replace(data, X=with_flags(data.X, settings, context))
             seconds = np.inf if settings.max_time is None else settings.max_time
             resources = context.memory, context.threads, context.started + seconds
             yield Study(
@@ -175,7 +179,7 @@ def _read(
     X: Any, y: Any, weights: Any, settings: Settings, context: Context
 ) -> tuple[Labelled, np.ndarray | None]:
     data, y, weights, stack = open_data(X, y, weights, settings, context)
-    targets = Targets.of(y, weights, data.source.shape[0], settings)
+    targets = targets_for(y, weights, data, settings, context)
     y = targets.values if targets.classes is None else targets.classes[targets.values]
     if weights is not None:
         weights = np.broadcast_to(np.asarray(weights, float), len(y))

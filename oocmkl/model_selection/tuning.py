@@ -38,14 +38,20 @@ class Tuning:
 
 
 def train(
-    X: Any, y: Any, weights: Any, settings: Settings, tuning: Tuning
+    X: Any,
+    y: Any,
+    weights: Any,
+    settings: Settings,
+    tuning: Tuning,
+    start: tuple[Model, Settings] | None = None,
 ) -> Generator[tuple[Model, Settings], None, None]:
     """The model and the settings that made it; and again once it has probabilities.
 
-    A stop leaves the model so far, which in a search is that of a fold.
+    A stop leaves the model so far, which in a search is that of a fold. `start` serves the fit on
+    all rows, and no fold: it has seen their held-out rows.
     """
     if not (tuning.choose_cost or tuning.probability or _data_decides_kernels(X, settings)):
-        (model,) = fit(X, y, weights, [settings])
+        (model,) = fit(X, y, weights, [settings], start)
         yield model, settings
         return
     with open_study(X, y, weights, settings) as study:
@@ -59,7 +65,7 @@ def train(
             yield stop.model, stop.settings
             return
         data = study.data
-        (model,) = fit(data.X, data.y, data.weights, [study.timed(study.settings)])
+        (model,) = fit(data.X, data.y, data.weights, [study.timed(study.settings)], start)
         if search is not None:
             model = _with_extra(model, "search", search.to_json())
         yield model, study.settings
@@ -75,6 +81,8 @@ def train_path(
     X: Any, y: Any, weights: Any, settings: Settings, tuning: Tuning, costs: Any, norms: Any
 ) -> list[tuple[Model, Settings]]:
     """A model for each C and, within it, each p. With no costs, `tuning` may choose the one C."""
+    if settings.nu is not None and costs is not None:
+        raise ValueError("One class has nu in place of C, so its path is over p alone.")
     paths.grid(settings, costs, norms)  # A bad value is refused before the data is read.
     with open_study(X, y, weights, settings) as study:
         tuning = replace(tuning, choose_cost=tuning.choose_cost and costs is None)

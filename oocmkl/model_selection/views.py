@@ -51,7 +51,7 @@ def _kernel_groups(description: Description) -> tuple[dict[str, np.ndarray], dic
         columns = np.unique(np.concatenate([bank.columns(f) for f in set(bank.family[kernels])]))
         if isinstance(catalogue.spec_of(kernels[0]), Precomputed):
             matrices[name] = kernels
-        elif len(columns) < measured or catalogue.codes.any():
+        elif len(columns) < measured or measured < description.schema.n_features:
             groups[name] = columns
     if len(groups) > 1 and len({columns.tobytes() for columns in groups.values()}) == 1:
         return {}, matrices  # Kinds of kernel on one choice of columns, as kernels="auto" makes.
@@ -62,4 +62,7 @@ def _of_columns(description: Description, name: str, columns: np.ndarray) -> Vie
     bank, inside = description.catalogue.bank, np.zeros(description.schema.n_features)
     inside[columns] = 1
     read, outside = bank.sum_over_features(inside) > 0, bank.sum_over_features(1 - inside) > 0
+    # A view's flag goes wherever its columns do.
+    optional = enumerate(description.schema.optional_columns, len(inside))
+    columns = np.array([*columns, *(flag for flag, own in optional if inside[own].all())])
     return View(name, columns, np.flatnonzero(read[bank.family]), not (read & outside).any())

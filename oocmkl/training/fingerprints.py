@@ -37,7 +37,8 @@ def of_bank(bank: Bank) -> str:
     families = bank.metric, bank.start, bank.stop, bank.gain, bank.offset, bank.features
     externals = [_of_external(source) for source in bank.externals.values()]
     maps = column_maps.to_arrays(bank.maps).values()
-    return digest(*families, bank.kernel_start, bank.parameter, externals, *maps)
+    flags = [sorted(bank.flags.items())] if bank.flags else []
+    return digest(*families, bank.kernel_start, bank.parameter, externals, *maps, *flags)
 
 
 def _of_external(source: Any) -> str:

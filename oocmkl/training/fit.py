@@ -30,15 +30,20 @@ from oocmkl.training.centers.problem import StreamedData
 from oocmkl.training.cluster import ClusterRun
 from oocmkl.training.inputs import TrainingData
 from oocmkl.training.local import LocalRun
+from oocmkl.training.missing_views import with_flags
+from oocmkl.training.one_class import OneClassStart
 from oocmkl.training.pairs.plan import in_pairs
 from oocmkl.training.pairs.run import PairRun
 from oocmkl.training.problem import Problem, user_rows
 from oocmkl.training.results import make_model, solution_of
-from oocmkl.training.resume import open_job
+from oocmkl.training.resume import open_job, with_classes_of_job
 from oocmkl.training.run import Run
 from oocmkl.training.settings import Settings
 from oocmkl.training.supervisor import Supervisor
-from oocmkl.training.targets import Targets
+from oocmkl.training.targets import Targets, has_columns
+
+# The most that added rows are taken to change the targets' spread.
+SPREAD_DRIFT = 0.1
 
 
 def fit(
@@ -101,6 +106,10 @@ def _fit_exactly(
                 pairs.start_from(_rescaled(solution, targets, start[1], point, ~problem.constant))
             return pairs
         dual, n_tasks = targets.dual(rows, point, zeros), targets.n_tasks
+        if point.nu is not None:
+            one_class = OneClassStart(problem, point, strategy.workspace, context)
+            with context.unstoppable():
+                dual = one_class.with_unit(dual)
         own = plan.for_problem(
             strategy, problem, kernel, n_tasks, point, context.workers, client is not None
         )
@@ -112,6 +121,9 @@ def _fit_exactly(
         if start is not None and _same_shape(start[0], problem, n_tasks, point):
             solution = solution_of(start[0], rows, zeros)
             run.start_from(_rescaled(solution, targets, start[1], point, ~problem.constant))
+        elif point.nu is not None and saved is None:
+            with suppress(Stop):  # The run meets it again, and has a feasible start of its own.
+                run.start_from(one_class.solution(dual, zeros))
         return run
 
     for point in points:
@@ -135,14 +147,23 @@ def open_labelled(
 ) -> tuple[Dataset, Targets, Any]:
     """The dataset, its targets, and the stack of kernels if X is one."""
     data, y, weights, stack = open_data(X, y, weights, settings, context)
-    return data, Targets.of(y, weights, data.source.shape[0], settings), stack
+    return data, targets_for(y, weights, data, settings, context), stack
+
+
+def targets_for(
+    y: Any, weights: Any, data: Dataset, settings: Settings, context: Context
+) -> Targets:
+    return with_classes_of_job(Targets.of(y, weights, data.source.shape[0], settings), context)
 
 
 def open_data(
     X: Any, y: Any, weights: Any, settings: Settings, context: Context
 ) -> tuple[Dataset, Any, Any, Any]:
     """The same, with the labels and the weights still as they came."""
-    stack, y, weights = None, aligned(X, y), aligned(X, weights)
+    labelled = settings.nu is None
+    stack, y, weights = None, aligned(X, y) if labelled else None, aligned(X, weights)
+    if settings.regression and has_columns(y):
+        _refuse_several_targets(settings)
     if settings.stacked:
         matrix = open_matrix(stack := X)
         n = matrix.shape[0] if y is None else np.shape(y)[0]
@@ -154,17 +175,28 @@ def open_data(
         X = row_numbers(n)
     data = open_training(
         X,
-        labelled=y is None,
+        labelled=labelled and y is None,
         calendar=settings.on_centers,
         workdir=context.workdir,
         **context.reading(),
     )
-    if y is None and data.labels is None:
+    if labelled and y is None and data.labels is None:
         raise ValueError(
             "Training requires y to be passed, but the target y is None and X holds no labels."
         )
     y, weights = data.labels if y is None else y, data.weights if weights is None else weights
-    return replace(data, labels=None), y, weights, stack
+    return with_flags(replace(data, labels=None), settings, context), y, weights, stack
+
+
+def _refuse_several_targets(settings: Settings) -> None:
+    if settings.on_centers or settings.chooses_kernels:
+        cause = (
+            "n_centers, and each loss that needs it," if settings.on_centers else 'kernels="auto"'
+        )
+        raise ValueError(
+            f"y has several columns, but {cause} takes one target. Leave it out, or fit each "
+            "column by itself, as scikit-learn's MultiOutputRegressor does."
+        )
 
 
 def _serve_kernel(
@@ -191,13 +223,23 @@ def _same_shape(model: Model, problem: Problem, n_tasks: int, point: Settings) -
     return exact and len(model.intercept) == n_tasks and model.weights.shape == weights
 
 
+def _costs_behind(beta: np.ndarray, targets: Targets, before: Settings) -> np.ndarray:
+    """Each task's C. A default one followed the spread of other rows, and shows as the bound."""
+    costs = targets.costs(before)[: len(beta)]
+    if before.C is not None:
+        return costs
+    bounds = np.array([np.abs(own).max() for own in beta]) / targets.weights.max()
+    return np.where(np.isclose(bounds, costs, rtol=SPREAD_DRIFT, atol=0), bounds, costs)
+
+
 def _rescaled(
     solution: Solution, targets: Targets, before: Settings, point: Settings, allowed: np.ndarray
 ) -> Solution:
     """Another point's solution, for this C and p. Its coefficients are changed in place."""
     beta, weights = solution.coefficients, solution.weights * allowed
-    beta /= targets.cost(before)  # In two steps, so that one at its bound stays exactly there.
-    beta *= targets.cost(point)
+    # In two steps, so that one at its bound stays exactly there.
+    beta /= _costs_behind(beta, targets, before)[:, None]
+    beta *= targets.costs(point)[: len(beta), None]
     for d in weights:
         if point.constrained:
             d[:] = d if d.any() else allowed

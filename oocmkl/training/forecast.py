@@ -24,7 +24,7 @@ from oocmkl.training.fit import open_data
 from oocmkl.training.inputs import TrainingData, budget_for
 from oocmkl.training.problem import Problem, prepare, starting_weights
 from oocmkl.training.settings import Settings
-from oocmkl.training.targets import Targets
+from oocmkl.training.targets import Targets, has_columns
 
 # The sample: runs of rows from all over the data, up to so many rows or bytes.
 RUNS, SAMPLE_ROWS, SAMPLE_BYTES = 16, 4096, 8 << 20
@@ -104,6 +104,8 @@ class Plan:
             "centres": on_centers + (" (this fit)" if self.on_centers else ' (n_centers="auto")'),
             "model": f"up to {format_size(self.model_bytes)}",
         }
+        if not self.centers:  # They cannot serve this kind of problem.
+            del lines["centres"]
         return "\n".join(f"{name:<9} {text}" for name, text in lines.items())
 
 
@@ -116,13 +118,12 @@ def _duration(seconds: float) -> str:
 def forecast(X: Any, y: Any, settings: Settings) -> Plan:
     with open_context(settings.memory, settings.n_jobs) as context:
         data, y, weights, stack = open_data(X, y, None, settings, context)
-        labels = Labels(y, weights, data.source.shape[0], settings, context.check)
-        source, n, n_tasks = data.source, labels.n_weighted, labels.coding.n_tasks
-        sample, index, values = _sample(source, labels)
-        few = Targets(values, labels.classes, np.ones(len(index)), labels.class_weights)
+        sample, runs = _sample(source := data.source)
+        few, n = _sampled_targets(y, weights, source.shape[0], runs, settings, context)
+        n_tasks = few.n_tasks
         given = TrainingData.of(replace(data, source=sample), few, stack, settings, context)
         # Rounding grows with the root of the rows, so the sample is held to a tighter tolerance.
-        share = 1.0 if settings.on_centers else float(np.sqrt(len(index) / n))
+        share = 1.0 if settings.on_centers else float(np.sqrt(sample.shape[0] / n))
         problem = prepare(given, replace(settings, tol=settings.tol * share), context)
         kernel, dtype = problem.description.kernel(problem.traits), problem.traits.dtype
         row_bytes = int(problem.rows.row_bytes)
@@ -152,7 +153,7 @@ def forecast(X: Any, y: Any, settings: Settings) -> Plan:
             pass_seconds=linear.pass_seconds,
             model_bytes=description + linear.centers * vector_bytes,
             on_centers=settings.on_centers,
-            centers=linear.centers,
+            centers=linear.centers * (settings.nu is None and few.values.ndim == 1),
             exact_seconds=EXACT_PASSES * pair_seconds * n**2 * np.sqrt(n_tasks).item(),
             centers_seconds=linear.seconds,
         )
@@ -183,15 +184,29 @@ def forecast(X: Any, y: Any, settings: Settings) -> Plan:
     )
 
 
-def _sample(source: Source, labels: Labels) -> tuple[MemoryRows, np.ndarray, np.ndarray]:
-    """Runs of rows from all over the data, with their row numbers and their labels."""
+def _sample(source: Source) -> tuple[MemoryRows, list[range]]:
+    """Runs of rows from all over the data."""
     n, row_bytes = source.shape[0], max(int(source.row_bytes), 1)
     length = max(1, min(SAMPLE_ROWS, SAMPLE_BYTES // row_bytes) // RUNS)
     runs = [range(n)[start : start + length] for start in range(0, n, max(length, n // RUNS))]
     blocks = [source.read(run.start, run.stop) for run in runs]
     joined = sparse.vstack(blocks) if source.sparse else np.concatenate(blocks)
+    return MemoryRows(joined), runs
+
+
+def _sampled_targets(
+    y: Any, weights: Any, n_rows: int, runs: list[range], settings: Settings, context: Context
+) -> tuple[Targets, int]:
+    """Those of the runs, and the number of all rows of weight above zero."""
+    index = np.concatenate(runs)
+    if settings.nu is not None or has_columns(y):  # Only the exact solver takes these.
+        whole = Targets.of(y, weights, n_rows, settings)
+        few = replace(whole, values=whole.values[index], weights=np.ones(len(index)))
+        return few, int(np.count_nonzero(whole.weights))
+    labels = Labels(y, weights, n_rows, settings, context.check)
     values = np.concatenate([labels.read(run.start, run.stop)[0] for run in runs])
-    return MemoryRows(joined), np.concatenate(runs), values
+    few = Targets(values, labels.classes, np.ones(len(index)), labels.class_weights)
+    return few, labels.n_weighted
 
 
 def _time_one_entry(

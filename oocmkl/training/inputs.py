@@ -12,11 +12,12 @@ from oocmkl.kernels.catalogue import Catalogue
 from oocmkl.kernels.external import FromMatrix
 from oocmkl.kernels.validation import as_list
 from oocmkl.model.scaling import Roles, Scaler, Statistics, small_batches
-from oocmkl.model.trained import negative_bin, stack_spec
+from oocmkl.model.trained import negative_bin, skipping, stack_spec
 from oocmkl.runtime.context import Context
 from oocmkl.solvers.dual.state import held_bytes
 from oocmkl.solvers.regularizers import LogDet
 from oocmkl.training.budget import Budget
+from oocmkl.training.missing_views import among_present
 from oocmkl.training.settings import Settings
 from oocmkl.training.targets import Targets
 
@@ -39,7 +40,9 @@ def _kernels_of_time(schema: Schema) -> list[Any]:
 
 def default_kernels(schema: Schema, combine: str) -> list[Any]:
     if views := schema.views:
-        together = [RBF(name="all views")] if combine == "sum" and len(views) > 1 else []
+        # A kernel on all views would take weight from those that a row with fewer is left with.
+        joint = combine == "sum" and len(views) > 1 and not schema.optional_views
+        together = [RBF(name="all views")] if joint else []
         return [*(RBF(features=name, name=name) for name in views), *together]
     if combine == "sum":
         return [RBF(), *_kernels_of_time(schema)]
@@ -65,7 +68,7 @@ def catalogue_for(schema: Schema, stack: Any, settings: Settings) -> Catalogue:
             f"init must hold {len(catalogue.bank):,} weights, one for each base kernel, "
             f"not {len(settings.init):,}."
         )
-    return catalogue
+    return skipping(catalogue, schema)
 
 
 def statistics_of(
@@ -76,7 +79,7 @@ def statistics_of(
     if negative.any():
         column = int(negative.argmax())
         raise negative_bin(data.schema, column, stats.low[column])
-    return stats
+    return among_present(stats, data, weights, memory, context)
 
 
 def roles_in(catalogue: Catalogue) -> Roles:

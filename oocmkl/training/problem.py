@@ -69,7 +69,7 @@ def user_rows(targets: Targets, order: np.ndarray) -> np.ndarray:
 
 def _is_mixed(targets: Targets) -> bool:
     """Whether labels change from row to row at least half as often as shuffled ones would."""
-    labels = targets.values[targets.weights > 0]
+    labels = targets.values.reshape(len(targets.values), -1)[targets.weights > 0, 0]
     labels = labels > np.median(labels) if targets.classes is None else labels
     by_chance = 1 - np.sum((np.bincount(labels) / len(labels)) ** 2)
     return bool(np.count_nonzero(labels[1:] != labels[:-1]) >= by_chance * len(labels) / 2)
@@ -180,12 +180,12 @@ def float32_serves(
     description, targets = problem.description, given.targets
     if BLUR_SAFETY * normalization.blur(description.catalogue.bank, problem.traits) > settings.tol:
         return False
-    largest = targets.cost(settings) * targets.class_weights.max() * targets.weights.max()
-    if not all(1 / FLOAT32_SIZE < size < FLOAT32_SIZE for size in (largest, targets.unit)):
+    largest = targets.costs(settings) * targets.class_weights.max() * targets.weights.max()
+    if not all(1 / FLOAT32_SIZE < size < FLOAT32_SIZE for size in (*largest, *targets.units)):
         return False
     if settings.combine == "sum" and (settings.lam or 1) < WEAK_PENALTY:
         return False
-    allowed = settings.tol / (ROUNDING_SAFETY * max(largest / targets.unit, 1.0))
+    allowed = settings.tol / (ROUNDING_SAFETY * np.max(largest / targets.units, initial=1.0))
     kernel = description.kernel(problem.traits)
     sample = _sample(problem.rows, problem.order, problem.traits, problem.seed, given, context)
     d = starting_weights(problem, settings)

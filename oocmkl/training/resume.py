@@ -8,7 +8,7 @@ import numpy as np
 
 from oocmkl.kernels.catalogue import Catalogue
 from oocmkl.kernels.spec_json import to_json
-from oocmkl.model.file import describe, description_in
+from oocmkl.model.file import classes_in, describe, description_in, format_version
 from oocmkl.model.scaling import small_batches
 from oocmkl.runtime.context import Context
 from oocmkl.storage.archive import Archive
@@ -27,6 +27,7 @@ from oocmkl.training.problem import (
     user_rows,
 )
 from oocmkl.training.settings import Settings
+from oocmkl.training.targets import Targets
 
 # Bytes of rows copied or verified at once.
 BATCH_BYTES = 2 << 20
@@ -60,10 +61,9 @@ def open_job(
         "dtype": problem.traits.dtype.name,
         "seed": problem.seed,
     }
-    description = problem.description
-    # The first release would misread scales, ranks and the newer encodings of columns.
-    if description.format_version > 1:
-        header["format_version"] = description.format_version
+    about = problem.description, given.targets.classes, given.targets.n_tasks, header["parameters"]
+    if (version := format_version(*about)) > 1:
+        header["format_version"] = version
     if in_pairs(settings, given.targets.classes):
         header["format_version"] = 2
     arrays |= {
@@ -72,6 +72,18 @@ def open_job(
         "constant": problem.constant,
     }
     return problem, Preamble(header, arrays), saved
+
+
+def with_classes_of_job(targets: Targets, context: Context) -> Targets:
+    """The first release left out a class whose rows have no weight. Its jobs go on without it."""
+    if context.workdir is None or targets.classes is None or targets.weighted_classes.all():
+        return targets
+    saved = context.workdir.load()
+    if saved is None or (before := classes_in(saved.header, saved.arrays)) is None:
+        return targets
+    known = set(map(str, before))
+    kept = np.array([str(label) in known for label in targets.classes])
+    return targets.among(kept) if kept[targets.weighted_classes].all() else targets
 
 
 def identity_of(given: TrainingData, settings: Settings) -> dict[str, Any]:

@@ -19,7 +19,7 @@ class Kept(Enum):
     """When a parameter goes into a model file, and so into the identity of a job."""
 
     ALWAYS = auto()
-    CLASSIFIER = auto()  # Only that estimator takes it.
+    CLASSIFIER = auto()  # Always for that estimator, and otherwise as CHANGED.
     REGRESSOR = auto()
     CHANGED = auto()  # Unless it has its default, so that older files and jobs still match.
     NEVER = auto()  # It belongs to one run.
@@ -33,7 +33,7 @@ PARAMETERS = {
     "epsilon": Kept.REGRESSOR,
     **dict.fromkeys(("regularizer", "init", "random_state"), Kept.ALWAYS),
     **dict.fromkeys(("step", "n_centers", "loss"), Kept.CHANGED),
-    "multi_class": Kept.CHANGED,
+    **dict.fromkeys(("multi_class", "nu", "missing_views"), Kept.CHANGED),
     **dict.fromkeys(("memory", "n_jobs", "store", "store_dir", "disk", "workdir"), Kept.NEVER),
     **dict.fromkeys(("checkpoint_every", "max_time", "verbose"), Kept.NEVER),
 }
@@ -75,6 +75,12 @@ def _one_of(name: str, value: Any, *choices: Any) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
+def _refuse(opening: str, conflicts: dict[str, bool]) -> None:
+    for conflict, applies in conflicts.items():
+        if applies:
+            raise ValueError(f"{opening} {conflict}.")
+
+
 @dataclass(frozen=True)
 class Settings:
     kernels: Any
@@ -104,6 +110,8 @@ class Settings:
     class_weight: Any = None
     shared_weights: bool = False
     multi_class: str = "ovr"
+    nu: float | None = None  # of one class
+    missing_views: str = "fill"
     step: str = "auto"
     n_centers: Any = None
     loss: str | None = None
@@ -125,6 +133,8 @@ class Settings:
         _number("tol", self.tol, 0, above=True)
         _number("checkpoint_every", self.checkpoint_every, 0, above=False, infinite=True)
         _number("max_time", self.max_time, 0, above=False, none=True, infinite=True)
+        self._check_one_class()
+        self._check_missing_views()
         self._check_centers()
         self._check_init()
         self._check_class_weight()
@@ -154,6 +164,36 @@ class Settings:
         if self.disk is not None:
             parse_size(self.disk)
 
+    def _check_one_class(self) -> None:
+        if self.nu is None:
+            return
+        _number("nu", self.nu, 0, above=True)
+        if self.nu > 1:
+            raise ValueError(f"nu is a share of the rows, so it is at most 1, not {self.nu!r}.")
+        r = self.regularizer
+        unbounded = isinstance(r, LogDet) or (isinstance(r, ElasticNet) and r.l1_ratio == 1)
+        conflicts = {
+            "n_centers, whose losses need labels. Leave it out, or train on a sample": (
+                self.n_centers is not None
+            ),
+            'combine="product", which would be best as a constant. Use a sum': self.form.product,
+            'kernels="auto", which learns from labels. Give kernels, or None': self.chooses_kernels,
+            f"{r!r}, under which the weights grow without end or vanish. Use p": unbounded,
+        }
+        _refuse("One class cannot be learned with", conflicts)
+
+    def _check_missing_views(self) -> None:
+        _one_of("missing_views", self.missing_views, "fill", "skip")
+        conflicts = {
+            'combine="product", where one kernel at 0 leaves nothing. Use a sum': self.form.product,
+            'kernels="auto", whose kernels read all views. Give kernels, or None': (
+                self.chooses_kernels
+            ),
+            'kernels="precomputed". Put 0 in those rows and columns of the stack': self.stacked,
+        }
+        if self.missing_views == "skip":
+            _refuse('missing_views="skip" cannot be combined with', conflicts)
+
     def _check_centers(self) -> None:
         count, losses = self.n_centers, LOSSES[self.regression]
         _one_of("loss", self.loss, None, *losses)
@@ -181,9 +221,7 @@ class Settings:
                 self.loss == "huber" and self.epsilon == 0
             ),
         }
-        for conflict, applies in conflicts.items():
-            if applies:
-                raise ValueError(f"n_centers cannot be combined with {conflict}.")
+        _refuse("n_centers cannot be combined with", conflicts)
 
     def _check_init(self) -> None:
         if isinstance(self.init, str):
@@ -252,7 +290,7 @@ class Settings:
             name: _plain(getattr(self, name))
             for name, kept in PARAMETERS.items()
             if kept in own
-            or (kept == Kept.CHANGED and getattr(self, name) != getattr(Settings, name))
+            or (kept != Kept.NEVER and getattr(self, name) != getattr(Settings, name))
         }
         if self.on_centers:
             saved["loss"] = self.loss_name

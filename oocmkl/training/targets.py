@@ -1,6 +1,7 @@
 """Labels and row weights, checked, and the dual problem that they make."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,16 @@ import numpy as np
 from oocmkl.solvers.dual.duals import Dual
 from oocmkl.solvers.losses.epsilon import EpsilonInsensitive
 from oocmkl.solvers.losses.hinge import Hinge
+from oocmkl.solvers.losses.one_class import OneClass
 from oocmkl.solvers.losses.protocols import BoxLoss
 from oocmkl.solvers.protocols import Zeros
-from oocmkl.tasks import coding_for
+from oocmkl.tasks import Coding, coding_for
 from oocmkl.training.settings import Settings
 
-MOST_CLASSES = 5000
+MOST_CLASSES = MOST_TARGETS = 5000
+
+# What a model of one class predicts: an outlier, or one of the class.
+ONE_CLASS_LABELS = (-1, 1)
 
 # Dual coefficients follow the targets' size, and the objective follows its square.
 LARGEST_TARGET, LEAST_SPREAD = 1e20, 1e-100
@@ -30,24 +35,21 @@ DEFAULT_COST, DEFAULT_EPSILON = 1.0, 0.1
 
 @dataclass(frozen=True)
 class Targets:
-    values: np.ndarray  # places in `classes`, or numbers to regress on
+    values: np.ndarray  # places in `classes`, or numbers to regress on, in one column or several
     classes: np.ndarray | None
     weights: np.ndarray  # by row; 0 leaves the row out
     class_weights: np.ndarray
 
     @classmethod
     def of(cls, y: Any, weights: Any, n_rows: int, settings: Settings) -> "Targets":
-        y = one_column(np.asarray(y.compute() if hasattr(y, "compute") else y), n_rows)
         refuse_weightless((weights := row_weights(weights, n_rows)).max())
-        y = as_numbers(y) if settings.regression else y
-        refuse_missing(y)
+        if settings.nu is not None:
+            inside = np.broadcast_to(np.int32(1), n_rows)
+            return cls(inside, np.array(ONE_CLASS_LABELS), weights, np.ones(2))
+        y = np.asarray(y.compute() if hasattr(y, "compute") else y)
         if settings.regression:
-            refuse_large(y)
-            if 0 < (spread := np.ptp(y)) < LEAST_SPREAD:
-                raise ValueError(
-                    f"The targets span {spread:.3g}, and the least is {LEAST_SPREAD:g}. Rescale y."
-                )
-            return cls(y, None, weights, np.ones(1))
+            return cls(_checked_numbers(y, n_rows), None, weights, np.ones(1))
+        refuse_missing(y := one_column(y, n_rows))
         classes = checked_classes(y, n_rows)
         codes = np.searchsorted(classes, y).astype(np.int32)
         totals = np.bincount(codes, weights, len(classes))
@@ -57,30 +59,53 @@ class Targets:
         return cls(codes, classes, weights, by_class)
 
     @property
-    def n_tasks(self) -> int:
-        return coding_for(self.classes).n_tasks
+    def weighted_classes(self) -> np.ndarray:
+        """A mask of the classes that have a row of weight above zero."""
+        return np.bincount(self.values, self.weights, len(self.class_weights)) > 0
+
+    def among(self, kept: np.ndarray) -> "Targets":
+        """With only the classes in this mask. The others' weightless rows join a neighbour."""
+        assert self.classes is not None
+        places = np.minimum(np.cumsum(kept) - kept, kept.sum() - 1).astype(np.int32)
+        classes, by_class = self.classes[kept], self.class_weights[kept]
+        return replace(self, values=places[self.values], classes=classes, class_weights=by_class)
 
     @property
-    def unit(self) -> float:
+    def coding(self) -> Coding:
+        return coding_for(self.classes, *self.values.shape[1:])
+
+    @property
+    def n_tasks(self) -> int:
+        return self.coding.n_tasks
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """The scale of each task's targets."""
         if self.classes is not None:
-            return 1.0
-        mean = np.average(self.values, weights=self.weights)
-        return float(np.sqrt(np.average((self.values - mean) ** 2, weights=self.weights))) or 1.0
+            return np.ones(self.n_tasks)
+        return np.array([_deviation(y, self.weights) for y in self.coding.tasks(self.values)])
+
+    def costs(self, settings: Settings) -> np.ndarray:
+        """Each task's C."""
+        given = settings.C
+        return DEFAULT_COST * self.units if given is None else np.full(self.n_tasks, float(given))
 
     def cost(self, settings: Settings) -> float:
-        return DEFAULT_COST * self.unit if settings.C is None else float(settings.C)
+        """One C for all tasks. A default that differs among them gives its median."""
+        return float(np.median(self.costs(settings)))
 
     def loss(self, settings: Settings) -> BoxLoss:
         if self.classes is not None:
-            return Hinge()
-        epsilon = DEFAULT_EPSILON * self.unit if settings.epsilon is None else settings.epsilon
-        ratio = self.cost(settings) / self.unit
-        if ratio > MOST_COST and np.ptp(self.values) > 2 * epsilon:
+            return Hinge() if settings.nu is None else OneClass(float(settings.nu))
+        units, costs = self.units, self.costs(settings)
+        epsilon = DEFAULT_EPSILON * units if settings.epsilon is None else float(settings.epsilon)
+        ratio = np.max(costs / units * (np.ptp(self.values, axis=0) > 2 * epsilon))
+        if ratio > MOST_COST:
             raise ValueError(
                 f"C is {ratio:.3g} times the spread of the targets, so rounding alone would keep "
                 "the gap open. Leave C at None, which follows that spread, or rescale y."
             )
-        return EpsilonInsensitive(float(epsilon), self.unit)
+        return EpsilonInsensitive(epsilon, units, costs / self.cost(settings))
 
     def dual(self, rows: np.ndarray, settings: Settings, zeros: Zeros) -> Dual:
         """The problem on the user's rows `rows`."""
@@ -89,9 +114,43 @@ class Targets:
         if self.classes is not None:
             costs *= self.class_weights[values]
         targets = zeros((self.n_tasks, len(rows)), float)
-        for task, own in enumerate(coding_for(self.classes).tasks(values)):
+        for task, own in enumerate(self.coding.tasks(values)):
             targets[task] = own
         return self.loss(settings).dual(targets, costs)
+
+
+def _deviation(y: np.ndarray, weights: np.ndarray) -> float:
+    mean = np.average(y, weights=weights)
+    return float(np.sqrt(np.average((y - mean) ** 2, weights=weights))) or 1.0
+
+
+def has_columns(y: Any) -> bool:
+    """Whether y holds several targets."""
+    shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
+    return len(shape) == 2 and shape[1] > 1
+
+
+def _checked_numbers(y: np.ndarray, n_rows: int) -> np.ndarray:
+    if not has_columns(y):
+        return _checked_target(y, n_rows)
+    if y.shape[1] > MOST_TARGETS:
+        raise ValueError(f"y has {y.shape[1]:,} columns, and the limit is {MOST_TARGETS:,}.")
+    for column, own in enumerate(y.T):
+        try:
+            _checked_target(own, n_rows)
+        except ValueError as error:
+            raise ValueError(f"Column {column} of y: {error}") from None
+    return as_numbers(y)
+
+
+def _checked_target(y: np.ndarray, n_rows: int) -> np.ndarray:
+    refuse_missing(y := as_numbers(one_column(y, n_rows)))
+    refuse_large(y)
+    if 0 < (spread := np.ptp(y)) < LEAST_SPREAD:
+        raise ValueError(
+            f"The targets span {spread:.3g}, and the least is {LEAST_SPREAD:g}. Rescale y."
+        )
+    return y
 
 
 def one_column(y: Any, n_rows: int) -> Any:

@@ -18,7 +18,7 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import scale
 
-from oocmkl import MKLClassifier, MKLRegressor, convert
+from oocmkl import MKLClassifier, MKLOneClass, MKLRegressor, convert
 from oocmkl.cli import main
 
 ROOT = Path(__file__).parents[2]
@@ -72,7 +72,7 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
 
 
-@pytest.mark.parametrize("kind", [MKLClassifier, MKLRegressor])
+@pytest.mark.parametrize("kind", [MKLClassifier, MKLOneClass, MKLRegressor])
 def test_the_api_page_is_complete(kind, names):
     text = (ROOT / "docs/api.md").read_text("utf-8")
     fitted = kind().fit(names["X"], names["y"])

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from oocmkl import MKLClassifier, MKLRegressor, estimators
+from oocmkl import MKLClassifier, MKLOneClass, MKLRegressor, estimators
 from tests.reference import problem
 
 
@@ -15,7 +15,7 @@ def names_in(kind, section):
     return re.findall(r"^(\w+) : .+\n    \S", text, re.M)
 
 
-@pytest.mark.parametrize("kind", [MKLClassifier, MKLRegressor])
+@pytest.mark.parametrize("kind", [MKLClassifier, MKLOneClass, MKLRegressor])
 def test_every_parameter_attribute_and_method_is_described(kind):
     assert names_in(kind, "Parameters") == list(inspect.signature(kind).parameters)
     public = [name for name in [*dir(kind), *vars(kind().fit(*problem()))] if name[0] != "_"]

@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from oocmkl import MKLClassifier, MKLRegressor, fit_path
+from oocmkl import MKLClassifier, MKLOneClass, MKLRegressor, fit_path
 from oocmkl.kernels import RBF, Linear, Precomputed
 from tests import reference
 from tests.reference import AS_GIVEN, assert_gap_is_true, problem
@@ -37,7 +37,7 @@ BANK = [RBF([0.2, 2.0]), Linear()]
 
 
 @parametrize_with_checks(
-    [MKLClassifier(), MKLRegressor()], expected_failed_checks=lambda _: EXCEPTIONS
+    [MKLClassifier(), MKLRegressor(), MKLOneClass()], expected_failed_checks=lambda _: EXCEPTIONS
 )
 def test_estimator_checks(estimator, check):
     check(estimator)

@@ -138,6 +138,12 @@ def case(name, n=60):
     raise KeyError(name)
 
 
+def with_weightless_class():
+    """An estimator, X, y and row weights, of which one class of three has none."""
+    estimator, X, y = case("multiclass", 100)
+    return estimator, X, y, 1.0 * (y != "mid")
+
+
 def outputs(model, X):
     return getattr(model, "decision_function", model.predict)(X)
 

@@ -57,6 +57,14 @@ def test_a_checkpoint_exports_and_resumes(name, released):
     assert estimator.objective_ == pytest.approx(expected["objective"], rel=3e-3)
 
 
+def test_a_job_goes_on_without_the_class_that_has_no_weight(released):
+    (estimator, *data), expected = cases.with_weightless_class(), released["jobs"]["weightless"]
+    estimator.set_params(workdir="jobs/weightless", n_jobs=1)
+    assert_goes_on(estimator, data, expected["status"])
+    assert estimator.classes_.tolist() == ["low", "top"]
+    assert estimator.objective_ == pytest.approx(expected["objective"], rel=3e-3)
+
+
 def test_a_cluster_checkpoint_resumes_on_a_cluster(released):
     distributed = pytest.importorskip("distributed")
     estimator, X, y = cases.case("multiclass product", 100)

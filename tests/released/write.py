@@ -127,6 +127,13 @@ def write_file_job():
     return {"status": status("jobs/file")}
 
 
+def write_weightless_job():
+    estimator, *data = cases.with_weightless_class()
+    objective = estimator.set_params(n_jobs=1).fit(*data).objective_
+    stop_at(second_sweep, estimator.set_params(workdir="jobs/weightless"), *data)
+    return {"status": status("jobs/weightless"), "objective": objective}
+
+
 def write_kernel_store(name):
     estimator, X, y = cases.case(name)
     return estimator.set_params(store="always", store_dir=f"kernels/{name}").fit(X, y).objective_
@@ -149,7 +156,7 @@ def write_all():
     return {
         "jobs": {name: write_job(name) for name in cases.JOBS}
         | {"cluster": write_cluster_job(), "converted input": write_converted_input()}
-        | {"file": write_file_job()},
+        | {"file": write_file_job(), "weightless": write_weightless_job()},
         "models": {name: write_model(name) for name in cases.MODELS},
         "kernel stores": {name: write_kernel_store(name) for name in cases.KERNEL_STORES},
         "row stores": {file: write_row_store(file) for file in ("classes.csv", "small.svm")},

@@ -25,3 +25,27 @@ def test_a_start_from_another_problem(change, kind, make_case, after_each_step):
     assert warm.outcome.reason == "converged" and weights[warm.support].all()
     if kind != "product" or change != "other labels":  # That may begin in another valley.
         assert warm.outcome.objective == pytest.approx(cold.objective_, rel=3e-3)
+
+
+@pytest.mark.parametrize("change", [{}, {"C": 2.5}, {"p": 1.7}])
+def test_warm_start_begins_near_the_optimum_and_reaches_it(change, kind, make_case):
+    case, used = make_case(kind, 1100), slice(None if change else 1000)
+    warm = case.estimator(warm_start=True).fit(case.X[used], case.y[used])
+    warm.set_params(**change).fit(case.X, case.y)
+    cold = case.fit(**change)
+    case.assert_optimal(warm)
+    assert warm.objective_ == pytest.approx(cold.objective_, rel=3e-3)
+    assert warm.n_svm_solves_ <= cold.n_svm_solves_ - (not change)
+    assert warm.history_["gap"][0] < cold.history_["gap"][0] / 3
+
+
+def test_without_warm_start_a_second_fit_forgets_the_first(case):
+    again = case.estimator().fit(case.X[:200], case.y[:200]).fit(case.X, case.y)
+    assert np.array_equal(again.dual_coef_, case.fit().dual_coef_)
+
+
+def test_warm_start_from_and_to_centres_is_a_new_fit(case):
+    model = case.fit(warm_start=True)
+    for count in 40, None:
+        model.set_params(n_centers=count).fit(case.X, case.y)
+        assert model.objective_ == case.fit(n_centers=count).objective_
