@@ -36,6 +36,12 @@ class ArraySource:
         self.shape: tuple[int, int] = (array.shape[0], array.shape[1])
         self.row_bytes = self.shape[1] * self._dtype.itemsize
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it holds native floats row by row, so that compiled code can read it in place."""
+        flags = self._array.flags
+        return flags.c_contiguous and flags.aligned and self._array.dtype in (np.float32, float)
+
     def read(self, start: int, stop: int) -> np.ndarray:
         if self._watch:
             self._watch.check()

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from oocmkl.storage.rows.scaled import ScaledRows
 from oocmkl.storage.rows.store import Rows
 from oocmkl.storage.rows.subset import in_whole
 
@@ -35,6 +36,8 @@ class Batch:
                 if isinstance(which, slice)
                 else select(self.features, which)
             )
+        if isinstance(self.rows, ScaledRows):
+            return self.rows.take(self.index, which)
         in_place = self.rows.read(0, self.rows.shape[0])
         if isinstance(which, np.ndarray):
             return in_place[np.ix_(self.index, which)]
