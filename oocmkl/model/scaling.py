@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 
 from oocmkl.kernels.compute.batch import dense, stretched
 from oocmkl.kernels.compute.evaluation_plan import Traits
+from oocmkl.runtime.compiled import compiled
 from oocmkl.storage.arrays.sources import Source, batches
 
 # Bytes in a batch of rows: larger leaves the cache for no gain.
@@ -59,6 +60,27 @@ def refuse_non_finite(block: Any, start: int) -> None:
         )
 
 
+@compiled
+def _survey(
+    block: np.ndarray,
+    first: int,
+    origin: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    nonzeros: np.ndarray,
+    centred: np.ndarray,
+) -> None:
+    """For the columns from `first` on, update the bounds and counts, and subtract the origin."""
+    for i in range(len(block)):
+        row, out = block[i, first:], centred[i]
+        for j in range(len(out)):
+            x = row[j]
+            low[j] = x if x < low[j] else low[j]
+            high[j] = x if x > high[j] else high[j]
+            nonzeros[j] += x != 0
+            out[j] = x - origin[j]
+
+
 class _Tally:
     """Running sums over each column. Blocks are float64, and rows have weights above zero."""
 
@@ -68,15 +90,12 @@ class _Tally:
         self.nonzeros, self.count = np.zeros(width, np.int64), 0
 
     def add_dense(self, block: np.ndarray, weights: np.ndarray) -> None:
-        """This overwrites the block."""
         if self.count == 0:  # Sums about a real row keep the variance of large values.
             self.origin = block[0].copy()
         for span in _column_spans(block):
-            part, low, high = block[:, span], self.low[span], self.high[span]
-            np.minimum(low, part.min(axis=0), out=low)
-            np.maximum(high, part.max(axis=0), out=high)
-            self.nonzeros[span] += np.count_nonzero(part, axis=0)
-            part -= self.origin[span]
+            own = (self.origin, self.low, self.high, self.nonzeros)
+            part = np.empty(block[:, span].shape)
+            _survey(block, span.start, *(values[span] for values in own), part)
             self.total[span] += weights @ part
             self.square[span] += weights @ np.square(part, out=part)
         self.count += len(block)
