@@ -17,7 +17,7 @@ from oocmkl.kernels.matrix import KernelMatrix, Workspace, spans
 from oocmkl.kernels.metrics import EXTERNAL, SQUARED
 
 # Terms evaluated at once for a derivative: their margins on a tile stay in the cache.
-TERMS_AT_ONCE = 256
+TERMS_AT_ONCE = 512
 
 # The side of the blocks in which a product's derivative is taken.
 BLOCK_SIDE = 512
@@ -61,7 +61,7 @@ def bilinear_form(
 ) -> Functional:
     def functional(matrix: KernelMatrix) -> Any:
         strips = spans(len(rows), _strip_height(matrix, 1))
-        return sum(matrix.apply(rows[s], columns, v[None])[:, 0] @ u[s] for s in strips)
+        return sum(matrix.form(rows[s], u[s], columns, v) for s in strips)
 
     return functional
 

@@ -33,6 +33,10 @@ MOST_ROWS = 4096
 # Tiles on each side of a probe. They take every so many rows, as passes leave most rows out.
 PROBE_TILES, PROBE_STRIDE = 16, 3
 
+# Margins of this many columns need no carrying into float64, which for a large bank on few rows
+# would cost as much as its kernels.
+SHORT_SUM = 64
+
 _FIRST_COLUMN = Sink.copying(np.arange(1))
 
 
@@ -132,6 +136,20 @@ class KernelMatrix:
             space.workers.map(partial(timed, batches, len(index)), spans(len(rows), height))
             del batches
         return result
+
+    def form(self, rows: np.ndarray, u: np.ndarray, columns: np.ndarray, v: np.ndarray) -> Any:
+        """u' K(rows, columns) v for each slot."""
+        space, evaluator = self.space, self.evaluator
+        short = len(columns) <= min(SHORT_SUM, evaluator.most_columns) and len(rows) <= TILE
+        fits = (len(rows) + len(columns)) * self.row_bytes <= space.share
+        if not (short and fits and space.workers.threads == 1) or evaluator.long_sum:
+            return self.apply(rows, columns, v[None])[:, 0] @ u
+        space.workers.check()
+        with space.workers.timing("pass", len(rows) * len(columns)):
+            out = zeros((evaluator.n_slots, 1, padded(len(rows))), space.dtype)
+            sides = self.pack(space.rows, rows), self.pack(space.columns, columns)
+            evaluator.add(*sides, Sink.weighting(v[None]), out, NO_TOTALS)
+            return out[:, 0, : len(rows)] @ u
 
     def approximate_saving(self, n_tasks: int) -> float:
         """The share of a pass that approximation spares, judged on tiles from all over the rows."""

@@ -112,3 +112,15 @@ def test_a_stop_while_adding_columns_leaves_the_others_right(checks):
     workers.check = lambda: None
     assert_panel(matrix, K, np.arange(200), random)
     assert_pass(matrix, K, random)
+
+
+@pytest.mark.parametrize("n", [33, 300])
+def test_a_request_for_many_columns_makes_all_by_symmetry(n, monkeypatch):
+    monkeypatch.setattr("oocmkl.kernels.cache.square.LEAST_WHOLE_SECONDS", 0)
+    plain, K = matrix_and_truth(n)
+    matrix, random = CachedMatrix(plain, ROOMY, 1, False), np.random.default_rng(0)
+    matrix.held.add(np.arange(0, n, 2))
+    assert not matrix.held.lacks(np.arange(n)).any()
+    assert plain.space.workers.profile["column_pairs"] < 0.6 * n * n + 32 * n
+    assert_pass(matrix, K, random)
+    assert_panel(matrix, K, np.arange(n), random)

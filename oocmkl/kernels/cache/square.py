@@ -3,7 +3,7 @@
 import numpy as np
 
 from oocmkl.kernels.compute.profiles import Sink
-from oocmkl.kernels.compute.tiles import aligned
+from oocmkl.kernels.compute.tiles import TILE, aligned
 from oocmkl.kernels.matrix import KernelMatrix, spans
 from oocmkl.runtime.compiled import compiled
 from oocmkl.runtime.lanes import LANES, padded
@@ -11,9 +11,16 @@ from oocmkl.runtime.lanes import LANES, padded
 # Columns computed at once: enough to pay for packing all the rows.
 COLUMN_BATCH = 2048
 
-# Rows in a strip of the whole matrix. Each strip packs all earlier rows anew. A power of two would
-# make its lines share cache sets when it is transposed.
+# The most columns in a strip of the whole matrix. Each packs all earlier rows anew. A power of two
+# would make its lines share cache sets when it is transposed.
 STRIP = 992
+
+# A first request for this share of the columns brings them all, since symmetry gives nearly half.
+# It pays from this many estimated seconds for the matrix.
+WHOLE_SHARE, LEAST_WHOLE_SECONDS = 0.4, 0.02
+
+# The fewest strips. More come nearer to halving the work.
+STRIPS = 8
 
 
 @compiled
@@ -75,24 +82,42 @@ class Square:
 
     def warm(self, pilot: np.ndarray | None) -> None:
         """For many tasks, make the whole matrix, of which symmetry gives half."""
-        if self._is_whole or not self._wants_all:
-            return
+        if self._wants_all and not self._is_whole:
+            self._make_whole()
+
+    def _make_whole(self) -> None:
+        """Each strip of columns meets the rows up to its own end."""
         matrix, space, n, held = self._matrix, self._matrix.space, self.capacity, self.values[0]
         width, height = matrix.piece_shape(n, STRIP)
+        strip_width = min(height, padded(-(-n // STRIPS)))
+        # The threads share out the strips, so a tile of rows need not be cut up for them.
+        height = max(height, min(TILE, space.share // (matrix.row_bytes + 24 * width)))
 
         def add_strip(strip: slice) -> None:
-            packed = matrix.pack(space.rows, own := np.arange(strip.start, strip.stop))
-            for span in spans(strip.stop, width):
-                space.workers.check()
-                with space.workers.timing("columns", len(own) * (span.stop - span.start)):
-                    block = matrix.piece(packed, len(own), np.arange(span.start, span.stop))[0]
-                    held[span, strip], held[strip, span] = block, block.T
+            own = np.arange(strip.start, strip.stop)
+            batches = [(own[s], matrix.pack(space.columns, own[s])) for s in spans(len(own), width)]
+            for span in spans(strip.stop, height):
+                packed = matrix.pack(space.rows, rows := np.arange(span.start, span.stop))
+                for columns, ready in batches:
+                    space.workers.check()
+                    with space.workers.timing("columns", len(rows) * len(columns)):
+                        block = matrix.piece(packed, len(rows), columns, ready)[0]
+                        some = slice(columns[0], columns[-1] + 1)
+                        held[span, some], held[some, span] = block.T, block
 
-        space.workers.map(add_strip, reversed(list(spans(n, height))))  # The longest first.
+        space.workers.map(add_strip, reversed(list(spans(n, strip_width))))  # The longest first.
         self._slot_of, self.used, self._is_whole = np.arange(n), n, True
+
+    def _whole_pays(self, n_columns: int) -> bool:
+        n = len(self._slot_of)
+        wanted = self.used == 0 and self.capacity == n and n_columns >= WHOLE_SHARE * n
+        return wanted and self._matrix.cost * n * n >= LEAST_WHOLE_SECONDS
 
     def add(self, columns: np.ndarray) -> None:
         new = columns[self.lacks(columns)][: self.capacity - self.used]
+        if self._whole_pays(len(new)):
+            self._make_whole()
+            return
         for span in spans(len(new), COLUMN_BATCH):
             slots = self.used + np.arange(span.stop - span.start)
             self._matrix.panel(np.arange(len(self._slot_of))).fill(new[span], self.values, slots)
