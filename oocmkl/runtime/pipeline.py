@@ -71,7 +71,9 @@ def register_inlined(function: Callable[..., Any], options: dict[str, Any]) -> N
         cpu_target.options.parse_as_flags(flags, options | {"nopython": True})
         flags.forceinline = flags.no_compile = flags.no_cpython_wrapper = True
         contexts = cpu_target.typing_context, cpu_target.target_context
-        return compiler.compile_extra(*contexts, function, arguments, None, flags, {}, None, Pipeline)
+        return compiler.compile_extra(
+            *contexts, function, arguments, None, flags, {}, None, Pipeline
+        )
 
     class Template(AbstractTemplate):
         key = staticmethod(function)
