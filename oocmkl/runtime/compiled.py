@@ -10,7 +10,6 @@ from numba import njit
 from numba.core import event
 
 from oocmkl.runtime.code_cache import CodeCache
-from oocmkl.runtime.pipeline import Pipeline, register_inlined
 
 # Compiled code from these files is inlined into other files' functions. numba's cache watches
 # only a function's own file, so their digest goes into the name of every cache entry.
@@ -36,7 +35,7 @@ _OPTIONS: dict[str, Any] = {
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls. It works in place and releases the GIL."""
     function.__qualname__ += f"_{_DIGEST:x}"
-    dispatcher = njit(pipeline_class=Pipeline, **_OPTIONS)(function)
+    dispatcher = njit(**_OPTIONS)(function)
     with suppress(RuntimeError, OSError):  # No cache folder is writable.
         dispatcher._cache = CodeCache(function)
     return dispatcher
@@ -44,8 +43,8 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that only compiled functions call."""
-    register_inlined(function, _OPTIONS)
-    return function
+    options: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
+    return njit(**options)(function)
 
 
 class _FirstCompilation(event.Listener):
