@@ -15,11 +15,13 @@ from oocmkl.kernels.compute.evaluation_plan import Traits
 from oocmkl.kernels.matrix import Workspace, spans
 from oocmkl.model.scaling import FLOAT32_RANGE, Scaler, Statistics
 from oocmkl.model.trained import MOST_ORDERED_FEATURES, Description
+from oocmkl.runtime.cluster import active_client
 from oocmkl.runtime.context import Context
 from oocmkl.solvers.norms import norm
 from oocmkl.solvers.regularizers import LogDet
 from oocmkl.storage.rows.gather import gather_rows
 from oocmkl.storage.rows.ordering import spatial_order
+from oocmkl.storage.rows.scaled import ScaledRows
 from oocmkl.storage.rows.store import Rows
 from oocmkl.training.inputs import TrainingData, roles_in
 from oocmkl.training.settings import Settings
@@ -110,6 +112,11 @@ def gather(
 ) -> Rows:
     source, width = given.data.source, given.data.source.shape[1]
     row_bytes = int(source.row_bytes) if source.sparse else width * dtype.itemsize
+    # A workdir and a cluster need rows of their own. Otherwise a copy on disk would gain nothing.
+    if len(order) * row_bytes > given.budget.rows and not (context.workdir or active_client()):
+        numbers = user_rows(given.targets, order)
+        if ScaledRows.can_read(source, numbers):
+            return ScaledRows(source, numbers, scaler.offset, scaler.factor, dtype)
     return gather_rows(
         given.blocks(scaler, dtype, context),
         order,
