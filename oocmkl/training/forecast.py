@@ -11,6 +11,7 @@ from scipy import sparse
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.compute.few_rows import cost_among
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
+from oocmkl.model.pairs import class_pairs
 from oocmkl.runtime.budget import format_size
 from oocmkl.runtime.context import Context, open_context
 from oocmkl.storage.arrays.sources import Source
@@ -22,6 +23,7 @@ from oocmkl.training.centers.forecast import center_forecast
 from oocmkl.training.centers.labels import Labels
 from oocmkl.training.fit import open_data
 from oocmkl.training.inputs import TrainingData, budget_for
+from oocmkl.training.pairs import plan as pairs
 from oocmkl.training.problem import Problem, prepare, starting_weights
 from oocmkl.training.settings import Settings
 from oocmkl.training.targets import Targets, has_columns
@@ -35,9 +37,15 @@ TIMED_SECONDS = 0.2
 # Passes of every row against every row that an exact fit takes on noisy data.
 EXACT_PASSES = 3
 
+# Seconds that a pair of classes takes whatever its size.
+PAIR_SECONDS = 0.02
+
+# A plan suggests pairs if they would take at most this share of the time, and save so many seconds.
+PAIRS_SHARE, LEAST_SAVED = 1 / 3, 10
+
 # What a file holds beside rows and their state, in bytes: for each kernel of each task, for each
-# feature, and in all.
-PER_KERNEL, PER_FEATURE, HEADER = 80, 24, 64 << 10
+# pair of classes, for each feature, and in all.
+PER_KERNEL, PER_PAIR, PER_FEATURE, HEADER = 80, 800, 24, 64 << 10
 
 # Two checkpoints are kept while a third is written. Each also has two row numbers for each row.
 CHECKPOINTS, CHECKPOINT_PER_ROW = 3, 16
@@ -65,6 +73,7 @@ class Plan:
     centers: int = 0
     exact_seconds: float = 0.0  # if most rows become support vectors
     centers_seconds: float = 0.0
+    ovo_seconds: float | None = None  # only if multi_class="ovo" would be much quicker
 
     def to_json(self) -> dict[str, Any]:
         """These keys are what `oocmkl plan --json` prints."""
@@ -86,6 +95,7 @@ class Plan:
             "centers": self.centers,
             "exact_seconds": self.exact_seconds,
             "centers_seconds": self.centers_seconds,
+            "ovo_seconds": self.ovo_seconds,
         }
 
     def __str__(self) -> str:
@@ -106,6 +116,8 @@ class Plan:
         }
         if not self.centers:  # They cannot serve this kind of problem.
             del lines["centres"]
+        if self.ovo_seconds is not None:
+            lines["pairs"] = f'about {_duration(self.ovo_seconds)} (multi_class="ovo")'
         return "\n".join(f"{name:<9} {text}" for name, text in lines.items())
 
 
@@ -164,24 +176,47 @@ def forecast(X: Any, y: Any, settings: Settings) -> Plan:
             kernel, n, row_bytes, n_tasks, budget, context.threads, settings, False
         )
 
+    state_bytes, memory = strategy.state_bytes, strategy.memory
+    if few.classes is not None and (k := len(few.classes)) > 2:
+        sizes = np.bincount(few.values, minlength=k) * n // len(few.values) + 1
+        seconds = _seconds_in_pairs(sizes, pair_seconds)
+        if pairs.in_pairs(settings, few.classes):
+            about = (row_bytes, budget, whole.threads, settings, strategy.store)
+            chosen = pairs.choose(kernel, sizes, *about)
+            state_bytes, memory, n_pairs = chosen.state_bytes, chosen.memory, k * (k - 1) // 2
+            description += (PER_KERNEL * len(kernel.bank) + PER_PAIR) * n_pairs
+            whole = replace(whole, tasks=n_pairs, exact_seconds=seconds)
+        elif seconds < min(PAIRS_SHARE * whole.exact_seconds, whole.exact_seconds - LEAST_SAVED):
+            # One against the rest computes each entry once if half of the matrix is cached.
+            cached = strategy.column_memory >= n * n * dtype.itemsize // 2
+            allowed = k <= pairs.most_classes(settings)
+            whole = replace(whole, ovo_seconds=seconds if allowed and not cached else None)
+
     rows_bytes = n * row_bytes
     on_disk = rows_bytes > budget.rows
     disk = (
         converted,
         rows_bytes * (2 if on_disk else bool(kept)),  # They are sorted through a second copy.
-        strategy.state_bytes * (strategy.state_bytes > budget.state),
-        kept * (description + strategy.state_bytes + CHECKPOINT_PER_ROW * n),
+        state_bytes * (state_bytes > budget.state),
+        kept * (description + state_bytes + CHECKPOINT_PER_ROW * n),
         (store_bytes(n, len(kernel.bank), dtype) + rows_bytes) * strategy.store,
     )
     return replace(
         whole,
         store=bool(strategy.store),
         rows_on_disk=on_disk,
-        memory=int(strategy.memory),
+        memory=int(memory),
         disk=int(sum(disk)),
         pass_seconds=pair_seconds * n**2,
         model_bytes=description + n * vector_bytes,
     )
+
+
+def _seconds_in_pairs(sizes: np.ndarray, entry_seconds: float) -> float:
+    """A support vector is taken to be one against the root of the number of other classes."""
+    rows = sizes[class_pairs(len(sizes))].sum(axis=1, dtype=float)
+    entries = EXACT_PASSES * (rows @ rows) / np.sqrt(len(sizes) - 1)
+    return float(entries * entry_seconds + PAIR_SECONDS * len(rows))
 
 
 def _sample(source: Source) -> tuple[MemoryRows, list[range]]:

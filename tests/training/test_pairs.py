@@ -225,6 +225,22 @@ def test_memory_does_not_grow_with_pairs_times_rows():
     assert peak < 8 * len(model.intercept_) * len(X)
 
 
+def test_a_plan_bounds_the_job(tmp_path):
+    X, y = blobs(600, k=5)
+    model = estimator(workdir=tmp_path / "job", memory="64MiB")
+    plan = model.plan(X, y)
+    model.fit(X, y).save(tmp_path / "model")
+    assert plan.tasks == 10 and plan.ovo_seconds is None and 0 < plan.memory <= 64 << 20
+    assert (tmp_path / "model").stat().st_size <= plan.model_bytes
+    assert sum(file.stat().st_size for file in (tmp_path / "job").rglob("*.*")) <= plan.disk
+
+
+@pytest.mark.parametrize(("n", "k", "advised"), [(300_000, 10, 1), (300_000, 2, 0), (300, 10, 0)])
+def test_a_plan_says_when_pairs_are_much_quicker(n, k, advised):
+    plan = estimator(multi_class="ovr", memory="512MiB").plan(*blobs(n, k))
+    assert str(plan).count('multi_class="ovo"') == advised
+
+
 @pytest.mark.parametrize(
     ("changes", "k", "message"),
     [

@@ -37,11 +37,15 @@ class _LaneBudget(Budget):
     rows = state = 0
 
 
+def most_classes(settings: Settings) -> int:
+    return MOST_SHARING_CLASSES if settings.shared_weights else MOST_CLASSES
+
+
 def in_pairs(settings: Settings, classes: np.ndarray | None) -> bool:
     """Two classes are one task however they are split."""
     if settings.multi_class != "ovo" or classes is None:
         return False
-    if len(classes) > (most := MOST_SHARING_CLASSES if settings.shared_weights else MOST_CLASSES):
+    if len(classes) > (most := most_classes(settings)):
         raise ValueError(
             f'multi_class="ovo"{" with shared_weights" * settings.shared_weights} takes up to '
             f'{most} classes, and there are {len(classes):,}. Use multi_class="ovr".'
