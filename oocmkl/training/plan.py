@@ -93,7 +93,9 @@ def choose(
     threads: int,
     settings: Settings,
     already_stored: bool,
+    most_expensive_set: int = MOST_WORKING_SET,
 ) -> Strategy:
+    """`most_expensive_set` bounds the working set where whole columns are cached as a triangle."""
     bank, dtype = kernel.bank, kernel.dtype
     n_kernels, entry = len(bank), dtype.itemsize
     cost = cost_among(kernel.evaluator(np.ones(n_kernels)), n_rows)
@@ -135,6 +137,8 @@ def choose(
     size = min(size, int(np.sqrt(for_caches / at_once / entry)) // LANES * LANES)
     if not (cached and n_rows <= FEW_ROWS):
         size = min(size, int(np.sqrt(WORKING_SET_SECONDS * threads / cost)))
+    if cached and n_rows > FEW_ROWS and cost >= LEAST_TRIANGLE_COST:
+        size = min(size, most_expensive_set)
     size = min(max(size, LEAST_WORKING_SET), n_rows)
     cache = min(for_caches // at_once, max(size, 8) * padded(size) * entry)
     column_memory = min(whole, spare - cache * at_once) if cached else 0
