@@ -16,6 +16,7 @@ from oocmkl.data import DataFile, open_training
 from oocmkl.data.column import read_column, table_column
 from oocmkl.data.job import Job
 from oocmkl.data.parts import copy_of_pipe, is_pipe
+from oocmkl.data.remote import open_remote
 from oocmkl.runtime.context import open_context
 from oocmkl.storage.arrays.matrices import open_matrix
 from oocmkl.storage.scratch import ScratchFolder
@@ -145,9 +146,18 @@ def open_labelled(options: Options, aside: Sequence[str] = ()) -> Iterator[Label
                 files = context.stack.enter_context(readable_twice(files, job))
             columns = {column: _column(files, column, job) for column in aside}
             labelled = not (options["label_file"] or is_one_class(options))
+            if not aside and _is_one_fit_on_centers(options):
+                files = open_remote(files, labelled, context.workdir, job)
             data = open_training(files, labelled=labelled, workdir=context.workdir, **reading)
         y, weights = labels_and_weights(options, data.source.shape[0], data.labels, data.weights)
         yield Labelled(replace(data, labels=None, weights=None), y, weights, columns)
+
+
+def _is_one_fit_on_centers(options: Options) -> bool:
+    """Only that reads its rows on a cluster's workers. A search reads them here, many times."""
+    is_train = "checkpoint_every" in options
+    searches = options.get("costs") == "auto" or options.get("calibrate")
+    return bool(is_train and options.get("n_centers") and not searches)
 
 
 def _column(files: Any, column: str, job: Job) -> np.ndarray:

@@ -143,7 +143,8 @@ def is_continuous(y: np.ndarray) -> bool:
     """Whether labels are plainly measurements, and neither classes nor identifiers."""
     if y.dtype.kind not in "iu":
         return y.dtype.kind == "f"
-    y = y[:: 1 + len(y) // MOST_LABELS_EXAMINED]
+    is_here = isinstance(y, np.ndarray)  # Otherwise a stride would read all of a cluster's table.
+    y = y[:: 1 + len(y) // MOST_LABELS_EXAMINED] if is_here else y[:MOST_LABELS_EXAMINED]
     values = np.unique(y)
     if len(values) <= np.clip(len(y) // ROWS_EACH, FEW_CLASSES, MANY_CLASSES):
         return False

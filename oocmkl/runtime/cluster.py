@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import suppress
+from copy import copy
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -66,13 +67,37 @@ def worker_threads(client: Client) -> int:
     return sum(client.nthreads().values())
 
 
-def send(client: Client, value: Any) -> Future:
-    """Put a value on the cluster. Unlike a scattered one, it outlives any worker."""
+def send(client: Client, value: Any, near: Collection[str] = ()) -> Future:
+    """Put a value on the cluster, on a worker of `near` if possible. It outlives any worker."""
     import cloudpickle
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
-        return client.submit(cloudpickle.loads, cloudpickle.dumps(value), pure=False)
+        return client.submit(cloudpickle.loads, cloudpickle.dumps(value), **_preferring(near))
+
+
+def copy_near(client: Client, future: Future, near: Collection[str]) -> Future:
+    """Dask would drop a copy that it made itself, and fetch the value again at its next use."""
+    return client.submit(copy, future, **_preferring(near))
+
+
+def _preferring(workers: Collection[str]) -> dict[str, Any]:
+    loosely = {"workers": list(workers), "allow_other_workers": True}
+    return {"pure": False} | (loosely if workers else {})
+
+
+def on_each_worker(client: Client, task: Callable[[], Any], check: Callable[[], None]) -> list[Any]:
+    """A task's result on each worker. If there is none yet, this waits for the first."""
+    places = [[worker] for worker in client.nthreads()] or [[]]
+    futures = [client.submit(task, **_preferring(place)) for place in places]
+    wait_for(futures, check)
+    return client.gather(futures)
+
+
+def wait_for(futures: Iterable[Future], check: Callable[[], None]) -> None:
+    for future in futures:
+        while not (future.done() or ended([future])):
+            check()
 
 
 def ended(futures: Collection[Future]) -> list[Future]:

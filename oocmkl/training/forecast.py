@@ -21,6 +21,7 @@ from oocmkl.training import plan
 from oocmkl.training.budget import Budget
 from oocmkl.training.centers.forecast import center_forecast
 from oocmkl.training.centers.labels import Labels
+from oocmkl.training.centers.shards import OneShard, Shard
 from oocmkl.training.fit import open_data
 from oocmkl.training.inputs import TrainingData, budget_for
 from oocmkl.training.pairs import plan as pairs
@@ -131,7 +132,7 @@ def forecast(X: Any, y: Any, settings: Settings) -> Plan:
     with open_context(settings.memory, settings.n_jobs) as context:
         data, y, weights, stack = open_data(X, y, None, settings, context)
         sample, runs = _sample(source := data.source)
-        few, n = _sampled_targets(y, weights, source.shape[0], runs, settings, context)
+        few, n = _sampled_targets(source, y, weights, runs, settings, context)
         n_tasks = few.n_tasks
         given = TrainingData.of(replace(data, source=sample), few, stack, settings, context)
         # Rounding grows with the root of the rows, so the sample is held to a tighter tolerance.
@@ -230,16 +231,16 @@ def _sample(source: Source) -> tuple[MemoryRows, list[range]]:
 
 
 def _sampled_targets(
-    y: Any, weights: Any, n_rows: int, runs: list[range], settings: Settings, context: Context
+    source: Source, y: Any, weights: Any, runs: list[range], settings: Settings, context: Context
 ) -> tuple[Targets, int]:
     """Those of the runs, and the number of all rows of weight above zero."""
     index = np.concatenate(runs)
     if settings.nu is not None or has_columns(y):  # Only the exact solver takes these.
-        whole = Targets.of(y, weights, n_rows, settings)
+        whole = Targets.of(y, weights, source.shape[0], settings)
         few = replace(whole, values=whole.values[index], weights=np.ones(len(index)))
         return few, int(np.count_nonzero(whole.weights))
-    labels = Labels(y, weights, n_rows, settings, context.check)
-    values = np.concatenate([labels.read(run.start, run.stop)[0] for run in runs])
+    labels = Labels.of(OneShard(rows := Shard.of(source, y, weights, context.check)), settings)
+    values = np.concatenate([labels.read(rows, slice(run.start, run.stop))[0] for run in runs])
     few = Targets(values, labels.classes, np.ones(len(index)), labels.class_weights)
     return few, labels.n_weighted
 

@@ -75,11 +75,15 @@ def statistics_of(
     data: Dataset, weights: Any, catalogue: Catalogue, memory: int, context: Context
 ) -> Statistics:
     stats = Statistics.of(data.source, weights, memory, context.check)
+    refuse_negative_bins(data.schema, catalogue, stats)
+    return among_present(stats, data, weights, memory, context)
+
+
+def refuse_negative_bins(schema: Schema, catalogue: Catalogue, stats: Statistics) -> None:
     negative = catalogue.columns_read_by(metrics.CHI_SQUARED) & (stats.low < 0)
     if negative.any():
         column = int(negative.argmax())
-        raise negative_bin(data.schema, column, stats.low[column])
-    return among_present(stats, data, weights, memory, context)
+        raise negative_bin(schema, column, stats.low[column])
 
 
 def roles_in(catalogue: Catalogue) -> Roles:

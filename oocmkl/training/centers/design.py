@@ -34,6 +34,12 @@ class Fitting:
     targets: Callable[[np.ndarray, np.ndarray], np.ndarray]
     n_tasks: int
 
+    def sums(
+        self, matrix: CenterMatrix, scaled: Stretch, tasks: np.ndarray, coefficients: np.ndarray
+    ) -> np.ndarray:
+        y, costs = self.targets(tasks, scaled.values), self.cost * scaled.weights
+        return matrix.sums(scaled.X, y, costs, self.loss, coefficients)
+
 
 class SampleDesign:
     """The problem on the first `n_rows` of the sample."""
@@ -55,6 +61,16 @@ class SampleDesign:
     def row_seconds(self, n_tasks: int) -> float:
         return self.matrix.row_seconds(n_tasks)
 
+    def reads_sample(self, n_rows: int) -> bool:
+        """Whether a pass over so many rows takes them from the sample, in its order."""
+        return n_rows <= self.n_sampled
+
+    def halt(self) -> None:
+        """Abandon the work that was begun ahead of `advance`."""
+
+    def release(self) -> None:
+        """No pass follows."""
+
     def between_centers(self, kernel: int, rows: slice) -> np.ndarray:
         own, matrix = self.matrix.index[kernel], self.matrix
         return matrix.kernels[kernel].block(matrix.centers, own[rows], own[: rows.stop])
@@ -63,12 +79,15 @@ class SampleDesign:
         targets = self.fitting.targets(np.array([task]), self.sample.values[:count])
         return targets[0], self.fitting.cost * self.sample.weights[:count]
 
+    def row_bytes(self, n_tasks: int) -> int:
+        """What a row takes on its way through a pass."""
+        rows = self.sample.rows
+        stays_sparse = rows.sparse and not self.matrix.takes_dense_rows
+        return (6 * int(rows.row_bytes) if stays_sparse else 16 * rows.shape[1]) + 100 * n_tasks
+
     def _block_rows(self, count: int, n_tasks: int) -> int:
         """The rows in a block, when all threads share `count` of them."""
-        row_bytes = 16 * self.sample.rows.shape[1] + 100 * n_tasks
-        if self.sample.rows.sparse and not self.matrix.takes_dense_rows:
-            row_bytes = 6 * int(self.sample.rows.row_bytes) + 100 * n_tasks
-        threads = self.workers.threads
+        threads, row_bytes = self.workers.threads, self.row_bytes(n_tasks)
         timely = min(BLOCK_SECONDS / self.row_seconds(n_tasks), -(-count // (4 * threads)))
         return max(1, int(min(max(timely, LEAST_BLOCK), self.memory // (2 * threads * row_bytes))))
 
@@ -102,13 +121,10 @@ class SampleDesign:
         self, read: Callable[[slice], Stretch], count: int, tasks: np.ndarray, a: np.ndarray
     ) -> np.ndarray:
         """The sums of `count` rows, which `read` gives scaled."""
-        fitting = self.fitting
 
         def one(span: slice) -> np.ndarray:
             with self.workers.timing("pass", (span.stop - span.start) * self.matrix.size):
-                X, values, weights = read(span)
-                y, costs = fitting.targets(tasks, values), fitting.cost * weights
-                return self.matrix.sums(X, y, costs, fitting.loss, a)
+                return self.fitting.sums(self.matrix, read(span), tasks, a)
 
         parts = self.workers.map(one, spans(count, self._block_rows(count, len(tasks))))
         return sum(parts, np.zeros((len(tasks), 2 * self.matrix.size + N_TOTALS)))
@@ -149,7 +165,7 @@ class StreamedDesign(SampleDesign):
     def advance(
         self, n_rows: int, done: float, tasks: np.ndarray, coefficients: np.ndarray
     ) -> tuple[np.ndarray, float]:
-        if n_rows <= self.n_sampled:
+        if self.reads_sample(n_rows):
             return super().advance(n_rows, done, tasks, coefficients)
         source, share = self.reader.source, n_rows / self.n_rows
         # One stretch is computed while the next is read, and then thinned or copied.
@@ -158,7 +174,6 @@ class StreamedDesign(SampleDesign):
         stretch, stop = self.reader.read(round(done * source.shape[0]), count, share)
 
         def read(span: slice) -> Stretch:
-            own = stretch.take(span)
-            return own._replace(X=self.scaler.transform(own.X, self.dtype))
+            return stretch.take(span).scaled(self.scaler, self.dtype)
 
         return self._added(read, len(stretch.values), tasks, coefficients), stop / source.shape[0]

@@ -1,112 +1,139 @@
-"""Labels and row weights that stay where the user has them, and are read a stretch at a time."""
+"""Labels and row weights that stay where the user has them, and are counted in one pass."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial, reduce
 
 import numpy as np
-import xxhash
 
 from oocmkl.kernels.matrix import spans
-from oocmkl.tasks import coding_for
+from oocmkl.tasks import Coding, coding_for
 from oocmkl.training import targets
+from oocmkl.training.centers import digests
+from oocmkl.training.centers.moments import Moments
+from oocmkl.training.centers.shards import Shard, Shards
 from oocmkl.training.settings import Settings
 
 ROWS_AT_ONCE = 1 << 16
 
 
-def _in_place(column: Any) -> Any:
-    """A Zarr or Dask array as it is, and anything else as NumPy sees it, which copies no array."""
-    return (
-        column if type(column).__module__.startswith(("zarr", "dask.array")) else np.asarray(column)
-    )
-
-
+@dataclass(frozen=True)
 class Labels:
-    """Making one checks and counts all rows. It is also the weights' array, for `Statistics`."""
+    """What all rows show. It holds none of them, and reads those of any shard."""
 
-    def __init__(
-        self, y: Any, weights: Any, n_rows: int, settings: Settings, check: Callable[[], None]
-    ) -> None:
-        self._y, self._weights = _in_place(y), _in_place(1.0 if weights is None else weights)
-        self._y = targets.one_column(self._y, n_rows)
-        if self._weights.shape not in ((), (n_rows,)):
-            targets.row_weights(np.broadcast_to(1.0, self._weights.shape), n_rows)
-        self.n_rows, self._regression, self._check = n_rows, settings.regression, check
-        self.classes: np.ndarray | None = None
-        self.class_weights, self.offset, self.spread = np.ones(1), 0.0, 1.0
+    classes: np.ndarray | None
+    class_weights: np.ndarray
+    offset: float
+    spread: float
+    largest_weight: float
+    n_weighted: int  # rows whose weight, and whose class's, is above zero
+    weighted_before: dict[int, int] = field(repr=False)  # by each shard's first row
+    digests: tuple[str, str]
+
+    @classmethod
+    def of(cls, shards: Shards, settings: Settings) -> "Labels":
+        n_rows = len(shards.whole)
+        tally = shards.fold(partial(_tally, settings.regression, n_rows), _Tally.merged)
+        targets.refuse_weightless(tally.totals.sum())
+        classes, by_class, offset, spread = None, np.ones(1), 0.0, 1.0
         if settings.regression:
-            self._measure()
+            offset, spread = float(tally.moments.mean), float(np.sqrt(tally.moments.variance))
         else:
-            self._count(settings.class_weight)
-        self.coding = coding_for(self.classes)
-        self.n_weighted, self.total_weight, self.largest_weight = 0, 0.0, 0.0
-        digests = xxhash.xxh3_128(str(self.classes).encode()), xxhash.xxh3_128()
-        for span in self._spans():
-            values, own = self._coded(span)
-            self.n_weighted += int(np.count_nonzero(own))
-            self.total_weight += float(own.sum())
-            self.largest_weight = max(self.largest_weight, own.max() * self.class_weights.max())
-            for digest, part in zip(digests, (values, own), strict=True):
-                digest.update(np.ascontiguousarray(part).data)
-        self.digests = [digest.hexdigest() for digest in digests]
+            classes = targets.checked_classes(tally.classes, n_rows)
+            by_class = targets.class_weights(settings.class_weight, classes, tally.totals)
+        before, count = {}, 0
+        for first, own, counts in tally.weighted:
+            before[first] = count
+            count += int(counts @ (by_class[np.searchsorted(tally.classes, own)] > 0))
+        targets.refuse_weightless(count)
+        return cls(
+            classes=classes,
+            class_weights=by_class,
+            offset=offset,
+            spread=spread or 1.0,
+            largest_weight=float(tally.largest * by_class.max()),
+            n_weighted=count,
+            weighted_before=before,
+            digests=(digests.as_text(tally.of_labels), digests.as_text(tally.of_weights)),
+        )
 
-    def _spans(self) -> Iterator[slice]:
-        for span in spans(self.n_rows, ROWS_AT_ONCE):
-            self._check()
-            yield span
+    @property
+    def coding(self) -> Coding:
+        return coding_for(self.classes)
 
-    def _given(self, span: slice) -> tuple[np.ndarray, np.ndarray]:
-        y, count = np.asarray(self._y[span]), span.stop - span.start
-        given = self._weights[span] if self._weights.shape else self._weights
-        weights = targets.row_weights(given, count, span.start)
-        return targets.as_numbers(y) if self._regression else y, weights
-
-    def _measure(self) -> None:
-        """The weighted mean and deviation, summed about the first target."""
-        origin, moments = self._given(slice(0, 1))[0][0], np.zeros(3)
-        for span in self._spans():
-            y, weights = self._given(span)
-            targets.refuse_missing(y, span.start)
-            targets.refuse_large(y, span.start)
-            moments += [weights @ (y - origin) ** power for power in range(3)]
-        targets.refuse_weightless(moments[0])
-        _, mean, square = moments / moments[0]
-        self.offset = float(origin + mean)
-        self.spread = float(np.sqrt(max(square - mean**2, 0))) or 1.0
-
-    def _count(self, class_weight: Any) -> None:
-        seen = np.asarray(self._y[:0])
-        totals: np.ndarray = np.empty(0)
-        for span in self._spans():
-            y, weights = self._given(span)
-            targets.refuse_missing(y, span.start)
-            joined = np.concatenate([seen, y])
-            seen = targets.distinct_labels(joined, self.n_rows)
-            totals = np.bincount(np.searchsorted(seen, joined), np.append(totals, weights))
-        targets.refuse_weightless(totals.sum())
-        self.classes = targets.checked_classes(seen, self.n_rows)
-        self.class_weights = targets.class_weights(class_weight, self.classes, totals)
-
-    def _coded(self, span: slice) -> tuple[np.ndarray, np.ndarray]:
-        y, weights = self._given(span)
-        if self.classes is None:
-            return y, weights
-        codes = np.searchsorted(self.classes, y)
-        return codes, weights * (self.class_weights[codes] > 0)
-
-    def read(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+    def read(self, shard: Shard, span: slice) -> tuple[np.ndarray, np.ndarray]:
         """Places among the classes, or targets less `offset`; and weights, by row and class."""
-        values, weights = self._coded(slice(start, stop))
+        y, weights = shard.labels(span)
         if self.classes is None:
-            return values - self.offset, weights
-        return values, weights * self.class_weights[values]
+            return targets.as_numbers(y) - self.offset, weights
+        places = np.searchsorted(self.classes, y)
+        return places, weights * self.class_weights[places]
+
+    def row_weights(self, shard: Shard, span: slice) -> np.ndarray:
+        """Without those of the classes, unless these leave a row out."""
+        y, weights = shard.labels(span)
+        if self.classes is None or self.class_weights.all():
+            return weights
+        return weights * (self.class_weights[np.searchsorted(self.classes, y)] > 0)
 
     def targets(self, tasks: np.ndarray, values: np.ndarray) -> np.ndarray:
         wanted = set(tasks.tolist())
         return np.array([y for task, y in enumerate(self.coding.tasks(values)) if task in wanted])
 
-    def __getitem__(self, span: slice) -> np.ndarray:
-        return self._coded(span)[1]
 
-    def sum(self) -> float:
-        return self.total_weight
+@dataclass(frozen=True)
+class _Tally:
+    """Of some rows, out of `n_rows`. Numbers to regress on count as one class."""
+
+    n_rows: int
+    classes: np.ndarray
+    totals: np.ndarray  # the weight in each class
+    # For each shard: its first row, its classes, and the rows with a weight in each.
+    weighted: list[tuple[int, np.ndarray, np.ndarray]]
+    moments: Moments
+    largest: float
+    of_labels: int
+    of_weights: int
+
+    def merged(self, other: "_Tally") -> "_Tally":
+        classes, totals = _by_class(self.n_rows, *((t.classes, t.totals) for t in (self, other)))
+        earlier, later = self.weighted, other.weighted
+        if earlier[-1][0] == later[0][0]:
+            joined = _by_class(self.n_rows, earlier[-1][1:], later[0][1:])
+            earlier, later = earlier[:-1], [(later[0][0], *joined), *later[1:]]
+        return _Tally(
+            self.n_rows,
+            classes,
+            totals,
+            earlier + later,
+            self.moments + other.moments,
+            max(self.largest, other.largest),
+            self.of_labels + other.of_labels,
+            self.of_weights + other.of_weights,
+        )
+
+
+def _by_class(n_rows: int, *parts: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    labels, amounts = map(np.concatenate, zip(*parts, strict=True))
+    classes = targets.distinct_labels(labels, n_rows)
+    return classes, np.bincount(np.searchsorted(classes, labels), amounts)
+
+
+def _tally(regression: bool, n_rows: int, shard: Shard) -> _Tally:
+    def of_spans() -> Iterator[_Tally]:
+        for span in spans(len(shard), ROWS_AT_ONCE):
+            shard.check()
+            (y, weights), first, moments = shard.labels(span), shard.first + span.start, Moments()
+            targets.refuse_missing(y := targets.as_numbers(y) if regression else y, first)
+            if regression:
+                targets.refuse_large(y, first)
+                classes, places = np.zeros(1, int), np.zeros(len(y), int)
+                moments, digest = Moments.of(y, weights), digests.of_numbers(y, first)
+            else:
+                places = np.searchsorted(classes := targets.distinct_labels(y, n_rows), y)
+                digest = digests.of_labels(classes, places, first)
+            totals, counts = np.bincount(places, weights), np.bincount(places, weights > 0)
+            about = moments, weights.max(), digest, digests.of_numbers(weights, first)
+            yield _Tally(n_rows, classes, totals, [(shard.first, classes, counts)], *about)
+
+    return reduce(_Tally.merged, of_spans())

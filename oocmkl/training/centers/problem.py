@@ -1,7 +1,8 @@
 """From the user's data to a scaled sample and calibrated kernels, in two passes over the rows."""
 
+import operator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,12 @@ from oocmkl.kernels import metrics, normalization
 from oocmkl.kernels.catalogue import Catalogue
 from oocmkl.kernels.combined import Product, Sum, diagonal_sum
 from oocmkl.kernels.compute.evaluation_plan import Traits
+from oocmkl.kernels.external import FromMatrix
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
-from oocmkl.model.scaling import Scaler, Statistics, small_batches
+from oocmkl.model.scaling import Scaler, Statistics
 from oocmkl.model.trained import Description
 from oocmkl.runtime.context import Context
+from oocmkl.runtime.workers import Workers
 from oocmkl.solvers.losses.huber import Huber
 from oocmkl.solvers.losses.logistic import Logistic
 from oocmkl.solvers.losses.smooth import SmoothLoss
@@ -23,10 +26,14 @@ from oocmkl.solvers.losses.squared_hinge import SquaredHinge
 from oocmkl.storage.rows.store import MemoryRows
 from oocmkl.training import inputs
 from oocmkl.training import problem as exact
+from oocmkl.training.centers.cluster import shards_of
+from oocmkl.training.centers.columns import WatchedShard, column_statistics
 from oocmkl.training.centers.design import Fitting
 from oocmkl.training.centers.labels import Labels
 from oocmkl.training.centers.plan import CenterPlan
+from oocmkl.training.centers.shards import OneShard, Shard, Shards
 from oocmkl.training.centers.stream import Sample, draw_sample
+from oocmkl.training.missing_views import among_present
 from oocmkl.training.settings import Settings
 
 # Huber's threshold when `epsilon` is not given, in standard deviations of the targets.
@@ -44,6 +51,7 @@ class StreamedData:
     """What the user gave to `fit`, read once and found sound."""
 
     data: Dataset
+    shards: Shards
     labels: Labels
     catalogue: Catalogue
     stats: Statistics
@@ -53,12 +61,18 @@ class StreamedData:
     def of(
         cls, data: Dataset, y: Any, weights: Any, stack: Any, settings: Settings, context: Context
     ) -> "StreamedData":
-        labels = Labels(y, weights, data.source.shape[0], settings, context.check)
+        whole = Shard.of(data.source, y, weights, context.check)
         catalogue = inputs.catalogue_for(data.schema, stack, settings)
+        # A precomputed matrix is the caller's to read.
+        precomputed = any(isinstance(e, FromMatrix) for e in catalogue.bank.externals.values())
+        shards = OneShard(whole) if precomputed else shards_of(whole, context)
+        labels = Labels.of(shards, settings)
         sizes = labels.n_weighted, labels.coding.n_tasks
         plan = CenterPlan.of(data.source, catalogue, *sizes, settings, context)
-        stats = inputs.statistics_of(data, labels, catalogue, plan.work_memory, context)
-        return cls(data, labels, catalogue, stats, plan)
+        stats = column_statistics(shards, labels, plan.work_memory)
+        inputs.refuse_negative_bins(data.schema, catalogue, stats)
+        stats = among_present(stats, data, WatchedShard(whole, labels), plan.work_memory, context)
+        return cls(data, shards, labels, catalogue, stats, plan)
 
     def fitting(self, settings: Settings) -> Fitting:
         labels, name = self.labels, settings.loss_name
@@ -73,7 +87,7 @@ class StreamedData:
 
     def sample(self, scaler: Scaler, dtype: np.dtype, seed: int, context: Context) -> Sample:
         sizes = self.plan.sample, seed, self.plan.sample_memory
-        return draw_sample(self.data.source, self.labels, scaler, dtype, *sizes, context)
+        return draw_sample(self.shards, self.labels, scaler, dtype, *sizes, context)
 
 
 @dataclass(frozen=True)
@@ -119,7 +133,7 @@ def prepare(given: StreamedData, settings: Settings, context: Context) -> Center
         )
         problem = CenterProblem(given, description, sample, constant, seed)
         partial_trace = settings.normalize == "trace" and len(sample) < given.labels.n_weighted
-        return _with_traces(problem, context) if partial_trace else problem
+        return _with_traces(problem) if partial_trace else problem
 
     if scaler.fits_float32(stats, roles):
         if float32_serves(problem := problem_in(exact.FLOAT32), settings, context):
@@ -128,22 +142,32 @@ def prepare(given: StreamedData, settings: Settings, context: Context) -> Center
     return problem_in(exact.FLOAT64)
 
 
-def _with_traces(problem: CenterProblem, context: Context) -> CenterProblem:
+def _with_traces(problem: CenterProblem) -> CenterProblem:
     """The problem with each kernel scaled by its trace on all rows, and not on the sample."""
     given, description, kernel = problem.given, problem.description, problem.kernel
     if not isinstance(kernel, Sum):
         return problem
     traces = np.full(len(kernel.bank), float(given.labels.n_weighted))
     if (kernel.bank.metric > metrics.CHI_SQUARED).any():  # Otherwise the diagonal is 1.
-        traces.fill(0)
-        for start, block in small_batches(given.data.source, given.plan.work_memory // 4):
-            weighted = np.flatnonzero(given.labels[start : start + block.shape[0]])
-            rows = MemoryRows(description.scaler.transform(block, kernel.dtype))
-            space = Workspace(rows, rows, context.workers, given.plan.work_memory)
-            traces += kernel.measure(space, diagonal_sum(weighted, np.ones(len(weighted))))
+        work = partial(_traces, description, problem.traits, given.labels, given.plan.work_memory)
+        traces = given.shards.fold(work, operator.add)
     scales = 1 / np.where((traces > 0) & ~problem.constant, traces, 1)
     description = replace(description, scales=scales)
     return CenterProblem(given, description, problem.sample, problem.constant, problem.seed)
+
+
+def _traces(
+    description: Description, traits: Traits, labels: Labels, memory: int, shard: Shard
+) -> np.ndarray:
+    kernel, memory = description.kernel(traits), min(memory, shard.memory // 2)
+    assert isinstance(kernel, Sum)
+    traces = np.zeros(len(kernel.bank))
+    for span, block in shard.batches(memory // 4):
+        weighted = np.flatnonzero(labels.row_weights(shard, span))
+        rows = MemoryRows(description.scaler.transform(block, kernel.dtype))
+        space = Workspace(rows, rows, Workers(), memory)
+        traces += kernel.measure(space, diagonal_sum(weighted, np.ones(len(weighted))))
+    return traces
 
 
 def float32_serves(problem: CenterProblem, settings: Settings, context: Context) -> bool:

@@ -12,7 +12,9 @@ from oocmkl.runtime.context import Context
 from oocmkl.solvers.primal.solver import PrimalSolver
 from oocmkl.solvers.primal.state import GroupState, PrimalState
 from oocmkl.training.centers import plan, saved_state
-from oocmkl.training.centers.design import StreamedDesign
+from oocmkl.training.centers.cluster import ClusterShards
+from oocmkl.training.centers.cluster_design import ClusterDesign
+from oocmkl.training.centers.design import SampleDesign, StreamedDesign
 from oocmkl.training.centers.problem import CenterProblem
 from oocmkl.training.centers.solving import Centers, feasible_weights, new_solver, starting_state
 from oocmkl.training.centers.stream import Reader
@@ -42,6 +44,23 @@ class CenterStatus(Status):
         )
 
 
+def _design_for(
+    problem: CenterProblem, centers: Centers, settings: Settings, context: Context
+) -> SampleDesign:
+    given, fitting = problem.given, problem.given.fitting(settings)
+    if isinstance(given.shards, ClusterShards):
+        return ClusterDesign(problem, centers, fitting, given.shards, context)
+    return StreamedDesign(
+        centers.matrix(problem, context),
+        fitting,
+        problem.sample,
+        Reader(given.shards.whole, given.labels, context),
+        problem.description.scaler,
+        context.workers,
+        given.plan.work_memory,
+    )
+
+
 class CenterRun(Run):
     def __init__(
         self, problem: CenterProblem, centers: Centers, settings: Settings, context: Context
@@ -52,16 +71,7 @@ class CenterRun(Run):
             settings,
             context,
         )
-        given = problem.given
-        self.design = StreamedDesign(
-            centers.matrix(problem, context),
-            given.fitting(settings),
-            problem.sample,
-            Reader(given.data.source, given.labels, context),
-            problem.description.scaler,
-            context.workers,
-            given.plan.work_memory,
-        )
+        self.design = _design_for(problem, centers, settings, context)
         self.stages = plan.stages(self.design.n_rows, self.design.matrix.size)
         self.state = starting_state(problem, centers, self.design, settings)
         self._timed_rows = self._timed_seconds = 0.0
@@ -69,15 +79,20 @@ class CenterRun(Run):
     @property
     def layout(self) -> Any:
         """Which rows each stage has. Sums and gradients of other rows are of no use."""
-        sampled = [self.design.n_sampled if n <= self.design.n_sampled else 0 for n in self.stages]
+        sampled = [self.design.n_sampled * self.design.reads_sample(n) for n in self.stages]
         return {"stages": self.stages, "sampled": sampled}
 
     def resume(self, layout: Any, arrays: Mapping[str, np.ndarray]) -> None:
         self.state = state = saved_state.state_in(arrays)
         stage, ours = state.stage, self.layout
-        if layout["stages"] != self.stages or layout["sampled"][stage] != ours["sampled"][stage]:
+        if layout["stages"] != self.stages:
             self.start_from(state, min(stage, len(self.stages) - 1))
-        elif self.finished:
+        elif layout["sampled"][stage] != ours["sampled"][stage]:
+            if self._on_all_rows:  # They only come in another order.
+                state.done, state.sums = 0.0, np.empty(0)
+            else:
+                self.start_from(state, stage)
+        if self.finished:
             state.groups = [
                 replace(group, done=group.gap <= self.settings.tol, idle=0)
                 for group in state.groups
@@ -126,11 +141,12 @@ class CenterRun(Run):
         self.context.workers.profile["passes"] = self._rows_passed / self.design.n_rows
 
     def release(self) -> None:
-        """Free the solver's matrices."""
+        """Free the solver's matrices, and the workers' copies of the centres."""
+        self.design.release()
         self.__dict__.pop("_solver", None)
 
     def halt(self) -> None:
-        """At most one read is under way, which ends with the call."""
+        self.design.halt()
 
     def arrays(self) -> dict[str, np.ndarray]:
         a = np.vstack([group.w for group in self.state.groups])

@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from oocmkl.model.scaling import Scaler
 from oocmkl.runtime.context import Context
-from oocmkl.storage.arrays.sources import Block, Source, batches
+from oocmkl.storage.arrays.sources import Block
 from oocmkl.storage.rows.gather import gather_rows
 from oocmkl.storage.rows.store import Rows
+from oocmkl.training.centers.digests import GOLDEN
 from oocmkl.training.centers.labels import Labels
-
-# Multiples of the golden ratio spread evenly over any stretch of rows, and follow no period.
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+from oocmkl.training.centers.shards import Shard, Shards
 
 
 class Stretch(NamedTuple):
@@ -28,20 +28,23 @@ class Stretch(NamedTuple):
     def take(self, which: np.ndarray | slice) -> "Stretch":
         return Stretch(self.X[which], self.values[which], self.weights[which])
 
+    def scaled(self, scaler: Scaler, dtype: np.dtype) -> "Stretch":
+        return self._replace(X=scaler.transform(self.X, dtype))
+
     def thinned(self, first_row: int, share: float) -> "Stretch":
         """About this share of the rows that have a weight. A row's number alone decides."""
         kept = self.weights > 0
         if share < 1:
             numbers = np.arange(first_row, first_row + len(kept), dtype=np.uint64)
-            kept &= numbers * _GOLDEN < np.uint64(share * 2**64)
+            kept &= numbers * GOLDEN < np.uint64(share * 2**64)
         return self if kept.all() else self.take(np.flatnonzero(kept))
 
 
 class Reader:
     """Reads the next stretch of rows on a thread of its own, while the last one is computed."""
 
-    def __init__(self, source: Source, labels: Labels, context: Context) -> None:
-        self.source, self.labels = source, labels
+    def __init__(self, whole: Shard, labels: Labels, context: Context) -> None:
+        self.whole, self.source, self.labels = whole, whole.X, labels
         self._thread = context.stack.enter_context(ThreadPoolExecutor(1))
         self._ahead: tuple[tuple[int, int, float], Future[Stretch]] | None = None
         self._profile = context.workers.profile
@@ -49,7 +52,8 @@ class Reader:
     def _read(self, start: int, stop: int, share: float) -> Stretch:
         X = self.source.read(start, stop)
         self._profile["bytes_read"] += (stop - start) * self.source.row_bytes
-        stretch = Stretch(X, *self.labels.read(start, stop)).thinned(start, share)
+        labels = self.labels.read(self.whole, slice(start, stop))
+        stretch = Stretch(X, *labels).thinned(start, share)
         # A view of a mapped file is not yet read.
         is_view = stretch.X is X and isinstance(X, np.ndarray) and not X.flags.owndata
         return stretch._replace(X=np.array(X)) if is_view else stretch
@@ -81,7 +85,7 @@ class Sample:
 
 
 def draw_sample(
-    source: Source,
+    shards: Shards,
     labels: Labels,
     scaler: Scaler,
     dtype: np.dtype,
@@ -92,19 +96,13 @@ def draw_sample(
 ) -> Sample:
     """Its rows go to disk if they need more than `memory`."""
     drawn = _distinct(np.random.default_rng(seed), labels.n_weighted, size)
-    ranks, found = np.sort(drawn), []
+    ranks, found, source = np.sort(drawn), [], shards.whole.X
 
     def blocks() -> Iterator[Block]:
-        seen = 0
-        for start, block in batches(source, min(memory // 4, 4 << 20)):
-            context.check()
-            values, weights = labels.read(start, start + block.shape[0])
-            weighted = np.flatnonzero(weights)
-            first, last = np.searchsorted(ranks, [seen, seen + len(weighted)])
-            rows, seen = weighted[ranks[first:last] - seen], seen + len(weighted)
-            if len(rows):
-                found.append((start + rows, values[rows], weights[rows]))
-                yield scaler.transform(block[rows], dtype)
+        work = partial(_rows_of_rank, ranks, labels, scaler, dtype, memory // 4)
+        for numbers, stretch in shards.chain(work):
+            found.append((numbers, stretch.values, stretch.weights))
+            yield stretch.X
 
     order, width = np.searchsorted(ranks, drawn), source.shape[1]
     rows = gather_rows(
@@ -119,6 +117,20 @@ def draw_sample(
         context.check,
     )
     return Sample(rows, *(np.concatenate(part)[order] for part in zip(*found, strict=True)))
+
+
+def _rows_of_rank(
+    ranks: np.ndarray, labels: Labels, scaler: Scaler, dtype: np.dtype, memory: int, shard: Shard
+) -> Iterator[tuple[np.ndarray, Stretch]]:
+    """The shard's rows that have these places among all with a weight, with their numbers."""
+    seen = labels.weighted_before[shard.first]
+    for span, block in shard.batches(memory):
+        stretch = Stretch(block, *labels.read(shard, span))
+        weighted = np.flatnonzero(stretch.weights)
+        first, last = np.searchsorted(ranks, [seen, seen + len(weighted)])
+        rows, seen = weighted[ranks[first:last] - seen], seen + len(weighted)
+        if len(rows):
+            yield shard.first + span.start + rows, stretch.take(rows).scaled(scaler, dtype)
 
 
 def _distinct(random: np.random.Generator, n: int, size: int) -> np.ndarray:

@@ -1,0 +1,191 @@
+"""Rows in partitions that are loaded whole: the chunks of a Dask collection, or row groups."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import scipy.sparse
+
+from oocmkl.runtime.executor import ClusterExecutor
+from oocmkl.runtime.shared import Shared
+from oocmkl.runtime.workers import Result
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+# A graph whose pickle is longer than this, and so much more for each task, has data in it.
+GRAPH_BYTES, TASK_BYTES = 1 << 16, 1 << 11
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Values that any process can `load` by number, or else that the workers hold as `futures`."""
+
+    count: int
+    load: Callable[[int], Any] | None = None
+    futures: Sequence[Future] = field(default=(), repr=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Parts, (self.count, self.load)  # A task is given the values that it needs.
+
+    @classmethod
+    def of_dask(cls, collection: Any, client: Client) -> Parts:
+        """Chunks that can each be computed alone are computed at every use, and others are held."""
+        from dask.core import istask
+        from dask.optimization import cull
+        from distributed import futures_of
+
+        delayed = collection.to_delayed()
+        delayed = delayed.ravel() if isinstance(delayed, np.ndarray) else delayed
+        graph, keys = dict(delayed[0].__dask_graph__()), [part.key for part in delayed]
+        if not futures_of(collection, client) and not _holds_data(graph):
+            graphs, uses = [], Counter[Any]()
+            for key in keys:
+                graphs.append(own := cull(graph, [key])[0])
+                uses.update(tasks := [name for name, value in own.items() if istask(value)])
+                if any(uses[name] > 1 for name in tasks):
+                    break
+            else:
+                if len(keys) > 1:  # One chunk may be the end of a shuffle, which needs the cluster.
+                    return cls(len(keys), partial(_computed, graphs, keys))
+        return cls(len(keys), futures=client.get(graph, keys, sync=False))
+
+    def fold(
+        self,
+        executor: ClusterExecutor,
+        work: Callable[[Any, int], Result],
+        add: Callable[[Result, Result], Result],
+        lengths: Sequence[int] | None = None,
+    ) -> Result:
+        """`work` gets each value, on a worker. With `lengths`, it gets the first row's number."""
+        shared = Shared(executor.client, (self.load, work))
+        firsts = [0] * self.count if lengths is None else [0, *accumulate(lengths)]
+        blocks = zip(self.futures or range(self.count), firsts, strict=False)
+        try:
+            return executor.map_reduce(partial(_on_part, shared), blocks, add)
+        finally:
+            shared.release(everywhere=True)
+
+
+def _on_part(shared: Shared[Any], block: tuple[Any, int]) -> Any:
+    (load, work), (part, first_row) = shared.get(), block
+    return work(part if load is None else load(part), first_row)
+
+
+def is_dask(value: Any) -> bool:
+    return type(value).__module__.startswith("dask") and hasattr(type(value), "to_delayed")
+
+
+def _holds_data(graph: Mapping[Any, Any]) -> bool:
+    import cloudpickle
+
+    sizes = accumulate(len(cloudpickle.dumps(task)) for task in graph.values())
+    return any(size > GRAPH_BYTES + TASK_BYTES * len(graph) for size in sizes)
+
+
+def _computed(graphs: list[Any], keys: list[Any], number: int) -> Any:
+    from dask.local import get_sync
+
+    return get_sync(graphs[number], keys[number])
+
+
+def _as_it_is(value: Any, first_row: int) -> Any:
+    return value
+
+
+class Partitions:
+    """Part i has the rows from `edges[i]` on. Each thread keeps the last one that it decoded."""
+
+    def __init__(
+        self,
+        parts: Parts,
+        lengths: Sequence[int] | np.ndarray,
+        row_bytes: int,
+        decode: Callable[[Any, int], Any] = _as_it_is,
+    ) -> None:
+        """`row_bytes` is what a row takes while its part is loaded and decoded."""
+        self.parts, self._decode = parts, decode
+        self.edges = np.cumsum([0, *lengths], dtype=np.int64)
+        self.most_bytes = int(max(lengths)) * row_bytes
+        self._thread = threading.local()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_thread": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _thread=threading.local())
+
+    def numbers(self, start: int, stop: int) -> list[int]:
+        """The parts that have some of these rows."""
+        first, last = self.edges.searchsorted([start, stop - 1], "right") - 1
+        return [i for i in range(first, last + 1) if self.edges[i] < self.edges[i + 1]]
+
+    def __getitem__(self, number: int) -> Any:
+        kept = vars(self._thread)
+        if kept.get("number") != number:
+            kept["number"] = kept["value"] = None  # frees it before the next is loaded
+            if self.parts.load is not None:
+                value = self.parts.load(number)
+            else:
+                given = kept.get("given")
+                value = self.parts.futures[number].result() if given is None else given[number]
+            kept["value"], kept["number"] = self._decode(value, int(self.edges[number])), number
+        return kept["value"]
+
+    @contextmanager
+    def given(self, values: Mapping[int, Any]) -> Iterator[None]:
+        """For one task, which got the values of the futures that it needs."""
+        self._thread.given = values
+        try:
+            yield
+        finally:
+            vars(self._thread).clear()
+
+
+@dataclass(frozen=True)
+class Partitioned:
+    """A `Source`, or a column that is read in slices. `pick` finds its rows in a partition."""
+
+    partitions: Partitions
+    shape: Any
+    dtype: np.dtype
+    row_bytes: int
+    pick: Callable[[Any], Any] | None = None
+    sparse: bool = False
+
+    def read(self, start: int, stop: int) -> Any:
+        partitions, pieces = self.partitions, []
+        start, stop, _ = slice(start, stop).indices(self.shape[0])
+        for number in partitions.numbers(start, stop) if start < stop else ():
+            rows, first = partitions[number], int(partitions.edges[number])
+            rows = rows if self.pick is None else self.pick(rows)
+            pieces.append(rows[max(start - first, 0) : stop - first])
+        if len(pieces) == 1:
+            return pieces[0]
+        pieces = pieces or [np.empty((0, *self.shape[1:]), self.dtype)]
+        if self.sparse:
+            return scipy.sparse.vstack([scipy.sparse.csr_array(p) for p in pieces], format="csr")
+        return np.concatenate(pieces)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, span: slice) -> np.ndarray:
+        if span.step is not None:
+            raise IndexError("Partitioned rows are read in unbroken slices.")
+        return self.read(span.start, span.stop)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)

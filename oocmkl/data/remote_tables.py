@@ -1,0 +1,273 @@
+"""Tables that a cluster's workers read, a partition at a time: Parquet files and Dask DataFrames.
+
+The readers are those of one machine. Each partition gives a `Table`, and the tables are merged.
+"""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy, deepcopy
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oocmkl.data.calendar_features import SECONDS_IN_DAY
+from oocmkl.data.cells import Kind
+from oocmkl.data.datafile import DataFile
+from oocmkl.data.job import Job, arrow
+from oocmkl.data.labels import LARGEST_EXACT_INTEGER, refuse_missing
+from oocmkl.data.partitions import Partitions, Parts
+from oocmkl.data.parts import PART_STRIDE, Part
+from oocmkl.data.readers.formats import open_table
+from oocmkl.data.readers.frames import FrameSource, PandasSheet
+from oocmkl.data.readers.sheet import Block, Sheet, TableReader, Wanted, settle_day_first
+from oocmkl.data.selection import Request
+from oocmkl.data.table import UNCOUNTED, Piece, Table
+from oocmkl.runtime.cluster import on_each_worker, run_tasks, task_memory
+from oocmkl.runtime.executor import ClusterExecutor
+
+# What a reader on a worker plans with. A row group above a quarter of it goes through a file.
+READER_MEMORY = 256 << 20
+
+# Bytes for a cell while its partition is decoded: in pieces, and joined.
+CELL_BYTES = 16
+
+
+def _temporary_folder() -> Path:
+    return Path(tempfile.gettempdir())
+
+
+def _nothing(*_: Any) -> None:
+    pass
+
+
+# It can be pickled, and with it the readers that hold it.
+_WORKERS_JOB = Job(READER_MEMORY, 1, _temporary_folder, _nothing, _nothing)
+
+
+def are_whole(values: np.ndarray) -> bool:
+    return bool(((np.abs(values) < LARGEST_EXACT_INTEGER) & (values == np.floor(values))).all())
+
+
+class Summary(NamedTuple):
+    table: Table
+    whole_labels: bool
+    # Two rows: the least and the greatest of each column's dates that have a time of day, or NaN.
+    times: np.ndarray
+
+    def merged(self, other: Summary) -> Summary:
+        """This alters the table."""
+        ours, theirs = self.table, other.table
+        ours.n_rows += theirs.n_rows
+        ours.sums = np.add(ours.sums, theirs.sums)  # type: ignore[arg-type]
+        ours.missing = np.add(ours.missing, theirs.missing)  # type: ignore[arg-type]
+        for column, words in ours.vocabularies.items():
+            more = theirs.vocabularies[column]
+            words.uncounted += more.uncounted
+            for value, count in zip(more.values, more.counts, strict=True):
+                if (code := words.admit(value)) == UNCOUNTED:
+                    words.uncounted += count
+                else:
+                    words.counts[int(code)] += count
+        times = _extremes(np.vstack([self.times, other.times]))
+        return Summary(ours, self.whole_labels and other.whole_labels, times)
+
+
+def _extremes(rows: np.ndarray) -> np.ndarray:
+    return np.array([np.fmin.reduce(rows), np.fmax.reduce(rows)])
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """`blocks` reads the wanted columns of one part."""
+
+    reader: TableReader
+    blocks: Callable[[Sheet, Wanted, Any], Iterator[Block]]
+    unused: Sequence[int] = ()  # text columns that give no feature, and are read as their code 0
+    decode_labels: Callable[[np.ndarray], np.ndarray] = np.asarray
+
+    def with_table(self, table: Table) -> Decoder:
+        (reader := copy(self.reader)).table = table
+        return replace(self, reader=reader)
+
+    def _pieces(self, part: Any) -> Iterator[Piece]:
+        wanted = self.reader.wanted()
+        places = [place for place in range(len(wanted.columns)) if place not in self.unused]
+        narrowed = wanted.narrowed(places, [wanted.columns[place] for place in places])
+        for block in self.blocks(self.reader.sheet, narrowed, part):
+            values = np.zeros((len(block.values), len(wanted.columns)))
+            values[:, places] = block.values
+            texts = {places[place]: words for place, words in block.texts.items()}
+            yield self.reader.selection.piece(values, texts, block.end)
+
+    def summary(self, part: Any, first_row: int) -> Summary:
+        table, whole = deepcopy(self.reader.table), True
+        times = np.full((2, table.count), np.nan)
+        for piece in self.with_table(table)._pieces(part):
+            row = first_row + table.n_rows
+            table.add(piece)
+            for role, values in ("label", piece.labels), ("weight", piece.weights):
+                if values is not None:
+                    refuse_missing(values, role, self.reader.sheet.title, row)
+            whole &= piece.labels is None or are_whole(piece.labels)
+            dates = piece.features[:, table.dates]
+            dates[dates % SECONDS_IN_DAY == 0] = np.nan
+            times[:, table.dates] = _extremes(np.vstack([times[:, table.dates], dates]))
+        return Summary(table, whole, times)
+
+    def __call__(self, part: Any, first_row: int) -> Piece:
+        """All of a part's rows, with the codes that the table's vocabularies give to its text."""
+        table, pieces = self.reader.table, list(self._pieces(part))
+        for piece in pieces:
+            for column, values in piece.texts.items():
+                if values is not (words := table.vocabularies[column]).values:
+                    words.recode(piece.column(column), values, count=False)
+        columns = zip(*((p.features, p.labels, p.weights) for p in pieces), strict=True)
+        features, labels, weights = (None if c[0] is None else np.concatenate(c) for c in columns)
+        return Piece(features, None if labels is None else self.decode_labels(labels), weights)
+
+
+@dataclass(frozen=True)
+class RemoteTable:
+    parts: Parts
+    lengths: list[int]
+    decoder: Decoder
+
+    def summary(self, executor: ClusterExecutor) -> Summary:
+        return self.parts.fold(executor, self.decoder.summary, Summary.merged, self.lengths)
+
+    def partitions(
+        self, table: Table, unused: Sequence[int], decode_labels: Callable[[np.ndarray], np.ndarray]
+    ) -> Partitions:
+        row_bytes = CELL_BYTES * len(self.decoder.reader.selection.columns)
+        decoder = replace(
+            self.decoder.with_table(table), unused=unused, decode_labels=decode_labels
+        )
+        return Partitions(self.parts, self.lengths, row_bytes, decoder)
+
+
+def parquet_table(
+    request: Request, files: list[Part], executor: ClusterExecutor, job: Job
+) -> RemoteTable | None:
+    """A part is a row group. None unless all are Parquet files that the workers can read too."""
+    if not all(map(_is_parquet, (files[0], files[-1]))):
+        return None
+    client, files = executor.client, [replace(f, location=f.location.absolute()) for f in files]
+    probe = partial(_sizes, files[0], files[-1])
+    if any(sizes != probe() for sizes in on_each_worker(client, probe, job.check)):
+        return None
+    groups = []  # for each: where the sheet has it, and its rows
+    for number, lengths in enumerate(run_tasks(client, _row_groups, files, job.check)):
+        if lengths is None:
+            return None
+        starts = number * PART_STRIDE + np.cumsum([0, *lengths])
+        groups += [pair for pair in zip(starts.tolist(), lengths, strict=False) if pair[1]]
+    if not groups:
+        return None
+    memory = min(on_each_worker(client, partial(task_memory, READER_MEMORY), job.check))
+    sheet = open_table(request, files, replace(_WORKERS_JOB, memory=memory))
+    reader = TableReader(request, sheet, job)
+    parts = Parts(len(groups), groups.__getitem__)
+    return RemoteTable(parts, [count for _, count in groups], Decoder(reader, _blocks_of_group))
+
+
+def _is_parquet(file: Part) -> bool:
+    with file.location.open("rb") as stream:
+        return file.format in (None, "parquet") and stream.read(4) == b"PAR1"
+
+
+def _sizes(*files: Part) -> list[int] | None:
+    try:
+        return [file.location.stat().st_size for file in files]
+    except OSError:
+        return None
+
+
+def _row_groups(file: Part) -> list[int] | None:
+    """The rows in each. None for a file that is left to the usual reader, and to its messages."""
+    pa = arrow()
+    from pyarrow.parquet import read_metadata
+
+    try:
+        metadata = read_metadata(file.location)
+    except pa.ArrowException:
+        return None
+    return [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+
+
+def _blocks_of_group(sheet: Sheet, wanted: Wanted, group: tuple[int, int]) -> Iterator[Block]:
+    start, left = group
+    for block in sheet.blocks(wanted, start):
+        yield block
+        if (left := left - len(block.values)) <= 0:
+            return
+
+
+class _Survey(NamedTuple):
+    """Of some partitions of a DataFrame."""
+
+    lengths: list[int]
+    kinds: list[set[Kind | None]]  # by column, those found in any partition
+    # By column of dates: whether the day comes first, or else why that cannot be told.
+    orders: dict[int, bool | ValueError]
+
+    def merged(self, other: _Survey) -> _Survey:
+        told = {column: order for column, order in self.orders.items() if isinstance(order, bool)}
+        kinds = [ours | theirs for ours, theirs in zip(self.kinds, other.kinds, strict=True)]
+        return _Survey(self.lengths + other.lengths, kinds, self.orders | other.orders | told)
+
+
+def _survey(title: str, frame: Any, first_row: int) -> _Survey:
+    if not len(frame):
+        return _Survey([0], [set() for _ in frame.columns], {})
+    sheet, request = PandasSheet(title, frame), Request(DataFile(title), labelled=False)
+    kinds, orders = [sheet.kind(c) for c in range(sheet.count)], dict[int, bool | ValueError]()
+    for column in (column for column, kind in enumerate(kinds) if kind is Kind.DATE):
+        try:
+            if (order := settle_day_first(request, sheet, [column], _WORKERS_JOB)) is not None:
+                orders[column] = order
+        except ValueError as doubt:
+            orders[column] = doubt
+    return _Survey([len(frame)], [{kind} for kind in kinds], orders)
+
+
+class _Surveyed(Sheet):
+    """A DataFrame's columns, without its rows. One whose partitions disagree holds text."""
+
+    def __init__(self, title: str, names: list[str] | None, survey: _Survey) -> None:
+        super().__init__(title, names, len(survey.kinds))
+        found = [kinds - {None} for kinds in survey.kinds]
+        self._kinds = [Kind.TEXT if len(k) > 1 else next(iter(k), None) for k in found]
+
+    def kind(self, column: int) -> Kind | None:
+        return self._kinds[column]
+
+    def is_spelled(self, column: int) -> bool:
+        return False  # The survey has looked for the order of day and month.
+
+
+def frame_table(frame: Any, title: str, executor: ClusterExecutor, job: Job) -> RemoteTable | None:
+    """A part is a partition. None if the frame is empty."""
+    parts = Parts.of_dask(frame, executor.client)
+    survey = parts.fold(executor, partial(_survey, title), _Survey.merged)
+    if not (sum(survey.lengths) and survey.kinds):
+        return None
+    sheet = _Surveyed(title, PandasSheet(title, frame._meta).names, survey)
+    orders = [order for c, order in survey.orders.items() if sheet.kind(c) is Kind.DATE]
+    day_first = next((order for order in orders if isinstance(order, bool)), None)
+    if day_first is None and orders:
+        raise ValueError(str(orders[0]))
+    reader = TableReader(Request(DataFile(title, day_first=day_first), labelled=False), sheet, job)
+    return RemoteTable(parts, survey.lengths, Decoder(reader, _blocks_of_frame))
+
+
+def _blocks_of_frame(sheet: Sheet, wanted: Wanted, frame: Any) -> Iterator[Block]:
+    source = FrameSource(PandasSheet(sheet.title, frame), wanted)
+    texts = {place: words.values for place, words in wanted.vocabularies.items()}
+    step = max(1, _WORKERS_JOB.piece_size // len(wanted.columns))
+    for start in range(0, len(frame), step):
+        yield Block(source.read(start, start + step), texts, start + step)

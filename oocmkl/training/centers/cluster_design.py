@@ -1,0 +1,152 @@
+"""The solver's `Design`, with its passes on the workers of a Dask cluster."""
+
+import math
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from oocmkl.kernels.centers.base_kernel import BaseKernel
+from oocmkl.kernels.centers.matrix import CenterMatrix
+from oocmkl.kernels.compute.evaluation_plan import Traits
+from oocmkl.kernels.matrix import spans
+from oocmkl.model.scaling import Scaler
+from oocmkl.model.trained import Description
+from oocmkl.runtime.context import Context
+from oocmkl.runtime.shared import Recipe, Shared
+from oocmkl.solvers.primal.sums import N_TOTALS
+from oocmkl.storage.rows.store import MemoryRows
+from oocmkl.training.centers import design, plan
+from oocmkl.training.centers.cluster import ClusterShards, worker_memory
+from oocmkl.training.centers.design import Fitting, SampleDesign
+from oocmkl.training.centers.labels import Labels
+from oocmkl.training.centers.problem import CenterProblem
+from oocmkl.training.centers.shards import Shard
+from oocmkl.training.centers.solving import Centers
+from oocmkl.training.centers.stream import Stretch
+
+# Rough seconds that Dask spends on a task. Blocks last the geometric mean of this and of the pass,
+# since short ones pay it more often and long ones leave workers idle at the end.
+TASK_SECONDS = 2e-3
+
+
+class ClusterDesign(SampleDesign):
+    """Early stages that the sample can serve stay with the caller."""
+
+    def __init__(
+        self,
+        problem: CenterProblem,
+        centers: Centers,
+        fitting: Fitting,
+        shards: ClusterShards,
+        context: Context,
+    ) -> None:
+        given, matrix = problem.given, centers.matrix(problem, context)
+        sizes = given.labels.n_weighted, context.workers, given.plan.work_memory
+        super().__init__(matrix, fitting, problem.sample, *sizes)
+        rows = matrix.centers.read(0, matrix.size)
+        about = problem.description, problem.traits, centers.kernels, centers.factors
+        recipe = Recipe(_model_on_worker, *about, rows, centers.sizes, given.labels, fitting)
+        self._shards, self._model = shards, Shared[_Model](shards.client, recipe)
+        self._pass: Generator[_Sums, None, None] | None = None
+        self._next: tuple[int, int, np.ndarray] | None = None  # what goes on with that pass
+        context.stack.callback(self.release)
+
+    def reads_sample(self, n_rows: int) -> bool:
+        return n_rows <= self.n_sampled and n_rows < self.n_rows
+
+    def advance(
+        self, n_rows: int, done: float, tasks: np.ndarray, coefficients: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        if self.reads_sample(n_rows):
+            return super().advance(n_rows, done, tasks, coefficients)
+        n, expected, self._next = len(self._shards.whole), self._next, None
+        start = round(done * n)
+        goes_on = expected and expected[:2] == (n_rows, start) and expected[2] is coefficients
+        if self._pass is None or not goes_on:
+            self.halt()
+            self._pass = self._begin(n_rows / self.n_rows, start, tasks, coefficients)
+        found = next(self._pass)
+        self.workers.profile["pass_pairs"] += found.rows * self.matrix.size
+        if found.stop == n:
+            self.halt()
+        self._next = n_rows, found.stop, coefficients
+        return found.sums, found.stop / n
+
+    def block_rows(self, n_rows: int, share: float, n_tasks: int) -> int:
+        """In a pass that reads `n_rows`, and computes that share of them."""
+        row_seconds = share * self.row_seconds(n_tasks) + plan.ROW_SECONDS
+        return max(int(math.sqrt(TASK_SECONDS * n_rows / row_seconds)), design.LEAST_BLOCK)
+
+    def _begin(
+        self, share: float, start: int, tasks: np.ndarray, coefficients: np.ndarray
+    ) -> Generator["_Sums", None, None]:
+        block_rows = self.block_rows(len(self._shards.whole), share, len(tasks))
+        edges = self._shards.portable.edges_for(block_rows)
+        work = _Pass(self._model, share, tasks, coefficients, self.row_bytes(len(tasks)))
+        return self._shards.partial_sums(work, _Sums.then, np.append(start, edges[edges > start]))
+
+    def halt(self) -> None:
+        if self._pass is not None:
+            self._pass.close()
+        self._pass = None
+
+    def release(self) -> None:
+        self.halt()
+        self._model.release(everywhere=True)
+
+
+class _Sums(NamedTuple):
+    sums: np.ndarray
+    rows: int  # that were added
+    stop: int
+
+    def then(self, later: "_Sums") -> "_Sums":
+        return _Sums(self.sums + later.sums, self.rows + later.rows, later.stop)
+
+
+class _Model(NamedTuple):
+    matrix: CenterMatrix
+    scaler: Scaler
+    labels: Labels
+    fitting: Fitting
+
+
+def _model_on_worker(
+    description: Description,
+    traits: Traits,
+    kernels: np.ndarray,
+    factors: np.ndarray | None,
+    rows: np.ndarray,
+    sizes: np.ndarray,
+    labels: Labels,
+    fitting: Fitting,
+) -> _Model:
+    """The packed centres are aligned in memory, which a pickle would lose."""
+    kernel, centers = description.kernel(traits), MemoryRows(rows)
+    bases = [BaseKernel.of(kernel, k, factors) for k in kernels.tolist()]
+    memory = worker_memory(plan.CENTER_COPIES * int(centers.row_bytes) * centers.shape[0])
+    matrix = CenterMatrix(bases, centers, sizes, memory // 4)
+    return _Model(matrix, description.scaler, labels, fitting)
+
+
+@dataclass(frozen=True)
+class _Pass:
+    model: Shared[_Model]
+    share: float
+    tasks: np.ndarray
+    coefficients: np.ndarray
+    row_bytes: int
+
+    def __call__(self, shard: Shard) -> _Sums:
+        matrix, scaler, labels, fitting = self.model.get()
+        sums, count = np.zeros((len(self.tasks), 2 * matrix.size + N_TOTALS)), 0
+        for span, block in shard.batches(shard.memory):
+            stretch = Stretch(block, *labels.read(shard, span))
+            stretch = stretch.thinned(shard.first + span.start, self.share)
+            count += len(stretch.values)
+            for some in spans(len(stretch.values), max(1, shard.memory // (4 * self.row_bytes))):
+                own = stretch.take(some).scaled(scaler, matrix.dtype)
+                sums += fitting.sums(matrix, own, self.tasks, self.coefficients)
+        return _Sums(sums, count, shard.first + len(shard))
