@@ -71,23 +71,26 @@ def round_trip(client: Any, out: int, back: int) -> float:
     return float(np.median(times))
 
 
+def local_cluster() -> Any:
+    from distributed import LocalCluster
+
+    return LocalCluster(
+        n_workers=MACHINES,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    )
+
+
 def passes(args: argparse.Namespace) -> Iterator[Row]:
-    from distributed import Client, LocalCluster
+    from distributed import Client
 
     whole = PROBLEMS["covtype"](args.data)
     small = whole.miniature()
     small.estimator().fit(small.X, small.y)
     rows = [measure_passes(whole.with_rows(count), args.seconds) for count in args.rows]
-    with (
-        LocalCluster(
-            n_workers=MACHINES,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        ) as cluster,
-        Client(cluster) as client,
-    ):
+    with local_cluster() as cluster, Client(cluster) as client:
         for row in rows:
             trip = round_trip(client, row["bytes_out"], row["bytes_back"])
             wire = (MACHINES * row["bytes_out"] + row["bytes_back"]) / GIGABIT
