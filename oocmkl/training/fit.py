@@ -107,8 +107,8 @@ def _fit_exactly(
             return pairs
         dual, n_tasks = targets.dual(rows, point, zeros), targets.n_tasks
         if point.nu is not None:
-            one_class = OneClassStart(problem, point, strategy.workspace, context)
             with context.unstoppable():
+                one_class = OneClassStart(problem, point, strategy.workspace, context)
                 dual = one_class.with_unit(dual)
         own = plan.for_problem(
             strategy, problem, kernel, n_tasks, point, context.workers, client is not None

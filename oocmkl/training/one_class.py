@@ -15,6 +15,9 @@ PROBES = 256
 # Rows whose density is measured at once.
 ROWS_AT_ONCE = 1 << 16
 
+# Rows count as centred if their mean has less than this share of their squared length.
+CENTRED = 0.01
+
 
 class OneClassStart:
     def __init__(self, problem: Problem, settings: Settings, memory: int, context: Context) -> None:
@@ -25,6 +28,18 @@ class OneClassStart:
             KernelMatrix(evaluator, space),
             np.arange(0, n, n // PROBES + 1),
         )
+        self._refuse_centred_linear(problem)
+
+    def _refuse_centred_linear(self, problem: Problem) -> None:
+        """The optimum is then 0, and no relative gap closes on that."""
+        bank, traits = problem.description.catalogue.bank, problem.traits
+        linear = (bank.is_power & (bank.offset == 0)).all() and (bank.parameter == 1).all()
+        mean, square = (bank.sum_over_features(a).sum() for a in (traits.mean**2, traits.square))
+        if linear and mean < CENTRED * square and self._density(self._probes).min() <= 0:
+            raise ValueError(
+                "A linear kernel parts one class from the origin, and these rows surround it. Use "
+                "RBF, or pass scale=None and columns that are not centred."
+            )
 
     def _density(self, rows: np.ndarray) -> np.ndarray:
         """Each row's mean kernel value with the probes."""

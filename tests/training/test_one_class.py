@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.svm import OneClassSVM
 
 from oocmkl import MKLOneClass, fit_path, load
-from oocmkl.kernels import RBF
+from oocmkl.kernels import RBF, Linear
 from oocmkl.regularizers import L1, LogDet
 from oocmkl.storage.archive import read_archive
 
@@ -39,6 +39,12 @@ def test_one_kernel_is_the_one_class_svm(seed):
     assert_allclose(ours.score_samples(new), theirs.score_samples(new), atol=1e-3)
     assert_allclose(ours.decision_function(new), theirs.decision_function(new), atol=1e-3)
     assert_array_equal(ours.predict(new), theirs.predict(new))
+
+
+def test_a_linear_kernel_parts_the_rows_from_the_origin(case):
+    X = case.X + 3
+    ours = MKLOneClass([Linear()], scale=None, tol=1e-8).fit(X)
+    assert_allclose(ours.coef_, OneClassSVM(kernel="linear", tol=1e-8).fit(X).coef_, rtol=1e-3)
 
 
 @pytest.mark.parametrize("p", [1, 1.5, 4])
@@ -83,6 +89,7 @@ def test_a_path_a_warm_start_and_a_plan(case):
         ({"n_centers": 100}, "n_centers"),
         ({"combine": "product"}, "product"),
         ({"kernels": "auto"}, "auto"),
+        ({"kernels": [Linear()]}, "linear kernel"),
         ({"regularizer": L1()}, "L1"),
         ({"regularizer": LogDet()}, "LogDet"),
     ],
