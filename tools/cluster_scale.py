@@ -32,7 +32,7 @@ WARM_UP_ROWS, EMPTY_TASKS = 20_000, 640
 
 
 @contextmanager
-def watching(client: Any) -> Iterator[Counter]:
+def watching(client: Any) -> Iterator[Any]:
     """Seconds that the caller waits for the workers, and the blocks and bytes of whole passes."""
     from oocmkl.training.centers.cluster import ClusterShards
     from oocmkl.training.centers.cluster_design import ClusterDesign

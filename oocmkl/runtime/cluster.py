@@ -86,6 +86,16 @@ def _preferring(workers: Collection[str]) -> dict[str, Any]:
     return {"pure": False} | (loosely if workers else {})
 
 
+def settle(client: Client, futures: Collection[Future], check: Callable[[], None]) -> None:
+    """Wait for these, and forget where they were wanted.
+
+    If all workers died at once, Dask would keep such a task waiting for the one that it preferred.
+    """
+    wait_for(futures, check)
+    assert client.scheduler is not None
+    client.sync(client.scheduler.set_restrictions, worker={future.key: [] for future in futures})
+
+
 def on_each_worker(client: Client, task: Callable[[], Any], check: Callable[[], None]) -> list[Any]:
     """A task's result on each worker. If there is none yet, this waits for the first."""
     places = [[worker] for worker in client.nthreads()] or [[]]

@@ -18,7 +18,7 @@ from oocmkl.data.encoded import Encoded, SideBySide
 from oocmkl.data.missing_views import WithFlags
 from oocmkl.data.partitions import Partitioned, Partitions, Parts, is_dask
 from oocmkl.runtime.budget import format_size
-from oocmkl.runtime.cluster import copy_near, on_each_worker, send, wait_for, worker_threads
+from oocmkl.runtime.cluster import copy_near, on_each_worker, send, settle, wait_for, worker_threads
 from oocmkl.storage.arrays.chunked import ChunkedSource
 from oocmkl.storage.arrays.paths import open_array
 from oocmkl.storage.arrays.sources import ArraySource
@@ -174,6 +174,7 @@ class Portable:
             self._check()
             near = workers and [workers[number % len(workers)]]
             futures.append(send(self._client, _rows_of(rows, start, stop), near))
+        settle(self._client, futures, self._check)
         partitions = Partitions(Parts(len(futures), futures=futures), self._lengths, int(row_bytes))
         sparse = getattr(rows, "sparse", False)
         return self._noted(Partitioned(partitions, rows.shape, dtype, row_bytes, sparse=sparse))
@@ -192,6 +193,7 @@ class Portable:
                 wanted = places.get(leader.key, ())
                 is_there = set(wanted) & set(places.get(future.key, ()))
                 futures.append(future if is_there else copy_near(client, future, wanted))
+            settle(client, futures, self._check)
             own.parts = Parts(len(futures), futures=futures)
 
 
