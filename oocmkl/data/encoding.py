@@ -41,6 +41,10 @@ def learn(raw: Raw, report: Report, earlier: InputColumns | None = None) -> Inpu
             kept.insert(0, "")
         # A DataFrame may have spelled it "?", and a file for prediction then has it as missing.
         fills[column] = next((i for i, value in enumerate(kept) if value in ("", *MISSING)), -1)
+    if earlier and earlier.fills and len(earlier.fills) == len(fills):
+        # A mean's last digits depend on how the rows were divided, and a job's identity on those.
+        pairs = zip(earlier.fills, fills, strict=True)
+        fills = [old if np.isclose(old, new, 1e-9, 1e-12) else new for old, new in pairs]
     layout = InputColumns(
         table.count,
         table.names,

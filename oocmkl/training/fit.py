@@ -25,6 +25,7 @@ from oocmkl.storage.scratch import remove_abandoned_folders
 from oocmkl.storage.spill import Spill
 from oocmkl.training import plan, stored
 from oocmkl.training.budget import Budget
+from oocmkl.training.centers.cluster import open_remote_inputs
 from oocmkl.training.centers.fit import fit_on_centers
 from oocmkl.training.centers.problem import StreamedData
 from oocmkl.training.cluster import ClusterRun
@@ -64,6 +65,7 @@ def fit(
         if settings.verbose or settings.max_time is not None:  # Someone is watching the clock.
             context.stack.enter_context(announcing_compilation(log.warning))
         if settings.on_centers:
+            X, y, weights = open_remote_inputs(X, y, weights, context)
             streamed = StreamedData.of(
                 *open_data(X, y, weights, settings, context), settings, context
             )
