@@ -28,7 +28,7 @@ GIGABIT = 1e9 / 8  # bytes a second
 def measure_passes(problem: Problem, seconds: float) -> Row:
     """The mean pass of a fit's first seconds."""
     from oocmkl.solvers.dual.margins import Margins
-    from oocmkl.training.plan import WORKING_SET
+    from oocmkl.training.exact.plan import WORKING_SET
 
     changed, record = [], Margins.record
 

@@ -23,14 +23,14 @@ from oocmkl.storage.arrays.matrices import open_matrix
 from oocmkl.storage.blocks.store import BlockStore, NoSpace
 from oocmkl.storage.scratch import remove_abandoned_folders
 from oocmkl.storage.spill import Spill
-from oocmkl.training import plan, stored
 from oocmkl.training.budget import Budget
 from oocmkl.training.centers.cluster import open_remote_inputs
 from oocmkl.training.centers.fit import fit_on_centers
 from oocmkl.training.centers.problem import StreamedData
-from oocmkl.training.cluster import ClusterRun
+from oocmkl.training.exact import plan, stored
+from oocmkl.training.exact.cluster import ClusterRun
+from oocmkl.training.exact.local import LocalRun
 from oocmkl.training.inputs import TrainingData
-from oocmkl.training.local import LocalRun
 from oocmkl.training.missing_views import with_flags
 from oocmkl.training.one_class import OneClassStart
 from oocmkl.training.pairs.plan import in_pairs

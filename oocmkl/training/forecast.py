@@ -17,11 +17,11 @@ from oocmkl.runtime.context import Context, open_context
 from oocmkl.storage.arrays.sources import Source
 from oocmkl.storage.blocks.store import store_bytes
 from oocmkl.storage.rows.store import MemoryRows
-from oocmkl.training import plan
 from oocmkl.training.budget import Budget
 from oocmkl.training.centers.forecast import center_forecast
 from oocmkl.training.centers.labels import Labels
 from oocmkl.training.centers.shards import OneShard, Shard
+from oocmkl.training.exact import plan
 from oocmkl.training.fit import open_data
 from oocmkl.training.inputs import TrainingData, budget_for
 from oocmkl.training.pairs import plan as pairs

@@ -13,11 +13,11 @@ from oocmkl.storage.checkpoint import load_checkpoint, store_folder
 from oocmkl.storage.rows.store import Rows, RowStore
 from oocmkl.storage.scratch import ScratchFolder
 from oocmkl.training.centers import saved_state as on_centers
+from oocmkl.training.exact.saved_state import solution_in, weights_in
 from oocmkl.training.pairs import results as of_pairs
 from oocmkl.training.pairs.saved_state import is_of_pairs
 from oocmkl.training.problem import rows_name
 from oocmkl.training.run import ENDINGS
-from oocmkl.training.saved_state import solution_in, weights_in
 from oocmkl.training.support import support_coefficients, support_vectors
 
 

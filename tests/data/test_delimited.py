@@ -66,7 +66,7 @@ SAME_AS_CLEAN = {
     "runs of tabs, no header": BODY.replace(",", "\t").replace("\tno", "\t\tno", 1),
     "single quotes": re.sub(r"[^,\n]+", r"'\g<0>'", CLEAN),
     "one number in single quotes": CLEAN.replace("30", "'30'"),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
 }
@@ -249,7 +249,7 @@ def test_text_among_numbers_far_down_names_file_line_and_column(desk):
         (CLEAN.encode("cp1252"), "--encoding"),
         (CLEAN.encode("utf-16"), "--encoding"),
         (b"PK\x03\x04", "spreadsheet"),
-        (gzip.compress(CLEAN.encode())[:-12], "cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cut short"),
         ("1\n2\n", "no features"),
         ("id," + CLEAN, "line 1: the header has 5 names, but the rows have 4 fields"),
         (CLEAN.removeprefix("size,"), "line 1: the header has 3 names, but the rows have 4 fields"),

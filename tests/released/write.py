@@ -27,7 +27,7 @@ sys.path.append(str(Path(__file__).resolve().parents[2]))  # Last, so that the r
 from oocmkl import DataFile, MKLClassifier, convert, load
 from oocmkl.context import Stop
 from oocmkl.solvers.state import Audience, Stage
-from oocmkl.training import cluster, plan
+from oocmkl.training.exact import cluster, plan
 from oocmkl.training.run import Run
 from tests.released import cases
 

@@ -12,9 +12,10 @@ from sklearn.model_selection import GridSearchCV
 
 from oocmkl import fit_path, load
 from oocmkl.storage.checkpoint import load_checkpoint
-from oocmkl.training import budget, cluster
-from oocmkl.training.cluster import ClusterRun
-from oocmkl.training.stored import BlockFunction
+from oocmkl.training import budget
+from oocmkl.training.exact import cluster
+from oocmkl.training.exact.cluster import ClusterRun
+from oocmkl.training.exact.stored import BlockFunction
 from tests.clusters import distributed, two_workers
 
 LIMIT = 900 << 20

@@ -22,7 +22,7 @@ from scipy import sparse
 from oocmkl import convert, load
 from oocmkl.data import conversion
 from oocmkl.storage.rows.store import RowStore
-from oocmkl.training.local import LocalRun
+from oocmkl.training.exact.local import LocalRun
 
 
 def text_file(path, lines):

@@ -15,7 +15,7 @@ from oocmkl.runtime.lanes import padded
 from oocmkl.solvers.dual.margins import Margins
 from oocmkl.solvers.dual.state import Audience
 from oocmkl.solvers.spg.state import Stage
-from oocmkl.training import plan
+from oocmkl.training.exact import plan
 
 pytestmark = pytest.mark.filterwarnings("ignore:Training stopped early")
 

@@ -10,8 +10,8 @@ from oocmkl import fit_path, load
 from oocmkl.kernels import RBF, ChiSquared, Precomputed
 from oocmkl.storage.blocks import quota
 from oocmkl.storage.blocks.store import NoSpace
-from oocmkl.training import plan
-from oocmkl.training.stored import BlockFunction
+from oocmkl.training.exact import plan
+from oocmkl.training.exact.stored import BlockFunction
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from oocmkl.solvers.dual.solver import DualSolver
 from oocmkl.solvers.dual.summed import SummedSolver
 from oocmkl.solvers.regularizers import Regularizer
-from oocmkl.training.local import LocalRun
+from oocmkl.training.exact.local import LocalRun
 from oocmkl.training.pairs.lanes import Lanes
 
 

@@ -15,9 +15,9 @@ from oocmkl.runtime.context import Context
 from oocmkl.solvers.protocols import Solution
 from oocmkl.storage.rows.subset import Subset
 from oocmkl.storage.spill import Spill
-from oocmkl.training import intercepts, plan
 from oocmkl.training.budget import Budget
-from oocmkl.training.local import LocalRun
+from oocmkl.training.exact import intercepts, plan
+from oocmkl.training.exact.local import LocalRun
 from oocmkl.training.pairs import saved_state
 from oocmkl.training.pairs.group import Group
 from oocmkl.training.pairs.lanes import Lanes

@@ -16,9 +16,9 @@ from oocmkl.runtime.cluster import Flag, task_memory
 from oocmkl.runtime.context import Stop, open_context
 from oocmkl.solvers.dual.duals import Dual
 from oocmkl.storage.rows.store import RowStore
-from oocmkl.training import plan
 from oocmkl.training.budget import Budget
-from oocmkl.training.local import LocalRun
+from oocmkl.training.exact import plan
+from oocmkl.training.exact.local import LocalRun
 from oocmkl.training.problem import Problem
 from oocmkl.training.run import Status
 from oocmkl.training.settings import Settings

@@ -23,8 +23,8 @@ from oocmkl.solvers.protocols import IndefiniteKernelError, InnerSolver, Solutio
 from oocmkl.solvers.regularizers import Regularizer
 from oocmkl.solvers.spg.loop import Spg
 from oocmkl.solvers.spg.state import Stage, WeightState
-from oocmkl.training import intercepts, saved_state
-from oocmkl.training.plan import Strategy
+from oocmkl.training.exact import intercepts, saved_state
+from oocmkl.training.exact.plan import Strategy
 from oocmkl.training.problem import Problem, starting_weights
 from oocmkl.training.run import Run, Status
 from oocmkl.training.settings import Settings

@@ -18,12 +18,12 @@ from oocmkl.solvers.dual.duals import Dual, make_feasible
 from oocmkl.solvers.protocols import Solution, Zeros
 from oocmkl.solvers.spg.state import Stage, WeightState
 from oocmkl.storage.rows.store import MemoryRows, RowStore
-from oocmkl.training import saved_state
 from oocmkl.training.budget import Budget
+from oocmkl.training.exact import saved_state
+from oocmkl.training.exact.time_slices import SharedInputs, Snapshot, TimeSlice, run_slice
 from oocmkl.training.problem import Problem, starting_weights
 from oocmkl.training.run import Run, Status
 from oocmkl.training.settings import Settings
-from oocmkl.training.time_slices import SharedInputs, Snapshot, TimeSlice, run_slice
 
 if TYPE_CHECKING:
     from distributed import Client, Future
