@@ -1,8 +1,10 @@
 """Fits on centres whose rows are read by a cluster of separate processes."""
 
-import multiprocessing
 import os
+import pickle
 import signal
+import subprocess
+import sys
 from contextlib import contextmanager
 
 import dask.array as da
@@ -294,28 +296,31 @@ def test_a_worker_that_dies_or_joins_changes_nothing(client, workers, in_mid_pas
     np.testing.assert_array_equal(shaken.decision_function(X), calm.decision_function(X))
 
 
-def fit_until_killed(address, workdir):
-    advance = ClusterDesign.advance
+FIT_UNTIL_KILLED = """
+import os, pickle, signal, sys
+from distributed import Client
+from oocmkl.runtime import executor
+from oocmkl.training.centers.cluster_design import ClusterDesign
 
-    def advance_or_die(self, n_rows, done, *rest):
-        if n_rows == self.n_rows and done > 0:
-            os.kill(os.getpid(), signal.SIGKILL)
-        return advance(self, n_rows, done, *rest)
+def advance_or_die(self, n_rows, done, *rest, advance=ClusterDesign.advance):
+    if n_rows == self.n_rows and done > 0:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return advance(self, n_rows, done, *rest)
 
-    ClusterDesign.advance, executor.BLOCKS_PER_SUM = advance_or_die, 4
-    with distributed.Client(address):
-        estimator(workdir=workdir, checkpoint_every=1e-9).fit(*problem(n=40_000))
+ClusterDesign.advance, executor.BLOCKS_PER_SUM = advance_or_die, 4
+address, estimator, X, y = pickle.load(sys.stdin.buffer)
+with Client(address):
+    estimator.fit(X, y)
+"""
 
 
 def test_a_killed_caller_resumes_with_or_without_the_cluster(workers, tmp_path, stop_when):
-    arguments = workers.scheduler_address, tmp_path
-    caller = multiprocessing.get_context("spawn").Process(target=fit_until_killed, args=arguments)
-    caller.start()
-    caller.join(120)
-    caller.kill()
-    left = load_checkpoint(tmp_path).arrays["primal.done"]
-    assert caller.exitcode == -signal.SIGKILL and left > 0
     X, y = problem(n=40_000)
+    job = workers.scheduler_address, estimator(workdir=tmp_path, checkpoint_every=1e-9), X, y
+    command = [sys.executable, "-c", FIT_UNTIL_KILLED]
+    caller = subprocess.run(command, input=pickle.dumps(job), timeout=300)
+    left = load_checkpoint(tmp_path).arrays["primal.done"]
+    assert caller.returncode == -signal.SIGKILL and left > 0
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(design, "BLOCKS_PER_THREAD", 1)
         stop_when(estimator(workdir=tmp_path), X, y, lambda status: status.swept > left)
