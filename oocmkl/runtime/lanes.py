@@ -13,12 +13,16 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import extending
-from numba.core import cgutils, types
+from numba.core import cgutils, config, types
+from numba.core.codegen import get_host_cpu_features
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
 # Four AVX2 registers of float32: enough independent work to hide latency, without spilling.
 LANES = 32
+
+# Whether the registers hold sixteen such vectors, as with AVX-512.
+MANY_REGISTERS = "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()).split(",")
 
 # Callers leave out the first parameter of what this decorates, which mypy cannot follow.
 intrinsic: Any = extending.intrinsic

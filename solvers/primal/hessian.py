@@ -1,20 +1,11 @@
 """One task's Hessian of the loss: estimated from a sample, and corrected by the steps taken."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from oocmkl.runtime.workers import Workers
+from oocmkl.solvers.primal.curvature import Curvature, Resources
 from oocmkl.solvers.primal.protocols import Design
-from oocmkl.solvers.primal.triangular import PANEL, Cholesky, Symmetric
+from oocmkl.solvers.primal.triangular import PANEL, Cholesky
 from oocmkl.solvers.primal.whitening import Whitening
-from oocmkl.solvers.protocols import Zeros
-
-# Neighbouring rows leave out a feature whose curvature on them is this share of its penalty's.
-NEGLIGIBLE = 0.1
-
-# Added to the features: products of values near zero are subnormal, and a hundred times slower.
-TINY = 1e-12
 
 # Added to the diagonal, in roundings of it: enough to keep the estimate positive definite.
 DAMPING = 16
@@ -27,13 +18,6 @@ RECENT, SCALE_BOUNDS = 3, (0.1, 1.5)
 
 # A factorization costs as much as a solve with it for each of so many unknowns.
 UNKNOWNS_PER_SOLVE = 250
-
-
-@dataclass(frozen=True)
-class Resources:
-    workers: Workers
-    zeros: Zeros  # for the large matrices, which may go to disk
-    rows_at_once: int  # that join an estimate
 
 
 def _conjugated(triples: np.ndarray) -> np.ndarray:
@@ -55,6 +39,9 @@ def _conjugated(triples: np.ndarray) -> np.ndarray:
 class Hessian:
     """In whitened coordinates, with the intercept last. Call `correct` before any product."""
 
+    # Neighbouring rows leave out a feature whose curvature on them is this share of its penalty's.
+    NEGLIGIBLE = 0.1
+
     def __init__(
         self,
         design: Design,
@@ -65,35 +52,26 @@ class Hessian:
     ) -> None:
         """`drawn` is rows of the sample, and their weights in the mean curvature of a row."""
         self.workers, size, (rows, weights) = resources.workers, whitening.size + 1, drawn
-        self._sampled = Symmetric(size, design.dtype, resources.zeros)
         self._unit = float(weights.sum())
-        roots = np.sqrt(weights / self._unit).astype(design.dtype)
-        least = np.sqrt(
-            NEGLIGIBLE / (self._unit * design.n_rows * np.maximum(d, d.max() / 10 or 1))
-        )
-        order = design.neighbourly(rows)
-        self.products_per_row = 0.0
-        for part in np.array_split(order, -(-len(rows) // resources.rows_at_once)):
-            features = np.empty((size, len(part)), design.dtype)
-            design.sampled_block(rows[part], features[:-1])
-            index, products = whitening.features(features, least)
-            features = features[: len(index) + 1]
-            features[-1] = 1
-            features += TINY
-            features *= roots[part]
-            self._sampled.add_products(np.append(index, size - 1), features, self.workers)
-            self.products_per_row += (len(index) ** 2 / 2 + products) * len(part) / len(rows)
-            del features
-        self._sampled.mirror()
-        self._damping = DAMPING * np.finfo(design.dtype).eps * self._sampled.diagonal()
-        self._diagonal = self._sampled.diagonal() + self._damping
+        negligible = self.NEGLIGIBLE / np.maximum(d, d.max() / 10 or 1)
+        self._sampled = Curvature(design, whitening, self._unit, negligible, resources)
+        self.products_per_row = self._sampled.add(rows, weights)
+        self._damping = np.zeros(size)
+        self._known: dict[bytes, np.ndarray] = {}
+        self._factored_at: tuple[float, np.ndarray] | None = None
+        self._changed()
         self._factor = Cholesky(size, design.dtype, resources.zeros)
         self._scale = self._unit * design.n_rows
         self._ridge, self._penalized = 0.0, np.arange(size) < size - 1
         self._one_row = float(self._diagonal[:-1].sum()) / len(whitening.sizes) / len(rows)
-        self._factored_at: tuple[float, np.ndarray] | None = None
         self._extra_solves = 0
-        self._known: dict[bytes, np.ndarray] = {}
+
+    def _changed(self) -> None:
+        """Take note of other rows. Rounding stays behind from those that were taken off."""
+        diagonal = np.abs(self._sampled.diagonal())
+        rounding = DAMPING * np.finfo(self._sampled.dtype).eps * diagonal
+        self._damping, self._known = np.maximum(self._damping, rounding), {}
+        self._diagonal, self._factored_at = diagonal + self._damping, None
 
     def _sampled_times(self, x: np.ndarray) -> np.ndarray:
         return self._sampled.times(x.T, self.workers).T + self._damping * x
@@ -119,7 +97,8 @@ class Hessian:
         self._ridge = damping * self._unit * n_rows * self._one_row
         if len(self._steps):
             seen = self._scale * np.sum(self._steps * products, axis=1)[:RECENT]
-            self._scale *= float(np.clip(np.exp(-np.log(seen).mean()), *SCALE_BOUNDS))
+            typical = np.exp(np.log(np.maximum(seen, 1e-100)).mean())
+            self._scale *= float(np.clip(1 / typical, *SCALE_BOUNDS))
         products = self._scale * products + self._ridge * self._steps * self._penalized
         spectrum, basis = np.linalg.eigh(self._steps @ products.T)
         kept = spectrum > 1e-9 * spectrum.max(initial=0)
@@ -149,26 +128,31 @@ class Hessian:
         diagonal = self._scale * self._diagonal + self._ridge * self._penalized
         return np.sqrt(np.append(d / (1 + d * diagonal[:-1]), 1 / diagonal[-1]))
 
-    def _refactor(self, d: np.ndarray) -> None:
+    def _factored(self, d: np.ndarray, lift: float) -> bool:
+        """Factor H + 1 / d with this share added to its diagonal, if that is positive definite."""
         self._factored_at, self._extra_solves = None, 0
         scaling = (self._jacobi(d) * np.sqrt(self._scale)).astype(self._factor.dtype)
         scaling[scaling**2 * self._diagonal < 1e-12] = 0
-        lift = 0.0
 
         def fill(rows: slice, panel: np.ndarray) -> None:
             np.multiply(self._sampled.panels[rows.start // PANEL], scaling[: rows.stop], out=panel)
             panel *= scaling[rows, None]
             np.fill_diagonal(panel[:, rows], 1 + lift)
 
-        while self._factored_at is None:
-            self._factor.each(fill, self.workers)
-            try:
-                self._factor.factor(self.workers)
-                self._factored_at = self._scale, d / (1 + self._ridge * d)
-            except np.linalg.LinAlgError:
-                if lift > 1:
-                    raise
-                lift = 10 * lift or 10 * DAMPING * float(np.finfo(scaling.dtype).eps)
+        self._factor.each(fill, self.workers)
+        try:
+            self._factor.factor(self.workers)
+        except np.linalg.LinAlgError:
+            if lift > 1:
+                raise
+            return False
+        self._factored_at = self._scale, d / (1 + self._ridge * d)
+        return True
+
+    def _refactor(self, d: np.ndarray) -> None:
+        lift = 0.0
+        while not self._factored(d, lift):
+            lift = 10 * lift or 10 * DAMPING * float(np.finfo(self._factor.dtype).eps)
 
     def precondition(self, r: np.ndarray, d: np.ndarray, repeats: int) -> np.ndarray:
         """Roughly (H + 1 / d)^-1 r, where d has an entry for each centre.

@@ -63,5 +63,8 @@ class Sizing(Protocol):
     @property
     def first(self) -> int: ...
 
+    def cost(self, rows: int, products: float) -> float:
+        """Of one on so many rows, in rows of a pass, if a row takes so many products."""
+
     def later(self, n_rows: int, products: float) -> tuple[int, float]:
         """If a row takes so many products: its rows, and its cost in rows of a pass."""

@@ -12,10 +12,12 @@ import numpy as np
 
 from oocmkl.solvers.primal import sampling
 from oocmkl.solvers.primal import sums as totals
-from oocmkl.solvers.primal.hessian import Hessian, Resources
+from oocmkl.solvers.primal.curvature import Resources
+from oocmkl.solvers.primal.hessian import Hessian
 from oocmkl.solvers.primal.protocols import Design, Sizing
 from oocmkl.solvers.primal.quadratic import QuadraticModel
-from oocmkl.solvers.primal.state import GroupState, PrimalState, Recipe
+from oocmkl.solvers.primal.state import TRACKED, GroupState, PrimalState, Recipe
+from oocmkl.solvers.primal.tracking import TrackingHessian, share_inside
 from oocmkl.solvers.primal.whitening import Whitening
 from oocmkl.solvers.protocols import Goal
 from oocmkl.solvers.regularizers import Regularizer
@@ -41,6 +43,12 @@ PASSES_AHEAD = 3
 # They are made if this share of the curvature has moved, if they can have so many times the rows,
 # or if those passes have cost so many times as much.
 DRIFT, MORE_ROWS, OVERDUE = 0.25, 2.5, 3
+
+# With at most this share of the rows inside the margin, tracking them spares about so many passes.
+MOST_INSIDE, PASSES_SPARED = 0.9, 30
+
+# The share of the curvature that must move before a tracked Hessian of only some rows follows it.
+SLIGHT_DRIFT = 0.005
 
 # A step that keeps more or less than these shares of its promise multiplies the damping by these.
 GOOD, POOR, LESS, MORE = 0.9, 0.2, 0.4, 3
@@ -184,38 +192,67 @@ class PrimalSolver:
         return group
 
     def _hessians_of(self, g: int, recipe: Recipe) -> list[Hessian]:
-        if g not in self._hessians or self._hessians[g][0] is not recipe:
-            self._hessians.pop(g, None)
-            design, made = self.design, []
-            for task, points in zip(self.tasks[g].tolist(), recipe.points, strict=True):
-                wanted = recipe.rows or self.goals.hessian_size.first
-                drawn = sampling.draw(design, task, self.whitening.coefficients(points), wanted)
-                made.append(Hessian(design, self.whitening, drawn, recipe.d, self.resources))
-            self._hessians[g] = recipe, made
-        return self._hessians[g][1]
+        before, made = self._hessians.pop(g, (None, []))
+        if before is not recipe:
+            points = [self.whitening.coefficients(own) for own in recipe.points]
+            if before is not None and before.rows == recipe.rows == TRACKED:
+                for hessian, own in zip(made, points, strict=True):
+                    assert isinstance(hessian, TrackingHessian)
+                    hessian.move(own[0])
+            else:
+                made.clear()  # The old ones go before the new ones come.
+                for task, own in zip(self.tasks[g].tolist(), points, strict=True):
+                    made.append(self._new_hessian(task, own, recipe))
+        self._hessians[g] = recipe, made
+        return made
+
+    def _new_hessian(self, task: int, points: np.ndarray, recipe: Recipe) -> Hessian:
+        design, whitening = self.design, self.whitening
+        if recipe.rows == TRACKED:
+            return TrackingHessian(design, whitening, task, points[0], recipe.d, self.resources)
+        drawn = sampling.draw(design, task, points, recipe.rows or self.goals.hessian_size.first)
+        return Hessian(design, whitening, drawn, recipe.d, self.resources)
+
+    def _tracking_pays(self, g: int, group: GroupState, products: float) -> bool:
+        """Whether it costs less than the passes that it should spare, and those already spent."""
+        if not self.design.loss.form.one_sided or self._rows < self.design.n_sampled:
+            return False
+        tasks = zip(self.tasks[g].tolist(), self.whitening.coefficients(group.w), strict=True)
+        inside = float(np.mean([share_inside(self.design, *own) for own in tasks]))
+        cost = self.goals.hessian_size.cost(int(inside * self.design.n_sampled), products)
+        spared = PASSES_SPARED * (inside <= MOST_INSIDE)
+        return cost <= self.state.rows_passed + spared * self._rows
 
     def _new_recipe(self, g: int, group: GroupState) -> Recipe | None:
         """One for better Hessians, if they would pay."""
         recipe, sizing, rent = group.recipe, self.goals.hessian_size, group.hessian_age
+        if np.array_equal(recipe.points[:, 0], group.w):
+            return None
+        if recipe.rows == TRACKED:
+            # Where the sample lacks rows, what the steps showed is worth more than a few crossings.
+            worth = self._rows == self.design.n_sampled or self._drifted(g, group, SLIGHT_DRIFT)
+            return Recipe(group.w[:, None], group.d, TRACKED) if worth else None
         hessians = self._hessians_of(g, recipe)
-        rows, cost = sizing.later(self._rows, max(own.products_per_row for own in hessians))
+        products = max(own.products_per_row for own in hessians)
+        if self._tracking_pays(g, group, products):
+            return Recipe(group.w[:, None], group.d, TRACKED)
+        rows, cost = sizing.later(self._rows, products)
         rows_now, constant = recipe.rows or sizing.first, self.design.loss.form.unbounded
-        if rent + PASSES_AHEAD * self._rows < cost or np.array_equal(recipe.points[:, 0], group.w):
+        if rent + PASSES_AHEAD * self._rows < cost:
             return None
         overdue = rent >= OVERDUE * cost and not (constant and rows_now == self.design.n_sampled)
-        if not (
-            overdue or rows >= MORE_ROWS * rows_now or (not constant and self._drifted(g, group))
-        ):
+        larger = rows >= MORE_ROWS * rows_now
+        if not (overdue or larger or (not constant and self._drifted(g, group, DRIFT))):
             return None
         d, random = np.repeat(group.d, self.whitening.sizes), np.random.default_rng(rows)
         noise = random.standard_normal((PROBES * (rows < self.design.n_sampled), len(d) + 1))
         pairs = zip(group.w, hessians, strict=True)
         return Recipe(np.array([[w, *own.probes(d, noise)] for w, own in pairs]), group.d, rows)
 
-    def _drifted(self, g: int, group: GroupState) -> bool:
+    def _drifted(self, g: int, group: GroupState, share: float) -> bool:
         before, now = map(self.whitening.coefficients, (group.recipe.points[:, 0], group.w))
         tasks = zip(self.tasks[g].tolist(), before, now, strict=True)
-        return any(sampling.drift(self.design, *own) > DRIFT for own in tasks)
+        return any(sampling.drift(self.design, *own) > share for own in tasks)
 
     def _propose(self, g: int) -> GroupState:
         """Solve the model about the best point, and put a step towards its solution on trial."""

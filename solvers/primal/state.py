@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+# In place of a count of rows: all of the sample that lie inside the margin.
+TRACKED = -1
+
 
 def _nothing() -> np.ndarray:
     return np.empty(0)
@@ -16,7 +19,7 @@ class Recipe:
     # For each task: the whitened coefficients at which they are taken, and then any probes.
     points: np.ndarray
     d: np.ndarray
-    rows: int  # 0 for as few as will do
+    rows: int  # 0 for as few as will do, or TRACKED
 
 
 @dataclass

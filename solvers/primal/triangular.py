@@ -22,19 +22,26 @@ def lower_bytes(size: int, itemsize: int) -> int:
     return size * (size + min(size, PANEL)) // 2 * itemsize
 
 
-def _large_rows(x: np.ndarray, least: float) -> np.ndarray:
-    return np.flatnonzero(np.einsum("ij,ij->i", x, x) > least**2 * x.shape[1])
+def _sizes(x: np.ndarray) -> np.ndarray:
+    """Each row's root mean square."""
+    return np.sqrt(np.vecdot(x, x) / x.shape[1])
 
 
 @compiled
 def _scatter(
-    block: np.ndarray, top: int, left: int, starts: np.ndarray, index: np.ndarray, out: np.ndarray
+    block: np.ndarray,
+    sign: float,
+    top: int,
+    left: int,
+    starts: np.ndarray,
+    index: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     """Add what lies in the lower half. Row i of the matrix begins at `out[starts[i]]`."""
     for i in range(block.shape[0]):
         start = starts[top + i]
         for j in range(min(block.shape[1], top + i + 1 - left)):
-            out[np.uintp(start + index[np.uintp(left + j)])] += block[i, j]
+            out[np.uintp(start + index[np.uintp(left + j)])] += sign * block[i, j]
 
 
 class Lower:
@@ -57,12 +64,17 @@ class Lower:
 
 
 class Symmetric(Lower):
+    def clear(self) -> None:
+        self._entries.fill(0)
+
     def diagonal(self) -> np.ndarray:
         pairs = zip(self.spans, self.panels, strict=True)
         return np.concatenate([panel[:, rows].diagonal() for rows, panel in pairs], dtype=float)
 
-    def add_products(self, index: np.ndarray, vectors: np.ndarray, workers: Workers) -> None:
-        """Add `vectors @ vectors.T` at the rows and columns `index`, which rises. Then `mirror`."""
+    def add_products(
+        self, index: np.ndarray, vectors: np.ndarray, sign: int, workers: Workers
+    ) -> None:
+        """Add `sign * vectors @ vectors.T` at the rising rows and columns `index`. Then `mirror`."""
         first = index // PANEL
         widths = np.minimum((first + 1) * PANEL, self.size)
         starts = PANEL * PANEL * first * (first + 1) // 2 + index % PANEL * widths
@@ -70,13 +82,13 @@ class Symmetric(Lower):
         def add(top: int) -> None:
             own = vectors[top : top + PANEL]
             for left, block in (0, own @ vectors[:top].T), (top, own @ own.T):
-                _scatter(block, top, left, starts, index, self._entries)
+                _scatter(block, self.dtype.type(sign), top, left, starts, index, self._entries)
 
         workers.map(add, range(0, len(index), PANEL)[::-1])
 
     def mirror(self) -> None:
         for rows, panel in zip(self.spans, self.panels, strict=True):
-            panel[:, rows] += np.tril(panel[:, rows], -1).T
+            panel[:, rows] = np.tril(panel[:, rows]) + np.tril(panel[:, rows], -1).T
 
     def times(self, x: np.ndarray, workers: Workers) -> np.ndarray:
         size = np.abs(x).max() or 1.0  # Keeps float32 in its range.
@@ -121,15 +133,22 @@ class Cholesky(Lower):
 
         The rows that remain overwrite the start of x. Returns their numbers and the products done.
         """
-        index, products = np.empty(0, np.int64), 0
+        index, sizes, products = np.empty(0, np.int64), np.empty(0, x.dtype), 0
         for rows, panel in zip(self.spans, self.panels, strict=True):
-            rest = x[rows] - panel.take(index, axis=1).astype(x.dtype) @ x[: len(index)]
-            live = _large_rows(rest, least / 100)
-            found = panel.take(rows.start + live, axis=1).astype(x.dtype) @ rest[live]
-            products += len(panel) * (len(index) + len(live))
-            live = _large_rows(found, least)
-            x[len(index) : len(index) + len(live)] = found[live]
-            index = np.append(index, rows.start + live)
+            # A narrow kernel ties few centres to these rows, and bounds show which at no product.
+            left = panel.take(index, axis=1).astype(x.dtype)
+            live = np.flatnonzero(_sizes(x[rows]) + np.abs(left) @ sizes > least / 100)
+            rest = x[rows.start + live] - left[live] @ x[: len(index)]
+            inverse = panel.take(rows.start + live, axis=1).astype(x.dtype)
+            reached = np.flatnonzero(np.abs(inverse) @ _sizes(rest) > least)
+            found = inverse[reached] @ rest
+            products += len(live) * (len(index) + len(reached))
+            large = (own := _sizes(found)) > least
+            x[len(index) : len(index) + np.count_nonzero(large)] = found[large]
+            index, sizes = (
+                np.append(index, rows.start + reached[large]),
+                np.append(sizes, own[large]),
+            )
         return index, products
 
     def backward(self, x: np.ndarray) -> None:

@@ -58,7 +58,7 @@ def test_panels_multiply_and_solve_as_the_dense_matrix_does(size):
     panels, whole = Symmetric(size, float), np.zeros((size, size))
     for index in np.arange(size), np.flatnonzero(random.random(size) < 0.6):
         vectors = random.normal(size=(len(index), size + 20))
-        panels.add_products(index, vectors, workers)
+        panels.add_products(index, vectors, 1, workers)
         whole[np.ix_(index, index)] += vectors @ vectors.T
     panels.mirror()
     x, factor = random.normal(size=(size, 3)), Cholesky(size, float)

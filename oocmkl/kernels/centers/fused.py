@@ -10,15 +10,25 @@ from oocmkl.kernels.compute.tiles import aligned
 from oocmkl.kernels.matrix import zeros
 from oocmkl.kernels.metrics import ABSOLUTE
 from oocmkl.runtime.compiled import compiled, inlined
-from oocmkl.runtime.lanes import LANES, absolute, exp2, full, load, padded, store, total
+from oocmkl.runtime.lanes import (
+    LANES,
+    MANY_REGISTERS,
+    absolute,
+    exp2,
+    full,
+    load,
+    padded,
+    store,
+    total,
+)
 from oocmkl.solvers.losses.smooth import SlopeForm
 
 # Rows whose kernel values are held between the margins and the gradient. They must stay in the
 # second-level cache.
 GROUP = 16
 
-# Rows that meet a tile together, for independent work.
-AT_ONCE = 4
+# Rows that meet a tile together, for independent work. Their exponents must stay in registers.
+AT_ONCE = 4 if MANY_REGISTERS else 2
 
 # Groups after which the gradient is carried over into float64.
 CARRY_AFTER = 16
@@ -49,9 +59,8 @@ def _add(method: int, exponent: Any, z: Any, x: float, rate: float) -> Any:
 
 
 @inlined
-def _measure_middles(k: int, t: Tiles, s: Scratch) -> None:
+def _measure_middles(method: int, k: int, t: Tiles, s: Scratch) -> None:
     start, stop, width = t.first_column[k], t.first_column[k + 1], s.apart.shape[1]
-    method = t.method[k]
     for tile in range(0, t.first_tile[k + 1] - t.first_tile[k], LANES):
         for r in range(0, GROUP, 2):
             at, x0, x1 = t.first_middle[k] + 2 * tile * (stop - start), s.X[r], s.X[r + 1]
@@ -82,7 +91,7 @@ def _fill_tile(method: int, k: int, tile: int, t: Tiles, s: Scratch) -> None:
     own, base, rate = np.uintp(tile - t.first_tile[k]), load(t.start, tile * LANES), t.rate[k]
     for pair in range(s.first_pair[tile], s.first_pair[tile + 1], AT_ONCE):
         r0, r1 = s.rows[np.uintp(pair)], s.rows[np.uintp(pair + 1)]
-        r2, r3 = s.rows[np.uintp(pair + 2)], s.rows[np.uintp(pair + 3)]
+        r2, r3 = s.rows[np.uintp(pair + AT_ONCE - 2)], s.rows[np.uintp(pair + AT_ONCE - 1)]
         e0, e1 = base + s.shared[r0, own], base + s.shared[r1, own]
         e2, e3 = base + s.shared[r2, own], base + s.shared[r3, own]
         for j in range(start, stop):
@@ -91,8 +100,9 @@ def _fill_tile(method: int, k: int, tile: int, t: Tiles, s: Scratch) -> None:
             e2, e3 = _add(method, e2, z, s.X[r2, c], rate), _add(method, e3, z, s.X[r3, c], rate)
         store(s.kernel, pair * LANES, exp2(e0))
         store(s.kernel, (pair + 1) * LANES, exp2(e1))
-        store(s.kernel, (pair + 2) * LANES, exp2(e2))
-        store(s.kernel, (pair + 3) * LANES, exp2(e3))
+        if AT_ONCE == 4:  # Otherwise the compiler drops all work on these two.
+            store(s.kernel, (pair + 2) * LANES, exp2(e2))
+            store(s.kernel, (pair + 3) * LANES, exp2(e3))
 
 
 @inlined
@@ -100,7 +110,10 @@ def _forward(count: int, a: np.ndarray, t: Tiles, s: Scratch) -> None:
     for at in range(0, s.margins.size, LANES):
         store(s.margins, at, 0)
     for k in range(len(t.rate)):
-        _measure_middles(k, t, s)
+        if t.method[k] == EXPANDED:  # A constant, so that the loop is compiled for it alone.
+            _measure_middles(EXPANDED, k, t, s)
+        else:
+            _measure_middles(t.method[k], k, t, s)
         for tile in range(t.first_tile[k], t.first_tile[k + 1]):
             start = end = s.first_pair[tile]
             own, reach = np.uintp(tile - t.first_tile[k]), t.reach[tile]
@@ -110,7 +123,7 @@ def _forward(count: int, a: np.ndarray, t: Tiles, s: Scratch) -> None:
             for filler in range(AT_ONCE):
                 s.rows[np.uintp(end + filler)] = GROUP
             s.first_pair[tile + 1] = end
-            if t.method[k] == EXPANDED:  # A constant, so that this loop is compiled for it alone.
+            if t.method[k] == EXPANDED:
                 _fill_tile(EXPANDED, k, tile, t, s)
             else:
                 _fill_tile(t.method[k], k, tile, t, s)

@@ -88,17 +88,27 @@ class CenterMatrix:
         return np.hstack(parts) + a[:, -1:]
 
     def sums(
-        self, X: Block, y: np.ndarray, costs: np.ndarray, loss: SmoothLoss, a: np.ndarray
+        self,
+        X: Block,
+        y: np.ndarray,
+        costs: np.ndarray,
+        loss: SmoothLoss,
+        a: np.ndarray,
+        margins: np.ndarray | None = None,
     ) -> np.ndarray:
-        """These rows' part of a pass."""
+        """These rows' part of a pass. Their decision values go to `margins`, if it is given."""
         if self._fused is not None and len(a) <= MOST_FUSED_TASKS:
             found = self._fused.run(self._for_fused(X), y, costs, loss.form, a)
+            if margins is not None:
+                margins[...] = found[0]
             return sums.joined(loss, y, costs, *found)
         rows, own = MemoryRows(X), a[:, :-1].astype(self.dtype)
         total = np.zeros((len(a), 2 * self.size + sums.N_TOTALS))
         for span in spans(X.shape[0], self._height):
             block, ours = self._block(rows, span), (loss, y[:, span], costs[span])
             f = own @ block + a[:, -1:]
+            if margins is not None:
+                margins[:, span] = f
             pulled = sums.pulls(*ours, f)
             products = pulled.reshape(2 * len(a), -1).astype(self.dtype) @ block.T
             total += sums.joined(*ours, f, pulled, products)

@@ -35,10 +35,28 @@ class Fitting:
     n_tasks: int
 
     def sums(
-        self, matrix: CenterMatrix, scaled: Stretch, tasks: np.ndarray, coefficients: np.ndarray
+        self,
+        matrix: CenterMatrix,
+        scaled: Stretch,
+        tasks: np.ndarray,
+        coefficients: np.ndarray,
+        margins: np.ndarray | None = None,
     ) -> np.ndarray:
         y, costs = self.targets(tasks, scaled.values), self.cost * scaled.weights
-        return matrix.sums(scaled.X, y, costs, self.loss, coefficients)
+        return matrix.sums(scaled.X, y, costs, self.loss, coefficients, margins)
+
+
+class _LastPass:
+    """The decision values that a pass found on the sample's first rows."""
+
+    def __init__(self, coefficients: np.ndarray, n_rows: int) -> None:
+        self.coefficients, self.count = coefficients, 0
+        self.margins = np.empty((len(coefficients), n_rows), np.float32)
+
+    def known(self, a: np.ndarray, count: int) -> np.ndarray | None:
+        """Coefficients that were solved for in other company differ from ours by rounding."""
+        alike = np.abs(self.coefficients - a).max(axis=1) <= 1e-10 * np.abs(a).max()
+        return self.margins[alike.argmax(), :count] if alike.any() and count <= self.count else None
 
 
 class SampleDesign:
@@ -57,6 +75,7 @@ class SampleDesign:
         self.matrix, self.fitting, self.sample, self.workers = matrix, fitting, sample, workers
         self.loss, self.dtype, self.sizes = fitting.loss, matrix.dtype, matrix.sizes
         self.n_rows, self.n_sampled, self.memory = n_rows, min(n_rows, len(sample)), memory
+        self._last: _LastPass | None = None
 
     def row_seconds(self, n_tasks: int) -> float:
         return self.matrix.row_seconds(n_tasks)
@@ -94,6 +113,9 @@ class SampleDesign:
     def sampled_margins(self, coefficients: np.ndarray, count: int) -> np.ndarray:
         if not coefficients[:, :-1].any():
             return np.repeat(coefficients[:, -1:], count, axis=1)
+        last = self._last if len(coefficients) == 1 else None
+        if last is not None and (known := last.known(coefficients[0], count)) is not None:
+            return known[None]
 
         def margins(span: slice) -> np.ndarray:
             X = self.sample.rows.read(span.start, span.stop)
@@ -118,13 +140,19 @@ class SampleDesign:
         )
 
     def _added(
-        self, read: Callable[[slice], Stretch], count: int, tasks: np.ndarray, a: np.ndarray
+        self,
+        read: Callable[[slice], Stretch],
+        count: int,
+        tasks: np.ndarray,
+        a: np.ndarray,
+        margins: np.ndarray | None = None,
     ) -> np.ndarray:
         """The sums of `count` rows, which `read` gives scaled."""
 
         def one(span: slice) -> np.ndarray:
+            own = None if margins is None else margins[:, span]
             with self.workers.timing("pass", (span.stop - span.start) * self.matrix.size):
-                return self.fitting.sums(self.matrix, read(span), tasks, a)
+                return self.fitting.sums(self.matrix, read(span), tasks, a, own)
 
         parts = self.workers.map(one, spans(count, self._block_rows(count, len(tasks))))
         return sum(parts, np.zeros((len(tasks), 2 * self.matrix.size + N_TOTALS)))
@@ -143,7 +171,15 @@ class SampleDesign:
             X = sample.rows.read(own.start, own.stop)
             return Stretch(X, sample.values[own], sample.weights[own])
 
-        return self._added(read, stop - start, tasks, coefficients), stop / n_rows
+        if not start and self.loss.form.one_sided:  # Its Hessian will ask which rows have crossed.
+            self._last = None
+            self._last = _LastPass(coefficients, n_rows)
+        last = self._last
+        if last is None or last.coefficients is not coefficients or last.count != start:
+            return self._added(read, stop - start, tasks, coefficients), stop / n_rows
+        found = self._added(read, stop - start, tasks, coefficients, last.margins[:, start:stop])
+        last.count = stop
+        return found, stop / n_rows
 
 
 class StreamedDesign(SampleDesign):

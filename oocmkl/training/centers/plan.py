@@ -27,8 +27,9 @@ SAMPLE_SHARE, MOST_SAMPLE_PER_CENTER = 1 / 256, 1024
 # With fewer centres than this, reading the rows costs too much to compute on only some of them.
 THINNED_FROM = 1000
 
-# Bytes for a row of the sample beside its features: its number, its label and temporaries.
-PER_SAMPLED_ROW = 120
+# Bytes for a row of the sample beside its features: its number, its label and temporaries; and for
+# each task its last margin, and its side of the margin.
+PER_SAMPLED_ROW, PER_SAMPLED_MARGIN = 120, 5
 
 # Vectors as long as the centres that the solver holds for each task, and more for each thread.
 VECTORS_PER_TASK, VECTORS_PER_THREAD = 100, 32
@@ -94,12 +95,13 @@ class CenterPlan:
         centers = min(wanted, n_rows * n_kernels)
         held = 8 * centers * n_tasks * (VECTORS_PER_TASK + VECTORS_PER_THREAD * threads)
         held += CENTER_COPIES * centers * row_bytes
-        held += PER_SAMPLED_ROW * (fewest := min(n_rows, max(4 * centers, LEAST_CANDIDATES)))
+        per_sampled = PER_SAMPLED_ROW + PER_SAMPLED_MARGIN * n_tasks
+        held += per_sampled * (fewest := min(n_rows, max(4 * centers, LEAST_CANDIDATES)))
         require_memory(
             budget.total, budget.least + held, f"{centers:,} centres and {n_tasks} tasks"
         )
         budget = Budget(budget.total, budget.held + held, budget.least + held)
-        affordable = fewest + budget.free // (16 * PER_SAMPLED_ROW)
+        affordable = fewest + budget.free // (14 * per_sampled)
         sample = min(_wanted_sample(n_rows, centers), affordable)
         return cls(budget, n_rows, n_tasks, centers, sample)
 
@@ -157,10 +159,14 @@ class HessianSize:
     def first(self) -> int:
         return min(self.n_sampled, max(int(FEWEST_HESSIAN_ROWS * self.centers), LEAST_HESSIAN))
 
-    def later(self, n_rows: int, products: float) -> tuple[int, float]:
+    def cost(self, rows: int, products: float) -> float:
         product = PRODUCT_SECONDS * self.itemsize / 4
-        each = (BLOCK_ENTRY_SECONDS * self.centers + product * products) / self.row_seconds
+        each = BLOCK_ENTRY_SECONDS * self.centers + product * products
+        return (rows * each + product * self.centers**3 / 4) / self.row_seconds
+
+    def later(self, n_rows: int, products: float) -> tuple[int, float]:
+        each = self.cost(1, products) - self.cost(0, products)
         most = min(self.n_sampled, max(self.first, MOST_HESSIAN_ROWS * self.centers))
         rows = int(np.clip(HESSIAN_PASSES * n_rows / each, self.first, most))
         looked_at = min(self.n_sampled, SEEN_PER_DRAWN * rows)
-        return rows, rows * each + looked_at + product * self.centers**3 / 4 / self.row_seconds
+        return rows, self.cost(rows, products) + looked_at

@@ -11,7 +11,7 @@ from oocmkl.kernels.centers.matrix import CenterMatrix
 from oocmkl.kernels.centers.selection import choose_centers
 from oocmkl.runtime.context import Context
 from oocmkl.solvers.norms import norm
-from oocmkl.solvers.primal.hessian import Resources
+from oocmkl.solvers.primal.curvature import Resources
 from oocmkl.solvers.primal.sampling import PROBE_ROWS
 from oocmkl.solvers.primal.solver import Goals, PrimalSolver
 from oocmkl.solvers.primal.state import GroupState, PrimalState
@@ -164,8 +164,8 @@ def new_solver(
 ) -> PrimalSolver:
     size, itemsize, n_tasks = design.matrix.size, design.dtype.itemsize, design.fitting.n_tasks
     tasks, zeros = groups_of(n_tasks, settings), _zeros(problem, context)
-    side_by_side = min(len(tasks), context.threads)
-    at_once = problem.given.plan.work_memory // (2 * itemsize * size * side_by_side)
+    blocks = min(len(tasks), context.threads) * context.threads
+    at_once = problem.given.plan.work_memory // ((blocks + 1) * itemsize * size)
     resources = Resources(context.workers, zeros, int(np.clip(at_once, 16, MOST_ROWS_AT_ONCE)))
     goals = Goals(
         regularizer=regularizer_for(problem, centers, settings),

@@ -1,0 +1,78 @@
+"""The squared hinge's true Hessian on the sample, kept up to date as rows cross the margin.
+
+Where many rows lie beyond the margin, no draw of the others serves for long: a few rows hold a
+whole region in place, and each step changes which. Newton's method then needs under ten passes,
+where an estimate needs dozens. Few rows cross in a step, so each Hessian comes cheaply from the last.
+"""
+
+import numpy as np
+
+from oocmkl.solvers.primal.curvature import Resources
+from oocmkl.solvers.primal.hessian import Hessian
+from oocmkl.solvers.primal.protocols import Design
+from oocmkl.solvers.primal.sampling import PROBE_ROWS
+from oocmkl.solvers.primal.whitening import Whitening
+
+# The first step is a long one, so rows this far beyond the margin count in the first Hessian.
+FIRST_BAND = 0.15
+
+# So many of the nearest rows always count, or nothing might hold the intercept.
+FEWEST_ROWS = 16
+
+
+def _inside(design: Design, task: int, a: np.ndarray, count: int, band: float) -> np.ndarray:
+    """Which of the sample's first rows are less than `band` beyond the margin."""
+    margins = design.sampled_targets(task, count)[0] * design.sampled_margins(a[None], count)[0]
+    nearest = min(FEWEST_ROWS, count) - 1
+    return margins <= max(1 + band, np.partition(margins, nearest)[nearest])
+
+
+def share_inside(design: Design, task: int, a: np.ndarray) -> float:
+    """Of the rows, at the coefficients `a`."""
+    return float(_inside(design, task, a, min(PROBE_ROWS, design.n_sampled), FIRST_BAND).mean())
+
+
+class TrackingHessian(Hessian):
+    # A row leaves in other company than it came in, and both times must have the same features.
+    NEGLIGIBLE = 5e-4
+
+    def __init__(
+        self,
+        design: Design,
+        whitening: Whitening,
+        task: int,
+        a: np.ndarray,
+        d: np.ndarray,
+        resources: Resources,
+    ) -> None:
+        """Taken at the coefficients `a`."""
+        self._design, self._task, self._has_lost_rows = design, task, False
+        self._inside = _inside(design, task, a, design.n_sampled, FIRST_BAND)
+        super().__init__(design, whitening, self._weighted(self._inside), d, resources)
+
+    def _weighted(self, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows, costs = np.flatnonzero(mask), self._design.sampled_targets(self._task, len(mask))[1]
+        return rows, self._design.loss.form.scale * costs[rows] / len(mask)
+
+    def move(self, a: np.ndarray) -> None:
+        """Become the Hessian at other coefficients. If interrupted, it is of no more use."""
+        before, now = self._inside, _inside(self._design, self._task, a, len(self._inside), 0.0)
+        self._sampled.add(*self._weighted(now & ~before))
+        self._sampled.add(*self._weighted(before & ~now), sign=-1)
+        self._inside, self._has_lost_rows = now, True
+        self._changed()
+
+    def correct(self, n_rows: int, steps: np.ndarray, changes: np.ndarray, damping: float) -> None:
+        """Only the rows outside the sample call for damping."""
+        super().correct(n_rows, steps, changes, damping * max(0, 1 - len(self._inside) / n_rows))
+
+    def _refactor(self, d: np.ndarray) -> None:
+        """What taking rows off leaves behind can make it indefinite. It is then made afresh."""
+        if self._has_lost_rows:
+            if self._factored(d, 0.0):
+                return
+            self._sampled.clear()
+            self._sampled.add(*self._weighted(self._inside))
+            self._has_lost_rows = False
+            self._changed()
+        super()._refactor(d)
