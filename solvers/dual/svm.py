@@ -46,6 +46,7 @@ class Limits:
     working_set: int  # rows
     cache: int  # bytes, for each working set being solved
     scratch: int  # bytes of margins in flight
+    pilot: int | None = None  # its rows, if they are fewer than a working set's
 
 
 class DualTerms(NamedTuple):
@@ -178,7 +179,7 @@ class Svm:
 
     def _round(self) -> None:
         state, margins, tasks = self.state, self.margins, self._sweeping
-        self.gram.warm(pilot := self._sets.pilot())
+        self.gram.warm(pilot := self._sets.pilot(self.limits.pilot or self.limits.working_set))
         chosen = [self._sets.next(task) if pilot is None else (pilot, 0) for task in tasks.tolist()]
         sets, counts = zip(*chosen, strict=True)
         # The working sets get the pending change first; the other rows, while those are solved.

@@ -23,7 +23,7 @@ PROBES, POOL = 192, 48
 # Rows of any kind, which let a run that holds only one class get started.
 STRANGERS = 64
 
-# A pilot is tried with more than this many working sets of rows.
+# A pilot is tried with more than this many times its rows.
 PILOT_FROM = 2
 
 # Each sweep cuts the runs in other places: its start moves on by the golden ratio.
@@ -39,12 +39,12 @@ class WorkingSets:
     most_rows: int  # whose margins may be in flight at once
     seed: int
 
-    def pilot(self) -> np.ndarray | None:
+    def pilot(self, size: int) -> np.ndarray | None:
         """For the very first round, if there are many rows: some from everywhere."""
         n = len(self.state.active)
-        if self.state.rounds or n <= PILOT_FROM * self.size or self.state.beta.any():
+        if self.state.rounds or n <= PILOT_FROM * size or self.state.beta.any():
             return None
-        return np.arange(self.size) * n // self.size
+        return np.arange(size) * n // size
 
     def next(self, task: int) -> tuple[np.ndarray, int]:
         """A task's next rows, and how many of its candidates they use up."""

@@ -198,7 +198,7 @@ class PrimalSolver:
             if before is not None and before.rows == recipe.rows == TRACKED:
                 for hessian, own in zip(made, points, strict=True):
                     assert isinstance(hessian, TrackingHessian)
-                    hessian.move(own[0])
+                    hessian.move(own[0], recipe.d)
             else:
                 made.clear()  # The old ones go before the new ones come.
                 for task, own in zip(self.tasks[g].tolist(), points, strict=True):

@@ -2,7 +2,7 @@
 
 Where many rows lie beyond the margin, no draw of the others serves for long: a few rows hold a
 whole region in place, and each step changes which. Newton's method then needs under ten passes,
-where an estimate needs dozens. Few rows cross in a step, so each Hessian comes cheaply from the last.
+where an estimate needs dozens. Few rows cross in a step, so the next Hessian is cheap.
 """
 
 import numpy as np
@@ -46,7 +46,7 @@ class TrackingHessian(Hessian):
         resources: Resources,
     ) -> None:
         """Taken at the coefficients `a`."""
-        self._design, self._task, self._has_lost_rows = design, task, False
+        self._design, self._task = design, task
         self._inside = _inside(design, task, a, design.n_sampled, FIRST_BAND)
         super().__init__(design, whitening, self._weighted(self._inside), d, resources)
 
@@ -54,25 +54,19 @@ class TrackingHessian(Hessian):
         rows, costs = np.flatnonzero(mask), self._design.sampled_targets(self._task, len(mask))[1]
         return rows, self._design.loss.form.scale * costs[rows] / len(mask)
 
-    def move(self, a: np.ndarray) -> None:
+    def move(self, a: np.ndarray, d: np.ndarray) -> None:
         """Become the Hessian at other coefficients. If interrupted, it is of no more use."""
         before, now = self._inside, _inside(self._design, self._task, a, len(self._inside), 0.0)
         self._sampled.add(*self._weighted(now & ~before))
         self._sampled.add(*self._weighted(before & ~now), sign=-1)
-        self._inside, self._has_lost_rows = now, True
+        self._inside = now
         self._changed()
+        # What taking rows off leaves behind can make it indefinite.
+        if not self._factored(np.repeat(d, self._design.sizes), 0.0):
+            self._sampled.clear()
+            self._sampled.add(*self._weighted(now))
+            self._changed()
 
     def correct(self, n_rows: int, steps: np.ndarray, changes: np.ndarray, damping: float) -> None:
         """Only the rows outside the sample call for damping."""
         super().correct(n_rows, steps, changes, damping * max(0, 1 - len(self._inside) / n_rows))
-
-    def _refactor(self, d: np.ndarray) -> None:
-        """What taking rows off leaves behind can make it indefinite. It is then made afresh."""
-        if self._has_lost_rows:
-            if self._factored(d, 0.0):
-                return
-            self._sampled.clear()
-            self._sampled.add(*self._weighted(self._inside))
-            self._has_lost_rows = False
-            self._changed()
-        super()._refactor(d)

@@ -74,7 +74,7 @@ class Symmetric(Lower):
     def add_products(
         self, index: np.ndarray, vectors: np.ndarray, sign: int, workers: Workers
     ) -> None:
-        """Add `sign * vectors @ vectors.T` at the rising rows and columns `index`. Then `mirror`."""
+        """Add `sign * vectors @ vectors.T` at rising rows and columns `index`. Then `mirror`."""
         first = index // PANEL
         widths = np.minimum((first + 1) * PANEL, self.size)
         starts = PANEL * PANEL * first * (first + 1) // 2 + index % PANEL * widths

@@ -25,8 +25,8 @@ def estimator(**changes):
 def test_after_every_move_it_is_the_dense_hessian(dense, monkeypatch):
     move, errors = TrackingHessian.move, []
 
-    def move_and_compare(hessian, a):
-        move(hessian, a)
+    def move_and_compare(hessian, a, d):
+        move(hessian, a, d)
         design, kept = hessian._design, hessian._sampled
         values = np.ones((len(a), design.n_sampled), design.dtype)
         design.sampled_block(np.arange(design.n_sampled), values[:-1])
@@ -53,14 +53,15 @@ def test_it_spares_most_passes(monkeypatch):
     assert tracked.n_svm_solves_ < 0.6 * drawn.n_svm_solves_
 
 
+@pytest.mark.filterwarnings("error")
 def test_one_that_became_indefinite_is_made_afresh(dense, monkeypatch):
     move = TrackingHessian.move
 
-    def move_and_spoil(hessian, a):
-        move(hessian, a)
+    def spoil_and_move(hessian, a, d):
         hessian._sampled.add(np.arange(200), np.full(200, 0.05), sign=-1)
+        move(hessian, a, d)
 
-    monkeypatch.setattr(TrackingHessian, "move", move_and_spoil)
+    monkeypatch.setattr(TrackingHessian, "move", spoil_and_move)
     X, y = cells()
     dense(estimator().fit(X, y), X, y).assert_certified()
 

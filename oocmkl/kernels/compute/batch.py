@@ -28,6 +28,12 @@ class Batch:
             self._features = self.rows.take(self.index)
         return self._features
 
+    def in_place(self) -> Any:
+        """The features, with no copy if dense rows follow one another. Do not write to them."""
+        if self.rows.sparse or not len(self) or (np.diff(self.index) != 1).any():
+            return self.features
+        return self.rows.read(int(self.index[0]), int(self.index[-1]) + 1)
+
     def columns(self, which: np.ndarray | slice | None) -> Any:
         """Some features. Of long dense rows, nothing else is copied."""
         if self.rows.sparse or self.rows.shape[1] <= LONG_ROW:

@@ -26,6 +26,9 @@ BLAS_FEATURES, TILE_FEATURES = 128, 1024
 # |x|^2 + |z|^2 - 2 x.z loses about gamma |x|^2 roundings. Beyond this, differences are taken.
 MOST_CANCELLATION = 64
 
+# Centring wide rows takes a copy of them, and pays if their mean makes this share of their squares.
+CENTRE_FROM = 0.65
+
 # Below this share of non-zeros, visiting only those beats a dense loop.
 SPARSE_SHARE = 0.25
 
@@ -186,6 +189,8 @@ class EvaluationPlan:
                 chosen = None if whole else slice(int(some[0]), int(some[-1]) + 1)
             stretch = self._stretch(some)
             centre = stretched(traits.mean[some].astype(traits.dtype), stretch)
+            mean_square = stretched(stretched(traits.square[some], stretch), stretch).sum()
+            centre *= centre @ centre > CENTRE_FROM * mean_square
             slabs.append(Slab(chosen, stretch, centre if self.centrable[family] else None))
         return WidePart(
             int(bank.metric[family]),

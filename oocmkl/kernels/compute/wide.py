@@ -78,7 +78,8 @@ class WidePart:
         return batch.between(0, len(batch)), self._slab(batch, self.slabs[0])
 
     def _slab(self, batch: Batch, slab: Slab) -> _Packed:
-        X = stretched(batch.columns(slab.columns), slab.stretch)
+        X = batch.in_place() if slab.columns is None else batch.columns(slab.columns)
+        X = stretched(X, slab.stretch)
         centred = slab.centre is None or not slab.centre.any()
         return _Packed(X if centred else X - slab.centre, self.metric)
 

@@ -31,6 +31,9 @@ from oocmkl.training.settings import Settings
 # With many rows the passes dwarf that cost, so the size grows as this share of the rows.
 WORKING_SET, LEAST_WORKING_SET, MOST_WORKING_SET, WORKING_SHARE = 5120, 256, 8192, 1 / 24
 
+# Where entries are expensive the pilot is small: most of its columns are of no later use.
+LEAST_PILOT, PILOT_SHARE = 768, 1 / 8
+
 # Estimated seconds to compute one working set's columns: the most that a stop throws away.
 WORKING_SET_SECONDS = 8.0
 
@@ -93,9 +96,7 @@ def choose(
     threads: int,
     settings: Settings,
     already_stored: bool,
-    most_expensive_set: int = MOST_WORKING_SET,
 ) -> Strategy:
-    """`most_expensive_set` bounds the working set where whole columns are cached as a triangle."""
     bank, dtype = kernel.bank, kernel.dtype
     n_kernels, entry = len(bank), dtype.itemsize
     cost = cost_among(kernel.evaluator(np.ones(n_kernels)), n_rows)
@@ -137,8 +138,6 @@ def choose(
     size = min(size, int(np.sqrt(for_caches / at_once / entry)) // LANES * LANES)
     if not (cached and n_rows <= FEW_ROWS):
         size = min(size, int(np.sqrt(WORKING_SET_SECONDS * threads / cost)))
-    if cached and n_rows > FEW_ROWS and cost >= LEAST_TRIANGLE_COST:
-        size = min(size, most_expensive_set)
     size = min(max(size, LEAST_WORKING_SET), n_rows)
     cache = min(for_caches // at_once, max(size, 8) * padded(size) * entry)
     column_memory = min(whole, spare - cache * at_once) if cached else 0
@@ -147,6 +146,8 @@ def choose(
         0 if n_rows >= LEAST_HESSIAN_ROWS else NEWTON_SOLVES * LEAST_HESSIAN_ROWS // n_rows
     )
     limits = Limits(size, cache, scratch)
+    if cached and n_rows > FEW_ROWS and n_tasks == 1:  # Several tasks share the pilot's entries.
+        limits = replace(limits, pilot=min(size, max(LEAST_PILOT, int(PILOT_SHARE * n_rows))))
     return Strategy(
         store,
         per_kernel,

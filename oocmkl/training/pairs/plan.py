@@ -21,10 +21,6 @@ PER_PAIR = 48 << 10
 # With less memory than this for each, fewer pairs are trained at once, on more threads each.
 LEAST_LANE = 48 * MIB
 
-# The working set of a pair whose expensive columns are cached. Few of a pair's rows are support
-# vectors, and a larger set computes columns for more that are not; a smaller one needs more rounds.
-EXPENSIVE_SET = 1280
-
 
 @dataclass(frozen=True)
 class PairStrategy:
@@ -78,16 +74,12 @@ def choose(
     common = int(USABLE * held) + rows_held + budget.store * store
     settings = replace(settings, store="always" if store else "never")
 
-    expensive_set = plan.MOST_WORKING_SET if joint else EXPENSIVE_SET
-
     def with_state(in_ram: int) -> PairStrategy:
         free = max(budget.free - common - in_ram, LEAST_FREE // 2)
         lanes = max(1, min(threads, n_pairs, free // max(LEAST_LANE, LEAST_ROWS * row_bytes)))
         share = _LaneBudget(int(free / lanes / USABLE), 0, 0)
         own = -(-threads // lanes)
-        each = plan.choose(
-            kernel, largest, row_bytes, 1, share, own, settings, False, expensive_set
-        )
+        each = plan.choose(kernel, largest, row_bytes, 1, share, own, settings, False)
         state = each.state_bytes * ((k - 1) * n / largest if joint else lanes)
         state = 2 * int(state) + 8 * (k - 1) * n  # A checkpoint takes a copy.
         if joint:  # A cache would have to last from one turn to the next, for every pair.
