@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from oocmkl.runtime.lanes import LANES
 from oocmkl.solvers.dual.margins import SLICE_SECONDS
 from oocmkl.solvers.dual.solver import DualSolver
 from oocmkl.solvers.dual.state import GroupState
@@ -12,7 +13,7 @@ from oocmkl.solvers.protocols import CombinedGram
 
 # More strips come nearer to halving the work, until they are so narrow, or so quickly done, that
 # their overhead shows.
-STRIPS, LEAST_WIDTH, LEAST_SECONDS = 8, 64, 0.02
+STRIPS, LEAST_WIDTH, LEAST_SECONDS = 8, LANES, 0.02
 
 
 class CombinedSolver(DualSolver):

@@ -25,6 +25,9 @@ VERY_INEXACT, INEXACT, CAREFUL = 1000.0, 4.0, 0.5
 # The inner solver aims at this share of the weights' gap, and at least this share of the tolerance.
 AIM, LEAST_AIM = 0.05, 0.3
 
+# Before a gradient that is far dearer than a solve, the inner gap is within so many tolerances.
+FULLY = 3.0
+
 # Training stops a little inside the tolerance, which leaves slack for rounding in the kernel.
 SAFETY = 0.97
 
@@ -126,7 +129,9 @@ class Spg:
         if w.d is not self._inner_d[group]:
             self.inner.set_weights(group, w.d)
             self._inner_d[group] = w.d
-        if self.method.precision_tuning:
+        if self._solves_fully(group):
+            target = LEAST_AIM * self.tol
+        elif self.method.precision_tuning:
             known = w.weights_gap / w.scale if np.isfinite(w.weights_gap) else 1.0
             target = min(max(AIM * known, LEAST_AIM * self.tol), AIM)
         self.inner.refine(group, Goal(target, w.gap, w.idle))
@@ -164,9 +169,19 @@ class Spg:
             return w.inner_gap <= CAREFUL * w.weights_gap
         return w.inner_gap <= (VERY_INEXACT if self._smooth_norm else INEXACT) * w.weights_gap
 
+    def _solves_fully(self, group: int) -> bool:
+        """Whether a gradient costs so much more than precision that none may be wasted."""
+        inner, method = self.inner, self.method
+        dear = inner.costly_gradient and inner.convex and not self.fixed
+        return (
+            dear and method.accelerated and method.precision_tuning and inner.cheap_precision(group)
+        )
+
     def _can_use_q(self, group: int, w: WeightState, enough: float) -> bool:
         """Whether a gradient could now move the weights, or end the training."""
         ending = self.fixed or w.giving_up or w.inner_gap <= enough * w.scale
+        if self._solves_fully(group) and w.inner_gap > FULLY * self.tol * w.scale:
+            return ending
         return ending or self._precise(group, w)
 
     def _unsettled(self, group: int, w: WeightState) -> bool:
