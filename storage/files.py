@@ -80,6 +80,22 @@ def map_array(
     return np.frombuffer(buffer, dtype, count, skipped).reshape(shape)
 
 
+def is_mapped(array: Any) -> bool:
+    """Whether it is a view of one of NumPy's memory maps."""
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return isinstance(array, mmap.mmap)
+
+
+def prefetch_rows(array: np.ndarray, rows: np.ndarray) -> None:
+    """Ask the system to start reading these rows of a mapped array, and nothing around them."""
+    size, first = array.strides[0], array.ctypes.data
+    for start in (first + rows * size).tolist() if POSIX else ():
+        skipped = start % mmap.PAGESIZE
+        span = ctypes.c_void_p(start - skipped), ctypes.c_size_t(skipped + size)
+        _libc().madvise(*span, mmap.MADV_WILLNEED)
+
+
 def _map(descriptor: int, offset: int, length: int, writable: bool) -> memoryview:
     if not POSIX:
         access = mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ

@@ -3,11 +3,15 @@
 import numpy as np
 
 from oocmkl.runtime.compiled import compiled
+from oocmkl.storage import files
 from oocmkl.storage.arrays.sources import ArraySource
 from oocmkl.storage.protocols import Source
 
 # Rows of this many bytes are read from a disk in any order about as fast as in turn.
 LEAST_SEEK_BYTES = 256 << 10
+
+# Rows of this many bytes are asked for one by one, if they are fewer than one in so many.
+LEAST_FETCHED_BYTES, SCATTERED = 2048, 2.5
 
 
 @compiled
@@ -41,6 +45,9 @@ class ScaledRows:
         self._source, self._numbers, self._offset, self._factor = source, numbers, offset, factor
         self.shape, self.dtype = (len(numbers), source.shape[1]), dtype
         self.row_bytes = source.shape[1] * dtype.itemsize
+        self._prefetches = files.is_mapped(source.read(0, 1)) and (
+            LEAST_FETCHED_BYTES <= source.row_bytes < LEAST_SEEK_BYTES
+        )
 
     @staticmethod
     def can_read(source: Source, numbers: np.ndarray) -> bool:
@@ -55,6 +62,8 @@ class ScaledRows:
     def take(self, index: np.ndarray, columns: np.ndarray | slice | None = None) -> np.ndarray:
         """`columns` is a list or a range without a step."""
         X, rows = self._source.read(0, self._source.shape[0]), self._numbers[index]
+        if self._prefetches and len(rows) and np.ptp(rows) > SCATTERED * len(rows):
+            files.prefetch_rows(X, rows)  # Or the system would read ahead, through all between.
         columns = slice(None) if columns is None else columns
         offset, factor, first = self._offset[columns], self._factor[columns], 0
         if isinstance(columns, slice):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from oocmkl.storage import files
 from oocmkl.storage.arrays.sources import as_source
 from oocmkl.storage.rows.scaled import LEAST_SEEK_BYTES, ScaledRows
 
@@ -28,3 +29,15 @@ def test_only_plain_floats_that_need_no_seeking_are_read_in_place():
     assert ScaledRows.can_read(as_source(np.zeros((3, LEAST_SEEK_BYTES // 8))), mixed)
     for other in (np.asfortranarray(X), X.astype(int), X.astype(X.dtype.newbyteorder())):
         assert not ScaledRows.can_read(as_source(other), rising)
+
+
+def test_scattered_rows_of_a_mapped_file_are_asked_for_by_themselves(tmp_path, monkeypatch):
+    X, asked, prefetch = np.random.default_rng(0).random((200, 300)), [], files.prefetch_rows
+    np.save(tmp_path / "X.npy", X)
+    monkeypatch.setattr(files, "prefetch_rows", lambda *a: (asked.append(a[1]), prefetch(*a)))
+    plain, scattered = (np.arange(200), np.zeros(300), np.ones(300), X.dtype), np.arange(4, 200, 13)
+    for source in X, np.load(tmp_path / "X.npy", mmap_mode="r"):
+        rows = ScaledRows(as_source(source), *plain)
+        assert_array_equal(rows.take(scattered), X[scattered])
+        assert_array_equal(rows.read(20, 90), X[20:90])
+    assert_array_equal(asked, [scattered])
