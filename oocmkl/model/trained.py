@@ -24,7 +24,7 @@ from oocmkl.storage.rows.ordering import spatial_order
 from oocmkl.storage.rows.store import MemoryRows, Rows
 
 # Bytes of rows predicted at once. More makes tighter tiles, and so skips more.
-MOST_BATCH_BYTES = 32 << 20
+MOST_BATCH_BYTES, LEAST_BATCH_ROWS = 32 << 20, 256
 
 # Ordering rows pays from this many support vectors, on up to this many features.
 ORDER_FROM_VECTORS, MOST_ORDERED_FEATURES = 1024, 512
@@ -181,6 +181,9 @@ class Model:
         as_dense = 8 * source.shape[1] if source.sparse and not scaler.sparse else 0
         margin_bytes = 16 * len(self.intercept) * max([1, *(p.evaluator.n_slots for p in passes)])
         share = min(MOST_BATCH_BYTES, context.memory // 16)
+        # Each batch reads all support vectors, which few long rows would not repay.
+        row_bytes = 0 if source.sparse else 8 * source.shape[1]
+        share = max(share, min(LEAST_BATCH_ROWS * row_bytes, context.memory // 4))
         unprepared = self._never_lacked
         for start, batch in batches(source, share):
             refuse_non_finite(batch, start)
