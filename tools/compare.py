@@ -21,22 +21,26 @@ from oocmkl.runtime.budget import parse_size
 from tools.gap import duality_gap
 from tools.isolation import isolated
 from tools.plots import draw_comparison
-from tools.problems import PROBLEMS, SMALL, Problem
+from tools.problems import PROBLEMS, SMALL, WIDE, Problem
 from tools.report import Row, parser_for, read_results, run_parts
-from tools.sides import DenseLoop, EasyMkl, Oocmkl, Side, Svc, measure
+from tools.sides import DenseLoop, EasyMkl, Oocmkl, OocmklPairs, Side, Svc, measure
 
 # SVC's tolerance is not a gap. These end near a gap of 1e-3, in Intel's and in scikit-learn's.
-# Fashion-MNIST keeps their default: its peers solve other binary problems than ours.
+# The wide sets and Fashion-MNIST keep their default.
 PEER_TOLS = {
     "covtype-svm-50k": 0.0003,
     "a9a-svm": 0.06,
     "w8a-svm": 0.0025,
     "ijcnn1-svm": 0.005,
     "cod-rna-svm": 0.02,
+    **dict.fromkeys(WIDE, 0.001),
     "fashion-mnist-svm-15k": 0.001,
     "fashion-mnist-svm": 0.001,
 }
 SPARSE = ("a9a-svm", "w8a-svm")
+
+# What our pairs of classes may use, whatever the others have.
+PAIRS_MEMORY = 512 << 20
 
 
 def contest(
@@ -65,6 +69,8 @@ def one_kernel(args: Namespace) -> Iterator[Row]:
     for name in filter(PEER_TOLS.__contains__, args.problems):
         tol = args.peer_tol or PEER_TOLS[name]
         peers: dict[str, Side] = {"intelex": Svc(*means, tol, intel=True)}
+        if name.startswith("fashion-mnist"):
+            peers["oocmkl-pairs"] = OocmklPairs(PAIRS_MEMORY, args.threads)
         if name in SPARSE:
             peers["intelex-sparse"] = Svc(*means, tol, intel=True, sparse=True)
         peers["SVC"] = Svc(*means, tol, sparse=name in SPARSE)
@@ -95,7 +101,8 @@ def main() -> None:
     parser = parser_for(__doc__, PARTS)
     add = parser.add_argument
     names = [*PEER_TOLS, *SMALL]
-    sides = ["oocmkl", "oocmkl-tenth", "intelex", "intelex-sparse", "SVC", "dense", "MKLpy"]
+    sides = ["oocmkl", "oocmkl-tenth", "oocmkl-pairs"]
+    sides += ["intelex", "intelex-sparse", "SVC", "dense", "MKLpy"]
     add(
         "--problems",
         nargs="+",

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 from joblib import cpu_count
+from scipy.sparse import csr_matrix
 from threadpoolctl import threadpool_limits
 
 from tools.problems import Group, Problem
@@ -35,6 +37,20 @@ class Solution:
         signs = np.where(y == positive[:, None], 1, -1)
         weights = np.atleast_2d(fitted.kernel_weights_)
         return cls(fitted.support_, fitted.dual_coef_, fitted.intercept_, weights, signs)
+
+    @classmethod
+    def of_pairs(cls, fitted: Any, y: np.ndarray) -> "Solution":
+        """That of a model of one kernel, with LIBSVM's layout."""
+        support, classes = np.ravel(fitted.support_).astype(int), fitted.classes_
+        packed = csr_matrix(fitted.dual_coef_).toarray().astype(float)
+        signs, beta = [], []
+        # A support vector has a row of `packed` for each class but its own.
+        for i, j in combinations(range(len(classes)), 2):
+            first, second = y == classes[i], y == classes[j]
+            signs.append(1 * first - second if len(classes) > 2 else 1 * second - first)
+            beta.append(packed[j - 1] * first[support] + packed[i] * second[support])
+        weights = np.ones((len(beta), 1))
+        return cls(support, np.array(beta), fitted.intercept_, weights, np.array(signs))
 
 
 def kernel_blocks(group: Group, A: np.ndarray, B: np.ndarray) -> Iterator[np.ndarray]:

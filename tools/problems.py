@@ -102,6 +102,23 @@ def _one_rbf(folder: Path, name: str, rows: int | None = None) -> Problem:
     return _split(Problem(X, y, [Group((gamma,))], C)).with_rows(rows)
 
 
+def _two_garments(folder: Path, classes: tuple[int, int]) -> Problem:
+    (X, y), (C, gamma) = read(folder, "fashion-mnist"), ONE_RBF["fashion-mnist"]
+    X, y = zero_to_one(X)[np.isin(y, classes)], y[np.isin(y, classes)]
+    return _split(Problem(X, np.where(y == classes[0], 1, -1), [Group((gamma,))], C))
+
+
+def _wide(folder: Path, rows: int, width: int) -> Problem:
+    """Two clouds that barely touch, in 20 dimensions, turned into many noisy features."""
+    random, count = np.random.default_rng(0), rows * 5 // 4
+    y, Z = random.choice([-1, 1], count), random.standard_normal((count, 20))
+    Z[:, 0] += 2.5 * y
+    X = Z @ random.standard_normal((20, width)) / np.sqrt(20) + random.normal(
+        0, 0.3, (count, width)
+    )
+    return _split(Problem(X.astype(np.float32), y, [Group((0.5 / X.var(axis=0).sum(),))], C=1))
+
+
 def _small(folder: Path, name: str, p: float) -> Problem:
     """SimpleMKL's bank: thirteen kernels on all features, and thirteen on each."""
     X, y = read(folder, name)
@@ -142,6 +159,14 @@ def _product(folder: Path, name: str, p: float) -> Problem:
 
 
 SMALL = {f"{name}-l{p}": partial(_small, name=name, p=p) for name in SMALL_SETS for p in (1, 1.1)}
+WIDE: dict[str, Callable[[Path], Problem]] = {
+    "wide-5k-200": partial(_wide, rows=5000, width=200),
+    "wide-10k-500": partial(_wide, rows=10_000, width=500),
+    "wide-15k-1000": partial(_wide, rows=15_000, width=1000),
+    "top-or-trouser": partial(_two_garments, classes=(0, 1)),
+    "sneaker-or-boot": partial(_two_garments, classes=(7, 9)),
+    "top-or-shirt": partial(_two_garments, classes=(0, 6)),
+}
 PROBLEMS: dict[str, Callable[[Path], Problem]] = {
     "covtype": _covtype,
     "covtype-10k": partial(_covtype, rows=10_000),
@@ -153,6 +178,7 @@ PROBLEMS: dict[str, Callable[[Path], Problem]] = {
     "sonar-1m": partial(sonar_bank, n_kernels=1_000_000),
     "fashion-mnist-svm-15k": partial(_one_rbf, name="fashion-mnist", rows=15_000),
     **{f"{name}-svm": partial(_one_rbf, name=name) for name in ONE_RBF},
+    **WIDE,
     **SMALL,
     **{
         f"{name}-50-l{p}": partial(_fifty_widths, name=name, p=p)

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -68,6 +67,15 @@ class Oocmkl(Side):
         return {"svm_solves": self.model.n_svm_solves_}
 
 
+class OocmklPairs(Oocmkl):
+    def fit(self, problem: Problem, X: Any) -> None:
+        settings = {"memory": self.memory, "n_jobs": self.threads, "multi_class": "ovo"}
+        self.model = problem.estimator(**settings).fit(X, problem.y)
+
+    def solution(self, problem: Problem) -> Solution:
+        return Solution.of_pairs(self.model, problem.y)
+
+
 @dataclass
 class Svc(Side):
     """scikit-learn's SVC, or Intel's. With many classes each trains its own way: pair by pair."""
@@ -97,17 +105,7 @@ class Svc(Side):
         return self.model.predict(X)
 
     def solution(self, problem: Problem) -> Solution:
-        model, y = self.model, problem.y
-        support, classes = np.ravel(model.support_).astype(int), model.classes_
-        packed = csr_matrix(model.dual_coef_).toarray().astype(float)
-        signs, beta = [], []
-        # A support vector has a row of `packed` for each class but its own.
-        for i, j in combinations(range(len(classes)), 2):
-            first, second = y == classes[i], y == classes[j]
-            signs.append(1 * first - second if len(classes) > 2 else 1 * second - first)
-            beta.append(packed[j - 1] * first[support] + packed[i] * second[support])
-        weights = np.ones((len(beta), 1))
-        return Solution(support, np.array(beta), model.intercept_, weights, np.array(signs))
+        return Solution.of_pairs(self.model, problem.y)
 
     def details(self) -> Row:
         return {"own_tol": self.tol}
