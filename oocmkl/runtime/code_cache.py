@@ -20,6 +20,10 @@ class CodeCache(FunctionCache):
         stamp = self._impl.locator.get_source_stamp()
         self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._cache_file._load_index()
+
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
             return super().load_overload(signature, context)

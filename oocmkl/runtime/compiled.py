@@ -47,6 +47,17 @@ def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     return njit(**options)(function)
 
 
+def spliced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`inlined` for a long function with one caller, which is then optimized once and not twice."""
+    return njit(inline="always", **_OPTIONS)(function)
+
+
+def awaits_first_compilation(function: Any) -> bool:
+    """Whether a `compiled` function has a cache, and is neither in it nor in this process."""
+    cache = getattr(function, "_cache", None)
+    return isinstance(cache, CodeCache) and not function.overloads and cache.is_empty
+
+
 class _FirstCompilation(event.Listener):
     def __init__(self, report: Callable[[str], None]) -> None:
         self._report, self._told = report, False

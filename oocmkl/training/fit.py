@@ -27,6 +27,7 @@ from oocmkl.training.budget import Budget
 from oocmkl.training.centers.cluster import open_remote_inputs
 from oocmkl.training.centers.fit import fit_on_centers
 from oocmkl.training.centers.problem import StreamedData
+from oocmkl.training.compile_ahead import compiling_ahead
 from oocmkl.training.exact import plan, stored
 from oocmkl.training.exact.cluster import ClusterRun
 from oocmkl.training.exact.local import LocalRun
@@ -71,6 +72,8 @@ def fit(
             )
             yield from fit_on_centers(streamed, points, settings, context)
         else:
+            if not settings.stacked:
+                context.stack.enter_context(compiling_ahead(context.threads, context.memory))
             yield from _fit_exactly(X, y, weights, points, start, settings, context)
 
 

@@ -23,7 +23,7 @@ from oocmkl.kernels.compute.profiles import (
 )
 from oocmkl.kernels.compute.tiles import GROUP, TILE, Families, Scratch, Tiles, pack
 from oocmkl.kernels.metrics import COSINE, DOT, SQUARED, TINY
-from oocmkl.runtime.compiled import compiled, inlined
+from oocmkl.runtime.compiled import compiled, spliced
 from oocmkl.runtime.lanes import LANES, full, load, maximum, store
 
 # About the tile's centre, |x|^2 + |z|^2 - 2 x.z halves the arithmetic. It is used where it costs
@@ -33,7 +33,7 @@ MOST_ROUNDINGS = 4.0
 NONE_DONE = np.empty((0, 0, 0), bool)
 
 
-@inlined
+@spliced
 def _add_tile_pair(
     families: Families,
     f: int,
