@@ -21,8 +21,12 @@ from numba.extending import lower_builtin, models, register_model
 # Four AVX2 registers of float32: enough independent work to hide latency, without spilling.
 LANES = 32
 
+_CHOSEN_FEATURES = vars(config)["CPU_FEATURES"]  # by NUMBA_CPU_FEATURES
+
 # Whether the registers hold sixteen such vectors, as with AVX-512.
-MANY_REGISTERS = "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()).split(",")
+MANY_REGISTERS = "+avx512f" in (
+    get_host_cpu_features() if _CHOSEN_FEATURES is None else _CHOSEN_FEATURES
+)
 
 # Callers leave out the first parameter of what this decorates, which mypy cannot follow.
 intrinsic: Any = extending.intrinsic
