@@ -85,10 +85,12 @@ def worker_processes() -> int:
 @functools.lru_cache(maxsize=1)
 def _count_siblings(pid: int, period: float) -> int:
     # joblib does not tell a worker the size of its pool. The workers are children of one parent,
-    # and their command lines start alike: the interpreter, "-m" or "-c", and what it runs.
+    # and they run the same thing: what follows "-m" or "-c", after any of the interpreter's flags.
     def command(process: psutil.Process) -> list[str]:
         with suppress(psutil.Error):
-            return [word.partition("(")[0] for word in process.cmdline()[:3]]
+            words = process.cmdline()
+            last = next((i + 1 for i, word in enumerate(words) if word in ("-m", "-c")), 2)
+            return [word.partition("(")[0] for word in words[: last + 1]]
         return []
 
     with suppress(psutil.Error):

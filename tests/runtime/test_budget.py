@@ -111,3 +111,16 @@ def share():
 print(set(joblib.Parallel(3, backend={backend!r})(joblib.delayed(share)() for _ in range(6))))
 """
     assert output_of(script).strip() == b"{(1000, 2)}"
+
+
+@pytest.mark.parametrize("flags", [[], ["-B"], ["-X", "utf8", "-W", "ignore"]])
+@pytest.mark.parametrize("size", [1, 2])
+def test_the_resource_tracker_is_no_worker_under_any_flags(flags, size):
+    program = (
+        "import multiprocessing\n"
+        "from oocmkl.runtime.machine import worker_processes\n"
+        f"with multiprocessing.get_context('spawn').Pool({size}) as pool:\n"
+        "    print(pool.apply(worker_processes))"
+    )
+    done = subprocess.run([sys.executable, *flags, "-c", program], capture_output=True, text=True)
+    assert done.stdout.split() == [str(size)], done.stderr
