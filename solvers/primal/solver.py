@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from oocmkl.solvers.primal import sampling
+from oocmkl.solvers.primal import rounding, sampling
 from oocmkl.solvers.primal import sums as totals
 from oocmkl.solvers.primal.curvature import Resources
 from oocmkl.solvers.primal.hessian import Hessian
@@ -134,7 +134,7 @@ class PrimalSolver:
             state.sums, state.done = sums, done
             return
         parts = np.split(sums, np.cumsum([len(self.tasks[g]) for g in live])[:-1])
-        reviewed = {g: self._review(state.groups[g], s) for g, s in zip(live, parts, strict=True)}
+        reviewed = {g: self._review(g, s) for g, s in zip(live, parts, strict=True)}
         state.groups = [reviewed.get(g, group) for g, group in enumerate(state.groups)]
         state.sums, state.done, self._on_trial = np.empty(0), 0.0, None
         state.passes += 1
@@ -156,16 +156,25 @@ class PrimalSolver:
         gap = max(primal - dual.value + d @ q, 0) + max(weights_gap, 0)
         return primal + r.value(d), gap / (primal + r.value(d) * r._never_negative or 1)
 
-    def _review(self, group: GroupState, sums: np.ndarray) -> GroupState:
+    def _gap_of_rounding(self, g: int, w: np.ndarray, d: np.ndarray) -> float:
+        about, count = (self.design, self.whitening), self.resources.rows_at_once
+        tasks = zip(self.tasks[g].tolist(), self.whitening.coefficients(w), strict=True)
+        return sum(rounding.gap_of_rounding(*about, task, a, d, count) for task, a in tasks)
+
+    def _review(self, g: int, sums: np.ndarray) -> GroupState:
         """Take in the measured trial. Even a rejected one shows the curvature along its step."""
-        group, w, d = replace(group), group.trial_w, group.trial_d
+        group, tol, hidden = replace(self.state.groups[g]), self.goals.tol, 0.0
+        w, d = group.trial_w, group.trial_d
         objective, gap = self._certificate(w, d, sums)
+        if self._last_stage and gap <= tol:
+            hidden = self._gap_of_rounding(g, w, d) / (abs(objective) or 1)
+            gap = rounding.with_rounding(gap, hidden)
         products = np.column_stack([sums[:, : self.whitening.size], sums[:, totals.BETA]])
         gradient = -self.whitening.gradients(products)
         if group.gradient.size and np.isfinite(gradient).all():
             group.steps = np.array([*group.steps[1 - MEMORY :], w - group.w])
             group.changes = np.array([*group.changes[1 - MEMORY :], gradient - group.gradient])
-        converged = self._last_stage and gap <= SAFETY * self.goals.tol
+        converged = self._last_stage and gap <= SAFETY * tol
         rise = objective - group.objective
         promised = group.promised * group.step_size * (2 - group.step_size)
         if converged or (
@@ -184,10 +193,10 @@ class PrimalSolver:
             kept = -rise / max(promised, 1e-300)
             group.damping *= LESS if kept > GOOD else MORE if kept < POOR else 1
         group.idle += 1
-        if group.gap < 0.9 * group.best_gap or -rise > self.goals.tol * abs(objective):
+        if group.gap < 0.9 * group.best_gap or -rise > tol * abs(objective):
             group.best_gap, group.idle = min(group.gap, group.best_gap), 0
         group.hessian_age += self._rows
-        group.done = self._last_stage and (converged or group.idle > PATIENCE)
+        group.done = self._last_stage and (converged or group.idle > PATIENCE or hidden > tol / 2)
         group.trial_w = np.empty(0)
         return group
 

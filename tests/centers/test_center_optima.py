@@ -211,3 +211,13 @@ def test_a_product_learns_a_width_for_each_column():
 def test_what_cannot_work_is_refused_by_name(changes, named):
     with pytest.raises(ValueError, match=named):
         estimator(**changes).fit(*problem())
+
+
+@pytest.mark.parametrize("cost", [30, 100, 300, 1000])
+def test_rounding_hides_none_of_the_gap(dense, cost):
+    """Smooth kernels get large coefficients of both signs, whose rounding moves all margins."""
+    random = np.random.default_rng(0)
+    X = random.normal(size=(4000, 3))
+    y = np.sin(2 * X[:, 0]) * X[:, 1] + random.normal(0, 0.3, len(X))
+    model = estimator("regression", [RBF(gamma=[0.03, 0.12])], C=cost, n_centers=200).fit(X, y)
+    dense(model, X, y).assert_certified()
