@@ -15,8 +15,8 @@ _MONTH_NUMBERS = {"sept": 9} | {
     spelling: number for number, name in enumerate(_MONTHS, 1) for spelling in (name, name[:3])
 }
 _WEEKDAYS = "mon|tue|wed|thu|fri|sat|sun"
-# A year of two digits is in the 1900s from this one on, as in POSIX.
-FIRST_SHORT_YEAR = 69
+# A year of two digits is one of the hundred from a first year on: this one, unless it is settled.
+POSIX_FIRST_YEAR = 1969
 
 # How every date begins. It spares most text the other patterns.
 _START = re.compile(rf"\d|{'|'.join(m[:3] for m in _MONTHS)}|{_WEEKDAYS}", re.IGNORECASE)
@@ -35,11 +35,15 @@ _EITHER_ORDER = re.compile(
     rf"(?P<year>[12]\d{{3}}|9999|\d\d){_TIME}",
     re.IGNORECASE | re.ASCII,
 )
+_DAY_AND_NAME = re.compile(
+    rf"{_WEEKDAY}{_DAY}[-/. ]*{_NAME}[-/., ]*(?P<year>\d{{4}}|\d\d){_TIME}",
+    re.IGNORECASE | re.ASCII,
+)
 _ONE_ORDER = [
     re.compile(pattern, re.IGNORECASE | re.ASCII)
     for pattern in (
         rf"{_YEAR}(?P<mark>[-/.])(?P<month>\d\d?|[a-z]{{3}})(?P=mark){_DAY}{_TIME}",
-        rf"{_WEEKDAY}{_DAY}[-/. ]*{_NAME}[-/., ]*(?P<year>\d{{4}}|\d\d){_TIME}",
+        _DAY_AND_NAME.pattern,
         rf"{_WEEKDAY}{_NAME}[-/. ]+{_DAY}[-/, ]+{_YEAR}{_TIME}",
         rf"{_WEEKDAY}{_NAME} +{_DAY}{_TIME} {_YEAR}",  # as C's `ctime` writes it
     )
@@ -56,7 +60,9 @@ _PERIODS = [
 ]
 
 
-def read_date(cell: str, day_first: bool | None = None) -> float | None:
+def read_date(
+    cell: str, day_first: bool | None = None, first_year: int = POSIX_FIRST_YEAR
+) -> float | None:
     """Seconds since 1970, in UTC unless the cell has an offset.
 
     None for what is no date, and for one such as 04/05/2024 if `day_first` does not settle it.
@@ -69,12 +75,12 @@ def read_date(cell: str, day_first: bool | None = None) -> float | None:
             pass  # Its time may be in another form.
     if match := _EITHER_ORDER.fullmatch(cell):
         if day_first is not None:
-            return _in_order(match, day_first)
-        readings = {_in_order(match, True), _in_order(match, False)} - {None}
+            return _in_order(match, day_first, first_year)
+        readings = {_in_order(match, order, first_year) for order in (True, False)} - {None}
         return readings.pop() if len(readings) == 1 else None
     for pattern in (*_ONE_ORDER, *_PERIODS):
         if match := pattern.fullmatch(cell):
-            return _seconds(match.groupdict())
+            return _seconds(match.groupdict(), first_year)
     return None
 
 
@@ -95,15 +101,28 @@ def possible_orders(cell: str) -> list[bool]:
     return [order for order in (True, False) if match and _in_order(match, order) is not None]
 
 
-def _in_order(match: re.Match[str], day_first: bool) -> float | None:
+def short_year(cell: str) -> int | None:
+    """The year of a date that has only its last two digits."""
+    match = _EITHER_ORDER.fullmatch(cell) or _DAY_AND_NAME.fullmatch(cell)
+    return int(match["year"]) if match and len(match["year"]) == 2 else None
+
+
+def full_year(year: int, first_year: int) -> int:
+    """The first year from `first_year` on that ends in the same two digits as `year`."""
+    return first_year + (year - first_year) % 100
+
+
+def _in_order(
+    match: re.Match[str], day_first: bool, first_year: int = POSIX_FIRST_YEAR
+) -> float | None:
     day, month = match.group("one", "two") if day_first else match.group("two", "one")
-    return _seconds(match.groupdict() | {"day": day, "month": month})
+    return _seconds(match.groupdict() | {"day": day, "month": month}, first_year)
 
 
-def _seconds(fields: dict[str, str]) -> float | None:
+def _seconds(fields: dict[str, str], first_year: int) -> float | None:
     year, hour = int(fields["year"]), int(fields.get("hour") or 0)
     if len(fields["year"]) == 2:
-        year += 1900 if year >= FIRST_SHORT_YEAR else 2000
+        year = full_year(year, first_year)
     if "quarter" in fields:
         month = 3 * int(fields["quarter"]) - 2
     else:

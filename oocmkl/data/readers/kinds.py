@@ -3,21 +3,35 @@
 import math
 import re
 from collections.abc import Collection, Iterable, Sequence
+from itertools import islice
 
 from oocmkl.data.cells import BOOLEANS, MISSING, Kind, NumberStyle
-from oocmkl.data.dates import is_date, is_period, read_date
+from oocmkl.data.dates import POSIX_FIRST_YEAR, is_date, is_period, read_date
 
 # "$12", "(3.5)", "3.5-", "45%", "1.7 m": meant as numbers, so not to be taken for categories.
-# Dates and versions, such as "04.05.2024", are not among them.
-DECORATED = re.compile(r"(?!\d+\.\d\d?\.\d)[-+($€£¥\s]*\d[\d.,'\s]*[^\d]{0,6}")
+# Dates, versions and IP addresses, such as "04.05.2024", are not among them.
+DECORATED = re.compile(r"(?!\d+\.\d\d?\.\d|(\d+\.){3}\d+$)[-+($€£¥\s]*\d[\d.,'\s]*[^\d]{0,6}")
 # A negative number as accountants write it: "(3.5)" or "3.5-".
 _DEBIT = re.compile(r"\((\d.*)\)|(\d.*)-")
 # With up to this many values, whole numbers with a unit ("2 doors") are categories.
 MOST_DECORATED_CATEGORIES = 20
+# "PC 17599", "A/5 21171", "tt0111161", "85123A", "4F2A9", "27217-1234".
+_CODE = re.compile(r"[^\W\d_].*\d.*|\d{4,} ?[A-Z]{1,2}|\d+[A-Za-z]+\d\w*|\d{5,}(-\d+)+")
+# What only looks like a code: "about 30", "USD 12", "1O5", "5ft11".
+_MEASUREMENT = re.compile(
+    r"(?i:about|above|approx|around|below|ca|circa|less than|max|min|more than|over|under|up to"
+    r"|aud|cad|chf|cny|eur|gbp|inr|jpy|rs|usd)[.\s]*[\d.,]+|[\dOoIl.,]+|\d+(ft|h|m)\d+[a-z]*"
+)
+# "V57" and "E909" stand beside "250.83" among diagnoses.
+_LETTER_AND_NUMBER = re.compile(r"[A-Z]\d+(\.\d+)?")
+# Fewer different codes than this, or a smaller share of the cells, may be typing errors.
+FEWEST_CODES, LEAST_CODE_SHARE = 3, 0.01
+# The values that a column is judged on.
+JUDGED_VALUES = 2000
 
 
 def kind_of_cells(cells: Sequence[str], style: NumberStyle) -> Kind | None:
-    """What most of a file's cells are, so that a stray word is an error and not a new category.
+    """What most of a column's cells are, so that a stray word is an error and not a new category.
 
     The cells are those that are not missing. None if there are none.
     """
@@ -25,7 +39,7 @@ def kind_of_cells(cells: Sequence[str], style: NumberStyle) -> Kind | None:
         return None
     others = [cell for cell in cells if style.read(cell) is None]
     if 2 * len(others) <= len(cells):
-        return Kind.NUMBER
+        return Kind.TEXT if others and are_codes(cells, style) else Kind.NUMBER
     values = set(others)
     if len(others) == len(cells) and all(value.lower() in BOOLEANS for value in values):
         return Kind.BOOLEAN
@@ -35,37 +49,64 @@ def kind_of_cells(cells: Sequence[str], style: NumberStyle) -> Kind | None:
     if 2 * sum(cell in dates for cell in others) > len(cells):
         return Kind.DATE
     varied = len(values) > MOST_DECORATED_CATEGORIES or any("." in value for value in values)
-    return Kind.NUMBER if varied and all(map(DECORATED.fullmatch, values)) else Kind.TEXT
+    is_decorated = varied and all(map(DECORATED.fullmatch, values))
+    return Kind.NUMBER if is_decorated and not are_codes(cells, style) else Kind.TEXT
+
+
+def are_codes(cells: Sequence[str], style: NumberStyle) -> bool:
+    """Whether cells are codes, such as tickets, of which some only happen to have no letter."""
+    others = [cell for cell in cells if style.read(cell) is None]
+    numerals = set(cells).difference(others)
+    if any(numeral.startswith(("-", "+")) for numeral in numerals):
+        return False
+    form = _CODE if all(map(str.isdigit, numerals)) else _LETTER_AND_NUMBER
+    codes = [cell for cell in others if form.fullmatch(cell) and not _MEASUREMENT.fullmatch(cell)]
+    # One ending on all of them is a unit, as in "1500W".
+    forms = {code.lstrip("0123456789 ") if DECORATED.fullmatch(code) else code for code in codes}
+    return (
+        len(forms) >= FEWEST_CODES
+        and 2 * len(codes) > len(others)
+        and len(codes) >= LEAST_CODE_SHARE * len(cells)
+    )
 
 
 def kind_of_strings(values: Iterable[str]) -> Kind:
-    """What a column holds that is typed as text: dates or numbers only if every value is one.
+    """What a column holds that is typed as text: what `kind_of_cells` says, but for two cases.
 
     Digits alone stay text, as codes. Beside a mark such as "?" they are numbers that a reader of
-    CSV gave up on.
+    CSV gave up on. And a few values such as "2", "4" and "more" are categories.
     """
-    style, dates, numbers = NumberStyle(), True, True
-    has_value = more_than_digits = False
-    for value in filter(None, values):
-        more_than_digits |= not value.isdigit()
-        if value not in MISSING:
-            has_value = True
-            dates = dates and is_date(value)
-            numbers = numbers and math.isfinite(_or_infinity(style.read(value)))
-            if not (dates or numbers):
-                break
-    if has_value and dates:
-        return Kind.DATE
-    return Kind.NUMBER if has_value and numbers and more_than_digits else Kind.TEXT
+    style, filled = NumberStyle(), filter(None, values)
+    sample = list(islice(filled, JUDGED_VALUES))
+    if all(map(str.isdigit, sample)):
+        if (first := next((value for value in filled if not value.isdigit()), None)) is None:
+            return Kind.TEXT
+        later = [first, *islice(filled, JUDGED_VALUES)]
+        if are_codes([value for value in later if value not in MISSING], style):
+            return Kind.TEXT
+        sample += later
+    cells = [value for value in sample if value not in MISSING]
+    cells = cells or list(islice((v for v in filled if v not in MISSING), JUDGED_VALUES))
+    kind = kind_of_cells(cells, style)
+    if kind is Kind.NUMBER and len(distinct := set(cells)) <= MOST_DECORATED_CATEGORIES:
+        numerals = {value for value in distinct if style.read(value) is not None}
+        if numerals != distinct and all(map(str.isdigit, numerals)):
+            return Kind.TEXT
+    return kind if kind in (Kind.NUMBER, Kind.DATE) else Kind.TEXT
 
 
 class CellReader:
     """Reads stripped cells. It gives NaN for a missing one, and infinity for one it cannot read."""
 
     def __init__(
-        self, style: NumberStyle, missing: Collection[str], day_first: bool | None
+        self,
+        style: NumberStyle,
+        missing: Collection[str],
+        day_first: bool | None,
+        first_year: int | None = None,
     ) -> None:
         self._style, self._missing, self._day_first = style, missing, day_first
+        self.first_year = first_year or POSIX_FIRST_YEAR
         # A mark that is a number, such as -999, is also one when spelled -999.0.
         numbers = (style.read(mark) for mark in missing)
         self.missing_numbers = [n for n in numbers if n is not None and not math.isnan(n)]
@@ -82,18 +123,18 @@ class CellReader:
         return math.nan if number in self.missing_numbers else number
 
     def date(self, cell: str) -> float:
-        return math.nan if cell in self._missing else _or_infinity(read_date(cell, self._day_first))
+        if cell in self._missing:
+            return math.nan
+        seconds = read_date(cell, self._day_first, self.first_year)
+        return math.inf if seconds is None else seconds
 
     def wanted(self, kind: Kind, cell: str) -> str:
         """What a cell that could not be read should have been, for a message."""
         if kind is Kind.NUMBER:
-            return "a plain, finite number"
+            has_other_mark = self._style.decimal == "," and NumberStyle().read(cell) is not None
+            return "a plain, finite number" + " with the decimal mark ','" * has_other_mark
         if not is_date(cell):
             return "a date"
         if self._day_first is None:
             return "a date whose day and month can be told apart"
         return f"a date with the {'day' if self._day_first else 'month'} first, as the others are"
-
-
-def _or_infinity(number: float | None) -> float:
-    return math.inf if number is None else number
