@@ -86,7 +86,11 @@ def _solve(
 
 
 def fit_on_centers(
-    given: StreamedData, points: Sequence[Settings], settings: Settings, context: Context
+    given: StreamedData,
+    points: Sequence[Settings],
+    settings: Settings,
+    context: Context,
+    start: tuple[Model, Settings] | None = None,
 ) -> Iterator[Model]:
     """A model for each of `points`. `settings` is the one that needs most precision."""
     saved = None if context.workdir is None else context.workdir.load()
