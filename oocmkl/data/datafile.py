@@ -32,6 +32,7 @@ class DataFile:
     missing : the spellings of a missing value besides an empty cell, in place of the usual ones.
     zero_based : whether LIBSVM indices start at 0.
     day_first : whether 04/05/2024 is in May.
+    first_year : the earliest year that two digits may stand for, such as 1930.
     id : a column that names the rows. It is no feature, and `oocmkl predict` copies it.
     """
 
@@ -49,6 +50,7 @@ class DataFile:
     missing: Sequence[str] | None = None
     zero_based: bool | None = None
     day_first: bool | None = None
+    first_year: int | None = None
     id: int | str | None = None
 
     def __post_init__(self) -> None:
@@ -67,6 +69,8 @@ class DataFile:
             raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {self.format!r}.")
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"decimal must be '.' or ',', not {self.decimal!r}.")
+        if self.first_year is not None and self.first_year not in range(1000, 9900):
+            raise ValueError(f"first_year must be a year such as 1930, not {self.first_year!r}.")
         if self.delimiter is not None and (
             len(self.delimiter) != 1 or not self.delimiter.isascii() or self.delimiter in '"\r\n'
         ):
@@ -100,7 +104,8 @@ class DataFile:
 
     def options_to_json(self) -> dict[str, Any]:
         """A converted store is known again by these keys, in this order."""
-        added = {"day_first": self.day_first, "id": self.id}  # since version 0.1: only if set
+        # Since version 0.1: only if set.
+        added = {"day_first": self.day_first, "id": self.id, "first_year": self.first_year}
         return {
             "label": self.label,
             "weight": self.weight,

@@ -1,0 +1,73 @@
+"""The century of years that are written with two digits, settled for each column of dates."""
+
+from collections.abc import Collection, Iterable, Sequence
+from datetime import UTC, datetime
+
+from oocmkl.data.datafile import option
+from oocmkl.data.dates import POSIX_FIRST_YEAR, full_year, short_year
+from oocmkl.data.job import Job
+
+# Dates that show whether a column has short years at all.
+SAMPLE_DATES = 2000
+# Dates of this century are expected no further ahead than this many years.
+YEARS_AHEAD = 10
+# A smaller step from one of a column's years to the next does not show where they begin.
+LEAST_GAP = 3
+
+
+def short_years(rows: Iterable[Sequence[str]], count: int, job: Job) -> list[set[int]]:
+    """The years of two digits in each of `count` columns."""
+    years: list[set[int]] = [set() for _ in range(count)]
+    filled = [0] * count
+    for number, cells in enumerate(rows, 1):
+        for place, cell in enumerate(cells):
+            filled[place] += bool(cell)
+            if (year := short_year(cell)) is not None:
+                years[place].add(year)
+        if number % SAMPLE_DATES == 0:
+            job.check()
+            if not any(years) and all(filled):
+                break
+    return years
+
+
+def settle_first_year(years: Collection[int], where: str, this_year: int | None = None) -> int:
+    """The first of the hundred years that a column's short years lie in.
+
+    They begin after the one wide gap among them, and otherwise end with this year. Where neither
+    is clear, it is an error.
+    """
+    this_year = this_year or datetime.now(UTC).year
+    past = sorted(full_year(year, this_year - 99) for year in years)
+    # For each year, the step up to it from the one before, round the century.
+    gaps = {year: (year - past[i - 1] - 1) % 100 + 1 for i, year in enumerate(past)}
+    widest, second = [*sorted(gaps.values(), reverse=True), 0][:2]
+    if widest >= max(2 * second, YEARS_AHEAD):
+        first = max(gaps, key=gaps.__getitem__)
+    elif gaps[past[0]] >= max(widest / 2, LEAST_GAP):
+        first = past[0]
+    else:
+        raise _doubt(past[0], where)
+    last = first + 100 - gaps[first]
+    if first // 100 == last // 100:  # No turn of the century shows which of two it is.
+        first, last = (2000 + year % 100 for year in (first, last))
+        if last > this_year + YEARS_AHEAD:
+            if first <= this_year + YEARS_AHEAD and last < POSIX_FIRST_YEAR + 100:
+                raise _doubt(first, where)
+            first, last = first - 100, last - 100
+    elif first >= 2000:
+        first, last = first - 100, last - 100
+    return max(first_year_around((first + last) // 2), last - 99)
+
+
+def first_year_around(middle: int) -> int:
+    """The first year that leaves room on both sides of dates around the year `middle`."""
+    return min(middle - 49, POSIX_FIRST_YEAR)
+
+
+def _doubt(year: int, where: str) -> ValueError:
+    return ValueError(
+        f"{where}: the years have two digits, and do not show whether {year % 100:02} is "
+        f"{1900 + year % 100} or {2000 + year % 100}. Write them with four, or give the earliest "
+        f"year that they may stand for with {option('first_year')}."
+    )
