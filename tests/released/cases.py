@@ -3,10 +3,15 @@
 Checkpoints recognize their data and the code of `Cauchy` and `Squares`, so change none of them.
 """
 
+import json
 import os
-from contextlib import contextmanager
+import sys
+import tempfile
+import warnings
+from contextlib import chdir, contextmanager
 from pathlib import Path
 from unittest import mock
+from zipfile import ZIP_LZMA, ZipFile
 
 import numpy as np
 import pandas as pd
@@ -192,3 +197,29 @@ def keys_in(value, prefix=""):
         return {key for item in value for key in keys_in(item, prefix)}
     pairs = value.items() if isinstance(value, dict) else ()
     return {key for k, item in pairs for key in {prefix + k, *keys_in(item, f"{prefix}{k}.")}}
+
+
+def stamps(folder):
+    """What changes when a store in `folder` is written again, or another is made beside it."""
+    files = [path for path in Path(folder).rglob("*") if path.is_file() and "lock" not in path.name]
+    facts = {path: path.stat() for path in files if path.parent.name != "locks"}
+    assert facts
+    return {path: (stat.st_ino, stat.st_mtime_ns) for path, stat in facts.items()}
+
+
+def is_kept(path):
+    scratch = ("wide.csv", "run", "small.rows", "exported.mkl", "numbers.mkl")
+    spare = path.name == "previous.checkpoint" or path.match("locks/*-*") or path.match("*lock")
+    return path.is_file() and path.parts[0] not in scratch and not spare
+
+
+def write_archive(destination, write_all):
+    """Pack the files that `write_all` leaves in an empty folder, and the JSON that it returns."""
+    warnings.simplefilter("ignore")
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        Path("expected.json").write_text(json.dumps(write_all()))
+        places = [folder, sys.prefix, str(ARCHIVE.parents[2])]
+        with ZipFile(destination, "w", ZIP_LZMA) as archive:
+            for path in filter(is_kept, sorted(Path().rglob("*"))):
+                assert not any(place.encode() in path.read_bytes() for place in places), path
+                archive.write(path)

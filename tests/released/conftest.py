@@ -1,21 +1,35 @@
 import json
 from contextlib import chdir
+from functools import cache
 from zipfile import ZipFile
 
 import pytest
 
-from tests.released.cases import ARCHIVE
+from tests.released import cases, cases_0_2
 
 
 @pytest.fixture(scope="package")
-def unpacked(tmp_path_factory):
-    with ZipFile(ARCHIVE) as archive:
-        archive.extractall(folder := tmp_path_factory.mktemp("released"))
-    return folder
+def unpack(tmp_path_factory):
+    @cache
+    def folder_of(path):
+        with ZipFile(path) as archive:
+            archive.extractall(folder := tmp_path_factory.mktemp("released"))
+        return folder
+
+    return folder_of
+
+
+def among(folder):
+    """What a release found. The test runs among its files, and no two tests change the same."""
+    with chdir(folder):
+        yield json.loads((folder / "expected.json").read_text())
 
 
 @pytest.fixture
-def released(unpacked):
-    """What the release found. The test runs among its files, and no two tests change the same."""
-    with chdir(unpacked):
-        yield json.loads((unpacked / "expected.json").read_text())
+def released(unpack):
+    yield from among(unpack(cases.ARCHIVE))
+
+
+@pytest.fixture
+def released_0_2(unpack):
+    yield from among(unpack(cases_0_2.ARCHIVE))

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 
 from oocmkl import MKLClassifier, convert, load
 from tests.released import cases
+from tests.released.cases import stamps
 
 # A warm start from a checkpoint's coefficients would set these back.
 PROGRESS = ("sweep", "swept", "working_sets", "svm_solves", "support_vectors", "gap", "objective")
@@ -20,14 +21,6 @@ PROGRESS = ("sweep", "swept", "working_sets", "svm_solves", "support_vectors", "
 
 def status(workdir):
     return json.loads(cases.command("status", str(workdir), "--json"))
-
-
-def stamps(folder):
-    """What changes when a store in `folder` is written again, or another is made beside it."""
-    files = [path for path in Path(folder).rglob("*") if path.is_file() and "lock" not in path.name]
-    found = {path: path.stat() for path in files if path.parent.name != "locks"}
-    assert found
-    return {path: (facts.st_ino, facts.st_mtime_ns) for path, facts in found.items()}
 
 
 def assert_same_progress(workdir, before):

@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 from oocmkl import MKLClassifier, load
-from oocmkl.model.moved import MOVED
 from tests.released import cases
 
 
@@ -53,10 +52,18 @@ def test_a_pickle_loads_before_anything_is_imported(released):
     assert subprocess.check_output([sys.executable, "-c", script]).strip() == b"5"
 
 
-def test_every_moved_name_is_found():
-    for old, (_, names) in MOVED.items():
-        for then, now in names.items():
-            assert pickle.loads(f"coocmkl.{old}\n{then}\n.".encode()).__name__ == now
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("data.schema.Layout", "model.Description", "model.Model", "model.Outcome"),
+        *("scaling.Scaler", "storage.matrices.Matrix", "storage.rows.MemoryRows"),
+        *("storage.grids.ArrayGrid", "storage.grids.DaskGrid", "storage.grids.ZarrGrid"),
+        *("storage.grids.MappedZarrGrid", "storage.grids._map_again"),
+    ],
+)
+def test_a_name_that_the_release_put_in_pickles_is_found(name):
+    module, _, attribute = name.rpartition(".")
+    assert callable(pickle.loads(f"coocmkl.{module}\n{attribute}\n.".encode()))
 
 
 @pytest.mark.parametrize(

@@ -11,13 +11,10 @@ belong in an archive of their own.
 import json
 import pickle
 import sys
-import tempfile
-import warnings
-from contextlib import ExitStack, chdir
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
-from zipfile import ZIP_LZMA, ZipFile
 
 import numpy as np
 from distributed import Client
@@ -169,22 +166,5 @@ def write_all():
     }
 
 
-def is_kept(path):
-    scratch = ("wide.csv", "run", "small.rows", "exported.mkl", "numbers.mkl")
-    spare = path.name == "previous.checkpoint" or path.match("locks/*-*") or path.match("*lock")
-    return path.is_file() and path.parts[0] not in scratch and not spare
-
-
-def main():
-    warnings.simplefilter("ignore")
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        Path("expected.json").write_text(json.dumps(write_all()))
-        places = [folder, sys.prefix, str(cases.ARCHIVE.parents[2])]
-        with ZipFile(cases.ARCHIVE, "w", ZIP_LZMA) as archive:
-            for path in filter(is_kept, sorted(Path().rglob("*"))):
-                assert not any(place.encode() in path.read_bytes() for place in places), path
-                archive.write(path)
-
-
 if __name__ == "__main__":
-    main()
+    cases.write_archive(cases.ARCHIVE, write_all)
