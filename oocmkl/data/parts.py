@@ -1,11 +1,9 @@
 """The files that make up one table: those of a folder, a pattern or a list, or a pipe's copy."""
 
-import glob
 import os
-import re
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -15,17 +13,21 @@ from urllib.parse import unquote
 import xxhash
 
 from oocmkl.data.datafile import STANDARD_INPUT, DataFile
+from oocmkl.data.folders import DATA_SUFFIXES, files_at, is_array_path, table_files
 from oocmkl.data.job import Job
-from oocmkl.data.schema import listing
-from oocmkl.storage.rows.manifest import DENSE_ARRAY, JOURNAL
-from oocmkl.storage.zarr_format import METADATA
 
-# Where a folder has files with these endings, its other files are taken for notes.
-DATA_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq", ".arff", ".svm", ".libsvm", ".svmlight"}
-# Files that mark a folder as a Zarr array or group, or as a row store, finished or not.
-ARRAY_MARKS = (METADATA, ".zarray", ".zgroup", JOURNAL, f"{DENSE_ARRAY}/c", "indptr/c")
-# Folders by which a table format keeps the files of earlier versions beside the present ones.
-VERSIONED_TABLES = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
+__all__ = [
+    "PART_STRIDE",
+    "PIPE_PREFIX",
+    "Part",
+    "copy_of_pipe",
+    "files_at",
+    "is_array_path",
+    "is_list_of_paths",
+    "is_pipe",
+    "open_parts",
+]
+
 # A position among all the parts is the part's number times this, plus the position within it.
 PART_STRIDE = 2**40
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -57,14 +59,6 @@ class Part(DataFile):
         return str(self.location.resolve()), status.st_size, status.st_mtime_ns
 
 
-def is_array_path(path: Any) -> bool:
-    """Whether this is the one path of a `.npy` file, a Zarr array or a row store."""
-    if isinstance(path, tuple):
-        return False
-    is_marked = any(Path(path, mark).exists() for mark in ARRAY_MARKS)
-    return is_marked or Path(path).suffix.lower() in (".npy", ".zarr")
-
-
 def is_list_of_paths(X: Any) -> bool:
     """Whether X lists files. A list of other text is one column, given by mistake."""
     if not isinstance(X, list | tuple) or not all(isinstance(x, str | os.PathLike) for x in X):
@@ -93,13 +87,13 @@ def open_parts(file: DataFile, job: Job) -> Iterator[list[Part]]:
         return
     with ExitStack() as stack:
         parts: list[Part] = []
-        roots = [_root(path) for path in file.paths if not is_pipe(path)]
-        root = Path(os.path.commonpath(roots)) if roots else Path()
-        for path in file.paths:
+        files = table_files([path for path in file.paths if not is_pipe(path)], job.report)
+        root = Path(os.path.commonpath(list(map(_root, files)))) if files else Path()
+        for path in dict.fromkeys(file.paths):
             if is_pipe(path):
                 parts.append(stack.enter_context(copy_of_pipe(replace(file, path=path), job)))
             else:
-                parts += [_partitioned(file, found, root) for found in files_at(path, job.report)]
+                parts += [_partitioned(file, location, root) for location in files.get(path, ())]
         yield parts
 
 
@@ -122,60 +116,6 @@ def copy_of_pipe(file: DataFile, job: Job) -> Iterator[Part]:
         yield Part.of(file, Path(name), path=file.title, digest=digest.hexdigest())
     finally:
         Path(name).unlink(missing_ok=True)
-
-
-def files_at(path: str, report: Callable[[str], None]) -> list[Path]:
-    """The data files that a path or a glob pattern stands for."""
-    if Path(path).exists():
-        matches = [Path(path)]
-    elif not _is_pattern(path):
-        raise FileNotFoundError(f"{path} does not exist.")
-    else:  # `Path.glob` would need the pattern's fixed start cut off, and matches hidden files.
-        found = map(Path, glob.glob(path, recursive=True))  # noqa: PTH207
-        matches = [match for match in found if not _is_hidden(match.name)]
-    files: list[Path] = []
-    for match in matches:
-        if is_array_path(match):
-            raise ValueError(f"{match} is an array or a row store, which must be given alone.")
-        files += _files_in(match, report) if match.is_dir() else [match]
-    if not files:
-        raise FileNotFoundError(f"{path} holds or matches no data files.")
-    return sorted(set(files), key=_natural_order)
-
-
-def _files_in(folder: Path, report: Callable[[str], None]) -> list[Path]:
-    for mark, name in VERSIONED_TABLES.items():
-        if (folder / mark).is_dir():
-            raise ValueError(
-                f"{folder} is a {name} table, whose files include deleted rows. Export it as "
-                "plain Parquet, or pass the list of its present files."
-            )
-    files: list[Path] = []
-    for parent, folders, names in os.walk(folder, onerror=_raise, followlinks=True):
-        folders[:] = [f for f in folders if not (_is_hidden(f) or is_array_path(Path(parent, f)))]
-        files += [Path(parent, name) for name in names if not _is_hidden(name)]
-    tables = [f for f in files if DATA_SUFFIXES & {suffix.lower() for suffix in f.suffixes[-2:]}]
-    if tables and (others := sorted(file.name for file in {*files} - {*tables})):
-        report(f"{folder}: files that are not named as tables are left out: {listing(others)}.")
-    return tables or files
-
-
-def _raise(error: OSError) -> None:
-    raise error
-
-
-def _is_hidden(name: str) -> bool:
-    """As Hadoop has it: _SUCCESS, _metadata and .part-0.crc are not data."""
-    return name.startswith((".", "_")) and "=" not in name
-
-
-def _is_pattern(path: str) -> bool:
-    return re.search(r"[*?[]", path) is not None
-
-
-def _natural_order(path: Path) -> list[Any]:
-    """So that part-2 comes before part-10."""
-    return [int(run) if i % 2 else run for i, run in enumerate(re.split(r"([0-9]+)", str(path)))]
 
 
 def _root(path: str) -> Path:

@@ -22,7 +22,7 @@ from oocmkl.data.job import Job, arrow
 from oocmkl.data.labels import LARGEST_EXACT_INTEGER, refuse_missing
 from oocmkl.data.partitions import Partitions, Parts
 from oocmkl.data.parts import PART_STRIDE, Part
-from oocmkl.data.readers.formats import open_table
+from oocmkl.data.readers.formats import is_parquet, open_table
 from oocmkl.data.readers.frames import FrameSource, PandasSheet
 from oocmkl.data.readers.sheet import Block, Sheet, TableReader, Wanted, settle_day_first
 from oocmkl.data.selection import Request
@@ -154,7 +154,7 @@ def parquet_table(
     request: Request, files: list[Part], executor: ClusterExecutor, job: Job
 ) -> RemoteTable | None:
     """A part is a row group. None unless all are Parquet files that the workers can read too."""
-    if not all(map(_is_parquet, (files[0], files[-1]))):
+    if not all(map(is_parquet, (files[0], files[-1]))):
         return None
     client, files = executor.client, [replace(f, location=f.location.absolute()) for f in files]
     probe = partial(_sizes, files[0], files[-1])
@@ -173,11 +173,6 @@ def parquet_table(
     reader = TableReader(request, sheet, job)
     parts = Parts(len(groups), groups.__getitem__)
     return RemoteTable(parts, [count for _, count in groups], Decoder(reader, _blocks_of_group))
-
-
-def _is_parquet(file: Part) -> bool:
-    with file.location.open("rb") as stream:
-        return file.format in (None, "parquet") and stream.read(4) == b"PAR1"
 
 
 def _sizes(*files: Part) -> list[int] | None:

@@ -1,5 +1,6 @@
 """Tell a file's format from its content, and open the reader for it."""
 
+import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -16,14 +17,19 @@ from oocmkl.data.readers.sheet import Sheet, TableReader
 from oocmkl.data.selection import Request
 
 LIBSVM_SUFFIXES = {".svm", ".libsvm", ".svmlight"}
-# How other files begin, with what to do about them.
+# A column may be named PAR1. In Parquet, Thrift follows, with bytes that no text has.
+PARQUET_START, START_BYTES = re.compile(rb"PAR1.*[\x00\x15]", re.DOTALL), 64
+# How other files begin, with what to do about them. Each is long enough to be no column's name.
 UNREADABLE = {
     b"PK\x03\x04": "a spreadsheet or a zip archive. Save or unpack it as CSV",
     b"\xd0\xcf\x11\xe0": "a spreadsheet. Save it as CSV",
     b"\x28\xb5\x2f\xfd": "compressed with Zstandard. Unpack it, or pipe it in through zstdcat",
-    b"\x93NUMPY": "a NumPy array. Give it alone, under a name that ends in .npy",
-    b"ARROW1": "a Feather file. Save it as Parquet",
-    b"\x89HDF": "an HDF5 file. Save its rows as Parquet or Zarr",
+    **dict.fromkeys(
+        (b"\x93NUMPY\x01", b"\x93NUMPY\x02", b"\x93NUMPY\x03"),
+        "a NumPy array. Give it alone, under a name that ends in .npy",
+    ),
+    b"ARROW1\0\0": "a Feather file. Save it as Parquet",
+    b"\x89HDF\r\n\x1a\n": "an HDF5 file. Save its rows as Parquet or Zarr",
 }
 
 
@@ -56,11 +62,23 @@ def _open_sheet(request: Request, job: Job) -> Sheet:
     return open_delimited(file, request, job)
 
 
-def _format(file: Part, job: Job) -> str:
+def is_parquet(file: Part) -> bool:
+    if file.format is not None:
+        return file.format == "parquet"
+    start = _start(file)
+    is_named = file.location.suffix.lower() in (".parquet", ".pq")
+    return start.startswith(b"PAR1") if is_named else PARQUET_START.match(start) is not None
+
+
+def _start(file: Part) -> bytes:
     with text.open_bytes(file) as stream:
-        start = stream.read(8)
-    if file.format == "parquet" or (file.format is None and start.startswith(b"PAR1")):
+        return stream.read(START_BYTES)
+
+
+def _format(file: Part, job: Job) -> str:
+    if is_parquet(file):
         return "parquet"
+    start = _start(file)
     for magic, advice in UNREADABLE.items():
         if start.startswith(magic):
             raise ValueError(f"{file.path} is {advice}.")

@@ -29,7 +29,8 @@ def is_pandas(X: object, *classes: str) -> bool:
 def is_frame(X: object) -> bool:
     """Whether X has named columns: a pandas, polars or Dask DataFrame, or an Arrow table."""
     offers = dir(type(X))
-    has_rows = any(way in offers for way in ("__arrow_c_stream__", "compute", "collect"))
+    ways = "__arrow_c_stream__", "to_arrow", "compute", "collect"
+    has_rows = any(way in offers for way in ways)
     return is_pandas(X, "DataFrame") or ("columns" in offers and has_rows)
 
 
@@ -43,7 +44,9 @@ def read_frame(frame: Any, request: Request, job: Job) -> Raw:
     if hasattr(type(frame), "compute"):
         frame = frame.compute()
     if not is_pandas(frame, "DataFrame"):
-        frame = arrow().table(frame)
+        # Early versions of polars lack the stream, which shares strings where `to_arrow` copies.
+        has_stream = hasattr(type(frame), "__arrow_c_stream__")
+        frame = arrow().table(frame if has_stream else frame.to_arrow())
     if 0 in frame.shape:
         unit = "sample" if len(frame) == 0 else "feature"
         raise ValueError(
