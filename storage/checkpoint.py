@@ -2,7 +2,8 @@
 
 import json
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,7 +15,7 @@ from oocmkl.storage.files import PathLike
 
 KIND = "checkpoint"
 # The newest that can be read. A checkpoint's header may ask for one above 1, by "format_version".
-VERSION = 2
+VERSION = 3
 STATUS_VERSION = 1
 
 # Everything we write lies in this subfolder, which the marker shows to be ours.
@@ -42,6 +43,9 @@ class Workdir:
         self.path = Path(path).absolute()
         self._job = self.path / JOB_FOLDER
         self._latest_is_damaged = False
+        self._annotations: dict[str, Any] = {}
+        self._awaiting: str | None = None
+        self._status: dict[str, Any] = {}
 
     def __enter__(self) -> Self:
         self._job.mkdir(parents=True, exist_ok=True)
@@ -64,8 +68,24 @@ class Workdir:
     def __exit__(self, *exception: object) -> None:
         self._lock.release()
 
+    @contextmanager
+    def annotated(self, annotations: dict[str, Any], awaiting: str | None) -> Iterator[None]:
+        """Add to the header of each checkpoint. `awaiting` names work that follows the fit."""
+        self._annotations, self._awaiting = annotations, awaiting
+        try:
+            yield
+        finally:
+            self._annotations, self._awaiting = {}, None
+
+    def finish(self) -> None:
+        """The work that the job was awaiting is done, so its status may say how the fit ended."""
+        self._awaiting = None
+        with suppress(OSError):  # The work itself is kept.
+            self.write_status(self._status)
+
     def save(self, header: dict[str, Any], arrays: Mapping[str, np.ndarray | Streamed]) -> None:
         """Write a checkpoint durably, and keep the one before it."""
+        header = header | self._annotations
         try:
             write_archive(self._job / NEXT, KIND, header.get("format_version", 1), header, arrays)
         except OSError as error:
@@ -93,6 +113,9 @@ class Workdir:
 
     def write_status(self, status: dict[str, Any]) -> None:
         """Publish progress for `read_status`. It is not synced, so it is cheap."""
+        self._status = status
+        if self._awaiting is not None and status.get("state") in ("converged", "stalled"):
+            status = status | {"state": "running", "awaiting": self._awaiting}
         files.write_json(
             self._job / STATUS, {"version": STATUS_VERSION, "status": status}, durable=False
         )

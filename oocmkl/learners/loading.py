@@ -7,6 +7,7 @@ from oocmkl.learners.classifier import Classifier
 from oocmkl.learners.one_class import OneClass
 from oocmkl.learners.regressor import Regressor
 from oocmkl.model.file import read_model
+from oocmkl.model_selection.extras import with_extras_of_job
 from oocmkl.training.results import model_from_workdir
 from oocmkl.training.settings import parameters_in
 
@@ -20,6 +21,7 @@ def open_model(
     """The model in a file or in a job's workdir, as the one of `kinds` that suits it."""
     if Path(path).is_dir():
         model, saved = model_from_workdir(path, kernels, resources.get("memory"))
+        model = with_extras_of_job(model, path)
     else:
         model, saved = read_model(path, kernels)
     description, parameters = model.description, parameters_in(saved)

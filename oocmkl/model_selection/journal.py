@@ -26,7 +26,6 @@ KIND, VERSION = "held-out values", 1
 def _identity(study: Study) -> tuple[dict[str, Any], Catalogue]:
     """As a checkpoint of the study's fit would state it."""
     data, settings = study.data, study.settings
-    # Folds side by side share the workdir, so none of them takes its lock.
     with open_context(study.memory, study.threads) as context:
         inputs = data.X, data.y, data.weights, settings, context
         if not settings.on_centers:

@@ -19,7 +19,7 @@ from oocmkl.model_selection.auto_kernels import with_chosen_kernels
 from oocmkl.model_selection.groups import has_groups, spelled_out
 from oocmkl.model_selection.samples import Labelled, PickedRows
 from oocmkl.runtime.cluster import active_client
-from oocmkl.runtime.context import Context, cancellation, open_context
+from oocmkl.runtime.context import Context, cancellation, holding, open_context
 from oocmkl.storage.checkpoint import store_folder
 from oocmkl.training.fit import open_data, open_labelled, targets_for
 from oocmkl.training.missing_views import with_flags
@@ -76,7 +76,7 @@ class Study:
         fold, workdir = replace(self, data=train), self.settings.workdir
         if not self.auto_kernels or train is self.data:
             return fold
-        # Folds side by side cannot share the lock of one workdir.
+        # Each fold keeps its choice in a workdir of its own.
         own = workdir and store_folder(workdir, "search") / f"fold-{place + 1}"
         fold = fold.with_settings(kernels="auto", workdir=own).with_kernels()
         return fold.with_settings(workdir=workdir)
@@ -152,16 +152,15 @@ def _cancelled_if(condition: Callable[[], bool]) -> Iterator[None]:
 
 @contextmanager
 def open_study(X: Any, y: Any, weights: Any, settings: Settings) -> Iterator[Study]:
-    """Read and check the data. A signal stops every fit inside, and is delivered at the end."""
-    with open_context(settings.memory, settings.n_jobs) as context:
+    """Lock the workdir and read the data. A signal stops every fit, and is delivered at the end."""
+    with (
+        holding(settings.workdir),
+        open_context(settings.memory, settings.n_jobs, settings.workdir) as context,
+    ):
         context.defer_signals()
         with _cancelled_if(lambda: context.signalled is not None):
             unflagged = replace(settings, missing_views="fill")  # The views may be groups.
-            if settings.workdir is None:
-                data, classes = _read(X, y, weights, unflagged, context)
-            else:  # The rows stay in the workdir, whose lock each fit takes in its turn.
-                with open_context(context.memory, context.threads, settings.workdir) as job:
-                    data, classes = _read(X, y, weights, unflagged, job)
+            data, classes = _read(X, y, weights, unflagged, context)
             if has_groups(settings.kernels, X):
                 settings = replace(
                     settings, kernels=spelled_out(settings.kernels, X, data.X.schema)

@@ -8,6 +8,7 @@ from typing import Any
 from oocmkl.model.trained import Model
 from oocmkl.model_selection import paths
 from oocmkl.model_selection.calibration import calibrate, calibrate_path
+from oocmkl.model_selection.extras import keeping_extras
 from oocmkl.model_selection.folds import Split, Validation, inner_folds
 from oocmkl.model_selection.groups import has_groups
 from oocmkl.model_selection.journal import refuse_another_job
@@ -64,17 +65,19 @@ def train(
         except Unfinished as stop:
             yield stop.model, stop.settings
             return
-        data = study.data
-        (model,) = fit(data.X, data.y, data.weights, [study.timed(study.settings)], start)
-        if search is not None:
-            model = _with_extra(model, "search", search.to_json())
-        yield model, study.settings
-        if tuning.probability and not is_unfinished(model):
+        data, extras = study.data, {} if search is None else {"search": search.to_json()}
+        with keeping_extras(settings.workdir, extras, tuning.probability) as keep_calibration:
+            (model,) = fit(data.X, data.y, data.weights, [study.timed(study.settings)], start)
+            model = replace(model, extras=model.extras | extras)
+            yield model, study.settings
+            if not tuning.probability or is_unfinished(model):
+                return
             try:
                 calibration = calibrate(study, model, folds)
             except (Unfinished, Stop):
                 return
-            yield _with_extra(model, "calibration", calibration.to_json()), study.settings
+            keep_calibration(calibration)
+        yield _with_extra(model, "calibration", calibration.to_json()), study.settings
 
 
 def train_path(

@@ -25,6 +25,9 @@ checkpoint_requested = threading.Event()
 # A call that makes other calls, perhaps on other threads, sets this so that they stop with it.
 cancellation: ContextVar[Callable[[], bool]] = ContextVar("cancellation", default=lambda: False)
 
+# The workdirs whose locks an enclosing call holds for the calls that it makes.
+_held_workdirs: ContextVar[tuple[Workdir, ...]] = ContextVar("held_workdirs", default=())
+
 
 class Stop(InterruptedError):
     """The call was told to end. Its argument says why."""
@@ -104,6 +107,26 @@ class Context:
                 self.stack.callback(signal.signal, number, before)
 
 
+def _locked(workdir: Any, stack: ExitStack) -> Workdir:
+    for held in _held_workdirs.get():
+        if held.path == Path(workdir).absolute():
+            return held
+    return stack.enter_context(Workdir(workdir))
+
+
+@contextmanager
+def holding(workdir: Any) -> Iterator[Workdir | None]:
+    """Keep a workdir's lock across several calls, so that no other job gets in between them."""
+    if workdir is None:
+        yield None
+        return
+    with ExitStack() as stack:
+        with explained():
+            job = _locked(workdir, stack)
+        stack.callback(_held_workdirs.reset, _held_workdirs.set((*_held_workdirs.get(), job)))
+        yield job
+
+
 @contextmanager
 def open_context(memory: Any, n_jobs: int | None, workdir: Any = None) -> Iterator[Context]:
     """Claim memory, threads and the workdir. On a Dask worker its limit caps the memory."""
@@ -111,7 +134,7 @@ def open_context(memory: Any, n_jobs: int | None, workdir: Any = None) -> Iterat
     try:
         with explained(), ExitStack() as stack:
             resources = stack.enter_context(claim(memory, n_jobs))
-            job = None if workdir is None else stack.enter_context(Workdir(workdir))
+            job = None if workdir is None else _locked(workdir, stack)
             yield (context := Context(task_memory(resources.memory), resources.threads, job, stack))
     finally:
         if context is not None and context.signalled is not None:

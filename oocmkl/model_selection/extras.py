@@ -1,0 +1,55 @@
+"""A job's search results and calibration, kept in its workdir (docs/formats/search.md)."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+from uuid import uuid4
+
+from oocmkl.model.calibration import Calibration
+from oocmkl.model.trained import Model
+from oocmkl.runtime.context import holding
+from oocmkl.storage.archive import DamagedFile, read_archive, write_archive
+from oocmkl.storage.checkpoint import load_checkpoint, store_folder
+from oocmkl.training.run import ENDINGS
+
+KIND, VERSION = "calibration", 1
+FOLDER, FILE = "calibration", "result"
+
+
+@contextmanager
+def keeping_extras(
+    workdir: Any, extras: dict[str, Any], calibrates: bool
+) -> Iterator[Callable[[Calibration], None]]:
+    """The fit's checkpoints hold `extras`. It yields the function that keeps a calibration.
+
+    That comes after the last checkpoint, so an id ties the two, and a later fit never inherits it.
+    """
+    with holding(workdir) as job:
+        if job is None:
+            yield lambda _: None
+            return
+        call = uuid4().hex
+
+        def keep(calibration: Calibration) -> None:
+            header = {"id": call, "calibration": calibration.to_json()}
+            write_archive(job.folder(FOLDER) / FILE, KIND, VERSION, header, {})
+            job.finish()
+
+        annotations = {"extras": extras, "calibration_id": call if calibrates else None}
+        with job.annotated(annotations, "calibration" if calibrates else None):
+            yield keep
+
+
+def with_extras_of_job(model: Model, workdir: Any) -> Model:
+    """The model of a workdir's checkpoint as `fit` returns it. It is unfinished if uncalibrated."""
+    saved = load_checkpoint(workdir)
+    header = {} if saved is None else saved.header
+    model = replace(model, extras=model.extras | header.get("extras", {}))
+    if header.get("calibration_id") is None or model.outcome.reason not in ENDINGS:
+        return model
+    with suppress(FileNotFoundError, DamagedFile):
+        kept = read_archive(store_folder(workdir, FOLDER) / FILE, KIND, VERSION).header
+        if kept["id"] == header["calibration_id"]:
+            return replace(model, extras=model.extras | {"calibration": kept["calibration"]})
+    return replace(model, outcome=replace(model.outcome, reason="checkpoint"))
