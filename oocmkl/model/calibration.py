@@ -6,6 +6,10 @@ from typing import Any
 
 import numpy as np
 
+# The least slope, in log odds for a margin of 1. Where held-out rows show no signal, it leaves the
+# probabilities near the classes' shares, and still in the order of the decision values.
+LEAST_SLOPE = 0.01
+
 
 class Link(ABC):
     """From decision values (rows, tasks) to a column for each class."""
@@ -35,7 +39,8 @@ class Logistic(Link):
 class Calibration(Link):
     """softmax(slope * value + offset) over the classes. For two, this is Platt's sigmoid.
 
-    The classes share one slope, so that rare ones borrow strength from the rest.
+    The classes share one slope, so that rare ones borrow strength from the rest. A fitted
+    slope is positive, so that the probabilities never rank rows against the model.
     """
 
     slope: float
@@ -52,6 +57,8 @@ class Calibration(Link):
         doubt = 1 / (np.bincount(codes)[codes] + 2)
         targets = np.repeat(doubt[:, None] / (n_classes - 1), n_classes, axis=1)
         targets[np.arange(n_rows), codes] = 1 - doubt
+        # Values may lie far from 0 and differ little, as those of a rare class do at a low C.
+        values = values - (centre := values.mean(axis=0, dtype=float))
         spread = float(values.std()) or 1.0
 
         def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
@@ -60,11 +67,14 @@ class Calibration(Link):
             gradient = np.append((errors * values).sum() / spread, errors.sum(axis=0))
             return -shares @ (targets * logs).sum(axis=1), gradient
 
-        x = minimize(loss, np.zeros(1 + n_tasks), jac=True, method="L-BFGS-B", tol=1e-10).x
-        return cls(float(x[0] / spread), x[1:].tolist())
+        start = np.append(LEAST_SLOPE * min(spread, 1.0), np.zeros(n_tasks))
+        bounds = [(start[0], None), *[(None, None)] * n_tasks]
+        x = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-10).x
+        slope = float(x[0] / spread)
+        return cls(slope, (x[1:] - slope * centre).tolist())
 
     def log_probabilities(self, values: np.ndarray) -> np.ndarray:
-        return _log_probabilities(self.slope * values + self.offsets)
+        return _log_probabilities(self.slope * np.asarray(values, float) + self.offsets)
 
     def to_json(self) -> dict[str, Any]:
         return {"slope": self.slope, "offsets": self.offsets}

@@ -19,7 +19,6 @@ from oocmkl.model_selection.marginal_likelihood import (
 )
 from oocmkl.runtime.budget import require_memory
 from oocmkl.runtime.context import Context, log
-from oocmkl.solvers.regularizers import LogDet
 from oocmkl.storage.archive import DamagedFile, read_archive, write_archive
 from oocmkl.storage.arrays.sources import Source
 from oocmkl.training import budget
@@ -89,8 +88,13 @@ def with_chosen_kernels(
 def _moves_to_centers(n_rows: int, settings: Settings) -> bool:
     """Not if a solver is chosen already, or something is asked for that only the exact one has."""
     decided = (settings.n_centers, settings.loss, settings.epsilon) != (None, None, None)
-    needs_exact = isinstance(settings.regularizer, LogDet) or settings.store == "always"
-    return n_rows > MOST_EXACT_ROWS and not (decided or needs_exact)
+    if decided or n_rows <= MOST_EXACT_ROWS:
+        return False
+    try:
+        replace(settings, n_centers="auto")
+    except ValueError:  # `Settings` knows what conflicts with centres.
+        return False
+    return True
 
 
 def _remembered(data: Dataset, targets: Targets, settings: Settings, context: Context) -> Choice:

@@ -30,7 +30,8 @@ def scores(
     """Named scores of what `to_score` gave. The first is the one to compare models by."""
     from sklearn import metrics
 
-    weights = checked_weights(weights, len(y))
+    if not (weights := checked_weights(weights, len(y))).all():  # Their labels may be stand-ins.
+        y, outputs, weights = (column[weights > 0] for column in (y, outputs, weights))
     if classes is None:
         if y.dtype.kind not in "biuf":
             raise ValueError("The model predicts numbers, but these labels are text.")

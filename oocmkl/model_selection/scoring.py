@@ -79,7 +79,8 @@ class Scorer:
         if self.scoring not in OWN_SCORINGS:
             from oocmkl.model_selection.stand_ins import score_by_scikit_learn
 
-            return score_by_scikit_learn(self, values)
+            rows = np.flatnonzero(self.weights)
+            return score_by_scikit_learn(self._take(rows), values[rows])
         return float(self._own_score(values, self.weights))
 
     def resampled(self, values: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -114,7 +115,7 @@ class Scorer:
         return float(credit @ self.weights / (self.weights.sum() or 1.0))
 
     def calibration(self, values: np.ndarray) -> Calibration:
-        known = self.truth >= 0
+        known = (self.truth >= 0) & (self.weights > 0)
         return Calibration.fit(values[known], self.truth[known], self.weights[known])
 
 

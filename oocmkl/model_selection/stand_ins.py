@@ -1,5 +1,7 @@
 """Estimators whose X is decision values, so that any scikit-learn scorer can score those."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,11 +32,21 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         return (self.scorer.link or self.scorer.calibration(values)).probabilities(values)
 
 
+def _weighted(score: Callable[..., float], weights: np.ndarray) -> float:
+    """A scorer that takes no weights counts the rows alike, as in scikit-learn's searches."""
+    try:
+        return score(sample_weight=weights)
+    except TypeError as error:  # A signature does not tell: `make_scorer` hides the metric's.
+        if "sample_weight" not in str(error):
+            raise
+    return score()
+
+
 def score_by_scikit_learn(scorer: Scorer, values: np.ndarray) -> float:
     estimator = _Regressor() if scorer.classes is None else _Classifier(scorer)
-    weighted = {} if (scorer.weights == 1).all() else {"sample_weight": scorer.weights}
+    score = partial(get_scorer(scorer.scoring), estimator, values, scorer.y)
     try:
-        return float(get_scorer(scorer.scoring)(estimator, values, scorer.y, **weighted))
+        return float(score() if (scorer.weights == 1).all() else _weighted(score, scorer.weights))
     except ValueError:
         lacks_a_class = scorer.classes is not None and len(set(scorer.truth)) < len(scorer.classes)
         if lacks_a_class:  # as a fold or a resample may
