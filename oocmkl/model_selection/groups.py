@@ -3,12 +3,8 @@
 They are spelled out before training, so that a model holds only plain lists of columns.
 """
 
-import codecs
 import copy
-import gzip
 import os
-import re
-import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import replace
@@ -20,6 +16,8 @@ import numpy as np
 
 from oocmkl.data import Schema
 from oocmkl.data.cells import category
+from oocmkl.data.parts import Part
+from oocmkl.data.readers.text import open_text
 from oocmkl.data.schema import listing
 from oocmkl.kernels.specs import Kernel
 from oocmkl.kernels.validation import as_list
@@ -103,7 +101,9 @@ def _groups_in(features: Any) -> Mapping[Any, Any]:
 def read_gmt(path: Path) -> dict[str, list[str]]:
     """Each line holds a name, a description and the members, with tabs between."""
     groups: dict[str, list[str]] = {}
-    for number, line in enumerate(_lines(path), 1):
+    with open_text(Part(path, location=path), "Save it as UTF-8.") as text:
+        lines = list(text)
+    for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
         if "\t" not in line:
@@ -116,20 +116,6 @@ def read_gmt(path: Path) -> dict[str, list[str]]:
             raise ValueError(f"{path}, line {number}: a second set is named {name!r}. Rename one.")
         groups[name] = [member for member in members if member]
     return groups
-
-
-def _lines(path: Path) -> list[str]:
-    content = path.read_bytes()
-    try:
-        content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
-    except (OSError, EOFError, zlib.error) as error:
-        raise ValueError(f"{path} is damaged: {error}. Fetch it again.") from None
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as Excel saves text
-    try:
-        text = content.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeError:  # A member that is misread so is reported as absent.
-        text = content.decode("cp1252", "replace")
-    return re.split(r"\r\n|\r|\n", text)
 
 
 class _Columns:

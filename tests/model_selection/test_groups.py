@@ -67,8 +67,8 @@ def test_gene_sets_name_the_views_and_what_is_absent_is_reported(tmp_path, caplo
     "content",
     [
         GMT.replace("\n", "\r\n").encode("utf-8-sig"),
-        GMT.replace("\n", "\r").encode("cp1252"),
-        GMT.replace("TP53", '"TP53"').encode("utf-16"),
+        GMT.replace("\n", "\r").encode(),
+        GMT.replace("TP53", '"TP53"').encode(),
         gzip.compress(GMT.encode(), mtime=0),
     ],
     ids=["windows", "old mac", "excel", "gzip"],
@@ -85,11 +85,12 @@ def test_a_gmt_file_as_people_save_it(content, tmp_path):
         ({"a": ["ENSG01"]}, "'ENSG01', and X has 'TP53'"),
         ({"a": [7157]}, "give it as text"),
         ([True, False], "each of X's 4 columns"),
+        ("a\t\tTGFβ\n".encode("cp1253"), "Save it as UTF-8"),
         (b"a b TP53\n", "line 1"),
         (b"a\t\tTP53\na\t\t7157\n", "second set"),
         (gzip.compress(GMT.encode(), mtime=0)[:-9], "damaged"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_bad_groups_name_their_cause(features, words, tmp_path):
     if isinstance(features, bytes):

@@ -19,7 +19,7 @@ from oocmkl.runtime.budget import READER_DIVISOR
 
 DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9]": bz2.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
     rb"\xfd7zXZ": lzma.open,
 }
 # How much of a file its form is worked out from. More is surer, and slower to start.
@@ -28,6 +28,7 @@ FEWEST_HEAD_LINES = 3
 # A row is parsed whole, at up to this many bytes of memory for each character.
 ROW_COST = 40
 LINES_BETWEEN_CHECKS = 1000
+_NAME_ENCODING = f"Name its encoding, such as cp1252 or utf-16, with {option('encoding')}."
 
 
 class NoRows(ValueError):
@@ -43,7 +44,7 @@ class Quoting(NamedTuple):
 def open_bytes(file: Part) -> Iterator[IO[bytes]]:
     """The file's bytes, decompressed."""
     with file.location.open("rb") as raw:
-        start = raw.peek(8)
+        start = raw.peek(10)
         for magic, decompress in DECOMPRESSORS.items():
             if re.match(magic, start):
                 with decompress(raw) as stream:
@@ -60,17 +61,17 @@ def open_bytes(file: Part) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def open_text(file: Part) -> Iterator[IO[str]]:
-    """The file's text, with every kind of line end read as a newline."""
+def open_text(file: Part, cure: str = _NAME_ENCODING) -> Iterator[IO[str]]:
+    """The file's text, with every kind of line end read as a newline.
+
+    `cure` says what to do about a file in another encoding.
+    """
     encoding = "utf-8-sig" if codecs.lookup(file.encoding).name == "utf-8" else file.encoding
     with open_bytes(file) as stream, io.TextIOWrapper(stream, encoding) as text:
         try:
             yield text
         except UnicodeError as error:
-            raise ValueError(
-                f"{file.path} is not {file.encoding} text ({error}). Name its encoding, such as "
-                f"cp1252 or utf-16, with {option('encoding')}."
-            ) from None
+            raise ValueError(f"{file.path} is not {file.encoding} text ({error}). {cure}") from None
 
 
 def lines(file: Part, job: Job) -> Iterator[str]:
