@@ -12,6 +12,8 @@ BOOLEANS = {"false": 0.0, "true": 1.0}
 EXACT_DIGITS = 15
 # Longer text is cut, so that a column of essays cannot fill the memory before it is left out.
 LONGEST_CATEGORY = 200
+# Stands for a column where a format has each row's weight beside its cells, as ARFF does.
+ROW_WEIGHT = -1
 
 _GROUPED = {
     mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{other}'\s])\d{{3}}(\1\d{{3}})*([{mark}]\d*)?")

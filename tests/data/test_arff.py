@@ -20,7 +20,7 @@ DENSE = HEADER + "1.5,Oslo,2,no\n% a remark\n\n?, 'St. John\\'s, NL', 4, yes\n0,
 FORMS = {
     "dense": DENSE,
     "crlf": DENSE.replace("\n", "\r\n"),
-    "spaces": HEADER + '1.5 Oslo 2 no\n?\t"St. John\'s, NL" 4 yes % remark\n0 5% 2 yes\n',
+    "spaces": HEADER + '1.5 Oslo 2 no\n?\t"St. John\'s, NL" 4 yes % remark\n0 "5%" 2 yes%\n',
     "sparse": HEADER + "{0 1.5}\n{0 ?, 1 'St. John\\'s, NL', 2 4, 3 yes}\n{ 3 yes,1 '5%' }\n",
 }
 KEEL = """@relation r

@@ -7,22 +7,25 @@ import io
 import math
 import re
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from oocmkl.data.cells import Kind, NumberStyle
+from oocmkl.data.cells import ROW_WEIGHT, Kind, NumberStyle, category
+from oocmkl.data.dates import full_year
 from oocmkl.data.job import Job
 from oocmkl.data.parts import Part
 from oocmkl.data.readers import text
-from oocmkl.data.readers.delimited import DelimitedSheet, require_memory_for_columns
+from oocmkl.data.readers.delimited import DelimitedSheet, Texts, require_memory_for_columns
 from oocmkl.data.readers.dialect import Dialect
 from oocmkl.data.readers.kinds import CellReader
 from oocmkl.data.readers.sheet import Wanted
 from oocmkl.data.readers.syntax import Row, Syntax
+from oocmkl.data.schema import listing
 from oocmkl.data.selection import column_names
 
 MISSING = ("?", "<null>")
@@ -33,7 +36,8 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _CELL = rf"""\s*({_QUOTED}|[^,]*?)\s*(?:,|$)"""
 _CELLS, _WORDS = re.compile(_CELL), re.compile(rf"{_QUOTED}|\S+")
 _ENTRY = re.compile(rf"\s*(\d+)\s{_CELL}")
-_COMMENT = re.compile(rf"({_QUOTED})|(?:^|(?<=\s))%.*")
+_COMMENT = re.compile(rf"({_QUOTED})|%.*")
+_WEIGHT = re.compile(r"""\{([^{}'"]*)\}""")
 _ATTRIBUTE = re.compile(rf"({_QUOTED}|[^\s{{]+)\s*(?:\{{(.*)\}}|([a-zA-Z]+)\s*(.*))")
 # The fields of Java's date patterns, and text in quotes, with what `strptime` calls them.
 _JAVA_FIELD = re.compile(r"'([^']*)'|([a-zA-Z])\2*")
@@ -59,6 +63,7 @@ class _Header:
     kinds: list[Kind | None] = field(default_factory=list)
     omitted: list[str] = field(default_factory=list)
     indicators: list[int] = field(default_factory=list)  # the attributes of type {0, 1}
+    nominals: dict[int, list[str]] = field(default_factory=dict)  # their declared values
     date_formats: dict[int, str] = field(default_factory=dict)
     roles: dict[str, list[str]] = field(default_factory=dict)  # KEEL's "input" and "output"
     lines: int = 0
@@ -73,6 +78,8 @@ class _Header:
                 "or {values}. Relational attributes cannot be read."
             )
         values = [] if match[2] is None else _split(match[2].strip(), 0)
+        if values:
+            self.nominals[len(self.names)] = list(map(category, values))
         if values == ["0", "1"]:
             self.indicators.append(len(self.names))
         if kind is Kind.DATE and match[4]:
@@ -127,6 +134,8 @@ class ArffSheet(DelimitedSheet):
             skip=header.lines,
         )
         super().__init__(file, dialect, job)
+        self._nominals = header.nominals
+        self._allowed = {c: {*values, *dialect.missing} for c, values in header.nominals.items()}
         outputs = [
             c for c, name in enumerate(header.names) if name in header.roles.get("output", ())
         ]
@@ -139,10 +148,29 @@ class ArffSheet(DelimitedSheet):
     def kind(self, column: int) -> Kind | None:
         return Kind.BOOLEAN if column in self._indicators else super().kind(column)
 
+    def describe(self, column: int) -> str:
+        return "the weight in braces" if column == ROW_WEIGHT else super().describe(column)
+
+    def has_row_weights(self) -> bool:
+        for piece, first in self._pieces(0, self.job.piece_size):
+            self.job.check()
+            if "{" in piece and any(weight is not None for *_, weight in _contents(piece, first)):
+                return True
+        return False
+
     def is_spelled(self, column: int) -> bool:
-        return column not in self._date_formats
+        return "%y" in self._date_formats.get(column, "%y")  # No pattern declares a century.
+
+    def cells(self, columns: Sequence[int]) -> Iterator[Sequence[str]]:
+        """Dates that have a pattern with a short year come as "1 Jan 62", to show that year."""
+        patterns = [self._date_formats.get(c) if self.is_spelled(c) else None for c in columns]
+        for cells in super().cells(columns):
+            yield list(map(_respelled, cells, patterns))
 
     def value_reader(self, reader: CellReader, column: int, kind: Kind) -> Callable[[str], float]:
+        if kind is Kind.NUMBER and column in self._allowed:
+            allowed = self._allowed[column]
+            return lambda cell: reader.number(cell) if cell in allowed else math.inf
         if kind is not Kind.DATE or column not in self._date_formats:
             return super().value_reader(reader, column, kind)
 
@@ -151,6 +179,8 @@ class ArffSheet(DelimitedSheet):
                 moment = datetime.strptime(cell, self._date_formats[column])
             except (ValueError, re.error):  # It is missing, or the pattern is beyond `strptime`.
                 return reader.date(cell)
+            if self.is_spelled(column):
+                moment = moment.replace(year=full_year(moment.year, reader.first_year))
             return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
         return as_declared
@@ -168,24 +198,58 @@ class ArffSheet(DelimitedSheet):
         return not any(mark in piece for mark in '"\\%{') and super().suits_arrow(piece)
 
     def split(self, piece: str, first: int) -> Iterator[Row]:
-        for line, content in _contents(piece, first):
+        """A row's weight follows its cells."""
+        for line, content, weight in _contents(piece, first):
             if content.startswith("{"):
                 cells = self._omitted.copy()
                 for column, cell in self._entries(content, line).items():
                     cells[column] = cell
-                yield Row(line, cells)
             else:
-                yield Row(line, _split(content, self.count))
+                cells = _split(content, self.count)
+            yield Row(line, [*cells, "1" if weight is None else weight])
 
-    def parse(self, piece: str, first: int, wanted: Wanted) -> tuple[object, dict[int, list[str]]]:
-        if not wanted.sparse:
-            return super().parse(piece, first, wanted)
+    def check_length(self, row: Row) -> None:
+        super().check_length(Row(row.line, row.cells[:ROW_WEIGHT]))
+
+    def parse(self, piece: str, first: int, wanted: Wanted) -> tuple[Any, Texts]:
+        if wanted.sparse:
+            values, texts = self._sparse_rows(piece, first, wanted)
+        elif ROW_WEIGHT in wanted.columns:
+            values, texts = self._cell_by_cell(piece, first, wanted)
+        else:
+            values, texts = super().parse(piece, first, wanted)
+        for place, words in texts.items():
+            allowed = self._allowed.get(column := wanted.columns[place])
+            if allowed is not None and not allowed.issuperset(words):
+                for line, cells in self._rows(piece, first):
+                    if category(cells[column]) not in allowed:
+                        raise ValueError(self._undeclared(line, cells[column], column))
+        return values, texts
+
+    def fault(self, line: int, cell: str, value: float, wanted: Wanted, place: int) -> str:
+        column = wanted.columns[place]
+        if column in self._allowed and cell not in self._allowed[column]:
+            return self._undeclared(line, cell, column)
+        return super().fault(line, cell, value, wanted, place)
+
+    def _undeclared(self, line: int, cell: str, column: int) -> str:
+        return (
+            f"{self.title}, line {line}, {self.describe(column)}: {cell[:40]!r} is not among the "
+            f"declared values, {listing(self._nominals[column])}. Mend it, add it to the "
+            "@attribute line, or pass --missing if it marks a missing value."
+        )
+
+    def _sparse_rows(self, piece: str, first: int, wanted: Wanted) -> tuple[Any, Texts]:
         readers, words = self.cell_readers(wanted)
         places = {column: place for place, column in enumerate(wanted.columns)}
-        required = {c: self._omitted[c] for c in map(wanted.columns.__getitem__, wanted.required)}
+        omitted = [*self._omitted, "1"]
+        required = {c: omitted[c] for c in map(wanted.columns.__getitem__, wanted.required)}
         values, indices, indptr = array("d"), array("q"), array("q", [0])
-        for line, content in _contents(piece, first):
-            for column, cell in (required | self._entries(content, line)).items():
+        for line, content, weight in _contents(piece, first):
+            cells = required | self._entries(content, line)
+            if weight is not None:
+                cells[ROW_WEIGHT] = weight
+            for column, cell in cells.items():
                 if (place := places.get(column)) is not None:
                     if not math.isfinite(value := readers[place](cell)):
                         raise ValueError(self._sparse_fault(line, cell, value, wanted, place))
@@ -209,7 +273,7 @@ class ArffSheet(DelimitedSheet):
         """The cells that a row spells out, by their column."""
         if not content.startswith("{"):
             row = Row(line, _split(content, self.count))
-            self.check_length(row)
+            super().check_length(row)
             return dict(enumerate(row.cells))
         inner, at, entries = content[1:-1].strip(), 0, {}
         while at < len(inner) and (match := _ENTRY.match(inner, at)):
@@ -234,10 +298,21 @@ def _strptime_format(java: str) -> str:
     return _JAVA_FIELD.sub(translated, java.replace("%", "%%"))
 
 
-def _contents(piece: str, first: int) -> Iterator[tuple[int, str]]:
-    """The lines that hold a row, with their numbers."""
-    lines = enumerate(map(_without_comment, io.StringIO(piece)), first)
-    return ((number, line) for number, line in lines if line)
+def _respelled(cell: str, pattern: str | None) -> str:
+    try:
+        return cell if pattern is None else f"1 Jan {datetime.strptime(cell, pattern):%y}"
+    except (ValueError, re.error):  # It is missing, or the pattern is beyond `strptime`.
+        return cell
+
+
+def _contents(piece: str, first: int) -> Iterator[tuple[int, str, str | None]]:
+    """For each line that holds a row: its number, the row, and any weight in braces after it."""
+    for number, line in enumerate(map(_without_comment, io.StringIO(piece)), first):
+        brace = line.rfind("{")
+        if brace > 0 and (weight := _WEIGHT.fullmatch(line, brace)):
+            yield number, line[:brace].rstrip().removesuffix(",").rstrip(), weight[1].strip()
+        elif line:
+            yield number, line, None
 
 
 def _without_comment(line: str) -> str:

@@ -106,7 +106,7 @@ class CellReader:
         first_year: int | None = None,
     ) -> None:
         self._style, self._missing, self._day_first = style, missing, day_first
-        self._first_year = first_year or POSIX_FIRST_YEAR
+        self.first_year = first_year or POSIX_FIRST_YEAR
         # A mark that is a number, such as -999, is also one when spelled -999.0.
         numbers = (style.read(mark) for mark in missing)
         self.missing_numbers = [n for n in numbers if n is not None and not math.isnan(n)]
@@ -125,14 +125,15 @@ class CellReader:
     def date(self, cell: str) -> float:
         if cell in self._missing:
             return math.nan
-        seconds = read_date(cell, self._day_first, self._first_year)
+        seconds = read_date(cell, self._day_first, self.first_year)
         return math.inf if seconds is None else seconds
 
     def wanted(self, kind: Kind, cell: str) -> str:
         """What a cell that could not be read should have been, for a message."""
         if kind is Kind.NUMBER:
-            has_other_mark = self._style.decimal == "," and NumberStyle().read(cell) is not None
-            return "a plain, finite number" + " with the decimal mark ','" * has_other_mark
+            mark = self._style.decimal
+            has_other_mark = re.fullmatch(rf"[-+]?\d*(?![{mark}])[.,]\d+", cell) is not None
+            return "a plain, finite number" + f" with the decimal mark {mark!r}" * has_other_mark
         if not is_date(cell):
             return "a date"
         if self._day_first is None:
