@@ -10,7 +10,7 @@ import math
 import re
 from array import array
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from oocmkl.data.parts import Part
 from oocmkl.data.readers import text
 from oocmkl.data.readers.arrow_columns import coded, floats
 from oocmkl.data.readers.dialect import Dialect, sniff
-from oocmkl.data.readers.kinds import CellReader
+from oocmkl.data.readers.kinds import JUDGED_VALUES, CellReader, are_codes, kind_of_cells
 from oocmkl.data.readers.sheet import Block, Sheet, Wanted
 from oocmkl.data.readers.syntax import DELIMITERS, Row, squeeze
 from oocmkl.data.selection import Request
@@ -36,6 +36,8 @@ FEWEST_ARROW_CHARACTERS = 2**16
 COLUMN_COST = 768
 # The lines that the form of a table's later file is worked out from, since the first is known.
 SEQUEL_HEAD_LINES = 200
+# How far letters are looked for among digits. To the end, most files would be read twice.
+CODE_SEARCH_CHARACTERS = 2**26
 
 Texts = dict[int, list[str]]
 
@@ -77,7 +79,8 @@ class DelimitedSheet(Sheet):
         )
 
     def kind(self, column: int) -> Kind | None:
-        return self.dialect.kinds[column]
+        is_undecided = column in self.dialect.undecided
+        return self._late_kinds[column] if is_undecided else self.dialect.kinds[column]
 
     def blocks(self, wanted: Wanted, start: int) -> Iterator[Block]:
         """The rows after line `start`."""
@@ -164,6 +167,48 @@ class DelimitedSheet(Sheet):
         advice = self.advice.format("".join(hints))
         return f"{where}: {cell[:40]!r} is not {self._reader(wanted).wanted(kind, cell)}. {advice}"
 
+    @cached_property
+    def _late_kinds(self) -> dict[int, Kind | None]:
+        """What the undecided columns hold, by their cells from the first that tells something."""
+        kinds, missing, style = self.dialect.kinds, self.dialect.missing, self.dialect.style
+        samples: dict[int, list[str]] = {column: [] for column in self.dialect.undecided}
+        watched, size = list(samples), 0
+        for piece, line in self._pieces(0, self.job.piece_size):
+            self.job.check()
+            piece, size = self._tidied(piece, line), size + len(piece)
+            for _, cells in () if self._tells_nothing(piece, watched) else self._rows(piece, line):
+                for column in watched:
+                    cell, sample = cells[column], samples[column]
+                    tells = sample or kinds[column] is None or style.read(cell) is None
+                    if tells and cell not in missing and len(sample) < JUDGED_VALUES:
+                        sample.append(cell)
+            watched = [
+                column
+                for column in watched
+                if len(samples[column]) < JUDGED_VALUES
+                and (kinds[column] is None or size < CODE_SEARCH_CHARACTERS)
+            ]
+            if not watched:
+                break
+        late = {column: kinds[column] for column in samples}
+        for column, sample in samples.items():
+            if kinds[column] is None or are_codes(sample, style):
+                late[column] = kind_of_cells(sample, style)
+        return late
+
+    def _tells_nothing(self, piece: str, columns: list[int]) -> bool:
+        """Whether Arrow finds that these columns go on as they began: empty, or with numbers."""
+        if not self.suits_arrow(piece):
+            return False
+        try:
+            table = self._read_csv(
+                piece.encode(), Wanted(columns, [Kind.NUMBER] * len(columns), {})
+            )
+        except arrow().ArrowInvalid:
+            return False
+        empty = (column for column in columns if self.dialect.kinds[column] is None)
+        return all(table.column(str(column)).null_count == table.num_rows for column in empty)
+
     def _reader(self, wanted: Wanted) -> CellReader:
         return CellReader(self.dialect.style, self.dialect.missing, wanted.day_first)
 
@@ -240,7 +285,7 @@ class DelimitedSheet(Sheet):
 
         types = {
             str(column): pa.float64()
-            if kind is Kind.NUMBER and self.kind(column) is not Kind.BOOLEAN
+            if kind is Kind.NUMBER and dialect.kinds[column] is not Kind.BOOLEAN
             else pa.string()
             for column, kind in zip(wanted.columns, wanted.kinds, strict=True)
         }

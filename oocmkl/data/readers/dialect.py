@@ -27,6 +27,8 @@ class Dialect:
     cells: int  # in a usual row: the columns, and any empty ones after them
     skip: int  # lines before the first row of data
     header: list[str] | None = None  # as it is written
+    # The columns whose first rows settle nothing: they are empty, or hold what may be codes.
+    undecided: tuple[int, ...] = ()
 
     def is_data(self, cells: list[str]) -> bool:
         """Whether a row below the header is no comment, nor the header of a file joined on."""
@@ -72,6 +74,7 @@ def sniff(lines: list[str], request: Request, report: Report) -> Dialect:
         cells=cells,
         skip=rows[start].line - 1,
         header=None if header is None else header.cells,
+        undecided=top.undecided(rows[start:]),
     )
 
 

@@ -17,6 +17,7 @@ FEWEST_ROWS_TO_DOUBT = 20
 
 # What `numpy.savetxt` puts before its header. "# of rooms" is a name.
 _COMMENT_MARK = re.compile(r"^\s*#+(\s+(?!of )|$)")
+_LONG_DIGITS = re.compile(r"\d{4,}")
 
 
 class Top:
@@ -32,6 +33,14 @@ class Top:
 
     def kinds(self, rows: list[Row]) -> list[Kind | None]:
         return [kind_of_cells(self._column(rows, c), self.style) for c in range(self.width)]
+
+    def undecided(self, rows: list[Row]) -> tuple[int, ...]:
+        """The columns that have no value, or only whole numbers as long as codes are."""
+        return tuple(
+            column
+            for column in range(self.width)
+            if all(_LONG_DIGITS.fullmatch(cell) for cell in self._column(rows, column))
+        )
 
     def find_header(self, request: Request, report: Report) -> tuple[Row | None, int]:
         """The header, if there is one, and the place of the first row of data."""

@@ -72,6 +72,8 @@ def find_syntax(lines: list[str], delimiter: str | None, single_quotes: bool) ->
     trials = {mark: syntax(mark).sample(trial) for mark in DELIMITERS + " "}
     trials = {mark: rows for mark, rows in trials.items() if rows and usual_length(rows) > 1}
     spaced = trials.pop(" ", None)
+    if "," in trials and any(_has_decimal_commas(trials[m]) for m in trials if m != ","):
+        del trials[","]
     best = max(trials, key=lambda m: _evenness(trials[m]) + _numbers(trials[m]), default=None)
     if spaced and _numbers(spaced) > 0:
         is_mixed = best == "\t" and _mixes_spaces_and_tabs(trials["\t"], spaced)
@@ -87,6 +89,17 @@ def _evenness(rows: list[Row]) -> float:
 def _numbers(rows: list[Row]) -> float:
     cells = [cell for row in rows for cell in row.cells[:TRIAL_SIZE]]
     return sum(bool(NUMERAL.fullmatch(cell)) for cell in cells) / len(cells)
+
+
+def _has_decimal_commas(rows: list[Row]) -> bool:
+    """Whether the rows are even, and most have a cell that is one number with a comma in it."""
+    styles = NumberStyle(",", True), NumberStyle(".", True)
+    with_number = sum(
+        any("," in cell and style.read(cell) is not None for cell in cells for style in styles)
+        for cells in (row.cells[:TRIAL_SIZE] for row in rows)
+    )
+    with_comma = sum(any("," in cell for cell in row.cells[:TRIAL_SIZE]) for row in rows)
+    return _evenness(rows) > 0.9 and 2 * with_number >= with_comma > 0
 
 
 def _mixes_spaces_and_tabs(tabbed: list[Row], spaced: list[Row]) -> bool:
