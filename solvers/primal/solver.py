@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from oocmkl.solvers.primal import rounding, sampling
+from oocmkl.solvers.primal import line_search, rounding, sampling
 from oocmkl.solvers.primal import sums as totals
 from oocmkl.solvers.primal.curvature import Resources
 from oocmkl.solvers.primal.hessian import Hessian
@@ -117,6 +117,8 @@ class PrimalSolver:
             self._measure(live)
 
     def _for_next_stage(self, group: GroupState) -> GroupState:
+        if group.constant:
+            return group
         start = GroupState.starting_at(group.trial_w, group.trial_d)
         return replace(
             start, damping=group.damping, recipe=group.recipe, hessian_age=group.hessian_age
@@ -189,6 +191,7 @@ class PrimalSolver:
             raise ValueError("The loss overflows. Rescale the targets, or lower C.")
         elif group.idle:  # Damping leaves the steps that were taken as long as they are.
             group.step_size *= SHORTER
+        group.overshot |= rise > tol * abs(group.objective)
         if group.promised < np.inf:
             kept = -rise / max(promised, 1e-300)
             group.damping *= LESS if kept > GOOD else MORE if kept < POOR else 1
@@ -290,9 +293,30 @@ class PrimalSolver:
         group.promised = group.objective - model.value - penalty
         group.trial_w = group.w + group.step_size * (model.w - group.w)
         group.trial_d = group.d + group.step_size * (model.d - group.d)
+        if group.overshot and self.design.loss.form.one_sided:
+            self._shorten(g, group)
         group.trial_w[:, :-1] *= np.repeat(group.trial_d > 0, self.whitening.sizes)
         small = (
             group.promised <= STAGE_GAIN * abs(group.objective) or len(group.steps) >= STAGE_STEPS
         )
         group.done = small and not self._last_stage
         return group
+
+    def _shorten(self, g: int, group: GroupState) -> None:
+        """Move the trial to the point on the way to it that the sample shows to be best."""
+        step, move = group.trial_w - group.w, group.trial_d - group.d
+        ends = np.stack([self.whitening.coefficients(w) for w in (group.w, group.trial_w)], axis=1)
+        tasks = zip(self.tasks[g].tolist(), ends, strict=True)
+        losses = [line_search.beyond_tangent(self.design, *task, self._rows) for task in tasks]
+        slope = float(np.sum(group.gradient * step))
+
+        def objective(share: float) -> float:
+            w, d = group.w + share * step, group.d + share * move
+            penalty = 0.0 if self.goals.fixed else self.goals.regularizer.value(d)
+            loss = share * slope + sum(loss(share) for loss in losses)
+            return loss + self.whitening.penalty(w, d) + penalty
+
+        if (share := line_search.best_share(objective)) < 1:
+            group.trial_w, group.trial_d = group.w + share * step, group.d + share * move
+            fall = objective(0.0) - objective(share)
+            group.promised = fall / (group.step_size * (2 - group.step_size))

@@ -52,6 +52,8 @@ class GroupState:
     best_gap: float = np.inf
     idle: int = 0  # passes since that one
     done: bool = False  # with this stage
+    overshot: bool = False  # whether a trial of this stage has raised the objective
+    constant: bool = False  # none of its tasks has rows on both sides, so it needs no training
 
     @classmethod
     def starting_at(cls, w: np.ndarray, d: np.ndarray) -> "GroupState":

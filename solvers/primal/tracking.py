@@ -16,15 +16,12 @@ from oocmkl.solvers.primal.whitening import Whitening
 # The first step is a long one, so rows this far beyond the margin count in the first Hessian.
 FIRST_BAND = 0.15
 
-# So many of the nearest rows always count, or nothing might hold the intercept.
-FEWEST_ROWS = 16
-
 
 def _inside(design: Design, task: int, a: np.ndarray, count: int, band: float) -> np.ndarray:
     """Which of the sample's first rows are less than `band` beyond the margin."""
     margins = design.sampled_targets(task, count)[0] * design.sampled_margins(a[None], count)[0]
-    nearest = min(FEWEST_ROWS, count) - 1
-    return margins <= max(1 + band, np.partition(margins, nearest)[nearest])
+    # The nearest row always counts, or nothing might hold the intercept.
+    return margins <= max(1 + band, margins.min())
 
 
 def share_inside(design: Design, task: int, a: np.ndarray) -> float:

@@ -49,9 +49,9 @@ class Fitting:
 class _LastPass:
     """The decision values that a pass found on the sample's first rows."""
 
-    def __init__(self, coefficients: np.ndarray, n_rows: int) -> None:
+    def __init__(self, coefficients: np.ndarray, n_rows: int, dtype: np.dtype) -> None:
         self.coefficients, self.count = coefficients, 0
-        self.margins = np.empty((len(coefficients), n_rows), np.float32)
+        self.margins = np.empty((len(coefficients), n_rows), dtype)
 
     def known(self, a: np.ndarray, count: int) -> np.ndarray | None:
         """Coefficients that were solved for in other company differ from ours by rounding."""
@@ -173,7 +173,7 @@ class SampleDesign:
 
         if not start and self.loss.form.one_sided:  # Its Hessian will ask which rows have crossed.
             self._last = None
-            self._last = _LastPass(coefficients, n_rows)
+            self._last = _LastPass(coefficients, n_rows, self.dtype)
         last = self._last
         if last is None or last.coefficients is not coefficients or last.count != start:
             return self._added(read, stop - start, tasks, coefficients), stop / n_rows
