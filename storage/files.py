@@ -7,6 +7,7 @@ import json
 import math
 import mmap
 import os
+import sys
 import time
 import uuid
 import weakref
@@ -21,6 +22,9 @@ from numpy.typing import DTypeLike
 
 from oocmkl.storage.faults import explain, explained
 
+if sys.platform != "win32":
+    import fcntl
+
 PathLike: TypeAlias = str | os.PathLike[str]
 
 POSIX = os.name == "posix"
@@ -31,7 +35,7 @@ SYNC_BYTES = 64 << 20
 # A temporary file this old has lost its writer. Less frees disk sooner, but may hit a slow one.
 ABANDONED_SECONDS = 3600
 # How network and FUSE mounts say that they lack an operation.
-UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}
+UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY}
 
 
 def as_bytes(array: np.ndarray) -> np.ndarray:
@@ -159,11 +163,20 @@ def reserve(file: IO[bytes], size: int) -> None:
     file.flush()
 
 
+def _sync_descriptor(descriptor: int) -> None:
+    # On macOS, fsync leaves the data in the drive's cache. Not all of its file systems can do more.
+    if POSIX and (full_sync := getattr(fcntl, "F_FULLFSYNC", None)) is not None:
+        with _if_supported():
+            fcntl.fcntl(descriptor, full_sync)
+            return
+    os.fsync(descriptor)
+
+
 def sync(file: IO[bytes]) -> None:
     """Wait until what was written to `file` is on disk."""
     file.flush()
     with _if_supported():
-        os.fsync(file.fileno())
+        _sync_descriptor(file.fileno())
 
 
 def sync_folder(folder: Path) -> None:
@@ -172,7 +185,7 @@ def sync_folder(folder: Path) -> None:
     with explained(folder), _if_supported(), suppress(PermissionError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            _sync_descriptor(descriptor)
         finally:
             os.close(descriptor)
 
@@ -229,9 +242,20 @@ def try_lock(path: Path, seconds: float = 0) -> Any:
 
 
 def is_locked(path: Path, seconds: float = 0) -> bool:
-    if (lock := try_lock(path, seconds)) is not None:
-        lock.release()
-    return lock is None
+    """Whether someone holds the lock at `path`. On POSIX, finding out needs no write access.
+
+    Elsewhere it takes the lock, and waits `seconds` in case another caller is doing the same.
+    """
+    if not POSIX:
+        if (lock := try_lock(path, seconds)) is not None:
+            lock.release()
+        return lock is None
+    # Where the file system has no locks, filelock keeps the file only while it is held.
+    with explained(path), _if_supported(), suppress(BlockingIOError):
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        return False
+    return True
 
 
 def write_json(path: Path, value: Any, *, durable: bool) -> None:
