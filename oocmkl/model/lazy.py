@@ -9,6 +9,7 @@ import numpy as np
 
 from oocmkl.runtime.budget import claim, require_memory
 from oocmkl.runtime.cluster import task_memory
+from oocmkl.storage.arrays.read_only import read_only
 
 # From a block of rows and a number of bytes to those rows' outputs, on one thread.
 Predict = Callable[[np.ndarray, int], np.ndarray]
@@ -51,7 +52,7 @@ def map_chunks(X: Any, predictor: ChunkPredictor, empty: np.ndarray) -> Any:
     return dask.array.blockwise(
         _chunk_outputs,
         "it"[: empty.ndim],
-        *(X.rechunk({1: -1}), "ij"),
+        *(read_only(X).rechunk({1: -1}), "ij"),
         *(held, None),
         new_axes={"t": empty.shape[1]} if empty.ndim == 2 else None,
         concatenate=True,

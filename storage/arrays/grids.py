@@ -16,6 +16,7 @@ from scipy.sparse import issparse
 from oocmkl.runtime.cluster import active_client
 from oocmkl.storage import files
 from oocmkl.storage.arrays.paths import open_array
+from oocmkl.storage.arrays.read_only import read_only
 from oocmkl.storage.chunks import CHECKSUM_BYTES
 from oocmkl.storage.watch import Watch
 
@@ -48,9 +49,9 @@ def as_grid(source: Any) -> Grid:
         grid.watch = watch
         return grid
     if "zarr" in sys.modules and isinstance(source, sys.modules["zarr"].Array):
-        return _open_zarr(source)
+        return _open_zarr(read_only(source))
     if "dask.array" in sys.modules and isinstance(source, sys.modules["dask.array"].Array):
-        return DaskGrid(source)
+        return DaskGrid(read_only(source))
     if issparse(source):
         raise ValueError("A precomputed kernel must be dense. Convert it with .toarray().")
     try:

@@ -12,6 +12,7 @@ from scipy.sparse import csr_array, issparse
 
 from oocmkl.storage.arrays.chunked import ChunkedSource
 from oocmkl.storage.arrays.paths import open_array
+from oocmkl.storage.arrays.read_only import read_only
 from oocmkl.storage.protocols import Block, Source
 from oocmkl.storage.rows.csr import copy_rows, mean_row_bytes
 from oocmkl.storage.rows.manifest import DENSE_ARRAY, JOURNAL
@@ -81,7 +82,7 @@ def as_source(X: Any) -> Source:
         return SparseSource(X.tocsr())
     if type(X).__module__.partition(".")[0] in ("zarr", "dask") and hasattr(X, "chunks"):
         _check_array(X)
-        return ChunkedSource(X)
+        return ChunkedSource(read_only(X))
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         raise ValueError("X has masked values. Fill them first, for example with X.filled(0).")
     array = np.asarray(X)

@@ -21,6 +21,7 @@ from oocmkl.runtime.budget import format_size
 from oocmkl.runtime.cluster import copy_near, on_each_worker, send, settle, wait_for, worker_threads
 from oocmkl.storage.arrays.chunked import ChunkedSource
 from oocmkl.storage.arrays.paths import open_array
+from oocmkl.storage.arrays.read_only import read_only
 from oocmkl.storage.arrays.sources import ArraySource
 from oocmkl.storage.rows.store import RowStore
 from oocmkl.training.centers.shards import Shard
@@ -81,7 +82,7 @@ class Portable:
         count = max(FEWEST_BLOCKS, BLOCKS_PER_THREAD * threads)
         self._block_rows = max(1, min(-(-self.n_rows // count), MOST_BLOCK_BYTES // row_bytes))
         X = self._source(given.X)
-        y, weights = (self._array(a) if a.shape else a for a in (given.y, given.weights))
+        y, weights = (self._array(read_only(a)) if a.shape else a for a in (given.y, given.weights))
         self.whole = Shard(X, y, weights)
         self._bring_together()
 
