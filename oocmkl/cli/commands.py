@@ -23,12 +23,12 @@ def main() -> None:
       oocmkl predict model.mkl new.csv
 
     Exit codes: 0 done, 1 bad input or a fault of the system, 2 bad usage, 75 stopped early and
-    can resume, 130 interrupted.
+    can resume, 130 stopped early and cannot.
     """
 
 
 @main.command()
-@option("--out", "-o", type=NEW_FILE, required=True, help="The model file to write.")
+@option("--out", "-o", type=NEW_FILE, required=True, help="Written once training has finished.")
 @data_options.labelled_data
 @shared.one_point
 @shared.problem
@@ -71,7 +71,7 @@ def train(**options: Any) -> None:
     default="label",
     help="Default: label. Probabilities need a model trained with --calibrate.",
 )
-@option("--out", "-o", type=NEW_FILE, help="Write here, and not to standard output.")
+@option("--out", "-o", type=NEW_FILE, help="Write a file, such as p.csv, p.parquet or p.npy.")
 @data_options.data
 @shared.kernels_again
 @shared.resources

@@ -17,7 +17,7 @@ from oocmkl.data.column import read_column, table_column
 from oocmkl.data.job import Job
 from oocmkl.data.parts import copy_of_pipe, is_pipe
 from oocmkl.data.remote import open_remote
-from oocmkl.runtime.context import open_context
+from oocmkl.runtime.context import holding, open_context
 from oocmkl.storage.arrays.matrices import open_matrix
 from oocmkl.storage.scratch import ScratchFolder
 
@@ -135,8 +135,8 @@ def open_labelled(options: Options, aside: Sequence[str] = ()) -> Iterator[Label
         yield Labelled(path, *labels_and_weights(options, open_matrix(path).shape[0], None, None))
         return
     files, workdir = data_files(options), options.get("workdir")
-    with ScratchFolder() as scratch:
-        # The context ends here, since the fit takes the workdir's lock; the rows must outlast it.
+    with holding(workdir), ScratchFolder() as scratch:
+        # The fit opens a context of its own. The workdir's lock and the rows outlast this one.
         with open_context(options["memory"], options["n_jobs"], workdir) as context:
             reading = context.reading()
             if workdir is None:
@@ -156,7 +156,7 @@ def open_labelled(options: Options, aside: Sequence[str] = ()) -> Iterator[Label
 def _is_one_fit_on_centers(options: Options) -> bool:
     """Only that reads its rows on a cluster's workers. A search reads them here, many times."""
     is_train = "checkpoint_every" in options
-    searches = options.get("costs") == "auto" or options.get("calibrate")
+    searches = options.get("calibrate") or "auto" in (options.get("C"), *options.get("kernel", ()))
     return bool(is_train and options.get("n_centers") and not searches)
 
 

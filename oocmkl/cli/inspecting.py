@@ -8,6 +8,7 @@ from oocmkl.cli.inputs import data_files, stack_path
 from oocmkl.cli.models import class_labels, load_model, summary
 from oocmkl.cli.options import Options
 from oocmkl.cli.output import check_writable, show
+from oocmkl.cli.prediction_files import FORMAT_SUFFIXES
 from oocmkl.cli.process import note
 from oocmkl.cli.validating import open_held_out, with_files
 from oocmkl.learners import operations
@@ -73,6 +74,8 @@ def contributions(options: Options) -> None:
 
 
 def kernel_matrix(options: Options) -> None:
+    if (suffix := options["out"].suffix.lower()) != ".npy" and suffix in FORMAT_SUFFIXES:
+        raise ValueError(f"A kernel matrix cannot be written as {suffix}. End the name in .npy.")
     check_writable(options["out"], options)
     estimator, against = load_model(options), options["against"]
     Z = rows_for(estimator, with_files(options, against)) if against else None

@@ -2,10 +2,13 @@
 
 import sys
 import time
+from pathlib import Path
+
+import click
 
 from oocmkl.cli.options import Options
-from oocmkl.cli.output import check_writable, show
-from oocmkl.cli.process import note, resumable_if
+from oocmkl.cli.output import check_writable, partial_path, show
+from oocmkl.cli.process import CAN_RESUME, note, resumable_if
 from oocmkl.storage.checkpoint import read_status
 
 # Seconds between two lines of a conversion in a log.
@@ -17,13 +20,25 @@ def status(options: Options) -> None:
     if report.get("state", "running") == "running" and not report["running"]:
         report["state"] = "stopped"  # It had no chance to say why.
     report.setdefault("state", "preparing")
-    if out := options["out"]:
-        from oocmkl.cli.models import load_model
-
-        check_writable(out, options)
-        load_model(options, "workdir").save(out)
-        report["model"] = str(out)
+    if (out := options["out"]) is not None:
+        report["model"] = str(written := _export(out, options))
     show(report, options["as_json"])
+    if out is not None and written != out:
+        note(f"The job is unfinished, and {out} holds a finished model. See {written}.")
+        raise click.exceptions.Exit(CAN_RESUME)
+
+
+def _export(out: Path, options: Options) -> Path:
+    """Save the job's model, but never an unfinished one over a finished one."""
+    from oocmkl.cli.models import load_model
+    from oocmkl.learners.operations import holds_finished_model, is_finished
+
+    check_writable(out, options)
+    estimator = load_model(options, "workdir")
+    if not is_finished(estimator) and holds_finished_model(out):
+        check_writable(out := partial_path(out), options)
+    estimator.save(out)
+    return out
 
 
 def convert(options: Options) -> None:

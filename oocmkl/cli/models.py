@@ -82,7 +82,7 @@ def open_problem(options: Options) -> Iterator[tuple[Any, Labelled]]:
 
 def _one_class(options: Options, parameters: Options) -> OneClass:
     for name in _NEED_LABELS:
-        if options.get(name) not in (None, (), False):
+        if options.get(name) not in (None, ()) and options[name] is not False:  # 0 == False
             flag = "-C" if name == "C" else f"--{name.replace('_', '-')}"
             raise click.UsageError(f"{flag} needs labels, and one class has none. Leave it out.")
     if options["task"] not in (None, "one-class"):

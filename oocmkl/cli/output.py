@@ -65,6 +65,11 @@ def _columns(rows: Sequence[Sequence[str]]) -> None:
         click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
+def partial_path(out: Path) -> Path:
+    """Where an unfinished model goes in place of `out`."""
+    return out.with_name(f"{out.name}.partial")
+
+
 def check_writable(out: Path, options: Options) -> None:
     """Fail now, and not after the work, if `out` cannot be replaced or is one of the inputs."""
     if out.exists() and any(path.exists() and out.samefile(path) for path in _inputs(options)):

@@ -1,6 +1,7 @@
 """The plot commands."""
 
 from pathlib import Path
+from typing import Any
 
 from oocmkl import plots
 from oocmkl.cli.inspecting import measure_importance, rows_for
@@ -9,6 +10,7 @@ from oocmkl.cli.options import Options
 from oocmkl.cli.output import check_writable
 from oocmkl.cli.process import resumable_if
 from oocmkl.learners import fit_path
+from oocmkl.storage.files import replacing
 
 SUFFIXES = (".png", ".svg", ".pdf")
 
@@ -19,26 +21,31 @@ def _check(out: Path, options: Options) -> None:
     check_writable(out, options)
 
 
+def _save(figure: Any, out: Path) -> None:
+    with replacing(out, durable=True) as file:
+        figure.savefig(file, format=out.suffix[1:].lower())
+
+
 def weights(out: Path, options: Options) -> None:
     _check(out, options)
-    plots.plot_weights(load_model(options), by=options["by"]).savefig(out)
+    _save(plots.plot_weights(load_model(options), by=options["by"]), out)
 
 
 def convergence(out: Path, options: Options) -> None:
     _check(out, options)
-    plots.plot_convergence(load_model(options)).savefig(out)
+    _save(plots.plot_convergence(load_model(options)), out)
 
 
 def importance(out: Path, options: Options) -> None:
     _check(out, options)
-    plots.plot_importance(measure_importance(options)).savefig(out)
+    _save(plots.plot_importance(measure_importance(options)), out)
 
 
 def contributions(out: Path, options: Options) -> None:
     _check(out, options)
     estimator = load_model(options)
     X = rows_for(estimator, options)
-    plots.plot_contributions(estimator, X, row=options["row"], task=options["task"]).savefig(out)
+    _save(plots.plot_contributions(estimator, X, row=options["row"], task=options["task"]), out)
 
 
 def path(out: Path, options: Options) -> None:
@@ -47,4 +54,4 @@ def path(out: Path, options: Options) -> None:
         raise ValueError("A path needs two or more values of p, as in -p 1,1.33,2.")
     with resumable_if(options["workdir"] is not None), open_problem(options) as (estimator, data):
         fits = fit_path(estimator, data.X, data.y, p=norms, sample_weight=data.weights)
-    plots.plot_path(fits, by=options["by"]).savefig(out)
+    _save(plots.plot_path(fits, by=options["by"]), out)

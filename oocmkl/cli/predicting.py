@@ -5,18 +5,17 @@ from contextlib import ExitStack, closing
 from itertools import islice
 from typing import Any
 
-import click
 import numpy as np
 
 from oocmkl.cli.inputs import data_files, labels_and_weights, readable_twice, side_job, stack_path
 from oocmkl.cli.models import class_labels, load_model
 from oocmkl.cli.options import Options
 from oocmkl.cli.output import check_writable, show
-from oocmkl.cli.records import Prediction, writer_for
+from oocmkl.cli.prediction_files import check_name, write_predictions
+from oocmkl.cli.records import Prediction
 from oocmkl.data.column import identifiers
 from oocmkl.learners.operations import decision_stream, link
 from oocmkl.model_selection.scores import condensed, places, scores, to_score
-from oocmkl.storage.files import replacing
 from oocmkl.storage.scratch import ScratchFolder
 
 # Numbers turned into text at once. Python's strings take far more memory than the array.
@@ -29,20 +28,21 @@ def _data(estimator: Any, options: Options) -> Any:
 
 def predict(options: Options) -> None:
     if out := options["out"]:
+        check_name(out, options["as_json"], options["id"] is not None)
         check_writable(out, options)
     estimator = load_model(options)
     classes = class_labels(estimator) if hasattr(estimator, "classes_") else None
     predictions = _predictor(estimator, options["output"], classes)
-    write = writer_for(out, options["as_json"], classes)
     with ExitStack() as stack:
         X, ids = _data(estimator, options), None
         if options["id"] is not None:
             X, ids = _with_identifiers(X, estimator, stack)
-        file = out and stack.enter_context(replacing(out, durable=True))
-        for values, _, _ in decision_stream(estimator, X):
-            for part in np.array_split(values, -(-values.size // PRINTED_AT_ONCE)):
-                text = write(predictions(part), ids and islice(ids, len(part)))
-                click.echo(text.encode(), file, nl=False)
+        batches = (
+            (predictions(part), None if ids is None else list(islice(ids, len(part))))
+            for values, _, _ in decision_stream(estimator, X)
+            for part in np.array_split(values, min(len(values), -(-values.size // PRINTED_AT_ONCE)))
+        )
+        write_predictions(batches, out, options["as_json"], options["output"], classes)
 
 
 def _with_identifiers(X: Any, estimator: Any, stack: ExitStack) -> tuple[Any, Iterator[str]]:

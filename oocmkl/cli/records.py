@@ -4,7 +4,6 @@ import csv
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,16 +15,17 @@ Prediction = Any
 Writer = Callable[[Iterable[Prediction], Iterable[str] | None], str]
 
 DELIMITERS = {".csv": ",", ".tsv": "\t"}
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 _STARTS_FORMULA = re.compile(r"[\t\r]|\s*[-+=@\uff0b\uff0d\uff1d\uff20].", re.DOTALL)
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
 
-def writer_for(out: Path | None, as_json: bool, classes: Sequence[Any] | None) -> Writer:
-    """JSON if it is asked for; otherwise the name of the file decides."""
-    if as_json:
+def writer_for(suffix: str, as_json: bool, classes: Sequence[Any] | None) -> Writer:
+    """JSON if it is asked for; otherwise the ending of the file's name decides."""
+    if as_json or suffix in JSON_SUFFIXES:
         return lambda predictions, ids: _json(predictions, ids, classes)
-    if delimiter := out and DELIMITERS.get(out.suffix.lower()):
+    if delimiter := DELIMITERS.get(suffix):
         return lambda predictions, ids: _csv(_rows(predictions, ids, as_text), delimiter)
     return lambda predictions, ids: "".join(
         "\t".join(row) + "\n" for row in _rows(predictions, ids, printable)

@@ -7,19 +7,18 @@ import numpy as np
 
 from oocmkl.cli.models import load_model, open_problem, summary
 from oocmkl.cli.options import Options
-from oocmkl.cli.output import check_writable, show
+from oocmkl.cli.output import check_writable, partial_path, show
 from oocmkl.cli.process import Stopped, note, noting_signals, resumable_if
 from oocmkl.cli.validating import open_validation, validation_scores
 from oocmkl.learners import Classifier
-from oocmkl.learners.operations import fit_in_stages, link, start_from
+from oocmkl.learners.operations import fit_in_stages, is_finished, start_from
 
 
 def train(options: Options) -> None:
     started, resumable = time.monotonic(), options["workdir"] is not None
     check_writable(out := options["out"], options)
+    check_writable(partial := partial_path(out), options)
     earlier = options["warm_start"] and load_model(options, "warm_start")
-    # Ctrl-C must not cost an earlier model.
-    spare = out.with_name(f"{out.name}.partial") if out.exists() and not resumable else out
     with (
         resumable_if(resumable),
         open_problem(options) as (estimator, data),
@@ -31,14 +30,16 @@ def train(options: Options) -> None:
             estimator.max_time = max(started + options["max_time"] - time.monotonic(), 0.0)
         with noting_signals() as signalled:
             for _ in fit_in_stages(estimator, data, held):
-                estimator.save(out := spare if estimator.stop_reason_ == "interrupted" else out)
-        report = {"model": str(out), **summary(estimator, options["as_json"])}
+                estimator.save(out if is_finished(estimator) else partial)
+            if finished := is_finished(estimator):
+                partial.unlink(missing_ok=True)
+        report = {"model": str(out if finished else partial)}
+        report |= summary(estimator, options["as_json"])
         if held is not None and not signalled:
             report |= validation_scores(estimator, held)
     show(report, options["as_json"])
-    unfinished = estimator.stop_reason_ in ("interrupted", "max_time")
-    uncalibrated = options["calibrate"] and link(estimator) is None
-    if signalled or uncalibrated or (unfinished and resumable):
+    if not finished:
+        note(f"The model so far is in {partial}. Nothing was written to {out}.")
         raise Stopped(resumable)
 
 

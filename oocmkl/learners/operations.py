@@ -1,6 +1,7 @@
 """What `fit_path` and the command line do with an estimator, beyond its public methods."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from oocmkl.data import Schema
 from oocmkl.learners.base import Learner
 from oocmkl.learners.explaining import Explaining
+from oocmkl.model import file
 from oocmkl.model.calibration import Link, link_of
 from oocmkl.model.prediction import decision_batches
 from oocmkl.model_selection import cross_validation
@@ -15,6 +17,8 @@ from oocmkl.model_selection.folds import Fold
 from oocmkl.model_selection.samples import Labelled
 from oocmkl.model_selection.study import open_study
 from oocmkl.model_selection.tuning import train_path
+from oocmkl.storage.archive import read_archive
+from oocmkl.training.run import ENDINGS
 
 
 def fit_path(
@@ -59,6 +63,24 @@ def fit_in_stages(estimator: Learner, data: Any, validation: Labelled | None) ->
     """`fit`, with a pause whenever the estimator holds a better model than before."""
     yield from estimator._stages(data.X, data.y, data.weights, validation)
     estimator._warned()
+
+
+def is_finished(estimator: Learner) -> bool:
+    """Whether its fit has ended, as have the search for C and the calibration that it asks for."""
+    tuning = estimator._tuning()
+    return not (
+        estimator.stop_reason_ not in ENDINGS
+        or (tuning.choose_cost and "search" not in estimator._extras)
+        or (tuning.probability and link(estimator) is None)
+    )
+
+
+def holds_finished_model(path: Path) -> bool:
+    try:
+        header = read_archive(path, file.KIND, file.VERSION, in_place=True).header
+    except (OSError, ValueError):  # It is absent, or no model.
+        return False
+    return header["reason"] in ENDINGS
 
 
 def cross_validate(

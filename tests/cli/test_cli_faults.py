@@ -127,7 +127,7 @@ def test_sigusr1_writes_a_checkpoint_and_goes_on(run, tumours, monkeypatch):
 
 
 def test_a_time_limit_exits_with_75_only_if_the_job_can_resume(run, tumours):
-    assert run.json("train tumours.csv --max-time 0 -o m.mkl")["stop_reason"] == "max_time"
+    assert run.json("train tumours.csv --max-time 0 -o m.mkl", 130)["stop_reason"] == "max_time"
     command = "train tumours.csv --workdir job --calibrate -o m.mkl"
     run(f"{command} --max-time 0", 75)
     run("train tumours.csv --workdir job -o m.mkl")
