@@ -46,6 +46,10 @@ class CenterModel(Model):
             passes.append(Pass(self.kernel.evaluator(alone), slice(None), weights[:, [k]], own))
         return passes
 
+    def _linear_constant(self) -> np.ndarray:
+        constants = np.repeat(self._kernel_constants(), np.diff(self.starts), axis=1)
+        return (constants * self.coefficients).sum(axis=1)
+
     def linear_coefficients(self) -> np.ndarray:
         total = np.zeros((len(self.intercept), self.vectors.shape[1]))
         for k, own in self._with_centers():

@@ -33,7 +33,7 @@ def contributions(rows: Opened, names: list[str], view_of: np.ndarray) -> dict[s
             alone = rows.only(view_of == view)
             parts[view] = alone.values()
             if model.is_linear:  # The estimator's intercept is for X as given, and not centred.
-                parts[view] += alone.model.linear_coefficients() @ model.description.scaler.offset
+                parts[view] -= alone.model.linear_shift()
     return dict(zip(names, parts, strict=True))
 
 

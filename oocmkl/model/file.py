@@ -54,6 +54,8 @@ def describe(description: Description, classes: np.ndarray | None) -> tuple[Head
         "stack_width": description.stack_width,
         "object_classes": _plain_labels(classes) if as_objects else None,
     }
+    if scaler.zero_codes:
+        header["zero_codes"] = list(scaler.zero_codes)
     arrays = {name: getattr(catalogue.bank, field) for name, field in BANK_ARRAYS.items()} | {
         "kernels.start": catalogue.start,
         "kernel.scale": description.scales,
@@ -107,7 +109,10 @@ def description_in(header: Header, arrays: Arrays, kernels: Any) -> Description:
     return Description(
         schema=schema,
         scaler=Scaler(
-            np.array(arrays["column.offset"]), np.array(arrays["column.factor"]), header["sparse"]
+            np.array(arrays["column.offset"]),
+            np.array(arrays["column.factor"]),
+            header["sparse"],
+            tuple(header.get("zero_codes", ())),
         ),
         catalogue=skipping(
             Catalogue(specs, bank, start, np.array(arrays["column.is_code"])), schema

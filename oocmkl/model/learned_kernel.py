@@ -66,6 +66,9 @@ def _scaled(model: Model, source: Source, memory: int) -> Iterator[tuple[slice, 
 def _uncentring(model: Model, d: np.ndarray, A: Any, B: Any) -> Any:
     """A linear model reports its intercept for X as given, so its kernel must be for that too."""
     description = model.description
+    if type(model) is Model and model.coefficients.min(initial=0) == 0 and model.coefficients.any():
+        # One class. Its coefficients do not sum to 0, so only a constant may be added.
+        return -(model.linear_shift() / model.coefficient_sums())[0]
     if sparse.issparse(A):  # Sparse rows are never centred.
         return 0.0
     bank, shift = description.catalogue.bank, description.scaler.offset * description.scaler.factor

@@ -38,7 +38,8 @@ def with_stack(model: Model, X: Any, owner: str) -> tuple[Model, np.ndarray]:
         raise ValueError(
             f"X has {matrix.shape[1]} features, but {owner} is expecting {width} features as "
             f"input: the shape must be (n_new, {width}, {count}), "
-            f"not {(*matrix.shape, matrix.count)}."
+            f"not {(*matrix.shape, matrix.count)}. It needs a column for each training row. If the "
+            "kernels lie along the first axis, pass list(X)."
         )
     source = FromMatrix(matrix, 0, "precomputed", cosine=False, symmetric=False)
     description = description.with_bank(externals={0: source})

@@ -183,6 +183,7 @@ class Scaler:
     offset: np.ndarray
     factor: np.ndarray
     sparse: bool
+    zero_codes: tuple[int, ...] = ()  # the columns of codes that were 0 in every training row
 
     @classmethod
     def learn(cls, stats: Statistics, roles: Roles, standardize: bool) -> "Scaler":
@@ -205,7 +206,8 @@ class Scaler:
                 offset[free] = np.where(span > 0, stats.mean, stats.low)[free]
             size = reach if stats.sparse else np.sqrt(stats.variance) * (span > 0)
             factor[free] = 1 / np.where(size > 0, size, 1)[free]
-        return cls(offset, factor, stats.sparse)
+        zero_codes = np.flatnonzero(roles.codes & (reach == 0))
+        return cls(offset, factor, stats.sparse, tuple(zero_codes.tolist()))
 
     @cached_property
     def _changes_nothing(self) -> bool:

@@ -17,7 +17,7 @@ from oocmkl.kernels.external import FromMatrix
 from oocmkl.kernels.matrix import KernelMatrix, Workspace, spans
 from oocmkl.kernels.metrics import CHI_SQUARED, DOT
 from oocmkl.kernels.specs import Precomputed
-from oocmkl.model.scaling import Scaler, first_where, refuse_non_finite, small_batches
+from oocmkl.model.scaling import Scaler, first_where, refuse_non_finite
 from oocmkl.runtime.context import Context, log
 from oocmkl.storage.arrays.sources import Source, batches
 from oocmkl.storage.rows.ordering import spatial_order
@@ -184,7 +184,7 @@ class Model:
         # Each batch reads all support vectors, which few long rows would not repay.
         row_bytes = 0 if source.sparse else 8 * source.shape[1]
         share = max(share, min(LEAST_BATCH_ROWS * row_bytes, context.memory // 4))
-        unprepared = self._never_lacked
+        unprepared = self._never_lacked()
         for start, batch in batches(source, share):
             refuse_non_finite(batch, start)
             if len(unprepared) and batch[:, unprepared].sum():
@@ -199,14 +199,10 @@ class Model:
                     raise ValueError(f"Row {row} of X is so large that the kernel overflows.")
                 yield values.T
 
-    @cached_property
     def _never_lacked(self) -> np.ndarray:
-        """The flags of the optional views that every support vector has."""
-        schema = self.description.schema
-        flags = np.arange(schema.n_features, schema.n_columns)
-        for _, block in small_batches(self.vectors, TRAIT_BYTES) if len(flags) else ():
-            flags = flags[np.ravel(block[:, flags].sum(axis=0)) == 0]
-        return flags
+        """The flags of the optional views that every training row had."""
+        columns = np.array(self.description.scaler.zero_codes, np.int64)
+        return columns[columns >= self.description.schema.n_features]
 
     def _refuse_negative(self, batch: Any, columns: np.ndarray) -> None:
         if found := first_where(batch[:, columns], lambda values: values < 0):
@@ -260,6 +256,19 @@ class Model:
             for d in self.weights
         ]
         return total * strength * description.scaler.factor
+
+    def linear_shift(self) -> np.ndarray:
+        """For linear kernels: what each task's intercept gains when X is taken as it was given."""
+        offset = self.description.scaler.offset
+        return self._linear_constant() - self.linear_coefficients() @ offset
+
+    def _linear_constant(self) -> np.ndarray:
+        """What the coef0 of polynomials of degree 1 add to each task's values."""
+        return self._kernel_constants().sum(axis=1) * self.coefficient_sums()
+
+    def _kernel_constants(self) -> np.ndarray:
+        bank = self.description.catalogue.bank
+        return self.weights * self.description.scales * bank.offset[bank.family]
 
     def _weighted_vectors(self, vectors: slice | None = None) -> np.ndarray:
         """For each row of the coefficients, the sum of those vectors times them."""
