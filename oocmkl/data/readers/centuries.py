@@ -1,11 +1,19 @@
 """The century of years that are written with two digits, settled for each column of dates."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Iterable, Sequence
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from oocmkl.data.datafile import option
 from oocmkl.data.dates import POSIX_FIRST_YEAR, full_year, short_year
 from oocmkl.data.job import Job
+from oocmkl.data.selection import Request
+from oocmkl.data.table import Table
+
+if TYPE_CHECKING:
+    from oocmkl.data.readers.sheet import Sheet
 
 # Dates that show whether a column has short years at all.
 SAMPLE_DATES = 2000
@@ -13,6 +21,37 @@ SAMPLE_DATES = 2000
 YEARS_AHEAD = 10
 # A smaller step from one of a column's years to the next does not show where they begin.
 LEAST_GAP = 3
+SECONDS_IN_YEAR = 365.2425 * 86400
+
+
+def first_years(request: Request, sheet: Sheet, dates: dict[int, int], job: Job) -> dict[int, int]:
+    """The earliest year that two digits stand for: as the option says, as in training, or settled.
+
+    `dates` has the sheet's columns of dates by their place, and so has the result.
+    """
+    if request.file.first_year is not None:
+        return dict.fromkeys(dates, request.file.first_year)
+    if (known := request.expected or request.earlier) is not None:
+        return dict(known.first_years)
+    spelled = {place: column for place, column in dates.items() if sheet.is_spelled(column)}
+    if not spelled:
+        return {}
+    settled = {}
+    by_column = short_years(sheet.cells(list(spelled.values())), len(spelled), job)
+    for (place, column), years in zip(spelled.items(), by_column, strict=True):
+        if years:
+            where = f"{sheet.title}, {sheet.describe(column)}"
+            settled[place] = settle_first_year(years, where)
+            full = [full_year(year, settled[place]) for year in years]
+            job.report(f"{where}: years of two digits are read as {min(full)} to {max(full)}.")
+    return settled
+
+
+def first_years_to_keep(table: Table, means: Sequence[float]) -> dict[int, int]:
+    """Those that a model keeps. A column of full years gets one too: a later file may cut them."""
+    middles = {place: 1970 + int(means[place] // SECONDS_IN_YEAR) for place in table.dates}
+    years = {place: _first_year_around(middle) for place, middle in middles.items()}
+    return {p: year for p, year in (years | table.first_years).items() if year != POSIX_FIRST_YEAR}
 
 
 def short_years(rows: Iterable[Sequence[str]], count: int, job: Job) -> list[set[int]]:
@@ -57,10 +96,10 @@ def settle_first_year(years: Collection[int], where: str, this_year: int | None 
             first, last = first - 100, last - 100
     elif first >= 2000:
         first, last = first - 100, last - 100
-    return max(first_year_around((first + last) // 2), last - 99)
+    return max(_first_year_around((first + last) // 2), last - 99)
 
 
-def first_year_around(middle: int) -> int:
+def _first_year_around(middle: int) -> int:
     """The first year that leaves room on both sides of dates around the year `middle`."""
     return min(middle - 49, POSIX_FIRST_YEAR)
 
@@ -68,6 +107,6 @@ def first_year_around(middle: int) -> int:
 def _doubt(year: int, where: str) -> ValueError:
     return ValueError(
         f"{where}: the years have two digits, and do not show whether {year % 100:02} is "
-        f"{1900 + year % 100} or {2000 + year % 100}. Write them with four, or give the earliest "
-        f"year that they may stand for with {option('first_year')}."
+        f"{1900 + year % 100} or {2000 + year % 100}. Write them with four or, for a file, give "
+        f"the earliest year that they may stand for with {option('first_year')}."
     )
