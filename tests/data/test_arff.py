@@ -20,6 +20,7 @@ DENSE = HEADER + "1.5,Oslo,2,no\n% a remark\n\n?, 'St. John\\'s, NL', 4, yes\n0,
 FORMS = {
     "dense": DENSE,
     "crlf": DENSE.replace("\n", "\r\n"),
+    "comments": DENSE.replace("no\n", "no%it's {2}\n").replace("REAL %", "REAL%"),
     "spaces": HEADER + '1.5 Oslo 2 no\n?\t"St. John\'s, NL" 4 yes % remark\n0 "5%" 2 yes%\n',
     "sparse": HEADER + "{0 1.5}\n{0 ?, 1 'St. John\\'s, NL', 2 4, 3 yes}\n{ 3 yes,1 '5%' }\n",
 }
@@ -87,6 +88,8 @@ def test_wide_sparse_rows_stay_sparse(desk, memory):
     assert_array_equal(desk.predict(file, opened).X, X)
     with pytest.raises(ValueError, match=r"line 1604, column 6 \('w5'\).*no missing value"):
         desk.train(desk.file(text + "{5 ?}\n"))
+    with pytest.raises(ValueError, match=r"line 1604, column 1 \('w0'\): '2' is not among"):
+        desk.train(desk.file(text + "{0 2}\n"))
 
 
 @pytest.mark.parametrize(
@@ -97,10 +100,14 @@ def test_wide_sparse_rows_stay_sparse(desk, memory):
         (DENSE + "1,Oslo,2,?\n", "line 14.*the label is missing"),
         (DENSE + "{4 1}\n", "line 14.*indices below 4"),
         (DENSE + "{0 1, 0 2}\n", "line 14.*do not repeat"),
+        (DENSE + "1,Oslo,2,Yes\n", r"line 14, column 4 \('sold'\): 'Yes' is not among.*'yes'"),
+        (DENSE + "{2 3}\n", "line 14, column 3.*declared"),
+        (DENSE + "1,Oslo,2,no\n" * 6000 + "1,Bern,2,no\n", "line 6014, column 2.*declared"),
         (HEADER, "no rows"),
         (DENSE.replace("REAL", "relational"), "line 4.*Relational"),
         (DENSE.replace("@DATA", ""), "line 9.*@data"),
     ],
+    ids=lambda value: value[-20:],
 )
 def test_faults_are_located(desk, text, message):
     with pytest.raises(ValueError, match=message):
