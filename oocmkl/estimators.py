@@ -37,7 +37,8 @@ class _Estimator(Learner, BaseEstimator):
 class _AlignedScore:
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of a classifier, or the R² of a regressor."""
-        return super().score(X, aligned(X, y), aligned(X, sample_weight))  # type: ignore[misc]
+        weights = aligned(X, sample_weight, "sample_weight")
+        return super().score(X, aligned(X, y), weights)  # type: ignore[misc]
 
 
 @documented(without=("offset_",))

@@ -4,20 +4,23 @@ import sys
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from oocmkl.data.cells import Kind, category
+from oocmkl.data.cells import MISSING, Kind, category
 from oocmkl.data.datafile import DataFile, option
 from oocmkl.data.job import Job
 from oocmkl.data.labels import refuse_missing, whole_if_possible
+from oocmkl.data.left_out import with_stand_ins
 from oocmkl.data.parts import Part, is_array_path, open_parts
 from oocmkl.data.readers import text
+from oocmkl.data.readers.dialect import sniff
 from oocmkl.data.readers.formats import open_table
 from oocmkl.data.readers.sheet import Sheet, Wanted, settle_day_first
 from oocmkl.data.schema import InputColumns
-from oocmkl.data.selection import Report, Request, feature_kind
+from oocmkl.data.selection import Request, feature_kind
 from oocmkl.data.table import Vocabulary
 from oocmkl.storage.arrays.paths import open_array
 
@@ -43,12 +46,23 @@ def table_column(file: DataFile, column: int | str, job: Job) -> np.ndarray:
 
 
 def identifiers(
-    file: DataFile, expected: InputColumns | None, job: Job
+    file: DataFile, expected: InputColumns | None, job: Job, name: str | None = None
 ) -> Generator[str, None, None]:
-    """The cells of the `id` column as they are written, in a table that is for prediction."""
-    assert file.id is not None
+    """The cells of the `id` column as they are written; or else of the column `name`, if any."""
+    if file.id is None and is_array_path(file.path):
+        return
     with _open_sheet(Request(file, False, expected), job) as sheet:
-        yield from (cell for (cell,) in sheet.cells([sheet.position(file.id)]))
+        column = name if file.id is None and name in (sheet.names or ()) else file.id
+        if column is not None:
+            yield from (cell for (cell,) in sheet.cells([sheet.position(column)]))
+
+
+def id_name(file: DataFile, job: Job) -> str | None:
+    """What the header calls the `id` column, if the table has both."""
+    if file.id is None:
+        return None
+    with _open_sheet(Request(file, labelled=False), job) as sheet:
+        return sheet.names[sheet.position(file.id)] if sheet.names else None
 
 
 @contextmanager
@@ -63,6 +77,17 @@ def _open_sheet(request: Request, job: Job) -> Iterator[Sheet]:
         yield open_table(request, parts, quiet)
 
 
+def read_labels(
+    path: Path, n_rows: int, encoding: str, job: Job
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """A label file's labels, and which rows have one unless all do. The others have a stand-in."""
+    if is_array_path(path):
+        return read_column(path, n_rows, encoding, job, several=True), None
+    values, names = _lines(path, n_rows, encoding, job)
+    values, has_label = with_stand_ins(values, str(path), job)
+    return _spelled(values, names) if names else whole_if_possible(values, job), has_label
+
+
 def read_column(
     path: Path, n_rows: int, encoding: str, job: Job, several: bool = False
 ) -> np.ndarray:
@@ -70,11 +95,12 @@ def read_column(
 
     With `several`, an array of floats may have more columns.
     """
-    values = (
-        _array(path, encoding)
-        if is_array_path(path)
-        else _lines(path, n_rows, encoding, job.report)
-    )
+    if is_array_path(path):
+        values = _array(path, encoding)
+    else:
+        values, names = _lines(path, n_rows, encoding, job)
+        refuse_missing(values, "value", str(path))
+        values = _spelled(values, names)
     if (
         several
         and values.dtype.kind == "f"
@@ -100,20 +126,55 @@ def _array(path: Path, encoding: str) -> np.ndarray:
     return np.array(values.tolist()) if values.dtype.kind in "OT" else values
 
 
-def _lines(path: Path, n_rows: int, encoding: str, report: Report) -> np.ndarray:
+def _spelled(values: np.ndarray, names: list[str] | None) -> np.ndarray:
+    return np.array(names)[values.astype(np.intp)] if names else values
+
+
+def _lines(path: Path, n_rows: int, encoding: str, job: Job) -> tuple[np.ndarray, list[str] | None]:
+    """A table of one column: its numbers, or places in its words, with NaN where it has none."""
     with text.open_text(Part(path, encoding=encoding, location=path)) as lines:
-        cells = [cell for line in lines if (cell := category(line.strip().strip('"')))]
-    if cells and all(set(cell) & set(",;\t") for cell in cells):
+        cells = [category(line.strip().strip('"')) for line in lines]
+    written = [cell for cell in cells if cell]
+    if written and all(set(cell) & set(",;\t") for cell in written):
         raise ValueError(
-            f"{path} has several columns, as in {cells[0]!r}. Give one value on a line."
+            f"{path} has several columns, as in {written[0]!r}. Give one value on a line."
         )
-    words = [cell for cell in cells if not _is_number(cell)]
-    if len(cells) == n_rows + 1 and words.count(cells[0]) == 1:
-        report(f"{path}: the first line, {cells[0]!r}, is taken for a header.")
-        cells, words = cells[1:], words[1:]
-    if 0 < len(words) <= len(cells) / 2:
+    header = written[: _lines_above_data(path, written)]
+    if header:
+        job.report(f"{path}: {header[-1]!r} is taken for a header.")
+        ends = (line for line, cell in enumerate(cells, 1) if cell)
+        cells, written = cells[list(islice(ends, len(header)))[-1] :], written[len(header) :]
+    # Empty lines are missing values only if the rows are too few without them.
+    if len(written) == n_rows:
+        cells = written
+    elif not any(cells[n_rows:]):
+        cells = cells[:n_rows]
+    present = [cell for cell in written if cell not in MISSING]
+    words = [cell for cell in present if not _is_number(cell)]
+    if 0 < len(words) <= len(present) / 2:
         raise ValueError(f"{path} holds numbers, but also {words[0]!r}. Give one value on a line.")
-    return np.array(cells, str if words else float)
+    if len(cells) != n_rows:
+        below = (
+            f" below {header[-1]!r}. If that is a value, put a header above it" if header else ""
+        )
+        raise ValueError(
+            f"{path} must hold one value for each of {n_rows:,} rows, but has {len(cells):,} "
+            f"lines{below}."
+        )
+    names = list(dict.fromkeys(present)) if words else None
+    values = {cell: float(place if words else cell) for place, cell in enumerate(names or present)}
+    return np.array([values.get(cell, np.nan) for cell in cells]), names
+
+
+def _lines_above_data(path: Path, cells: list[str]) -> int:
+    """How many of a column's first lines, none of them empty, are its header and comments."""
+    if len(cells) < 2:
+        return 0
+    # A first value that comes again, however late, is no name.
+    head = cells[: text.HEAD_LINES] + cells[:1] * (cells.count(cells[0]) > 1)
+    lines = [cell.replace("\t", " ").replace('"', "") + "\n" for cell in head]
+    request = Request(DataFile(path, delimiter="\t", decimal="."), labelled=False)
+    return sniff(lines, request, lambda remark: None).skip
 
 
 def _is_number(cell: str) -> bool:

@@ -19,6 +19,7 @@ from oocmkl.data.datafile import DataFile
 from oocmkl.data.job import Job
 from oocmkl.data.parts import PIPE_PREFIX, Part, is_array_path, is_pipe, open_parts
 from oocmkl.data.readers.formats import open_reader
+from oocmkl.data.schema import READING, InputColumns
 from oocmkl.data.selection import Request
 from oocmkl.data.table import LABEL, Piece, Raw, StartOver, Table, require_memory_for
 from oocmkl.runtime.budget import claim
@@ -90,15 +91,22 @@ def convert(
 def _reader_for_store(
     request: Request, parts: list[Part], out: Path, job: Job
 ) -> tuple[Reader, str]:
-    """A reader and its key. Where version 0.1 began `out`, what was text then stays text."""
+    """A reader and its key. Where an earlier version began `out`, its rules stay."""
     earlier = _description_in(out)
-    if earlier is not None and "table" in earlier and "day_first" not in earlier:
-        places = {column for column, *_ in earlier["table"]["vocabularies"]} - {LABEL}
-        with suppress(ValueError):  # Then the file is another, and the error is its own below.
-            quiet = replace(job, report=lambda remark: None)
-            reader = open_reader(replace(request, text_places=places), parts, quiet)
-            if (key := _key(request, parts, reader)) == earlier.get("key"):
-                return reader, key
+    if earlier is not None and "table" in earlier and earlier.get("reading", 1) < READING:
+        table = _table_in(earlier)
+        texts: dict[int, list[str]] = {c: [] for c in table.vocabularies if c != LABEL}
+        layout = InputColumns(
+            table.count, table.names, texts, table.dates, None, table.origin, reading=table.reading
+        )
+        resumed = replace(request, earlier=layout, text_labels=LABEL in table.vocabularies)
+        # Version 0.1 read more as text, and wrote no `day_first`.
+        for places in [None] if "day_first" in earlier else [set(texts), None]:
+            with suppress(ValueError):  # Then the file is another, and the error is its own below.
+                quiet = replace(job, report=lambda remark: None)
+                reader = open_reader(replace(resumed, text_places=places), parts, quiet)
+                if (key := _key(request, parts, reader)) == earlier.get("key"):
+                    return reader, key
     reader = open_reader(request, parts, job)
     return reader, _key(request, parts, reader)
 
@@ -150,7 +158,9 @@ def stored(store: RowStore, file: DataFile) -> Raw:
 
 
 def _table_in(description: dict[str, Any]) -> Table:
-    return Table.from_json(description["table"], description.get("day_first"))
+    return Table.from_json(
+        description["table"], description.get("day_first"), description.get("reading", 1)
+    )
 
 
 def _key(request: Request, parts: list[Part], reader: Reader) -> str:
@@ -218,7 +228,8 @@ def _write(
     def description(**more: int) -> dict[str, Any]:
         # Beside the table, whose reader in version 0.1 takes no key that it does not know.
         order = {} if table.day_first is None else {"day_first": table.day_first}
-        return {"version": VERSION, "key": key, "table": table.to_json(), **order, **more}
+        rules = {} if table.reading == 1 else {"reading": table.reading}
+        return {"version": VERSION, "key": key, "table": table.to_json(), **order, **rules, **more}
 
     committed = time.monotonic()
     try:

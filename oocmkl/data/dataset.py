@@ -2,26 +2,30 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from oocmkl.data.alignment import joined, refuse_other_ids
 from oocmkl.data.calendar_features import WithCalendar, learn_calendar
+from oocmkl.data.column import id_name
 from oocmkl.data.conversion import is_converted, read_file, stored
 from oocmkl.data.datafile import DataFile
 from oocmkl.data.encoded import SideBySide
 from oocmkl.data.encoding import adapt, encode, first_text_places, learn, report_near_twins
 from oocmkl.data.job import Job
-from oocmkl.data.labels import decode_labels, label_names, refuse_missing
+from oocmkl.data.labels import decode_labels, label_names, refuse_missing, spans
+from oocmkl.data.left_out import weighted_table, with_stand_ins, zero_where_unlabelled
 from oocmkl.data.missing_views import WithFlags
-from oocmkl.data.parts import is_array_path, is_list_of_paths
+from oocmkl.data.parts import copy_of_pipe, is_array_path, is_list_of_paths, is_pipe
 from oocmkl.data.readers.frames import is_frame, read_frame
-from oocmkl.data.schema import InputColumns, Schema, listing
+from oocmkl.data.schema import Schema, listing
 from oocmkl.data.selection import Request
 from oocmkl.data.table import Raw, Table
-from oocmkl.data.views import Views, names_of_views, refuse_list_of_views, warn_if_indexes_differ
+from oocmkl.data.views import Views, names_of_views, refuse_list_of_views
 from oocmkl.storage.arrays.sources import Source, as_source
 from oocmkl.storage.checkpoint import Workdir
 
@@ -41,6 +45,14 @@ class Dataset:
     weights: np.ndarray | None = None
     # In training, for text labels: their places in `schema.text_labels`, as float64.
     label_codes: np.ndarray | None = None
+    # None if every row has a label. One that has none has a stand-in, and the weight 0.
+    has_label: np.ndarray | None = None
+
+    def row_weights(self, weights: Any) -> Any:
+        """The user's weights if there are any, or else the table's. 0 where it has no label."""
+        if weights is None:
+            return self.weights
+        return weights if self.labels is None else zero_where_unlabelled(weights, self.has_label)
 
 
 def open_training(
@@ -54,6 +66,7 @@ def open_training(
     report: Callable[[str], None],
     calendar: bool = False,
     workdir: Workdir | None = None,
+    weights: Any = None,
 ) -> Dataset:
     """Open X and learn its schema.
 
@@ -63,9 +76,12 @@ def open_training(
 
     With `calendar`, a date also gives its hour, weekday and day of the year as features. If
     `workdir` holds a job that version 0.1 began, text is encoded as it was then.
+
+    Rows of weight 0 play no part in the schema. `weights`, or a function from the number of rows to
+    them, take the place of the table's own for that.
     """
     job = Job(memory, threads, folder, check, report)
-    data = X if isinstance(X, Dataset) else _read_training(X, labelled, workdir, job)
+    data = X if isinstance(X, Dataset) else _read_training(X, labelled, workdir, weights, job)
     if not calendar or data.schema.format_version > 1:
         return data
     pairs = zip(_sources(data), data.schema.layouts, strict=True)
@@ -73,31 +89,44 @@ def open_training(
     return _with_additions(data, replace(data.schema, layouts=layouts))
 
 
-def _read_training(X: Any, labelled: bool, workdir: Workdir | None, job: Job) -> Dataset:
+def _read_training(
+    X: Any, labelled: bool, workdir: Workdir | None, weights: Any, job: Job
+) -> Dataset:
     view_names = names_of_views(X)
-    earlier = _layouts_of_job(workdir, len(view_names or [X]))
-    requests = [Request(_UNNAMED, labelled, text_places=first_text_places(e)) for e in earlier]
-    raws = _open_all(X, view_names, requests, job)
-    layouts = [learn(raw, job.report, before) for raw, before in zip(raws, earlier, strict=True)]
+    requests = training_requests(labelled, workdir, len(view_names or [X]))
+    raws, id_names = _open_all(X, view_names, requests, None, job)
+    holder, has_label = _holder_of_labels(raws, job) if labelled else (None, None)
+    table_weights = zero_where_unlabelled(_weights(raws), has_label, job)
+    weights = weights(raws[0].source.shape[0]) if callable(weights) else weights
+    weights = table_weights if weights is None else zero_where_unlabelled(weights, has_label, job)
+    layouts = [
+        learn(raw, job.report, request.earlier, weighted_table(raw, weights, job))
+        for raw, request in zip(raws, requests, strict=True)
+    ]
     source = _join([encode(*pair, job.report) for pair in zip(raws, layouts, strict=True)])
-    holder = _holder_of_labels(raws, job) if labelled else None
     text_labels = label_names(holder) if holder else None
     if holder and text_labels:
         report_near_twins(text_labels, f"{holder.title}: the label column", job.report)
     return Dataset(
         source,
-        Schema(layouts, view_names, text_labels),
+        Schema(layouts, view_names, text_labels, id_names=id_names),
         decode_labels(holder, None, job) if holder else None,
-        _weights(raws),
+        table_weights,
         holder.labels if holder and text_labels else None,
+        has_label,
     )
 
 
-def _layouts_of_job(workdir: Workdir | None, count: int) -> Sequence[InputColumns | None]:
-    """What the job in a workdir learned of each of `count` inputs, if it has that many."""
-    saved = None if workdir is None else workdir.load()
-    layouts = [] if saved is None else Schema.from_json(saved.header["schema"]).layouts
-    return layouts if len(layouts) == count else [None] * count
+def training_requests(labelled: bool, workdir: Workdir | None, count: int) -> list[Request]:
+    """One for each of `count` inputs, with what the job in a workdir learned, if it has as many."""
+    request, saved = Request(_UNNAMED, labelled), None if workdir is None else workdir.load()
+    if saved is None or len((schema := Schema.from_json(saved.header["schema"])).layouts) != count:
+        return [request] * count
+    request = replace(request, text_labels=schema.text_labels is not None)
+    return [
+        replace(request, text_places=first_text_places(layout), earlier=layout)
+        for layout in schema.layouts
+    ]
 
 
 def _sources(data: Dataset) -> Sequence[Source]:
@@ -152,28 +181,60 @@ def _read_prediction(X: Any, schema: Schema, labelled: bool, owner: str, job: Jo
         raise ValueError(f"X has {_views(given)}, but {owner} is expecting {_views(wanted)}.")
     text_labels = schema.text_labels is not None
     requests = [Request(_UNNAMED, labelled, known, text_labels, owner) for known in schema.layouts]
-    raws = _open_all(X, wanted, requests, job)
+    raws, _ = _open_all(X, wanted, requests, schema.id_names, job)
     pairs = zip(raws, schema.layouts, strict=True)
     source = _join([adapt(raw, layout, owner, job.report, may_lack) for raw, layout in pairs])
     if not labelled:
         return Dataset(source, schema)
-    holder = _holder_of_labels(raws, job)
+    holder, has_label = _holder_of_labels(raws, job)
     labels = decode_labels(holder, schema.text_labels, job) if holder else None
-    return Dataset(source, schema, labels, _weights(raws))
+    weights = zero_where_unlabelled(_weights(raws), has_label, job)
+    return Dataset(source, schema, labels, weights, has_label=has_label)
 
 
 def _views(names: list[str] | None) -> str:
     return "no named views" if names is None else f"the views {listing(names)}"
 
 
-def _open_all(X: Any, view_names: list[str] | None, requests: list[Request], job: Job) -> list[Raw]:
-    """Each input, as its request says. The requests have yet to be given their files."""
+def _open_all(
+    X: Any,
+    view_names: list[str] | None,
+    requests: list[Request],
+    id_names: list[str | None] | None,
+    job: Job,
+) -> tuple[list[Raw], list[str | None] | None]:
+    """Each input as its request says, and the names of the views' `id` columns if several have one.
+
+    The requests have yet to be given their files. `id_names` are those of training.
+    """
     if view_names is None:
         refuse_list_of_views(X)
-    inputs = {"X": X} if view_names is None else {f"View {name!r}": X[name] for name in view_names}
+        return _open_each({"X": X}, requests, False, job), None
+    views = X if isinstance(X, Views) else joined(X)[0]
+    inputs = {f"View {name!r}": _as_file(views[name]) or views[name] for name in view_names}
+    trained = [request.expected for request in requests]
+    with ExitStack() as stack:
+        for title, file in inputs.items():  # Its names are read apart from its features.
+            if isinstance(file, DataFile) and file.id is not None and is_pipe(file.path):
+                inputs[title] = stack.enter_context(copy_of_pipe(file, job))
+        known = [
+            None if isinstance(data, DataFile) and any(map(is_pipe, data.paths)) else name
+            for data, name in zip(inputs.values(), id_names or [None] * len(inputs), strict=True)
+        ]
+        raws = _open_each(inputs, requests, True, job)
+        refuse_other_ids(inputs, trained, known, job)
+        if any(trained):
+            return raws, id_names
+        names = [id_name(f, job) if isinstance(f, DataFile) else None for f in inputs.values()]
+    return raws, names if sum(name is not None for name in names) > 1 else None
+
+
+def _open_each(
+    inputs: dict[str, Any], requests: list[Request], are_views: bool, job: Job
+) -> list[Raw]:
     raws = []
     for (title, data), request in zip(inputs.items(), requests, strict=True):
-        request = replace(request, is_view=view_names is not None)
+        request = replace(request, is_view=are_views)
         if file := _as_file(data):
             raws.append(_open_path(replace(request, file=file), job, 1 / len(inputs)))
         elif is_frame(data):
@@ -189,8 +250,6 @@ def _open_all(X: Any, view_names: list[str] | None, requests: list[Request], job
             f"The views must have the same rows. {counts}. To join DataFrames on their index, pass "
             "oocmkl.Views(views)."
         )
-    if view_names is not None and not isinstance(X, Views):
-        warn_if_indexes_differ(X)
     return raws
 
 
@@ -227,17 +286,35 @@ def _join(sources: list[Source]) -> Source:
     return sources[0] if len(sources) == 1 else SideBySide(sources)
 
 
-def _holder_of_labels(raws: list[Raw], job: Job) -> Raw | None:
-    """The first input with labels. Others that have them must agree, or their rows differ."""
+def _holder_of_labels(raws: list[Raw], job: Job) -> tuple[Raw | None, np.ndarray | None]:
+    """The first input with labels, with stand-ins for those missing, and which rows have one.
+
+    Other inputs that have labels must agree, or their rows differ.
+    """
     holders = [raw for raw in raws if raw.labels is not None]
+    if not holders:
+        return None, None
+    first = holders[0]
+    assert first.labels is not None
     for other in holders[1:]:
-        one, two = (decode_labels(raw, None, job) for raw in (holders[0], other))
-        if np.any(one != two):
-            raise ValueError(
-                f"{holders[0].title} and {other.title} have different labels in row "
-                f"{np.argmax(one != two) + 1}. Views must have the same rows in the same order."
-            )
-    return holders[0] if holders else None
+        for span in spans(first.labels):
+            (one, in_one), (two, in_two) = (_some_labels(raw, span) for raw in (first, other))
+            if (differs := (one != two) & in_one & in_two).any():
+                raise ValueError(
+                    f"{first.title} and {other.title} have different labels in row "
+                    f"{span.start + differs.argmax() + 1}. Views must have the same rows in the "
+                    "same order."
+                )
+    labels, has_label = with_stand_ins(first.labels, first.title, job)
+    return replace(first, labels=labels), has_label
+
+
+def _some_labels(raw: Raw, span: slice) -> tuple[np.ndarray, np.ndarray]:
+    """Those of these rows, as text or numbers, and which of them are not missing."""
+    assert raw.labels is not None
+    values, names = raw.labels[span], label_names(raw)
+    labels = np.array(names)[np.nan_to_num(values).astype(np.intp)] if names else values
+    return labels, ~np.isnan(values)
 
 
 def _weights(raws: list[Raw]) -> np.ndarray | None:

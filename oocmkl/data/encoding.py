@@ -1,6 +1,7 @@
 """Learn from a table how to encode it, and fit a later table to what was learned."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,18 +21,31 @@ FEWEST_IDENTIFIERS = 20
 _MEAN, _COMMONEST = "are filled with the training mean", "are filled with the commonest category"
 
 
-def learn(raw: Raw, report: Report, earlier: InputColumns | None = None) -> InputColumns:
+def learn(
+    raw: Raw, report: Report, earlier: InputColumns | None = None, weighted: Table | None = None
+) -> InputColumns:
     """Choose each text column's categories, and what fills each column's missing cells.
 
-    `earlier` is what a job that is being resumed learned, whose rule for missing text stays.
+    `weighted` is the summary of the rows whose weight is not 0, if there are others. `earlier` is
+    what a job that is being resumed learned, which stays even if it was learned from all rows.
     """
+    if earlier and weighted is not None and weighted is not raw.table:
+        of_all = _learn(raw, lambda remark: None, earlier)
+        if (of_all.fills, of_all.categories) == (earlier.fills, earlier.categories):
+            weighted = None
+    return _learn(replace(raw, table=weighted or raw.table), report, earlier)
+
+
+def _learn(raw: Raw, report: Report, earlier: InputColumns | None) -> InputColumns:
     table = raw.table
+    reading = earlier.reading if earlier else table.reading
     if table.sums is None or table.missing is None:
-        return InputColumns(table.count, table.names, origin=table.origin)
+        return InputColumns(table.count, table.names, origin=table.origin, reading=reading)
     fills = (table.sums / np.maximum(table.n_rows - table.missing, 1)).tolist()
     texts = {column: words for column, words in table.vocabularies.items() if column != LABEL}
     categories = {column: _categories(words) for column, words in texts.items()}
-    pooled = [c for c, kept in categories.items() if 0 < len(kept) < len(texts[c].values)]
+    pooled = [c for c, kept in categories.items() if 0 < len(kept) < len(_counts(texts[c]))]
+    empty = [column for column in texts if table.missing[column] == table.n_rows]
     missing_is_category = bool(texts) and not first_text_places(earlier)
     for column, kept in categories.items():
         if not missing_is_category:
@@ -54,16 +68,19 @@ def learn(raw: Raw, report: Report, earlier: InputColumns | None = None) -> Inpu
         table.origin,
         missing_is_category,
         table.day_first,
+        reading=reading,
     )
     if layout.n_features == 0:
         raise ValueError(
-            f"{raw.title} has no usable features: every column is text whose values hardly repeat."
+            f"{raw.title} has no usable features: every column is empty, or text whose values "
+            "hardly repeat."
         )
     remarks = {
         "text is one-hot encoded in": [c for c, kept in categories.items() if kept],
         f"left out as text whose values hardly repeat or number over {MOST_VALUES:,}:": [
-            c for c, kept in categories.items() if not kept
+            c for c, kept in categories.items() if not kept and c not in empty
         ],
+        "left out as empty:": empty,
         f"all but the {MOST_CATEGORIES} commonest values count as no category in": pooled,
         "dates are read as seconds since 1970 in": table.dates,
     }
@@ -147,8 +164,12 @@ def adapt(
     return _encoded(raw, layout, columns, _matched_places(raw, layout, columns, report), report)
 
 
+def _counts(words: Vocabulary) -> dict[str, int]:
+    return {value: n for value, n in zip(words.values, words.counts, strict=True) if n}
+
+
 def _categories(words: Vocabulary) -> list[str]:
-    counts = dict(zip(words.values, words.counts, strict=True))
+    counts = _counts(words)
     is_identifier = len(counts) > max(FEWEST_IDENTIFIERS, sum(counts.values()) / 2)
     if words.uncounted or is_identifier:
         return []
@@ -156,7 +177,7 @@ def _categories(words: Vocabulary) -> list[str]:
 
 
 def _commonest(kept: list[str], words: Vocabulary) -> int:
-    counts = dict(zip(words.values, words.counts, strict=True))
+    counts = _counts(words)
     return int(np.argmax([counts[value] for value in kept])) if kept else -1
 
 

@@ -31,45 +31,44 @@ def label_names(raw: Raw) -> list[str] | None:
 
 
 def decode_labels(raw: Raw, trained: Sequence[str] | None, job: Job) -> np.ndarray | None:
-    """Labels as text, integers or floats. Text takes the spelling that it had in training."""
+    """Labels, none missing, as text, integers or floats. Text is spelled as in training."""
     values, names = raw.labels, label_names(raw)
     if values is None:
         return None
-    refuse_missing(values, "label", raw.title)
     if names is None:
         return whole_if_possible(values, job)
     spelled = np.array(
         names if trained is None else _respell(names, trained, raw.title, job.report)
     )
-    return _mapped(values, lambda codes: spelled[codes.astype(np.intp)], job)
+    return mapped(values, lambda codes: spelled[codes.astype(np.intp)], job)
 
 
 def whole_if_possible(values: np.ndarray, job: Job) -> np.ndarray:
-    for span in _spans(values):
+    for span in spans(values):
         part = values[span]
         if not (np.abs(part).max() < LARGEST_EXACT_INTEGER and (part == np.floor(part)).all()):
             return values
-    return _mapped(values, lambda part: part.astype(np.int64), job)
+    return mapped(values, lambda part: part.astype(np.int64), job)
 
 
 def refuse_missing(values: np.ndarray, role: str, title: str, first_row: int = 0) -> None:
-    for span in _spans(values):
+    for span in spans(values):
         if (missing := np.isnan(values[span])).any():
             row = first_row + span.start + missing.argmax() + 1
             raise ValueError(f"{title}, row {row}: the {role} is missing. Fill it or drop the row.")
 
 
-def _spans(values: np.ndarray) -> Iterator[slice]:
+def spans(values: np.ndarray) -> Iterator[slice]:
     return (slice(i, i + VALUES_AT_ONCE) for i in range(0, len(values), VALUES_AT_ONCE))
 
 
-def _mapped(
+def mapped(
     values: np.ndarray, function: Callable[[np.ndarray], np.ndarray], job: Job
 ) -> np.ndarray:
     """The function's results, on disk if they are many."""
     spill = Spill(int(job.memory * LABEL_SHARE), job.folder)
     results = spill.zeros(len(values), function(values[:0]).dtype)
-    for span in _spans(values):
+    for span in spans(values):
         job.check()
         results[span] = function(values[span])
     return results

@@ -8,24 +8,29 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from oocmkl.data.calendar_features import WithCalendar, learn_calendar
 from oocmkl.data.conversion import is_converted, stored
 from oocmkl.data.datafile import DataFile
-from oocmkl.data.dataset import Dataset, open_training
+from oocmkl.data.dataset import Dataset, open_training, training_requests
 from oocmkl.data.encoding import encode, learn, report_near_twins
 from oocmkl.data.job import Job
-from oocmkl.data.labels import VALUES_AT_ONCE, label_names, refuse_missing
+from oocmkl.data.labels import VALUES_AT_ONCE, label_names, spans
+from oocmkl.data.left_out import (
+    added,
+    leaves_rows_out,
+    recounted,
+    report_unlabelled,
+)
 from oocmkl.data.partitions import Partitioned, Partitions, Parts, is_dask
 from oocmkl.data.parts import is_array_path, is_list_of_paths, is_pipe, open_parts
 from oocmkl.data.readers.frames import is_frame
-from oocmkl.data.remote_tables import RemoteTable, are_whole, frame_table, parquet_table
+from oocmkl.data.remote_tables import Decoder, RemoteTable, are_whole, frame_table, parquet_table
 from oocmkl.data.schema import Schema
-from oocmkl.data.selection import Request
-from oocmkl.data.table import Raw, require_memory_for
+from oocmkl.data.table import Piece, Raw, Table, require_memory_for
 from oocmkl.runtime.cluster import active_client, on_each_worker
 from oocmkl.runtime.executor import ClusterExecutor
 from oocmkl.storage.checkpoint import Workdir
@@ -42,11 +47,14 @@ FLOAT64 = np.dtype(float)
 LABEL_PARTS = 256
 
 
-def open_remote(X: Any, labelled: bool, workdir: Workdir | None, job: Job) -> Any:
+def open_remote(
+    X: Any, labelled: bool, workdir: Workdir | None, job: Job, weights: Any = None
+) -> Any:
     """With a cluster, a Dataset for a Dask DataFrame, Parquet files or a converted store.
 
     It is encoded as by `open_training` with `calendar`, and its labels and weights are read in
-    slices. Anything else comes back as it is.
+    slices. Anything else comes back as it is. `weights` take the place of the table's own in
+    saying which rows play a part in the schema.
     """
     if (client := active_client()) is None:
         return X
@@ -56,14 +64,15 @@ def open_remote(X: Any, labelled: bool, workdir: Workdir | None, job: Job) -> An
     elif isinstance(X, DataFile | str | os.PathLike) or is_list_of_paths(X):
         file = X if isinstance(X, DataFile) else DataFile(X)
         if is_array_path(file.path):
-            return _store(file, client, workdir, job) or X if labelled else X
+            return _store(file, client, workdir, weights, job) or X if labelled else X
         if not any(map(is_pipe, file.paths)):
             remarks: list[str] = []  # The usual reader would make them again.
             with open_parts(file, replace(job, report=remarks.append)) as files:
-                table = parquet_table(Request(file, labelled), files, executor, job)
+                (request,) = training_requests(labelled, workdir, 1)
+                table = parquet_table(replace(request, file=file), files, executor, job)
             for remark in remarks if table else ():
                 job.report(remark)
-    return X if table is None else _dataset(table, executor, workdir, job)
+    return X if table is None else _dataset(table, executor, workdir, weights, job)
 
 
 def remote_column(column: Any, check: Callable[[], None]) -> Any:
@@ -88,35 +97,92 @@ def _values(part: Any, first_row: int) -> np.ndarray:
     return np.asarray(part).ravel()
 
 
+class _Kept(NamedTuple):
+    """Of some partitions."""
+
+    table: Table  # the summary of the rows that have a label and a weight
+    n_unlabelled: int
+    stand_in: float  # their first label, or NaN
+
+    def merged(self, other: _Kept) -> _Kept:
+        stand_in = other.stand_in if np.isnan(self.stand_in) else self.stand_in
+        count = self.n_unlabelled + other.n_unlabelled
+        return _Kept(added(self.table, other.table), count, stand_in)
+
+
+def _kept(decoder: Decoder, weighted: np.ndarray | None, part: Any, first_row: int) -> _Kept:
+    """`weighted` has a bit for each row of the table, if the weights are not its own."""
+    piece = decoder(part, first_row)
+    n_rows = len(piece.features)
+    labels = np.zeros(n_rows) if piece.labels is None else piece.labels
+    kept = has_label = ~np.isnan(labels)
+    if weighted is not None:
+        bits = np.unpackbits(weighted[first_row // 8 : (first_row + n_rows) // 8 + 1])
+        kept = has_label & (bits[first_row % 8 :][:n_rows] > 0)
+    elif piece.weights is not None:
+        kept = has_label & (piece.weights != 0)
+    table = recounted(decoder.reader.table, [piece.features[kept]])
+    return _Kept(table, int(n_rows - has_label.sum()), next(iter(labels[has_label]), np.nan))
+
+
+def _weighted_bits(weights: Any, n_rows: int) -> np.ndarray | None:
+    """A bit for each row, set if its weight is not 0. None if that leaves no row out."""
+    if weights is None or np.shape(weights) != (n_rows,):
+        return None
+    weights = weights if isinstance(weights, Partitioned) else np.asarray(weights)
+    weighted = np.concatenate([weights[span] != 0 for span in spans(weights)])
+    return np.packbits(weighted) if leaves_rows_out(weighted, n_rows) else None
+
+
+def _labels(decode: Callable[[np.ndarray], np.ndarray], stand_in: float, piece: Any) -> np.ndarray:
+    return decode(np.where(np.isnan(piece.labels), stand_in, piece.labels))
+
+
+def _has_label(piece: Any) -> np.ndarray:
+    return ~np.isnan(piece.labels)
+
+
+def _labelled_weights(piece: Piece) -> np.ndarray:
+    return _has_label(piece) * (1.0 if piece.weights is None else piece.weights)
+
+
 def _dataset(
-    remote: RemoteTable, executor: ClusterExecutor, workdir: Workdir | None, job: Job
+    remote: RemoteTable, executor: ClusterExecutor, workdir: Workdir | None, weights: Any, job: Job
 ) -> Dataset:
-    table, whole_labels, times = remote.summary(executor)
+    summary = remote.summary(executor)
+    table, whole_labels, times = summary.table, summary.whole_labels, summary.times
     reader, n_rows = remote.decoder.reader, table.n_rows
     require_memory_for(table.vocabularies.values(), job.memory, title := reader.sheet.title)
     # These two rows stand for all in the search for times of day.
     raw, saved = Raw(title, MemoryRows(times), table), workdir and workdir.load()
     earlier = Schema.from_json(saved.header["schema"]).layouts[0] if saved else None
-    layout = learn(raw, job.report, earlier)
+    kept, weighted = _Kept(table, 0, np.nan), _weighted_bits(weights, n_rows)
+    if weighted is not None or getattr(summary, "leaves_rows_out", False):
+        work = partial(_kept, remote.decoder.with_table(table), weighted)
+        kept = remote.parts.fold(executor, work, _Kept.merged, remote.lengths)
+        report_unlabelled(kept.n_unlabelled, n_rows, title, job)
+    layout = learn(raw, job.report, earlier, kept.table if kept.table.n_rows else None)
     dated = learn_calendar(encode(raw, layout, lambda remark: None), layout, job)
     if names := label_names(raw):
         report_near_twins(names, f"{title}: the label column", job.report)
     decode = _label_decoder(names, whole_labels)
-    unused = [column for column, kept in layout.categories.items() if not kept]
-    partitions = remote.partitions(table, unused, decode)
+    unused = [column for column, values in layout.categories.items() if not values]
+    partitions = remote.partitions(table, unused, np.asarray)
 
     def column(pick: Callable[[Any], Any], dtype: np.dtype = FLOAT64, *width: int) -> Any:
         return Partitioned(partitions, (n_rows, *width), dtype, 8 * max(width, default=1), pick)
 
     features = column(operator.attrgetter("features"), FLOAT64, table.count)
     source = encode(replace(raw, source=features), layout, job.report)
-    labels = weights = None
+    labels = weights = has_label = None
     if reader.selection.label is not None:
-        labels = column(operator.attrgetter("labels"), decode(np.empty(0)).dtype)
+        labels = column(partial(_labels, decode, kept.stand_in), decode(np.empty(0)).dtype)
     if reader.selection.weight is not None:
         weights = column(operator.attrgetter("weights"))
+    if kept.n_unlabelled:
+        weights, has_label = column(_labelled_weights), column(_has_label, np.dtype(bool))
     source = WithCalendar(source, dated) if dated.calendar else source
-    return Dataset(source, Schema([dated], None, names), labels, weights)
+    return Dataset(source, Schema([dated], None, names), labels, weights, has_label=has_label)
 
 
 def _label_decoder(names: list[str] | None, whole: bool) -> Callable[[np.ndarray], np.ndarray]:
@@ -129,7 +195,9 @@ def _spelled(names: np.ndarray, codes: np.ndarray) -> np.ndarray:
     return names[codes.astype(np.intp)]
 
 
-def _store(file: DataFile, client: Client, workdir: Workdir | None, job: Job) -> Dataset | None:
+def _store(
+    file: DataFile, client: Client, workdir: Workdir | None, weights: Any, job: Job
+) -> Dataset | None:
     """The usual reader would decode the labels into a copy that only the caller has."""
     path = Path(str(file.path)).absolute()
     if not (RowStore.is_complete(path) and (path / COLUMNS / "labels").exists()):
@@ -137,9 +205,12 @@ def _store(file: DataFile, client: Client, workdir: Workdir | None, job: Job) ->
     shared = all(on_each_worker(client, partial(RowStore.is_complete, path), job.check))
     if not (shared and is_converted(store := RowStore(path))):
         return None
-    data = open_training(file, labelled=False, calendar=True, workdir=workdir, **vars(job))
     raw, codes = stored(store, file), _mapped_column(path, "labels")
-    refuse_missing(codes, "label", raw.title)
+    if any(np.isnan(codes[span]).any() for span in spans(codes)):
+        return None  # Their stand-ins and weights are not in the store.
+    data = open_training(
+        file, labelled=False, calendar=True, workdir=workdir, weights=weights, **vars(job)
+    )
     step = min(-(-len(codes) // LABEL_PARTS), VALUES_AT_ONCE)
     starts = range(0, len(codes), step)
     whole = all(are_whole(codes[start : start + step]) for start in starts)

@@ -14,6 +14,9 @@ from oocmkl.data.cells import MISSING, loose_value, plain_value
 # Each `to_json` below spells out its keys: they are part of the model format, and stay whatever
 # the fields are called. A key added since format 1 is written only when it is in use.
 
+# The version of the rules by which cells are read. A model or a job keeps those that it began with.
+READING = 2
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -69,6 +72,7 @@ class InputColumns:
     day_first: bool | None = None  # how dates such as 04/05/2024 were read
     # The parts of the calendar that follow a date column's own value, as features.
     calendar: dict[int, list[str]] | None = None
+    reading: int = READING
 
     def to_json(self) -> dict[str, Any]:
         saved = {
@@ -83,6 +87,7 @@ class InputColumns:
             "missing_is_category": self.missing_is_category or None,
             "day_first": self.day_first,
             "calendar": self.calendar and [list(pair) for pair in self.calendar.items()],
+            "reading": None if self.reading == 1 else self.reading,
         }
         return saved | {key: value for key, value in added.items() if value is not None}
 
@@ -98,6 +103,7 @@ class InputColumns:
             missing_is_category=saved.get("missing_is_category", False),
             day_first=saved.get("day_first"),
             calendar=dict(saved.get("calendar", ())) or None,
+            reading=saved.get("reading", 1),
         )
 
     @property
@@ -155,19 +161,29 @@ class Schema:
     text_labels: list[str] | None = None  # as the training file spelled them
     # The input columns of each view that a row may lack. Its flag follows the features.
     optional_views: list[list[int]] | None = None
+    # These two match rows, and play no part in encoding them.
+    id_names: list[str | None] | None = field(default=None, compare=False)  # of each view's `id`
+    # With kernels="precomputed" as DataFrames, the names of the training rows.
+    row_names: list[Any] | None = field(default=None, compare=False)
 
     def to_json(self) -> dict[str, Any]:
         """Plain lists and dicts, for `json.dumps`."""
+        added = {
+            "optional_views": self.optional_views,
+            "id_names": self.id_names,
+            "row_names": self.row_names,
+        }
         return {
             "layouts": [layout.to_json() for layout in self.layouts],
             "view_names": self.view_names,
             "text_labels": self.text_labels,
-        } | ({"optional_views": self.optional_views} if self.optional_views else {})
+        } | {key: value for key, value in added.items() if value}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Schema":
         layouts = [InputColumns.from_json(layout) for layout in saved["layouts"]]
-        return cls(layouts, saved["view_names"], saved["text_labels"], saved.get("optional_views"))
+        added = map(saved.get, ("optional_views", "id_names", "row_names"))
+        return cls(layouts, saved["view_names"], saved["text_labels"], *added)
 
     @property
     def format_version(self) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 
 from oocmkl.data.cells import Kind, category, loosely
 from oocmkl.data.datafile import DataFile, option
-from oocmkl.data.schema import InputColumns, Origin, listing, suggestion
+from oocmkl.data.schema import READING, InputColumns, Origin, listing, suggestion
 from oocmkl.data.table import LABEL, MOST_LABELS, Piece, Table, Vocabulary
 
 Report = Callable[[str], None]
@@ -32,6 +32,13 @@ class Request:
     is_sequel: bool = False  # a later part of a table, for which `expected` is the first part
     # The features that version 0.1 read as text, where its job or its store goes on.
     text_places: Collection[int] | None = None
+    earlier: InputColumns | None = None  # from the job or the conversion that is being resumed
+
+    @property
+    def reading(self) -> int:
+        """The version of the rules to read cells by."""
+        layout = self.expected or self.earlier
+        return layout.reading if layout else READING
 
     @cached_property
     def known_names(self) -> set[str]:
@@ -123,19 +130,20 @@ class Selection:
 
 def select(request: Request, heading: Heading, report: Report) -> tuple[Selection, Table]:
     """Choose the columns to read, and start the summary of them."""
-    expected, names = request.expected, heading.names
+    expected = request.expected
+    names = names_as_trained(heading.names, expected or request.earlier)
     if expected is None:
         features, label, weight = _for_training(request, heading, report)
         forced = {heading.position(column) for column in request.file.categorical}
         forced |= {c for place, c in enumerate(features) if place in (request.text_places or ())}
         kinds = {c: Kind.TEXT if c in forced else feature_kind(heading, c) for c in features}
         text_label = label in forced
+        earlier = request.earlier
+        if earlier and earlier.reading < READING and earlier.count == len(features):
+            kinds, text_label = _kinds_in(earlier, features), text_label or request.text_labels
     else:
         features, label, weight = match_columns(request, expected, heading, report)
-        kinds = dict.fromkeys(features, Kind.NUMBER)
-        kinds |= {features[place]: Kind.DATE for place in expected.dates}
-        kinds |= {features[place]: Kind.TEXT for place in expected.categories}
-        text_label = request.text_labels
+        kinds, text_label = _kinds_in(expected, features), request.text_labels
     aside = [column for column in range(heading.count) if column not in kinds]
     origin = Origin(
         label=label,
@@ -168,8 +176,15 @@ def select(request: Request, heading: Heading, report: Report) -> tuple[Selectio
         origin=origin,
         sums=np.zeros(len(features)),
         missing=np.zeros(len(features), dtype=np.int64),
+        reading=request.reading,
     )
     return Selection(features, label, weight, kinds), table
+
+
+def _kinds_in(layout: InputColumns, features: list[int]) -> dict[int, Kind]:
+    kinds = dict.fromkeys(features, Kind.NUMBER)
+    kinds |= {features[place]: Kind.DATE for place in layout.dates}
+    return kinds | {features[place]: Kind.TEXT for place in layout.categories}
 
 
 def feature_kind(heading: Heading, column: int) -> Kind:
@@ -185,16 +200,36 @@ def _known_values(expected: InputColumns, column: int) -> Vocabulary:
 
 
 def column_names(cells: Iterable[str]) -> list[str]:
-    """Names that are tidy and distinct: a blank one becomes "x3", and a second "a" "a.2"."""
+    """Names that are tidy and distinct: a blank one becomes "x3", and a second "a" "a.2".
+
+    A made-up name that a later column really has gets a "_" at its end.
+    """
+    written = list(map(category, cells))
+    real = set(written)
     names: dict[str, None] = {}
     repeats: dict[str, int] = {}
-    for column, cell in enumerate(cells):
-        name = first = category(cell) or f"x{column}"
+    for column, cell in enumerate(written):
+        name = first = cell or f"x{column}"
         while name in names:
             repeats[first] = repeats.get(first, 1) + 1
             name = f"{first}.{repeats[first]}"
+        while name != cell and (name in real or name in names):
+            name += "_"
         names[name] = None
     return list(names)
+
+
+def names_as_trained(names: list[str] | None, trained: InputColumns | None) -> list[str] | None:
+    """A table's names as a model knows them.
+
+    Up to version 0.2 a made-up name could take a real one, whose column then became "x0.2".
+    """
+    if not (names and trained and trained.names):
+        return names
+    present = set(names)
+    former = column_names(n[:-1] if n[-1] == "_" and n[:-1] in present else n for n in names)
+    known = {*trained.names, *trained.origin.set_aside_names}
+    return former if known & (set(former) - present) else names
 
 
 def _named_by_user(
@@ -244,7 +279,7 @@ def match_columns(
 ) -> tuple[list[int], int | None, int | None]:
     """Find the training features, the label and the weight in a table for prediction."""
     free, label, weight = _named_by_user(request, heading, report)
-    origin, names = expected.origin, heading.names
+    origin, names = expected.origin, names_as_trained(heading.names, expected)
     needs_label = request.labelled and not request.is_view
     if names and expected.names:
         features = _by_name(request, expected.names, {names[column]: column for column in free})

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.data.schema import Origin
+from oocmkl.data.schema import READING, Origin
 from oocmkl.runtime.budget import READER_DIVISOR, require_memory
 from oocmkl.storage.arrays.sources import Source
 
@@ -133,15 +133,19 @@ class Table:
     sums: np.ndarray | None = None
     missing: np.ndarray | None = None
     day_first: bool | None = None  # how dates such as 04/05/2024 are read
+    reading: int = READING
 
     def add(self, piece: Piece) -> None:
         """Take in the next rows, and give their text the table's own codes."""
         self.recode(piece, count=True)
-        self.n_rows += piece.features.shape[0]
-        self.count = max(self.count, piece.features.shape[1])
+        self.add_numbers(piece.features)
+
+    def add_numbers(self, features: Any) -> None:
+        self.n_rows += features.shape[0]
+        self.count = max(self.count, features.shape[1])
         if self.sums is not None and self.missing is not None:
-            self.missing += np.isnan(piece.features).sum(axis=0)
-            self.sums += piece.features.sum(axis=0, where=np.isfinite(piece.features))
+            self.missing += np.isnan(features).sum(axis=0)
+            self.sums += features.sum(axis=0, where=np.isfinite(features))
 
     def recode(self, piece: Piece, count: bool = False) -> None:
         for column, values in piece.texts.items():
@@ -165,7 +169,9 @@ class Table:
         }
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any], day_first: bool | None = None) -> "Table":
+    def from_json(
+        cls, saved: dict[str, Any], day_first: bool | None = None, reading: int = READING
+    ) -> "Table":
         return cls(
             count=saved["count"],
             names=saved["names"],
@@ -182,6 +188,7 @@ class Table:
             sums=None if saved["sums"] is None else np.array(saved["sums"]),
             missing=None if saved["gaps"] is None else np.array(saved["gaps"]),
             day_first=day_first,
+            reading=reading,
         )
 
 

@@ -1,6 +1,5 @@
 """Named views of the same rows."""
 
-import warnings
 from collections.abc import ItemsView, KeysView, Mapping, ValuesView
 from os import PathLike
 from typing import Any
@@ -8,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
+from oocmkl.data.alignment import in_order, joined, row_names
 from oocmkl.data.datafile import DataFile
 from oocmkl.data.readers.frames import is_pandas
-from oocmkl.data.schema import listing
 
 
 class Views:
@@ -33,12 +32,8 @@ class Views:
     def __init__(self, views: Mapping[str, Any]) -> None:
         if names_of_views(views) is None:
             raise ValueError(f"Views takes a dict from names to arrays, not {views!r:.60}.")
-        self._views = {name: _indexable(name, view) for name, view in views.items()}
-        frames = _frames(self._views)
-        self.index = _joined_index(frames) if frames else None
-        for name, frame in frames.items():
-            if not frame.index.equals(self.index):
-                self._views[name] = frame.reindex(self.index)
+        indexable = {name: _indexable(name, view) for name, view in views.items()}
+        self._views, self.index = joined(indexable, is_asked=True)
         lengths = {name: view.shape[0] for name, view in self._views.items()}
         if len(set(lengths.values())) > 1:
             raise ValueError(f"The views must have the same number of rows, but have {lengths}.")
@@ -84,34 +79,16 @@ class Views:
 
     def align(self, y: Any) -> Any:
         """A pandas `y` in the order of these rows. Anything else is returned as it is."""
-        if self.index is None or not is_pandas(y, "Series", "DataFrame"):
-            return y
-        if y.index.equals(self.index):
-            return y
-        _refuse_repeats("y", y.index)
-        if len(absent := self.index[~self.index.isin(y.index)]):
-            raise ValueError(
-                f"y has no value for {len(absent):,} of the views' rows, such as "
-                f"{listing(absent[:3].tolist())}. Before a search or a split, which goes by "
-                "position, use y = views.align(y). To match by position, pass y.to_numpy()."
-            )
-        return y.reindex(self.index)
+        return aligned(self, y)
 
 
-def aligned(X: Any, y: Any) -> Any:
-    """Labels or weights in the order of X's rows, where both have an index to go by."""
+def aligned(X: Any, y: Any, title: str = "y") -> Any:
+    """Labels or weights in the order of X's rows, where both have names to go by."""
+    if not is_pandas(y, "Series", "DataFrame"):
+        return y
     if isinstance(X, Views):
-        return X.align(y)
-    if is_pandas(y, "Series", "DataFrame") and names_of_views(X):
-        index = next((frame.index for frame in _frames(X).values()), y.index)
-        if not index.equals(y.index) and index.isin(y.index).all():
-            warnings.warn(
-                "y has the views' index in another order, but a dict matches rows by position. To "
-                "match on the index, pass oocmkl.Views(views).",
-                UserWarning,
-                stacklevel=2,
-            )
-    return y
+        return in_order(X.index, y, title, is_asked=True)
+    return in_order(row_names(X, y.index), y, title)
 
 
 def names_of_views(X: Any) -> list[str] | None:
@@ -123,18 +100,6 @@ def names_of_views(X: Any) -> list[str] | None:
     if not names or not all(isinstance(name, str) and name for name in names):
         raise ValueError("A dict of views needs at least one view, and a string to name each.")
     return names
-
-
-def warn_if_indexes_differ(views: Mapping[str, Any]) -> None:
-    frames = _frames(views)
-    first = next(iter(frames), "")
-    if others := [name for name, f in frames.items() if not f.index.equals(frames[first].index)]:
-        warnings.warn(
-            f"The index of the view(s) {listing(others)} differs from that of {first!r}, but a "
-            "dict joins its views by position. To join on the index, pass oocmkl.Views(views).",
-            UserWarning,
-            stacklevel=2,
-        )
 
 
 def refuse_list_of_views(X: Any) -> None:
@@ -169,41 +134,3 @@ def _indexable(name: str, view: Any) -> Any:
     if len(view.shape) != 2:
         raise ValueError(f"The view {name!r} has the shape {view.shape}, not rows by columns.")
     return view
-
-
-def _frames(views: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: view for name, view in views.items() if is_pandas(view, "DataFrame")}
-
-
-def _joined_index(frames: dict[str, Any]) -> Any:
-    """The first frame's rows, and after them those that only others have."""
-    (first, frame), *others = frames.items()
-    index = frame.index
-    for name, other in others:
-        if other.index.equals(index):
-            continue
-        _refuse_repeats(f"The view {first!r}", index)
-        _refuse_repeats(f"The view {name!r}", other.index)
-        if (is_new := ~other.index.isin(index)).all():
-            raise ValueError(
-                f"The views {first!r} and {name!r} have no index value in common. Give them the "
-                "same index or, to join them by position, use reset_index(drop=True) on each."
-            )
-        index = index.append(other.index[is_new]) if is_new.any() else index
-    lacking = {name: len(index) - len(f) for name, f in frames.items() if len(f) < len(index)}
-    if lacking:
-        counts = ", ".join(f"{name!r} lacks {count:,}" for name, count in lacking.items())
-        warnings.warn(
-            f"Of {len(index):,} rows, {counts}. Their values there are missing.",
-            UserWarning,
-            stacklevel=3,
-        )
-    return index
-
-
-def _refuse_repeats(owner: str, index: Any) -> None:
-    if not index.is_unique:
-        raise ValueError(
-            f"{owner} has the index value {index[index.duplicated()].tolist()[0]!r} more than "
-            "once, so its rows cannot be matched. Make the index unique."
-        )

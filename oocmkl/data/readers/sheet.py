@@ -7,6 +7,7 @@ from typing import Any
 from oocmkl.data.cells import Kind
 from oocmkl.data.dates import possible_orders, read_date
 from oocmkl.data.job import Job
+from oocmkl.data.schema import READING
 from oocmkl.data.selection import Heading, Request, Selection, select
 from oocmkl.data.table import LABEL, Piece, Table, Vocabulary
 
@@ -24,6 +25,8 @@ class Wanted:
     day_first: bool | None = None
     required: dict[int, str] = field(default_factory=dict)  # by place: "label" or "weight"
     sparse: bool = False
+    label: int | None = None  # the place of the label, which a row may lack
+    reading: int = READING
 
     def narrowed(self, places: Sequence[int], columns: list[int]) -> "Wanted":
         """Only these places, which another sheet has in `columns`."""
@@ -37,6 +40,7 @@ class Wanted:
             kinds=[self.kinds[place] for place in places],
             vocabularies=moved(self.vocabularies),
             required=moved(self.required),
+            label=places.index(self.label) if self.label in places else None,
         )
 
 
@@ -89,14 +93,19 @@ class TableReader:
 
 def _wanted(selection: Selection, table: Table) -> Wanted:
     count = len(selection.features)
-    roles = {"label": selection.label, "weight": selection.weight}
+    label = None if selection.label is None else count
+    required = {} if selection.weight is None else {len(selection.columns) - 1: "weight"}
+    if table.sparse and label is not None:
+        required[label] = "label"
     return Wanted(
         selection.columns,
         [selection.kinds[column] for column in selection.columns],
         {count if place == LABEL else place: words for place, words in table.vocabularies.items()},
         table.day_first,
-        dict(enumerate((role for role, column in roles.items() if column is not None), count)),
+        required,
         table.sparse,
+        label,
+        table.reading,
     )
 
 

@@ -1,0 +1,105 @@
+"""Rows that training leaves out: those of weight 0, and those without a label."""
+
+from collections.abc import Iterable
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+
+from oocmkl.data.job import Job
+from oocmkl.data.labels import LABEL_SHARE, mapped, spans
+from oocmkl.data.table import LABEL, UNCOUNTED, Raw, Table
+from oocmkl.storage.arrays.sources import batches
+from oocmkl.storage.spill import Spill
+
+# Bytes of rows summarized at once.
+BATCH_BYTES = 1 << 20
+
+
+def with_stand_ins(
+    labels: np.ndarray, title: str, job: Job
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The labels with a real one in place of each NaN; and which rows had one, unless all did.
+
+    The others are to get the weight 0, so that every row keeps its number.
+    """
+    count = sum(int(np.isnan(labels[span]).sum()) for span in spans(labels))
+    if not count:
+        return labels, None
+    report_unlabelled(count, len(labels), title, job)
+    parts = (labels[span] for span in spans(labels))
+    stand_in = next(real[0] for part in parts if len(real := part[~np.isnan(part)]))
+    filled = mapped(labels, lambda part: np.where(np.isnan(part), stand_in, part), job)
+    return filled, mapped(labels, lambda part: ~np.isnan(part), job)
+
+
+def report_unlabelled(count: int, n_rows: int, title: str, job: Job) -> None:
+    if count == n_rows:
+        raise ValueError(f"{title}: the label is missing in every row. Name another column.")
+    if count:
+        job.report(f"{title}: {count:,} of {n_rows:,} rows have no label, and are left out.")
+
+
+def zero_where_unlabelled(weights: Any, has_label: Any, job: Job | None = None) -> Any:
+    """Row weights, with 0 where there is no label. With a `job`, they are on disk if many."""
+    if has_label is None:
+        return weights
+    n_rows, weights = len(has_label), np.asarray(1.0 if weights is None else weights)
+    if weights.shape not in ((), (n_rows,)):
+        return weights  # Its shape is refused later.
+    zeros = np.zeros if job is None else Spill(int(job.memory * LABEL_SHARE), job.folder).zeros
+    weights, result = np.broadcast_to(weights, n_rows), zeros(n_rows, float)
+    for span in spans(result):
+        result[span] = np.where(has_label[span], weights[span], 0)
+    return result
+
+
+def leaves_rows_out(weights: np.ndarray, n_rows: int) -> bool:
+    """Whether some of the weights are 0, though not all. Faulty ones are refused later."""
+    if weights.shape != (n_rows,) or weights.dtype.kind not in "biuf":
+        return False
+    return 0 < sum(np.count_nonzero(weights[span]) for span in spans(weights)) < n_rows
+
+
+def weighted_table(raw: Raw, weights: Any, job: Job) -> Table:
+    """The summary of the rows whose weight is not 0. It takes a pass, if any weight is."""
+    if raw.table.sums is None or weights is None:
+        return raw.table
+    if not leaves_rows_out(weights := np.asarray(weights), raw.table.n_rows):
+        return raw.table
+
+    def kept() -> Iterable[np.ndarray]:
+        for start, block in batches(raw.source, min(BATCH_BYTES, job.memory // 4)):
+            job.check()
+            yield block[weights[start : start + len(block)] != 0]
+
+    return recounted(raw.table, kept())
+
+
+def recounted(table: Table, blocks: Iterable[np.ndarray]) -> Table:
+    """The table, with the summary of only these rows, whose text has the table's codes."""
+    table = deepcopy(table)
+    texts = {column: words for column, words in table.vocabularies.items() if column != LABEL}
+    table.n_rows, table.sums = 0, np.zeros(table.count)
+    table.missing = np.zeros(table.count, np.int64)
+    # One place on, so that the uncounted come first.
+    counts = {column: np.zeros(len(words.values) + 1, np.int64) for column, words in texts.items()}
+    for block in blocks:
+        table.add_numbers(block)
+        for column, tally in counts.items():
+            codes = block[~np.isnan(block[:, column]), column].astype(np.intp)
+            tally += np.bincount(codes - UNCOUNTED, minlength=len(tally))
+    for column, words in texts.items():
+        words.uncounted, *words.counts = counts[column].tolist()
+    return table
+
+
+def added(table: Table, other: Table) -> Table:
+    """Two results of `recounted` for one table. This alters the first."""
+    table.n_rows += other.n_rows
+    table.sums = np.add(table.sums, other.sums)  # type: ignore[arg-type]
+    table.missing = np.add(table.missing, other.missing)  # type: ignore[arg-type]
+    for column, words in table.vocabularies.items():
+        words.uncounted += other.vocabularies[column].uncounted
+        words.counts = np.add(words.counts, other.vocabularies[column].counts).tolist()
+    return table
