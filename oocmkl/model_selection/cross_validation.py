@@ -11,6 +11,7 @@ from oocmkl.model_selection.samples import Labelled, pooled
 from oocmkl.model_selection.scores import scores, to_score
 from oocmkl.model_selection.study import Study
 from oocmkl.model_selection.tuning import Tuning, with_cost
+from oocmkl.runtime.context import log
 
 
 def cross_validate(
@@ -21,16 +22,19 @@ def cross_validate(
     Whatever is left to training, kernels or C, is chosen again inside each fold.
     """
     points, classes = paths.grid(study.settings, costs, norms), study.classes
+    most = study.most_scored(len(folds))
+    held = [fold.held_out(study.data, most) for fold in folds]
+    if any(part.drawn_from is not None for part in held):
+        log.warning(f"Each fold is scored on up to {most:,} of its rows. More memory takes more.")
 
     def outputs_of(lane: Study, place: int, fold: Fold) -> list[np.ndarray]:
-        train, held = fold.split(lane.data)
+        train, held = fold.split(lane.data, most)
         inner = lane.of_fold(train, place)
         inner, _ = with_cost(inner, tuning.folds(inner), tuning)
         path = paths.held_out_values(inner, paths.grid(inner.settings, costs, norms), held)
         return [to_score(classes, values) for values in path]
 
     by_fold = study.each("Fold", folds, outputs_of)
-    held = [study.data.take(fold.held) for fold in folds]
     return [
         {"C": "auto" if tuning.choose_cost or point.C is None else point.C, "p": point.p}
         | _summary(classes, held, outputs)

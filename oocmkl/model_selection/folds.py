@@ -1,9 +1,12 @@
 """Ways to hold rows out: shuffled, by group, by time, or in a file of their own."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
+from oocmkl.model_selection.columns import Columns, pieces
 from oocmkl.model_selection.samples import Labelled
 from oocmkl.runtime.context import log
 
@@ -20,15 +23,23 @@ class Fold:
     block_of: np.ndarray  # for each row; one array serves all the folds
     held_block: int
     forward: bool = False  # later blocks lie in the future, and are not trained on
+    columns: Columns = Columns()
 
     @property
     def held(self) -> np.ndarray:
-        return np.flatnonzero(self.block_of == self.held_block)
+        blocks = self.block_of
+        return self.columns.rows_where(len(blocks), lambda span: blocks[span] == self.held_block)
 
-    def split(self, data: Labelled) -> tuple[Labelled, Labelled]:
-        """The rows to train on, and those held out."""
+    def held_out(self, data: Labelled, most: int | None = None) -> Labelled:
+        """The rows held out, or a sample of `most` of them."""
+        return data.sample(self.held, most)
+
+    def training(self, data: Labelled) -> Labelled:
         compare = np.greater_equal if self.forward else np.equal
-        return data.without(compare(self.block_of, self.held_block)), data.take(self.held)
+        return data.without(lambda span: compare(self.block_of[span], self.held_block))
+
+    def split(self, data: Labelled, most: int | None = None) -> tuple[Labelled, Labelled]:
+        return self.training(data), self.held_out(data, most)
 
 
 @dataclass(frozen=True)
@@ -37,8 +48,11 @@ class Validation:
 
     rows: Labelled
 
-    def split(self, data: Labelled) -> tuple[Labelled, Labelled]:
-        return data, self.rows
+    def held_out(self, data: Labelled, most: int | None = None) -> Labelled:
+        return self.rows.sample(self.rows.usable, most)
+
+    def split(self, data: Labelled, most: int | None = None) -> tuple[Labelled, Labelled]:
+        return data, self.held_out(data, most)
 
 
 Split = Fold | Validation
@@ -47,21 +61,25 @@ Split = Fold | Validation
 def shuffled(data: Labelled, classify: bool, count: int, seed: int) -> list[Fold]:
     """Each class is spread evenly over the folds, so that every fit sees them all."""
     rows = _shuffled_rows(data, classify, seed)
-    return _folds(data, rows, np.arange(len(rows)) % count, count)
+    return _in_turn(data, rows, count)
 
 
 def hold_out(data: Labelled, classify: bool, share: float, seed: int) -> list[Fold]:
     """One fold, with this share of each class."""
     rows = _shuffled_rows(data, classify, seed)
-    held = np.diff(np.floor(np.arange(len(rows) + 1) * share)) > 0
-    return _folds(data, rows, np.where(held, 0, NEVER_HELD), 1)
+
+    def blocks(span: slice) -> np.ndarray:
+        held = np.diff(np.floor(np.arange(span.start, span.stop + 1) * share)) > 0
+        return np.where(held, 0, NEVER_HELD)
+
+    return _folds(data, rows, blocks, 1)
 
 
 def inner_folds(data: Labelled, classify: bool, seed: int) -> list[Fold]:
     """As many folds as a search or a calibration needs."""
     rows = _shuffled_rows(data, classify, seed)
     count = int(np.clip(len(rows) // (1 if classify else 2), 2, INNER_FOLDS))  # One row has no R².
-    folds = _folds(data, rows, np.arange(len(rows)) % count, count)
+    folds = _in_turn(data, rows, count)
     return folds[: -(-ENOUGH_ROWS // len(folds[0].held))]
 
 
@@ -69,56 +87,101 @@ def by_group(
     data: Labelled, groups: np.ndarray, count: int, share: float | None, seed: int
 ) -> list[Fold]:
     """No group is both trained on and held out. With `share`, one fold with that of the groups."""
-    from sklearn.model_selection import GroupKFold
-
     rows, random = data.usable, np.random.default_rng(seed)
-    names, codes = np.unique(groups[rows], return_inverse=True)
+    names, sizes = _tally(groups, rows)
     if len(names) < (count if share is None else 2):
         raise ValueError(f"{len(names)} group(s) are too few to hold out. Ask for fewer folds.")
-    codes = random.permutation(len(names))[codes]
-    if share is not None:
+    ranks = random.permutation(len(names))
+    if share is None:
+        blocks = _balanced_blocks(sizes, ranks, count)
+    else:
         n_held = np.clip(round(share * len(names)), 1, len(names) - 1)
-        return _folds(data, rows, np.where(codes < n_held, 0, NEVER_HELD), 1)
-    blocks = np.empty(len(rows), int)
-    for block, (_, held) in enumerate(GroupKFold(count).split(rows, groups=codes)):
-        blocks[held] = block
-    return _folds(data, rows, blocks, count)
+        blocks, count = np.where(ranks < n_held, 0, NEVER_HELD), 1
+    return _folds(data, rows, lambda span: blocks[names.searchsorted(groups[rows[span]])], count)
+
+
+def _balanced_blocks(sizes: np.ndarray, ranks: np.ndarray, count: int) -> np.ndarray:
+    """The largest group goes to the emptiest block, as in `GroupKFold`, which wants every row."""
+    blocks, totals = np.empty(len(sizes), np.int16), np.zeros(count, int)
+    for group in np.lexsort((ranks, sizes))[::-1]:
+        blocks[group] = emptiest = totals.argmin()
+        totals[emptiest] += sizes[group]
+    return blocks
 
 
 def by_time(data: Labelled, times: np.ndarray, count: int, share: float | None) -> list[Fold]:
     """Each fold trains on the past alone. With `share`, one fold holds out the latest rows."""
     rows = data.usable
     starts = np.arange(1, count + 1) / (count + 1) if share is None else np.array([1 - share])
-    ordered = np.sort(times[rows])
+    ordered = data.columns.computed(len(rows), lambda span: times[rows[span]])
+    ordered.sort()
     edges = ordered[np.minimum(np.round(starts * len(rows)).astype(int), len(rows) - 1)]
     if len(np.unique(edges)) < len(edges) or edges[0] == ordered[0]:
         raise ValueError(
             "Too many rows share a time for each fold to have a past and rows of its own. "
             "Ask for fewer folds, or give finer times."
         )
-    blocks = np.searchsorted(edges, times[rows], "right") - 1  # Rows of one time stay together.
+
+    def blocks(span: slice) -> np.ndarray:  # Rows of one time stay together.
+        return np.searchsorted(edges, times[rows[span]], "right") - 1
+
     return _folds(data, rows, blocks, len(edges), forward=True)
+
+
+def _tally(column: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values in these rows of a column, and how often each occurs."""
+
+    def parts() -> Iterator[np.ndarray]:
+        return (column[rows[span]] for span in pieces(len(rows)))
+
+    names = reduce(np.union1d, parts(), np.array(column[:0]))
+    sizes = np.zeros(len(names), int)
+    for part in parts():
+        sizes += np.bincount(names.searchsorted(part), minlength=len(names))
+    return names, sizes
 
 
 def _shuffled_rows(data: Labelled, classify: bool, seed: int) -> np.ndarray:
     """The rows that may be held out, class by class."""
-    rows = np.random.default_rng(seed).permutation(data.usable)
+    np.random.default_rng(seed).shuffle(rows := data.usable)
     if not classify:
         return rows
-    _, codes, sizes = np.unique(data.y[rows], return_inverse=True, return_counts=True)
+    classes, sizes = _tally(data.y, rows)
     if alone := int((sizes == 1).sum()):
         log.warning(f"{alone} row(s), each the only one of its class, are never held out.")
-    order = np.argsort(codes, kind="stable")
-    return rows[order][sizes[codes[order]] > 1]
+    sizes[sizes == 1] = 0
+    # A stable counting sort, which needs only a piece of the rows in RAM.
+    ordered, filled = data.columns.zeros(sizes.sum(), rows.dtype), np.cumsum(sizes) - sizes
+    for span in pieces(len(rows)):
+        codes = classes.searchsorted(data.y[rows[span]])
+        order = np.argsort(codes, kind="stable")
+        order = order[sizes[codes[order]] > 0]
+        codes = codes[order]
+        places = filled[codes] + np.arange(len(codes)) - codes.searchsorted(codes)
+        ordered[places] = rows[span][order]
+        filled += np.bincount(codes, minlength=len(classes))
+    return ordered
+
+
+def _in_turn(data: Labelled, rows: np.ndarray, count: int) -> list[Fold]:
+    return _folds(data, rows, lambda span: np.arange(span.start, span.stop) % count, count)
 
 
 def _folds(
-    data: Labelled, rows: np.ndarray, blocks: np.ndarray, count: int, forward: bool = False
+    data: Labelled,
+    rows: np.ndarray,
+    blocks: Callable[[slice], np.ndarray],
+    count: int,
+    forward: bool = False,
 ) -> list[Fold]:
-    if not np.isin(np.arange(count), blocks).all():
+    """`blocks` gives the block of each row in a span of `rows`."""
+    block_of, filled = data.columns.zeros(len(data.y), np.int16), np.zeros(count, bool)
+    block_of[:] = NEVER_HELD
+    for span in pieces(len(rows)):
+        block_of[rows[span]] = some = blocks(span)
+        filled[some[some != NEVER_HELD]] = True
+    if not filled.all():
         raise ValueError(
             f"{len(rows)} sample(s) can be held out, which is too few for {count} fold(s)."
         )
-    block_of = np.full(len(data.y), NEVER_HELD, np.int16)
-    block_of[rows] = blocks
-    return [Fold(block_of, block, forward) for block in range(count)]
+    return [Fold(block_of, block, forward, data.columns) for block in range(count)]

@@ -91,7 +91,7 @@ def by_dropping(
         raise ValueError("There is one view, and without it nothing is left to fit.")
     with open_study(X, y, weights, settings) as study:
         folds = inner_folds(study.data, not settings.regression, study.seed)
-        held = pooled([study.data.take(fold.held) for fold in folds])
+        held = pooled([fold.held_out(study.data, _most_held(study, folds)) for fold in folds])
         scorer = Scorer.of(scoring, study.classes, settings.class_weight, held)
         whole = _cross_validated(study, folds, "With every view")
         without = (
@@ -101,9 +101,14 @@ def by_dropping(
         return _importances(scorer, whole, without, np.random.default_rng(study.seed))
 
 
+def _most_held(study: Study, folds: list[Fold]) -> int:
+    """Resampling a row takes about as much again as scoring it, and its counts twice that."""
+    return study.most_scored(4 * len(folds))
+
+
 def _cross_validated(study: Study, folds: list[Fold], title: str) -> np.ndarray:
     def values(lane: Study, place: int, fold: Fold) -> np.ndarray:
-        train, held = fold.split(lane.data)
+        train, held = fold.split(lane.data, _most_held(study, folds))
         lane = lane.of_fold(train, place)
         (found,) = paths.held_out_values(lane, [lane.settings], held)
         return found

@@ -43,6 +43,12 @@ def refuse_another_job(study: Study) -> None:
         resume.refuse_changes(before, now | {"C": before["C"]}, study.settings)
 
 
+def cost_of_job(study: Study) -> float | None:
+    """The C of the fit that has begun in the workdir, if one has."""
+    saved = study.settings.workdir and load_checkpoint(study.settings.workdir)
+    return saved.header["parameters"]["C"] if saved else None
+
+
 class Journal:
     """Each entry is named by a digest of all that decides it, so a stale one is never read."""
 
@@ -74,7 +80,8 @@ class Journal:
 
     def values(self, point: Settings, rows: np.ndarray) -> np.ndarray | None:
         try:
-            return read_archive(self._path(point, ".values", rows), KIND, VERSION).arrays["values"]
+            path = self._path(point, ".values", rows)
+            return read_archive(path, KIND, VERSION, in_place=True).arrays["values"]
         except (FileNotFoundError, DamagedFile):
             return None
 

@@ -35,17 +35,22 @@ def held_out_values(
 ) -> Generator[np.ndarray, None, None]:
     """The decision values (rows, tasks) that each point's model gives to `held`."""
     journal, rows = _journal(study), held.rows
-    if journal is None or rows is None:  # Rows from another file may change between two calls.
+    assert rows is not None
+    # Rows from another file may change between two calls.
+    if journal is None or held.X is not study.data.X:
         yield from _predicted(study, points, held, journal)
         return
-    if any(journal.values(point, rows) is None for point in points):
-        for point, values in zip(points, _predicted(study, points, held, journal), strict=True):
-            journal.keep_values(point, rows, values)
+    # The journal has every held-out row, since a job may resume with another budget and sample.
+    every = rows if held.drawn_from is None else held.drawn_from
+    if any(journal.values(point, every) is None for point in points):
+        path = _predicted(study, points, replace(held, rows=every), journal)
+        for point, values in zip(points, path, strict=True):
+            journal.keep_values(point, every, values)
     for point in points:
         journal.forget_model(point)
-        kept = journal.values(point, rows)
+        kept = journal.values(point, every)
         assert kept is not None
-        yield kept
+        yield kept[every.searchsorted(rows)]
 
 
 def _journal(study: Study) -> Journal | None:

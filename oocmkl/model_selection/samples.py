@@ -1,6 +1,6 @@
 """Labelled rows that are read once and serve many fits."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +9,7 @@ from scipy import sparse
 
 from oocmkl.data import Dataset
 from oocmkl.data.views import aligned
+from oocmkl.model_selection.columns import Columns
 from oocmkl.model_selection.scores import checked_weights
 from oocmkl.storage.arrays.sources import Block, Source, as_source
 
@@ -22,6 +23,8 @@ class Labelled:
     y: np.ndarray
     weights: np.ndarray | None
     rows: np.ndarray | None = None  # the ascending rows of X that y and weights are for; None: all
+    drawn_from: np.ndarray | None = None  # the ascending rows of which `rows` are a sample
+    columns: Columns = Columns()
 
     @property
     def weights_or_ones(self) -> np.ndarray:
@@ -30,15 +33,29 @@ class Labelled:
     @property
     def usable(self) -> np.ndarray:
         """The rows of weight above zero."""
-        return np.arange(len(self.y)) if self.weights is None else np.flatnonzero(self.weights)
+        return self.columns.rows_where(len(self.y), self._weights_in)
+
+    def _weights_in(self, span: slice) -> np.ndarray:
+        return np.ones(span.stop - span.start) if self.weights is None else self.weights[span]
 
     def take(self, rows: np.ndarray) -> "Labelled":
         weights = None if self.weights is None else self.weights[rows]
         return Labelled(self.X, self.y[rows], weights, rows)
 
-    def without(self, mask: np.ndarray) -> "Labelled":
+    def sample(self, rows: np.ndarray, most: int | None) -> "Labelled":
+        """These ascending rows or, if there are more than `most`, that many from all over them."""
+        if most is None or len(rows) <= most:
+            return self.take(rows)
+        edges = np.arange(most + 1) * len(rows) // most
+        places = np.random.default_rng(0).integers(edges[:-1], edges[1:])
+        return replace(self.take(rows[places]), drawn_from=rows)
+
+    def without(self, mask: Callable[[slice], np.ndarray]) -> "Labelled":
         """Rows are left out by a weight of zero, so that none is copied or read again."""
-        return replace(self, weights=np.where(mask, 0.0, self.weights_or_ones))
+        weights = self.columns.computed(
+            len(self.y), lambda span: np.where(mask(span), 0.0, self._weights_in(span))
+        )
+        return replace(self, weights=weights)
 
     @property
     def n_bytes(self) -> int:

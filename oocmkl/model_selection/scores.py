@@ -64,7 +64,7 @@ def _refuse_other_targets(y: np.ndarray, predicted: np.ndarray) -> None:
 
 def checked_weights(weights: Any, n_rows: int) -> np.ndarray:
     weights = np.ones(n_rows) if weights is None else np.asarray(weights, float)
-    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+    if not (weights.any() and np.isfinite(weights).all() and weights.min() >= 0):
         raise ValueError("Row weights must be finite, not negative, and not all zero.")
     return weights
 

@@ -62,12 +62,13 @@ def choose_cost(study: Study, folds: Sequence[Split], scoring: Any) -> tuple[flo
         now = time.monotonic()
         study = replace(study, deadline=now + SHARE_OF_TIME * (study.deadline - now))
     found: dict[tuple[float, int], tuple[float, float]] = {}  # two scores, by multiple and fold
-    n_held = sum(len(fold.split(study.data)[1].y) for fold in folds)
+    most = study.most_scored(1)
+    n_held = sum(len(fold.held_out(study.data, most).y) for fold in folds)
     near_ties = scoring is None and classes is not None
 
     def walk(stretch: Sequence[float]) -> None:
         def score_fold(lane: Study, place: int, fold: Split) -> None:
-            train, held = fold.split(lane.data)
+            train, held = fold.split(lane.data, most)
             scorer = Scorer.of(scoring, classes, settings.class_weight, held)
             points = paths.grid(lane.settings, default * np.array(stretch), None)
             with closing(paths.held_out_values(replace(lane, data=train), points, held)) as path:
@@ -100,7 +101,7 @@ def choose_cost(study: Study, folds: Sequence[Split], scoring: Any) -> tuple[flo
 def _default_cost(study: Study) -> float:
     if study.settings.on_centers:  # Their losses are quadratic in the targets, as the norm is.
         return 1.0
-    with study.with_settings(workdir=None).opened() as (_, targets, _, _):
+    with study.with_settings(workdir=None).opened() as (_, targets, _):
         return targets.cost(study.settings)
 
 

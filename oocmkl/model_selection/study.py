@@ -14,14 +14,18 @@ import numpy as np
 
 from oocmkl.data import Dataset
 from oocmkl.model.opened import open_rows
+from oocmkl.model.prediction import decision_batches
 from oocmkl.model.trained import Model
 from oocmkl.model_selection.auto_kernels import with_chosen_kernels
+from oocmkl.model_selection.folds import ENOUGH_ROWS
 from oocmkl.model_selection.groups import has_groups, spelled_out
+from oocmkl.model_selection.reading import read_labelled, read_targets
 from oocmkl.model_selection.samples import Labelled, PickedRows
 from oocmkl.runtime.cluster import active_client
 from oocmkl.runtime.context import Context, cancellation, holding, open_context
 from oocmkl.storage.checkpoint import store_folder
-from oocmkl.training.fit import open_data, open_labelled, targets_for
+from oocmkl.tasks import coding_for
+from oocmkl.training.fit import open_data
 from oocmkl.training.missing_views import with_flags
 from oocmkl.training.settings import Settings
 from oocmkl.training.targets import Targets
@@ -32,6 +36,10 @@ Result = TypeVar("Result")
 # A fit on up to this many rows cannot keep several cores busy, so folds run side by side, if each
 # then has this much memory. Larger fits take turns, each with every core and the whole budget.
 MOST_ROWS_SIDE_BY_SIDE, LEAST_MEMORY_EACH = 5000, 256 << 20
+
+# Scoring takes the budget divided by this. With its temporaries, a held-out row takes these bytes,
+# these more for each decision value, and so many copies of its label.
+SCORING_DIVISOR, PER_SCORED_ROW, PER_SCORED_VALUE, LABEL_COPIES = 8, 128, 64, 4
 
 
 class Unfinished(InterruptedError):
@@ -67,7 +75,7 @@ class Study:
         """With a list of kernels in place of "auto"."""
         if not self.settings.chooses_kernels:
             return self
-        with self.opened() as (data, targets, _, context):
+        with self.opened() as (data, targets, context):
             chosen = with_chosen_kernels(data, targets, self.settings, context)
         return replace(self, settings=chosen)
 
@@ -87,11 +95,21 @@ class Study:
         return point if self.deadline == np.inf else replace(point, max_time=left)
 
     @contextmanager
-    def opened(self) -> Iterator[tuple[Dataset, Targets, Any, Context]]:
-        """The data, its targets and any stack as training sees them, and the workdir's context."""
+    def opened(self) -> Iterator[tuple[Dataset, Targets, Context]]:
+        """The data and its targets as training sees them, and the workdir's context."""
         data, settings = self.data, self.settings
         with open_context(self.memory, self.threads, settings.workdir) as context:
-            yield *open_labelled(data.X, data.y, data.weights, settings, context), context
+            rows, y, weights, _ = open_data(data.X, data.y, data.weights, settings, context)
+            yield rows, read_targets(y, weights, rows, settings, context), context
+
+    def most_scored(self, n_folds: int) -> int:
+        """The held-out rows of each fold that the budget can score. Of more, a sample serves."""
+        y = self.data.y
+        n_tasks = y[:1].size if self.classes is None else coding_for(self.classes).n_tasks
+        row_bytes = PER_SCORED_ROW + PER_SCORED_VALUE * n_tasks + LABEL_COPIES * y.itemsize
+        affordable = self.memory // SCORING_DIVISOR // (row_bytes * max(n_folds, 1))
+        # A power of two, so that the sample does not follow small changes in free memory.
+        return max(ENOUGH_ROWS, 2 ** affordable.bit_length() // 2)
 
     def announce(self, message: str) -> None:
         if self.settings.verbose:
@@ -99,10 +117,11 @@ class Study:
 
     def values(self, model: Model, held: Labelled) -> np.ndarray:
         """Decision values (rows, tasks). Half of the budget stays with the path that is waiting."""
+        assert held.rows is not None
         with open_rows(model, held.X, self.memory // 2, self.threads) as rows:
-            if held.rows is None:
-                return rows.values()
-            return rows.with_rows(PickedRows(rows.data.source, held.rows)).values()
+            picked = rows.with_rows(PickedRows(rows.data.source, held.rows)).data
+            batches = decision_batches(rows.model, picked, False, rows.memory, rows.threads, "")
+            return self.data.columns.joined((batch[0] for batch in batches), len(held.rows))
 
     def each(
         self, title: str, items: Sequence[Item], work: Callable[["Study", int, Item], Result]
@@ -119,14 +138,23 @@ class Study:
         memory, threads = self.memory // lanes, self.threads // lanes
         lane = replace(self, data=self.data.in_memory(), memory=memory, threads=threads)
         lane = lane.with_settings(memory=memory, n_jobs=threads, verbose=False)
-        ended, cancelled = threading.Event(), cancellation.get()
+        ended, failed, cancelled = threading.Event(), threading.Event(), cancellation.get()
+
+        def unless_failed(place: int) -> Any:
+            """Items start in order, so the failure is raised before a skipped one is looked at."""
+            try:
+                return None if failed.is_set() else announced(lane, place)
+            except BaseException:
+                failed.set()
+                raise
+
         with (
             _cancelled_if(lambda: ended.is_set() or cancelled()),
             ThreadPoolExecutor(lanes) as pool,
         ):
             try:
                 places = range(len(items))
-                futures = [pool.submit(copy_context().run, announced, lane, k) for k in places]
+                futures = [pool.submit(copy_context().run, unless_failed, k) for k in places]
                 return [future.result() for future in futures]
             finally:
                 ended.set()
@@ -160,7 +188,7 @@ def open_study(X: Any, y: Any, weights: Any, settings: Settings) -> Iterator[Stu
         context.defer_signals()
         with _cancelled_if(lambda: context.signalled is not None):
             unflagged = replace(settings, missing_views="fill")  # The views may be groups.
-            data, classes = _read(X, y, weights, unflagged, context)
+            data, classes = read_labelled(X, y, weights, unflagged, context)
             if has_groups(settings.kernels, X):
                 settings = replace(
                     settings, kernels=spelled_out(settings.kernels, X, data.X.schema)
@@ -172,19 +200,6 @@ def open_study(X: Any, y: Any, weights: Any, settings: Settings) -> Iterator[Stu
             yield Study(
                 data, classes, settings, *resources, _fold_seed(settings), settings.chooses_kernels
             )
-
-
-def _read(
-    X: Any, y: Any, weights: Any, settings: Settings, context: Context
-) -> tuple[Labelled, np.ndarray | None]:
-    data, y, weights, stack = open_data(X, y, weights, settings, context)
-    targets = targets_for(y, weights, data, settings, context)
-    y = targets.values if targets.classes is None else targets.classes[targets.values]
-    if weights is not None:
-        weights = np.broadcast_to(np.asarray(weights, float), len(y))
-    return Labelled(
-        replace(data, weights=None) if stack is None else stack, y, weights
-    ), targets.classes
 
 
 def _fold_seed(settings: Settings) -> int:

@@ -9,9 +9,9 @@ from oocmkl.model.trained import Model
 from oocmkl.model_selection import paths
 from oocmkl.model_selection.calibration import calibrate, calibrate_path
 from oocmkl.model_selection.extras import keeping_extras
-from oocmkl.model_selection.folds import Split, Validation, inner_folds
+from oocmkl.model_selection.folds import ENOUGH_ROWS, Split, Validation, inner_folds
 from oocmkl.model_selection.groups import has_groups
-from oocmkl.model_selection.journal import refuse_another_job
+from oocmkl.model_selection.journal import cost_of_job, refuse_another_job
 from oocmkl.model_selection.samples import Labelled
 from oocmkl.model_selection.search import Search, choose_cost
 from oocmkl.model_selection.study import Study, Unfinished, is_unfinished, open_study
@@ -65,6 +65,10 @@ def train(
         except Unfinished as stop:
             yield stop.model, stop.settings
             return
+        if search is not None and len(folds[0].held_out(study.data, ENOUGH_ROWS).y) == ENOUGH_ROWS:
+            # Another budget scores another sample, which must not cost the fit that has begun.
+            begun = cost_of_job(study)
+            study = study.with_settings(C=begun) if begun in search.costs else study
         data, extras = study.data, {} if search is None else {"search": search.to_json()}
         with keeping_extras(settings.workdir, extras, tuning.probability) as keep_calibration:
             (model,) = fit(data.X, data.y, data.weights, [study.timed(study.settings)], start)
@@ -95,7 +99,7 @@ def train_path(
         models = list(paths.models(study, points))
         if tuning.probability and not is_unfinished(models[-1]):
             with suppress(Unfinished):
-                calibrations = calibrate_path(study, costs, norms, folds)
+                calibrations = calibrate_path(study, models, costs, norms, folds)
                 models = [
                     _with_extra(model, "calibration", calibration.to_json())
                     for model, calibration in zip(models, calibrations, strict=True)

@@ -183,3 +183,10 @@ def test_many_rows_move_it_to_centers_where_the_hour_of_a_date_counts(monkeypatc
 def test_what_was_asked_for_keeps_its_solver(given, n_centers, monkeypatch):
     monkeypatch.setattr(auto_kernels, "MOST_EXACT_ROWS", 19)
     assert chosen(MKLRegressor("auto", **given), *friedman(20)).n_centers == n_centers
+
+
+def test_pairs_keep_the_exact_solver(monkeypatch):
+    monkeypatch.setattr(auto_kernels, "MOST_EXACT_ROWS", 19)
+    X, _ = friedman(30)
+    model = MKLClassifier("auto", multi_class="ovo").fit(X, np.arange(30) % 3)
+    assert model.dual_coef_.shape[0] == 2

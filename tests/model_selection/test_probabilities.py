@@ -76,3 +76,28 @@ def test_the_logistic_loss_needs_no_calibration():
     assert_allclose(link.probabilities(values[:, :1]), expit(values[:, :1] * [-1, 1]))
     assert_allclose(link.probabilities(values), expit(values) / expit(values).sum(1, keepdims=True))
     assert np.isfinite(link.log_probabilities(1e4 * values)).all()
+
+
+@pytest.mark.parametrize("C", [0.01, 1])
+@pytest.mark.parametrize(("n_classes", "multi_class"), [(2, "ovr"), (3, "ovr"), (3, "ovo")])
+def test_on_noise_probabilities_keep_the_order_and_stay_near_the_shares(n_classes, multi_class, C):
+    for seed in range(3):
+        X, y = np.random.default_rng(seed).normal(size=(400, 20)), np.arange(122) % n_classes
+        model = MKLClassifier([RBF(0.03)], C=C, multi_class=multi_class, probability=True)
+        values, logs = (
+            model.fit(X[:122], y).decision_function(X[122:]),
+            model.predict_log_proba(X[122:]),
+        )
+        lead = values if n_classes == 2 else values[:, 1].astype(float) - values[:, 0]
+        _, ascending = np.unique(lead, return_index=True)
+        assert (np.diff((logs[:, 1] - logs[:, 0])[ascending]) > 0).all()
+        assert np.abs(np.exp(logs) - 1 / n_classes).mean() < 0.1
+
+
+def test_the_intercepts_of_folds_do_not_hide_a_signal():
+    # At a low C the intercept favours whichever class has a row more, and folds differ in that.
+    new, labels, _ = mixture(2, 500, 1)
+    y = np.arange(102) % 2
+    X = np.random.default_rng(0).normal(size=(102, 4)) + 1.5 * np.eye(4)[y]
+    model = MKLClassifier([RBF(0.03)], C=1e-4, probability=True).fit(X, y)
+    assert log_loss(labels, model.predict_proba(new)) < 0.45

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 from sklearn.datasets import make_classification
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import balanced_accuracy_score
+from sklearn.metrics import balanced_accuracy_score, make_scorer
 from sklearn.model_selection import GridSearchCV
 from sklearn.svm import SVC, SVR
 
@@ -156,3 +156,17 @@ def test_with_no_time_there_is_still_a_model():
 def test_bad_parameters(parameters, words):
     with pytest.raises(ValueError, match=words):
         MKLClassifier(**parameters).fit(*problem())
+
+
+def plain_accuracy(truth, predicted):
+    return np.mean(truth == predicted)
+
+
+@pytest.mark.parametrize(
+    "scoring", [make_scorer(plain_accuracy), lambda model, X, y: np.mean(model.predict(X) == y)]
+)
+def test_a_scorer_that_takes_no_weights_counts_the_weighted_rows_alike(scoring):
+    X, y = problem()
+    weights = 2.0 * (np.arange(len(y)) % 4 > 0)
+    models = [MKLClassifier(**ONE, scoring=s).fit(X, y, weights) for s in (scoring, "accuracy")]
+    assert_allclose(*(model.cv_results_["mean_test_score"] for model in models))

@@ -51,6 +51,14 @@ def many_kernels(count):
     return [RBF(gamma=np.geomspace(0.01, 10, count // 10), features=[j]) for j in range(10)]
 
 
+def tall(folder, scale, **parameters):
+    """So many rows that one float64 for each would take most of the least budget."""
+    random, n = np.random.default_rng(0), int(2_000_000 * scale)
+    X = random.random((n, 2), np.float32)
+    np.save(folder / "X.npy", X)
+    return folder / "X.npy", 1 * (X[:, 0] > random.random(n)), {"n_centers": 10} | parameters
+
+
 # From a folder and a scale, which is small for the fits that warm up, to X, y and parameters.
 PROBLEMS = {
     "dense": lambda f, s: (*dense(f, int(100_000 * s), 60), {}),
@@ -61,6 +69,10 @@ PROBLEMS = {
     "stored": lambda f, s: (*dense(f, int(5000 * s) + 100, 20), {"store": "always"}),
     "kernels": lambda f, s: (*dense(f, 100, 10), {"kernels": many_kernels(int(50_000 * s))}),
     "text": lambda f, s: (*text(f, int(60_000 * s), 40), {}),
+    "pairs": lambda f, s: (*dense(f, int(20_000 * s) + 200, 8, 10), {"multi_class": "ovo"}),
+    "centres": lambda f, s: (*dense(f, int(100_000 * s), 20), {"n_centers": 300}),
+    "search": lambda f, s: tall(f, s, C="auto"),
+    "calibration": lambda f, s: tall(f, s, probability=True, tol=0.1, max_time=None),
 }
 
 
@@ -103,13 +115,15 @@ def measure(name, folder, factor=1.0):
     model_path = folder / "model"
 
     def fit(memory):
-        estimator = MKLClassifier(memory=memory, n_jobs=2, max_time=SECONDS, **parameters)
+        estimator = MKLClassifier(memory=memory, n_jobs=2, **{"max_time": SECONDS} | parameters)
         estimator.set_params(workdir=folder / f"job-{name}-{os.getpid()}").fit(X, y).save(
             model_path
         )
 
     def predict(memory):
-        return load(model_path, memory=memory, n_jobs=2).predict(X)
+        # The predictions themselves are the caller's, so they must be few beside the budget.
+        rows = X if y is None or len(y) <= 100_000 else np.load(X, mmap_mode="r")[:100_000]
+        return load(model_path, memory=memory, n_jobs=2).predict(rows)
 
     for call in (fit, predict):
 
@@ -126,7 +140,9 @@ def measure(name, folder, factor=1.0):
 
 def warm_up(name, folder):
     X, y, parameters = PROBLEMS[name](folder, 0.01)
-    estimator = MKLClassifier(n_jobs=2, tol=0.1, workdir=folder / f"warm-{name}", **parameters)
+    estimator = MKLClassifier(
+        n_jobs=2, workdir=folder / f"warm-{name}", **{"tol": 0.1} | parameters
+    )
     estimator.fit(X, y).predict(X)
 
 

@@ -13,6 +13,7 @@ from oocmkl.solvers.dual.state import held_bytes
 from oocmkl.training.budget import MIB, Budget
 
 PROBLEMS = ["dense", "wide", "sparse", "multiclass", "product", "stored", "kernels", "text"]
+PROBLEMS += ["pairs", "centres", "search", "calibration"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
