@@ -36,7 +36,9 @@ def read_arrow_dataset(dataset: Any, request: Request, job: Job, share: float) -
         copy = Path(empty.name)
     try:
         _write(_scanner(dataset, job), copy, job)
-        part = Part.of(request.file, copy, path=request.file.title, digest=_digest(copy, job))
+        part = Part.of(
+            request.file, copy, path=request.file.title, digest=_digest(copy, job), is_frame=True
+        )
         return read_file(replace(request, file=part), job, share)
     finally:
         copy.unlink(missing_ok=True)

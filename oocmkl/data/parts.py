@@ -43,6 +43,7 @@ class Part(DataFile):
     keys: Mapping[str, str] = field(default_factory=dict)
     outer_keys: Mapping[str, str] = field(default_factory=dict)
     digest: str | None = None  # of what came through a pipe
+    is_frame: bool = False  # a copy of an object in Python, to which no option of files applies
 
     @classmethod
     def of(cls, file: DataFile, location: Path, **more: Any) -> "Part":

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import copy, deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ from oocmkl.data.partitions import Partitions, Parts
 from oocmkl.data.parts import PART_STRIDE, Part
 from oocmkl.data.readers.formats import is_parquet, open_table
 from oocmkl.data.readers.frames import FrameSource, PandasSheet
+from oocmkl.data.readers.kinds import JUDGED_VALUES, kind_of_strings
 from oocmkl.data.readers.sheet import Block, Sheet, TableReader, Wanted, settle_day_first
 from oocmkl.data.selection import Request
 from oocmkl.data.table import UNCOUNTED, Piece, Table
@@ -86,7 +88,7 @@ class Decoder:
     """`blocks` reads the wanted columns of one part."""
 
     reader: TableReader
-    blocks: Callable[[Sheet, Wanted, Any], Iterator[Block]]
+    blocks: Callable[[Sheet, Wanted, Any, int], Iterator[Block]]
     unused: Sequence[int] = ()  # text columns that give no feature, and are read as their code 0
     decode_labels: Callable[[np.ndarray], np.ndarray] = np.asarray
 
@@ -94,11 +96,11 @@ class Decoder:
         (reader := copy(self.reader)).table = table
         return replace(self, reader=reader)
 
-    def _pieces(self, part: Any) -> Iterator[Piece]:
+    def _pieces(self, part: Any, first_row: int) -> Iterator[Piece]:
         wanted = self.reader.wanted()
         places = [place for place in range(len(wanted.columns)) if place not in self.unused]
         narrowed = wanted.narrowed(places, [wanted.columns[place] for place in places])
-        for block in self.blocks(self.reader.sheet, narrowed, part):
+        for block in self.blocks(self.reader.sheet, narrowed, part, first_row):
             values = np.zeros((len(block.values), len(wanted.columns)))
             values[:, places] = block.values
             texts = {places[place]: words for place, words in block.texts.items()}
@@ -107,7 +109,7 @@ class Decoder:
     def summary(self, part: Any, first_row: int) -> Summary:
         table, whole = deepcopy(self.reader.table), True
         times = np.full((2, table.count), np.nan)
-        for piece in self.with_table(table)._pieces(part):
+        for piece in self.with_table(table)._pieces(part, first_row):
             row = first_row + table.n_rows
             table.add(piece)
             for role, values in ("label", piece.labels), ("weight", piece.weights):
@@ -121,7 +123,7 @@ class Decoder:
 
     def __call__(self, part: Any, first_row: int) -> Piece:
         """All of a part's rows, with the codes that the table's vocabularies give to its text."""
-        table, pieces = self.reader.table, list(self._pieces(part))
+        table, pieces = self.reader.table, list(self._pieces(part, first_row))
         for piece in pieces:
             for column, values in piece.texts.items():
                 if values is not (words := table.vocabularies[column]).values:
@@ -194,7 +196,9 @@ def _row_groups(file: Part) -> list[int] | None:
     return [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
 
 
-def _blocks_of_group(sheet: Sheet, wanted: Wanted, group: tuple[int, int]) -> Iterator[Block]:
+def _blocks_of_group(
+    sheet: Sheet, wanted: Wanted, group: tuple[int, int], first_row: int
+) -> Iterator[Block]:
     start, left = group
     for block in sheet.blocks(wanted, start):
         yield block
@@ -206,37 +210,57 @@ class _Survey(NamedTuple):
     """Of some partitions of a DataFrame."""
 
     lengths: list[int]
-    kinds: list[set[Kind | None]]  # by column, those found in any partition
+    kinds: list[set[Kind | None]]  # by column, those of the partitions that have a value in it
+    types: list[Kind | None]  # by column, what the first partition's type says
+    strings: list[list[str]]  # by column, the first cells of partitions where it holds strings
     # By column of dates: whether the day comes first, or else why that cannot be told.
     orders: dict[int, bool | ValueError]
 
     def merged(self, other: _Survey) -> _Survey:
         told = {column: order for column, order in self.orders.items() if isinstance(order, bool)}
         kinds = [ours | theirs for ours, theirs in zip(self.kinds, other.kinds, strict=True)]
-        return _Survey(self.lengths + other.lengths, kinds, self.orders | other.orders | told)
+        strings = zip(self.strings, other.strings, strict=True)
+        return _Survey(
+            self.lengths + other.lengths,
+            kinds,
+            self.types if any(self.lengths) else other.types,
+            [(ours + theirs)[:JUDGED_VALUES] for ours, theirs in strings],
+            self.orders | other.orders | told,
+        )
+
+    def kind(self, column: int) -> Kind | None:
+        """Where partitions disagree, their strings are judged together, as one frame's are."""
+        kinds = self.kinds[column] - {None}
+        if len(kinds) < 2:
+            return next(iter(kinds), self.types[column])
+        kind = kind_of_strings(self.strings[column])
+        return kind if kind in kinds else Kind.TEXT
 
 
 def _survey(title: str, frame: Any, first_row: int) -> _Survey:
-    if not len(frame):
-        return _Survey([0], [set() for _ in frame.columns], {})
     sheet, request = PandasSheet(title, frame), Request(DataFile(title), labelled=False)
-    kinds, orders = [sheet.kind(c) for c in range(sheet.count)], dict[int, bool | ValueError]()
+    columns, orders = range(sheet.count), dict[int, bool | ValueError]()
+    kinds = [None if sheet.is_empty(column) else sheet.kind(column) for column in columns]
     for column in (column for column, kind in enumerate(kinds) if kind is Kind.DATE):
         try:
             if (order := settle_day_first(request, sheet, [column], _WORKERS_JOB)) is not None:
                 orders[column] = order
         except ValueError as doubt:
             orders[column] = doubt
-    return _Survey([len(frame)], [{kind} for kind in kinds], orders)
+    strings = [
+        list(islice(sheet.filled_cells(column), JUDGED_VALUES)) if sheet.has_strings(column) else []
+        for column in columns
+    ]
+    types = list(map(sheet.declared_kind, columns))
+    return _Survey([len(frame)], [{kind} for kind in kinds], types, strings, orders)
 
 
 class _Surveyed(Sheet):
-    """A DataFrame's columns, without its rows. One whose partitions disagree holds text."""
+    """A DataFrame's columns, without its rows."""
 
     def __init__(self, title: str, names: list[str] | None, survey: _Survey) -> None:
         super().__init__(title, names, len(survey.kinds))
-        found = [kinds - {None} for kinds in survey.kinds]
-        self._kinds = [Kind.TEXT if len(k) > 1 else next(iter(k), None) for k in found]
+        self._kinds = list(map(survey.kind, range(self.count)))
 
     def kind(self, column: int) -> Kind | None:
         return self._kinds[column]
@@ -260,8 +284,8 @@ def frame_table(frame: Any, title: str, executor: ClusterExecutor, job: Job) -> 
     return RemoteTable(parts, survey.lengths, Decoder(reader, _blocks_of_frame))
 
 
-def _blocks_of_frame(sheet: Sheet, wanted: Wanted, frame: Any) -> Iterator[Block]:
-    source = FrameSource(PandasSheet(sheet.title, frame), wanted)
+def _blocks_of_frame(sheet: Sheet, wanted: Wanted, frame: Any, first_row: int) -> Iterator[Block]:
+    source = FrameSource(PandasSheet(sheet.title, frame), wanted, first_row)
     texts = {place: words.values for place, words in wanted.vocabularies.items()}
     step = max(1, _WORKERS_JOB.piece_size // len(wanted.columns))
     for start in range(0, len(frame), step):

@@ -99,6 +99,13 @@ class ArrowSheet(TypedSheet):
     def read(self, cells: Any, wanted: Wanted, place: int, first_row: int) -> np.ndarray:
         if wanted.kinds[place] is Kind.NUMBER and self._is_period(wanted.columns[place]):
             return floats(_storage(_whole(cells)))  # The model learned them as numbers.
+        stored = _storage(cells.type)
+        if (
+            wanted.reading == 1
+            and wanted.kinds[place] is Kind.NUMBER
+            and arrow().types.is_decimal(stored)
+        ):
+            return floats(_storage(_whole(cells)))  # Its job knows the rows by their last digit.
         return super().read(cells, wanted, place, first_row)
 
     def declared_kind(self, column: int) -> Kind | None:
@@ -116,10 +123,15 @@ class ArrowSheet(TypedSheet):
             )
         return None if types.is_null(stored) else Kind.TEXT
 
+    def is_empty(self, column: int) -> bool:
+        is_nested = arrow().types.is_nested(_storage(self.fields[column].type))
+        return not is_nested and self._is_usable(column) and super().is_empty(column)
+
     def has_strings(self, column: int) -> bool:
         types, held = arrow().types, self.fields[column].type
-        tests = types.is_string, types.is_large_string, types.is_string_view
-        return any(test(held) for test in tests) and not self._extensions[column][0]
+        strings = types.is_string, types.is_large_string, types.is_string_view
+        binaries = types.is_binary, types.is_large_binary, types.is_binary_view
+        return any(test(held) for test in (*strings, *binaries)) and not self._extensions[column][0]
 
     def coded(self, cells: Any, column: int) -> tuple[np.ndarray, list[Any]]:
         (name, settings), cells = self._extensions[column], _storage(_whole(cells))
@@ -145,6 +157,8 @@ class ArrowSheet(TypedSheet):
             cells = cells.cast(pa.timestamp("ms"))
         if pa.types.is_timestamp(cells.type) or pa.types.is_duration(cells.type):
             return floats(cells.cast(pa.int64())) / TICKS_PER_SECOND[cells.type.unit]
+        if pa.types.is_decimal(cells.type):  # Arrow's direct cast makes 3.00000 3.0000000000000004.
+            cells = cells.cast(pa.string())
         return floats(cells)
 
 

@@ -1,22 +1,27 @@
 """Several files, with the keys of their Hive partitions, as one table."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
 
-from oocmkl.data.cells import Kind, NumberStyle, category, loosely
+from oocmkl.data.cells import EXACT_DIGITS, Kind, NumberStyle, category, loosely
 from oocmkl.data.parts import PART_STRIDE, Part
 from oocmkl.data.readers.kinds import CellReader, kind_of_cells
 from oocmkl.data.readers.sheet import Block, Sheet, Wanted
 from oocmkl.data.readers.text import NoRows
+from oocmkl.data.readers.typed import TypedSheet
 from oocmkl.data.schema import InputColumns, Origin, listing
 from oocmkl.data.selection import Request
 
-# The parts that have a say in what each column holds. One alone may have a row or no value.
+# The parts that have a say in what each column holds. One alone may have only a row.
 JUDGED_PARTS = 8
+# Digits that a number would lose: a leading zero, as in zip=01, or more than a float64 holds.
+CODE = re.compile(rf"0\d+|\d{{{EXACT_DIGITS + 1},}}")
 
 
 class Concatenation(Sheet):
@@ -38,25 +43,51 @@ class Concatenation(Sheet):
         super().__init__(request.file.title, names, first.count + len(self._keys))
         self.decimal, self.left_out, self.label = first.decimal, first.left_out, first.label
         self.own_count, self.sparse = first.count, first.sparse and not self._keys
-        self._judged: list[tuple[Sheet, list[int]]] = []
 
     def kind(self, column: int) -> Kind | None:
         if column >= self.own_count:
             values = [self._key_value(part, column) for part in self._parts]
             kind = kind_of_cells(list(filter(None, values)), NumberStyle())
             # One part's key cannot be mended as one cell can.
-            unread = kind is Kind.NUMBER and any(
-                v and NumberStyle().read(v) is None for v in values
+            is_text = kind is Kind.NUMBER and any(
+                v and (NumberStyle().read(v) is None or CODE.fullmatch(v)) for v in values
             )
-            return Kind.TEXT if unread else kind
-        if not self._judged:
-            self._judged = [pair[1:] for pair in islice(self._sheets(0), JUDGED_PARTS)]
-        votes = Counter(sheet.kind(columns[column]) for sheet, columns in self._judged)
+            return Kind.TEXT if is_text else kind
+        # Where no part has a value, the columns' types are all that there is to go by.
+        voters = self._voters(column) or [(sheet, at[column]) for sheet, at in self._first_sheets]
+        votes = Counter(sheet.kind(position) for sheet, position in voters)
         del votes[None]
         return max(votes, key=votes.__getitem__, default=None)
 
     def is_spelled(self, column: int) -> bool:
-        return column >= self.own_count or self._first.is_spelled(column)
+        if column >= self.own_count or self._first.is_spelled(column):
+            return True
+        return any(sheet.is_spelled(position) for sheet, position in self._voters(column))
+
+    def _voters(self, column: int) -> list[tuple[Sheet, int]]:
+        """The parts that say what a column holds, each with the column's position there."""
+        pairs = ((sheet, positions[column]) for sheet, positions in self._first_sheets)
+        return [pair for pair in pairs if not _is_empty(*pair)] or self._later_voters[column]
+
+    @cached_property
+    def _first_sheets(self) -> list[tuple[Sheet, list[int]]]:
+        return [triple[1:] for triple in islice(self._sheets(0), JUDGED_PARTS)]
+
+    @cached_property
+    def _later_voters(self) -> dict[int, list[tuple[Sheet, int]]]:
+        """For the columns that the first parts leave empty, in one pass over the others."""
+        voters: dict[int, list[tuple[Sheet, int]]] = {
+            column: []
+            for column in range(self.own_count)
+            if all(_is_empty(sheet, positions[column]) for sheet, positions in self._first_sheets)
+        }
+        for _, sheet, positions in self._sheets(self._first_number + len(self._first_sheets)):
+            for column, pairs in voters.items():
+                if len(pairs) < JUDGED_PARTS and not _is_empty(sheet, positions[column]):
+                    pairs.append((sheet, positions[column]))
+            if all(len(pairs) == JUDGED_PARTS for pairs in voters.values()):
+                break
+        return voters
 
     def cells(self, columns: Sequence[int]) -> Iterator[Sequence[str]]:
         for number, sheet, positions in self._sheets(0):
@@ -147,6 +178,10 @@ class Concatenation(Sheet):
                     f"{reader.wanted(kind, value)}. Rename its folder, or pass --categorical."
                 )
         return row, texts
+
+
+def _is_empty(sheet: Sheet, column: int) -> bool:
+    return sheet.is_empty(column) if isinstance(sheet, TypedSheet) else sheet.kind(column) is None
 
 
 def _positions(first: Sheet, sheet: Sheet) -> list[int]:

@@ -140,8 +140,11 @@ class FrameSource:
 
     sparse = False
 
-    def __init__(self, sheet: PandasSheet | ArrowTableSheet, wanted: Wanted) -> None:
-        self._sheet, self._wanted = sheet, wanted
+    def __init__(
+        self, sheet: PandasSheet | ArrowTableSheet, wanted: Wanted, first_row: int = 0
+    ) -> None:
+        """Messages count from `first_row`, for a frame that is a partition of a longer one."""
+        self._sheet, self._wanted, self._first_row = sheet, wanted, first_row
         self.shape: tuple[int, int] = (len(sheet.frame), len(wanted.columns))
         self.row_bytes = 8 * len(wanted.columns)
         # These are converted together, which is far quicker in a wide frame.
@@ -156,7 +159,7 @@ class FrameSource:
             values[:, self._plain] = sheet.plain_block(self._plain_columns, start, stop)
         for place in np.flatnonzero(~self._plain).tolist():
             cells = sheet.slice(wanted.columns[place], start, stop)
-            values[:, place] = sheet.read(cells, wanted, place, start)
+            values[:, place] = sheet.read(cells, wanted, place, self._first_row + start)
         return values
 
 

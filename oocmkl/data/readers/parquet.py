@@ -6,6 +6,7 @@ column at a time, and then handed on by rows.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from oocmkl.data.parts import Part
 from oocmkl.data.readers.arrow_columns import ArrowSheet
 from oocmkl.data.readers.sheet import Block, Wanted
 from oocmkl.data.readers.text import open_bytes
-from oocmkl.data.readers.typed import BATCH_ROWS
+from oocmkl.data.readers.typed import BATCH_ROWS, FRAME_ADVICE
 from oocmkl.data.table import require_memory_for
 from oocmkl.storage.spill import Spill
 
@@ -25,11 +26,17 @@ BUFFER_BYTES = 2**16
 # A row group that takes more of the budget than this goes through a temporary file.
 GROUP_SHARE = 1 / 4
 
+FILE_ADVICE = (
+    "Mend it, or pass --missing if it marks a missing value, --categorical if the column is text "
+    "or --ignore to leave the column out (in Python, the same options of DataFile)."
+)
+
 
 class ParquetSheet(ArrowSheet):
     def __init__(self, file: Part, job: Job) -> None:
         self.file, self.job, self.missing = file, job, file.missing
-        self._metadata = None
+        self.advice = FRAME_ADVICE if file.is_frame else FILE_ADVICE
+        self._metadata: Any = None
         with self._open() as parquet:
             self._metadata = parquet.metadata  # A wide file's takes long to parse.
             super().__init__(file.title, parquet.schema_arrow)
@@ -53,6 +60,22 @@ class ParquetSheet(ArrowSheet):
     def batches(self, column: int) -> Iterator[Any]:
         with self._open() as parquet:
             yield from self._batches(parquet, None, column)
+
+    def is_empty(self, column: int) -> bool:
+        """The footer's statistics mostly tell, which spares a wide file a read of each column."""
+        leaf = self._leaves.get(self.fields[column].name)
+        if leaf is None or self.has_strings(column):  # Strings may all be marks such as "?".
+            return super().is_empty(column)
+        groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
+        statistics = (group.column(leaf).statistics for group in groups)
+        has_values = any(each is not None and each.has_min_max for each in statistics)
+        return not has_values and super().is_empty(column)
+
+    @cached_property
+    def _leaves(self) -> dict[str, int]:
+        """The footer's number for each plain column."""
+        schema = self._metadata.schema
+        return {schema.column(leaf).path: leaf for leaf in range(len(schema))}
 
     @contextmanager
     def _open(self) -> Iterator[Any]:

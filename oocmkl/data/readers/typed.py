@@ -1,6 +1,8 @@
 """Tables whose columns have types: DataFrames, Arrow tables and Parquet files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from decimal import Decimal
 from itertools import chain, islice
 from typing import Any
 
@@ -12,14 +14,32 @@ from oocmkl.data.readers.sheet import Sheet, Wanted
 
 # Cells decoded at once: enough to hide the cost of a call, few enough that long text is no burden.
 BATCH_ROWS = 2**13
-# Batches of strings that must all be dates, or all numbers, for their column to be read as such.
+# Batches with values that have a say in what a column of strings holds.
 JUDGED_BATCHES = 128
+
+FRAME_ADVICE = (
+    "Mend it, make such cells missing (in pandas, with to_numeric or to_datetime and "
+    'errors="coerce"), or, if the column is text, train with it as categories (in pandas, with '
+    'astype("category")).'
+)
+
+
+def spelling(value: object) -> str:
+    """`category`, also for bytes and decimals. Some writers of Parquet store text as bytes."""
+    if isinstance(value, bytes):
+        with suppress(UnicodeError):  # Then it is a hash or the like, and any spelling serves.
+            value = value.decode()
+    elif isinstance(value, Decimal):
+        digits = "" if value.is_nan() else f"{value:f}"
+        value = digits.rstrip("0").removesuffix(".") if "." in digits else digits
+    return category(value)
 
 
 class TypedSheet(Sheet):
     """A subclass hands out its own kind of arrays, called cells here, and decodes them."""
 
     missing: Sequence[str] | None = None  # the user's spellings of a missing value
+    advice = FRAME_ADVICE  # for a cell that cannot be read
 
     def declared_kind(self, column: int) -> Kind | None:
         """What the column's type says. None if it says only that nothing is there."""
@@ -43,9 +63,20 @@ class TypedSheet(Sheet):
     def kind(self, column: int) -> Kind | None:
         if not self.has_strings(column):
             return self.declared_kind(column)
-        batches = islice(self.batches(column), JUDGED_BATCHES)
-        words = chain.from_iterable(self._words(cells, column)[1] for cells in batches)
-        return kind_of_strings(words)
+        return kind_of_strings(self.filled_cells(column))
+
+    def filled_cells(self, column: int) -> Iterator[str]:
+        """The first cells that are not empty, however far down they begin."""
+        coded = (self._words(cells, column) for cells in self.batches(column))
+        batches = islice((pair for pair in coded if any(pair[1])), JUDGED_BATCHES)
+        rows = ([words[p] for p in places[places >= 0].tolist()] for places, words in batches)
+        return filter(None, chain.from_iterable(rows))
+
+    def is_empty(self, column: int) -> bool:
+        """Whether no row has a value. Its type then says little: pandas makes it float64."""
+        if self.declared_kind(column) is Kind.TEXT:
+            return all(cell in MISSING for cell in self.filled_cells(column))
+        return all(np.isnan(self.numbers(cells, column)).all() for cells in self.batches(column))
 
     def is_spelled(self, column: int) -> bool:
         return self.declared_kind(column) is Kind.TEXT
@@ -62,7 +93,9 @@ class TypedSheet(Sheet):
             if held not in (kind, None) and not np.isnan(values).all():
                 raise ValueError(self._mismatch(column, kind) + ".")
             return values
-        places, words = self._words(cells, column)
+        # The first rules of reading spelled bytes and decimals as Python prints them: b'yes', 1.00.
+        is_printed = kind is Kind.TEXT and wanted.reading == 1
+        places, words = self._words(cells, column, category if is_printed else spelling)
         if kind is Kind.TEXT:
             return np.array([*map(wanted.vocabularies[place].admit, words), np.nan])[places]
         marks = {"", *(MISSING if self.missing is None else self.missing)}
@@ -73,8 +106,8 @@ class TypedSheet(Sheet):
             word = words[places[unread.argmax()]]
             raise ValueError(
                 f"{self._mismatch(column, kind)}: {word[:40]!r} in row "
-                f"{first_row + unread.argmax() + 1} is not {reader.wanted(kind, word)}. Mend it, "
-                "or train with the column as categorical."
+                f"{first_row + unread.argmax() + 1} is not {reader.wanted(kind, word)}. "
+                f"{self.advice}"
             )
         return values
 
@@ -83,13 +116,15 @@ class TypedSheet(Sheet):
         where = f"{self.title}, {self.describe(column)}"
         return f"{where} holds {held.value}, where {kind.value} are needed"
 
-    def _words(self, cells: Any, column: int) -> tuple[np.ndarray, list[str]]:
+    def _words(
+        self, cells: Any, column: int, spell: Callable[[object], str] = spelling
+    ) -> tuple[np.ndarray, list[str]]:
         places, values = self.coded(cells, column)
         marks = self.missing or ()
-        return places, ["" if word in marks else word for word in map(category, values)]
+        return places, ["" if word in marks else word for word in map(spell, values)]
 
     def _as_text(self, column: int) -> Iterator[str]:
         for cells in self.batches(column):
             places, values = self.coded(cells, column)
-            words = [*(v if isinstance(v, str) else category(v) for v in values), ""]
+            words = [*(v if isinstance(v, str) else spelling(v) for v in values), ""]
             yield from (words[place] for place in places.tolist())
