@@ -24,17 +24,16 @@ def parquet(desk, columns, name="data.parquet", **options):
 @pytest.fixture(scope="module")
 def client():
     distributed = pytest.importorskip("distributed")
-    options = {"processes": False, "dashboard_address": None, "set_as_default": False}
+    options = {"processes": False, "dashboard_address": None}
     with distributed.Client(n_workers=1, threads_per_worker=1, **options) as client:
         yield client
 
 
 @pytest.fixture(params=["here", "cluster"])
-def train(request, desk, monkeypatch):
+def train(request, desk):
     if request.param == "here":
         return desk.train
-    client = request.getfixturevalue("client")
-    monkeypatch.setattr("oocmkl.data.remote.active_client", lambda: client)
+    request.getfixturevalue("client")
 
     def on_cluster(X, labelled=True):
         data = open_remote(X, labelled, None, Job(2**26, 1, lambda: desk.scratch, int, str))
