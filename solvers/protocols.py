@@ -67,6 +67,10 @@ class InnerSolver(Protocol):
         """Whether the bounds are exact and cover all rows. If not, schedule work towards that."""
         return True
 
+    def rounding(self, group: int) -> float:
+        """How much of the gap rounding may hide, measured once the bounds are certified."""
+        return 0.0
+
     def noise(self, group: int) -> float:
         """How far approximations may have moved the bounds."""
         return 0.0
@@ -127,6 +131,11 @@ class Gram(Protocol):
 
         If `approximate`, they may be approximations.
         """
+
+    def float64_margins(
+        self, task: int, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray
+    ) -> np.ndarray:
+        """K_d(rows, columns) beta, computed afresh in float64."""
 
     def mixture(self, task: int) -> np.ndarray:
         """The factors that turn margins into K_d beta."""

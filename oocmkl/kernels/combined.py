@@ -85,9 +85,19 @@ def _contraction(rows: np.ndarray, columns: np.ndarray, W: np.ndarray) -> Functi
 class Sum:
     """K_d = sum of d_k scale_k K_k."""
 
-    def __init__(self, bank: Bank, traits: Traits, scales: np.ndarray) -> None:
+    def __init__(
+        self, bank: Bank, traits: Traits, scales: np.ndarray, computed: Bank | None = None
+    ) -> None:
+        """If `bank` reads its kernels from a store, `computed` is the bank that filled it."""
+        self._computed = bank if computed is None else computed
         self.bank, self.scales, self.dtype = bank, scales, traits.dtype
         self.layout, self.basis = EvaluationPlan(bank, traits), Basis(bank, traits.dtype)
+
+    @cached_property
+    def in_float64(self) -> "Sum":
+        if self.dtype == np.float64 and self._computed is self.bank:
+            return self
+        return Sum(self._computed, self.layout.traits.in_float64(), self.scales)
 
     @cached_property
     def _separately(self) -> Separately:
@@ -126,10 +136,16 @@ class Sum:
 class Product:
     """K_d = exp(-sum of d_k D_k)."""
 
-    def __init__(self, bank: Bank, traits: Traits) -> None:
+    def __init__(self, bank: Bank, traits: Traits, computed: Bank | None = None) -> None:
+        """`computed` is as for `Sum`."""
+        self._computed = bank if computed is None else computed
         self.bank, self.traits, self.dtype = bank, traits, traits.dtype
         # With one metric the product is one kernel of that metric, on stretched columns.
         self.metric = int(bank.metric[0]) if (bank.metric == bank.metric[0]).all() else EXTERNAL
+
+    @cached_property
+    def in_float64(self) -> "Product":
+        return Product(self._computed, self.traits.in_float64())
 
     @cached_property
     def _exponents(self) -> tuple[EvaluationPlan, Terms]:

@@ -6,6 +6,7 @@ from oocmkl.kernels.cache.columns import CachedMatrix
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
 from oocmkl.solvers.protocols import Panel
+from oocmkl.storage.rows.widened import Widened
 
 
 class StreamedGram:
@@ -71,6 +72,15 @@ class StreamedGram:
             if (used := own.any(axis=0)).any():
                 result[:, tasks] = matrix.apply(rows, columns[used], own[:, used], approximate)
         return result
+
+    def float64_margins(
+        self, task: int, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray
+    ) -> np.ndarray:
+        evaluator = self.kernel.in_float64.evaluator(self._weights[self._matrix_of[task]])
+        # Two objects for the sides, so that no distances among all rows are kept for them.
+        sides = Widened(self.space.rows), Widened(self.space.columns)
+        space = Workspace(*sides, self.space.workers, self.space.memory // 2)
+        return KernelMatrix(evaluator, space).apply(rows, columns, beta[None])[0, 0]
 
     def bilinear(
         self, task: int, rows: np.ndarray, u: np.ndarray, columns: np.ndarray, v: np.ndarray

@@ -36,9 +36,9 @@ from oocmkl.training.missing_views import with_flags
 from oocmkl.training.one_class import OneClassStart
 from oocmkl.training.pairs.plan import in_pairs
 from oocmkl.training.pairs.run import PairRun
-from oocmkl.training.problem import Problem, user_rows
+from oocmkl.training.problem import FLOAT64, Problem, user_rows
 from oocmkl.training.results import make_model, solution_of
-from oocmkl.training.resume import open_job, with_classes_of_job
+from oocmkl.training.resume import in_float64, open_job, preamble_of, with_classes_of_job
 from oocmkl.training.run import Run
 from oocmkl.training.settings import Settings
 from oocmkl.training.supervisor import Supervisor
@@ -89,7 +89,6 @@ def _fit_exactly(
     given = TrainingData.of(*open_labelled(X, y, weights, settings, context), settings, context)
     problem, preamble, saved = open_job(given, settings, context)
     targets, budget = given.targets, given.budget
-    del given
     rows = user_rows(targets, problem.order)
     kernel, strategy, store = _serve_kernel(problem, budget, targets.n_tasks, settings, context)
     context.workers.profile["prepare"] = context.elapsed
@@ -132,18 +131,29 @@ def _fit_exactly(
         return run
 
     for point in points:
-        run = new_run(point, start if saved is None else None)
-        supervisor = Supervisor(run, preamble, point, context)
-        if saved is not None:
-            supervisor.resume(saved)
-        saved = start = None
-        arrays, reason = supervisor.solve()
-        del run, supervisor  # Their caches make way for the model.
-        about = (problem.description, targets.classes, problem.rows, rows)
-        model = make_model(*about, arrays, reason, budget.model // len(points))
+        history = None
+        while True:
+            run = new_run(point, start if saved is None else None)
+            supervisor = Supervisor(run, preamble, point, context, history)
+            if saved is not None:
+                supervisor.resume(saved)
+            saved = start = None
+            arrays, reason = supervisor.solve()
+            del run, supervisor  # Their caches make way for the model.
+            about = (problem.description, targets.classes, problem.rows, rows)
+            model = make_model(*about, arrays, reason, budget.model // len(points))
+            del arrays
+            start, history = (model, point), model.outcome.history
+            if reason != "stalled" or problem.traits.dtype == FLOAT64:
+                break
+            with context.unstoppable():  # A fit that stalls in float32 goes on in float64.
+                problem = in_float64(problem, given, context)
+                kernel, strategy, store = _serve_kernel(
+                    problem, budget, targets.n_tasks, settings, context
+                )
+            if preamble is not None:
+                preamble = preamble_of(problem, given, preamble.header["identity"], settings)
         model.outcome.profile.update(context.workers.profile)
-        del arrays
-        start = model, point
         yield model
 
 

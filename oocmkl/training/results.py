@@ -24,7 +24,10 @@ from oocmkl.training.support import support_coefficients, support_vectors
 def outcome_in(arrays: Mapping[str, np.ndarray], reason: str) -> Outcome:
     weights, objective, gap = weights_in(arrays, copy=False), np.nan, np.nan
     if reason in ENDINGS:
-        objective, gap = float(np.sum([w.objective for w in weights])), max(w.gap for w in weights)
+        objective, gap = (
+            float(np.sum([w.objective for w in weights])),
+            float(np.max([w.proved_gap for w in weights])),
+        )
     solves = sum(w.solves for w in weights)
     return Outcome(objective, gap, solves, reason, np.array(arrays["history"]))
 

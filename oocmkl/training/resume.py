@@ -9,7 +9,7 @@ import numpy as np
 from oocmkl.kernels.catalogue import Catalogue
 from oocmkl.kernels.spec_json import to_json
 from oocmkl.model.file import classes_in, describe, description_in, format_version
-from oocmkl.model.scaling import small_batches
+from oocmkl.model.scaling import Scaler, small_batches
 from oocmkl.runtime.context import Context
 from oocmkl.storage.archive import Archive
 from oocmkl.storage.rows.store import DamagedStore, Rows, RowStore, RowWriter
@@ -54,6 +54,12 @@ def open_job(
     else:
         refuse_changes(saved.header["identity"], identity, settings)
         problem = _restore(saved, given, settings, context)
+    return problem, preamble_of(problem, given, identity, settings), saved
+
+
+def preamble_of(
+    problem: Problem, given: TrainingData, identity: dict[str, Any], settings: Settings
+) -> Preamble:
     header, arrays = describe(problem.description, given.targets.classes)
     header |= {
         "identity": identity,
@@ -71,7 +77,7 @@ def open_job(
         "user_rows": user_rows(given.targets, problem.order),
         "constant": problem.constant,
     }
-    return problem, Preamble(header, arrays), saved
+    return Preamble(header, arrays)
 
 
 def with_classes_of_job(targets: Targets, context: Context) -> Targets:
@@ -125,20 +131,35 @@ def _restore(saved: Archive, given: TrainingData, settings: Settings, context: C
     description = description.with_bank(externals=given.catalogue.bank.externals)
     scaler, order = description.scaler, np.array(saved.arrays["order"])
 
-    def rows_in(dtype: np.dtype) -> Rows:
-        try:
-            return _verified(RowStore(context.folder(rows_name(dtype))), context)
-        except DamagedStore:
-            _keep_rows(rows := gather(given, scaler, order, dtype, context), context)
-            return rows
-
     dtype, constant = np.dtype(saved.header["dtype"]), np.array(saved.arrays["constant"])
-    traits = scaler.traits(given.stats, dtype)
-    problem = Problem(description, rows_in(dtype), order, traits, constant, saved.header["seed"])
+    traits, rows = (
+        scaler.traits(given.stats, dtype),
+        _job_rows(given, scaler, order, dtype, context),
+    )
+    problem = Problem(description, rows, order, traits, constant, saved.header["seed"])
     tighter = settings.tol < saved.header["parameters"]["tol"]
     if dtype != FLOAT64 and tighter and not float32_serves(problem, given, settings, context):
-        return replace(problem, rows=rows_in(FLOAT64), traits=scaler.traits(given.stats, FLOAT64))
+        return in_float64(problem, given, context)
     return problem
+
+
+def in_float64(problem: Problem, given: TrainingData, context: Context) -> Problem:
+    scaler = problem.description.scaler
+    rows = _job_rows(given, scaler, problem.order, FLOAT64, context)
+    return replace(problem, rows=rows, traits=scaler.traits(given.stats, FLOAT64))
+
+
+def _job_rows(
+    given: TrainingData, scaler: Scaler, order: np.ndarray, dtype: np.dtype, context: Context
+) -> Rows:
+    """The prepared rows: from the workdir if they are whole there, and otherwise made again."""
+    if context.workdir is None:
+        return gather(given, scaler, order, dtype, context)
+    try:
+        return _verified(RowStore(context.folder(rows_name(dtype))), context)
+    except DamagedStore:
+        _keep_rows(rows := gather(given, scaler, order, dtype, context), context)
+        return rows
 
 
 def _verified(rows: RowStore, context: Context) -> RowStore:

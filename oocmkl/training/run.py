@@ -57,10 +57,6 @@ class Run(Protocol):
     def finished(self) -> bool: ...
 
     @property
-    def stalled(self) -> bool:
-        """Whether it has finished short of the tolerance."""
-
-    @property
     def sweeps(self) -> int:
         """The history gets an entry whenever this changes."""
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from oocmkl.runtime.context import Context, Stop, checkpoint_requested
+from oocmkl.solvers.certificate import is_proved
 from oocmkl.storage.archive import Archive
 from oocmkl.training.progress import LongFitWatch, Progress
 from oocmkl.training.resume import Preamble
@@ -56,9 +57,10 @@ class Supervisor:
                 run.halt()
             self._note()
             arrays = self._arrays()
-            reason = "stalled" if run.stalled else "converged"
+            status = run.status()
+            reason = "converged" if is_proved(status.gap, self.settings.tol) else "stalled"
             reason = reason if run.finished or stopped is None else stopped
-            progress.update(self._seconds, run.status())
+            progress.update(self._seconds, status)
         self._save(arrays, reason)
         return arrays, reason
 

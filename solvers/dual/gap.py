@@ -7,7 +7,7 @@ and is zero for a row that is clear of the margin, so shrunk rows need not be vi
 import numpy as np
 
 from oocmkl.runtime.compiled import compiled
-from oocmkl.solvers.dual.duals import Dual, box, offsets
+from oocmkl.solvers.dual.duals import Dual, box, free_among, offsets
 
 # The intercept is a weighted quantile, found by narrowing a histogram: no sort, no copy.
 BINS, NARROWINGS = 256, 6
@@ -96,3 +96,16 @@ def measure(
     intercept = _best_intercept(dual, task, rows, residual, slack_above)
     gap, free, _ = _totals(dual, task, rows, beta, residual, intercept)
     return intercept, max(gap, 0.0), free
+
+
+def at_intercept(
+    dual: Dual, task: int, rows: np.ndarray, beta: np.ndarray, residual: np.ndarray, b: float
+) -> float:
+    """The gap with the intercept b."""
+    return _totals(dual, task, rows, beta, residual, b)[0]
+
+
+def slope_norm(dual: Dual, task: int, beta: np.ndarray) -> float:
+    """A bound on the length of the gap's gradient in the margins of the free support vectors."""
+    free = free_among(dual, task, beta, np.flatnonzero(beta))
+    return float(np.linalg.norm(dual.costs[free]) * dual.cost_factor[task])

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from oocmkl.solvers.dual.rounding import hidden_gap
 from oocmkl.solvers.dual.state import GroupState
 from oocmkl.solvers.dual.svm import DualTerms, Svm
 from oocmkl.solvers.protocols import Bounds, Goal, IndefiniteKernelError, InnerSolver
@@ -88,6 +89,9 @@ class DualSolver(InnerSolver):
         own.forget_gradient()
         own.certifying = bool(self.svm.state.stale or self.svm.state.approximate)
         return not own.certifying
+
+    def rounding(self, group: int) -> float:
+        return sum(hidden_gap(self.svm, task) for task in self._tasks[group].tolist())
 
     def cheap_precision(self, group: int) -> bool:
         return self.svm.is_whole(self._tasks[group])

@@ -54,6 +54,9 @@ class SummedSolver(InnerSolver):
         certified = [part.certify(0) for part in self.parts]  # Each must schedule its own work.
         return all(certified)
 
+    def rounding(self, group: int) -> float:
+        return sum(part.rounding(0) for part in self.parts)
+
     def noise(self, group: int) -> float:
         return sum(part.noise(0) for part in self.parts)
 

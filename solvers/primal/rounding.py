@@ -1,38 +1,53 @@
-"""How much of the gap a pass's rounding may hide.
+"""How much of the gap the rounding of a pass may hide.
 
 A rounded coefficient or centre moves the margins of all rows near it in the same direction. Over
 many rows and a high C that adds up to a gradient, which the solver cancels as if it were real.
 """
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 
-from oocmkl.solvers.primal.protocols import Design
-from oocmkl.solvers.primal.sampling import curvatures
+from oocmkl.solvers.certificate import ERROR_FACTOR
+from oocmkl.solvers.primal import sums
 from oocmkl.solvers.primal.whitening import Whitening
 
-# Random errors that are tried, and their size in a centre's term, in units of the type's epsilon.
-TRIALS, ROUNDINGS = 8, 1.0
 
-# The true gradient is the measured one plus the error's. This is twice their likely cosine.
-ALIGNMENT = 0.6
+class PassErrors(NamedTuple):
+    """A pass on part of the sample, and the centres' own kernel, compared with float64."""
+
+    rounded: np.ndarray  # (2, tasks, sums): of two halves of those rows
+    precise: np.ndarray
+    share: float  # of all rows that the two halves hold
+    between_centers: np.ndarray  # (tasks, centres): K(centres, centres) a, in float64
 
 
-def gap_of_rounding(
-    design: Design, whitening: Whitening, task: int, a: np.ndarray, d: np.ndarray, count: int
+# From tasks and their coefficients.
+MeasureErrors = Callable[[np.ndarray, np.ndarray], PassErrors]
+
+
+def hidden_gap(
+    errors: PassErrors, whitening: Whitening, w: np.ndarray, a: np.ndarray, d: np.ndarray
 ) -> float:
-    """The gap that such errors make by themselves, judged on the sample's first rows."""
-    count = min(count, design.n_sampled)
-    values = np.empty((whitening.size, count), design.dtype)
-    design.sampled_block(np.arange(count), values)
-    h = curvatures(design, task, a[:-1].astype(design.dtype) @ values + a[-1])
-    errors = np.random.default_rng(0).standard_normal((TRIALS, whitening.size)) * a[:-1]
-    margins = errors.astype(design.dtype) @ values
-    # The dual point adds up to zero, which takes out what the intercept could.
-    beta = (margins - np.average(margins, axis=1, weights=h)[:, None]) * h / h.max()
-    size = ROUNDINGS * float(np.finfo(design.dtype).eps) * h.max() * design.n_rows / count
-    products = beta.astype(design.dtype) @ values.T
-    return float(d @ whitening.squares(whitening.gradients(products))) * size**2 / TRIALS
+    """The gap that the errors in the gradient would make by themselves."""
+    size, total = whitening.size, errors.precise.sum(axis=0)
+    # The dual point is moved until it adds up to zero, which takes out what the intercept could.
+    direction = total[:, [sums.DIRECTION]]
+    along = total[:, size : 2 * size] / np.where(direction > 0, direction, np.inf)
+    one, other = (
+        whitening.gradients(half[:, :size] - half[:, [sums.BETA]] * along) / errors.share
+        for half in errors.precise - errors.rounded
+    )
+    gram = errors.between_centers + np.repeat(whitening.ridges, whitening.sizes) * a[:, :-1]
+    of_penalty = whitening.gradients(gram) - w[:, :-1]
+    of_penalty /= np.repeat(np.where(d > 0, d, np.inf), whitening.sizes)
+    # What the halves have in common grows with the rows, and the rest only with their root.
+    both, apart = whitening.squares(one + other - of_penalty), whitening.squares(one - other)
+    squares = np.maximum(both - apart, 0) + errors.share * np.minimum(both, apart)
+    return ERROR_FACTOR**2 * float(d @ squares)
 
 
-def with_rounding(gap: float, of_rounding: float) -> float:
-    return gap + of_rounding + ALIGNMENT * float(np.sqrt(gap * of_rounding))
+def with_rounding(gap: float, hidden: float) -> float:
+    """A gap is a squared length of the gradient, so the roots add up."""
+    return float((np.sqrt(gap) + np.sqrt(hidden)) ** 2)

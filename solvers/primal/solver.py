@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from oocmkl.solvers.certificate import Verdict, verdict
 from oocmkl.solvers.primal import line_search, rounding, sampling
 from oocmkl.solvers.primal import sums as totals
 from oocmkl.solvers.primal.curvature import Resources
@@ -21,7 +22,7 @@ from oocmkl.solvers.primal.tracking import TrackingHessian, share_inside
 from oocmkl.solvers.primal.whitening import Whitening
 from oocmkl.solvers.protocols import Goal
 from oocmkl.solvers.regularizers import Regularizer
-from oocmkl.solvers.spg.loop import SAFETY, Method, Spg
+from oocmkl.solvers.spg.loop import Method, Spg
 from oocmkl.solvers.spg.state import WeightState
 
 # Steps whose changes in the gradient correct a Hessian.
@@ -71,6 +72,7 @@ class Goals:
     fixed: bool  # the weights stay as they start
     stages: Sequence[int]  # the rows in each
     hessian_size: Sizing
+    errors: rounding.MeasureErrors | None = None  # None for a fit whose gap is not reported
 
 
 class PrimalSolver:
@@ -158,29 +160,32 @@ class PrimalSolver:
         gap = max(primal - dual.value + d @ q, 0) + max(weights_gap, 0)
         return primal + r.value(d), gap / (primal + r.value(d) * r._never_negative or 1)
 
-    def _gap_of_rounding(self, g: int, w: np.ndarray, d: np.ndarray) -> float:
-        about, count = (self.design, self.whitening), self.resources.rows_at_once
-        tasks = zip(self.tasks[g].tolist(), self.whitening.coefficients(w), strict=True)
-        return sum(rounding.gap_of_rounding(*about, task, a, d, count) for task, a in tasks)
+    def _hidden_gap(self, g: int, w: np.ndarray, d: np.ndarray) -> float:
+        if self.goals.errors is None:
+            return 0.0
+        a = self.whitening.coefficients(w)
+        return rounding.hidden_gap(self.goals.errors(self.tasks[g], a), self.whitening, w, a, d)
 
     def _review(self, g: int, sums: np.ndarray) -> GroupState:
         """Take in the measured trial. Even a rejected one shows the curvature along its step."""
         group, tol, hidden = replace(self.state.groups[g]), self.goals.tol, 0.0
         w, d = group.trial_w, group.trial_d
-        objective, gap = self._certificate(w, d, sums)
+        with np.errstate(over="ignore", invalid="ignore"):  # Refused below.
+            objective, gap = self._certificate(w, d, sums)
         if self._last_stage and gap <= tol:
-            hidden = self._gap_of_rounding(g, w, d) / (abs(objective) or 1)
+            hidden = self._hidden_gap(g, w, d) / (abs(objective) or 1)
             gap = rounding.with_rounding(gap, hidden)
         products = np.column_stack([sums[:, : self.whitening.size], sums[:, totals.BETA]])
         gradient = -self.whitening.gradients(products)
         if group.gradient.size and np.isfinite(gradient).all():
             group.steps = np.array([*group.steps[1 - MEMORY :], w - group.w])
             group.changes = np.array([*group.changes[1 - MEMORY :], gradient - group.gradient])
-        converged = self._last_stage and gap <= SAFETY * tol
+        outcome = verdict(gap, hidden, tol) if self._last_stage else Verdict.CONTINUE
+        converged = outcome == Verdict.CONVERGED
         rise = objective - group.objective
         promised = group.promised * group.step_size * (2 - group.step_size)
         if converged or (
-            np.isfinite(objective)
+            np.isfinite(objective + gap)
             and rise <= 4 * float(np.finfo(self.design.dtype).eps) * abs(group.objective)
         ):
             group.w, group.d, group.gradient = w, d, gradient
@@ -188,7 +193,7 @@ class PrimalSolver:
             group.loss = float(sums[:, totals.LOSS].sum())
             group.step_size = min(1.0, 2 * group.step_size)
         elif not group.gradient.size:
-            raise ValueError("The loss overflows. Rescale the targets, or lower C.")
+            raise ValueError("The loss overflows. Lower C or the row weights, or rescale y.")
         elif group.idle:  # Damping leaves the steps that were taken as long as they are.
             group.step_size *= SHORTER
         group.overshot |= rise > tol * abs(group.objective)
@@ -199,7 +204,7 @@ class PrimalSolver:
         if group.gap < 0.9 * group.best_gap or -rise > tol * abs(objective):
             group.best_gap, group.idle = min(group.gap, group.best_gap), 0
         group.hessian_age += self._rows
-        group.done = self._last_stage and (converged or group.idle > PATIENCE or hidden > tol / 2)
+        group.done = self._last_stage and (outcome != Verdict.CONTINUE or group.idle > PATIENCE)
         group.trial_w = np.empty(0)
         return group
 

@@ -20,7 +20,7 @@ class Whitening:
     def __init__(self, design: Design, workers: Workers, zeros: Callable[..., np.ndarray]) -> None:
         self.workers, self.sizes = workers, design.sizes
         self.starts = np.cumsum(self.sizes) - self.sizes
-        self.size = int(self.sizes.sum())
+        self.size, self.ridges = int(self.sizes.sum()), np.zeros(len(self.sizes))
 
         def factor(kernel: int) -> Cholesky:
             matrix = Cholesky(int(self.sizes[kernel]), float, zeros)
@@ -29,7 +29,9 @@ class Whitening:
                 panel[...] = design.between_centers(kernel, rows)
                 return float(panel[:, rows].trace())
 
-            ridge = RIDGE * (sum(matrix.each(fill, workers)) / matrix.size or 1)
+            self.ridges[kernel] = ridge = RIDGE * (
+                sum(matrix.each(fill, workers)) / matrix.size or 1
+            )
             for rows, panel in zip(matrix.spans, matrix.panels, strict=True):
                 panel[:, rows] += ridge * np.eye(len(panel))
             try:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from oocmkl.solvers.certificate import MOST_ROUNDING, Verdict, verdict
 from oocmkl.solvers.protocols import Bounds, Goal, InnerSolver
 from oocmkl.solvers.regularizers import LpNorm, Regularizer
 from oocmkl.solvers.spg import line_search, selection, steps
@@ -28,7 +29,7 @@ AIM, LEAST_AIM = 0.05, 0.3
 # Before a gradient that is far dearer than a solve, the inner gap is within so many tolerances.
 FULLY = 3.0
 
-# Training stops a little inside the tolerance, which leaves slack for rounding in the kernel.
+# Training aims a little inside the tolerance, which is usually room enough for the rounding.
 SAFETY = 0.97
 
 # Where precision is expensive so is a move of the weights, and their gap may take this share.
@@ -116,12 +117,19 @@ class Spg:
         # The stopping test, on bounds that hold for the whole problem.
         if not inner.certify(group):
             w.stage = Stage.SOLVING
-        elif w.gap > self.tol:
-            w.stage = Stage.STALLED
-        elif not self.fixed and self._reselect(w, q, bounds):
+        elif w.gap <= self.tol and not self.fixed and self._reselect(w, q, bounds):
             self.refine(group)
         else:
-            w.stage = Stage.CONVERGED
+            self._conclude(group, w)
+
+    def _conclude(self, group: int, w: WeightState) -> None:
+        """End the group's training, unless its gap must make room for the rounding."""
+        w.rounding = self.inner.rounding(group) / w.scale
+        outcome = verdict(w.gap + w.rounding, w.rounding, self.tol)
+        if outcome == Verdict.CONTINUE and np.isfinite(w.gap) and not w.giving_up:
+            self.refine(group)
+        else:
+            w.stage = Stage.CONVERGED if outcome == Verdict.CONVERGED else Stage.STALLED
 
     def refine(self, group: int) -> None:
         """Ask the inner solver for a better solution at the group's present weights."""
@@ -130,10 +138,10 @@ class Spg:
             self.inner.set_weights(group, w.d)
             self._inner_d[group] = w.d
         if self._solves_fully(group):
-            target = LEAST_AIM * self.tol
+            target = LEAST_AIM * self._room(w)
         elif self.method.precision_tuning:
             known = w.weights_gap / w.scale if np.isfinite(w.weights_gap) else 1.0
-            target = min(max(AIM * known, LEAST_AIM * self.tol), AIM)
+            target = min(max(AIM * known, LEAST_AIM * self._room(w)), AIM)
         self.inner.refine(group, Goal(target, w.gap, w.idle))
 
     def _accepts(self, w: WeightState, bounds: Bounds) -> bool:
@@ -186,11 +194,15 @@ class Spg:
 
     def _unsettled(self, group: int, w: WeightState) -> bool:
         share = LEAST_AIM if self.inner.cheap_precision(group) else SETTLED
-        return w.weights_gap > share * SAFETY * self.tol * w.scale
+        return w.weights_gap > share * SAFETY * self._room(w) * w.scale
+
+    def _room(self, w: WeightState) -> float:
+        """What the rounding leaves of the tolerance."""
+        return self.tol - min(w.rounding, MOST_ROUNDING * self.tol)
 
     def _enough(self, group: int, w: WeightState) -> float:
         """The relative gap at which the bounds in hand have done their work."""
-        tol, noise = self.tol, self.inner.noise(group) / w.scale
+        tol, noise = self._room(w), self.inner.noise(group) / w.scale
         return SAFETY * tol - noise if noise <= MOST_NOISE * tol else tol + NOISE_FACTOR * noise
 
     def _duality_gap(self, w: WeightState, q: np.ndarray, bounds: Bounds) -> float | None:

@@ -5,6 +5,8 @@ from enum import Enum, auto
 
 import numpy as np
 
+from oocmkl.solvers.certificate import is_proved
+
 # Refinements without a tenth off the gap, after which training gives up.
 PATIENCE = 200
 
@@ -44,12 +46,18 @@ class WeightState:
     scale: float = np.nan  # what gaps are divided by
     inner_gap: float = np.inf
     weights_gap: float = np.inf
+    rounding: float = 0.0  # the relative gap that it may hide, as last measured; NaN if unknown
     best_gap: float = np.inf
     idle: int = 0  # measurements since that one
 
     @property
     def gap(self) -> float:
         return (self.inner_gap + self.weights_gap) / self.scale
+
+    @property
+    def proved_gap(self) -> float:
+        """The gap that a model reports."""
+        return self.gap + float(np.nan_to_num(self.rounding))
 
     @property
     def finished(self) -> bool:
@@ -67,5 +75,6 @@ class WeightState:
 
     def reopen(self, tol: float) -> None:
         """Go on from a finished state, if it does not meet this tolerance."""
-        if self.finished and self.gap > tol:
+        if self.finished and not is_proved(self.gap + self.rounding, tol):
             self.stage, self.best_gap = Stage.SOLVING, np.inf
+        self.rounding = float(np.nan_to_num(self.rounding))

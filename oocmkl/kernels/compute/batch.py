@@ -7,6 +7,7 @@ import numpy as np
 from oocmkl.storage.rows.scaled import ScaledRows
 from oocmkl.storage.rows.store import Rows
 from oocmkl.storage.rows.subset import in_whole
+from oocmkl.storage.rows.widened import Widened, widened
 
 # Dense rows with more features than this are never copied whole.
 LONG_ROW = 4096
@@ -42,6 +43,8 @@ class Batch:
                 if isinstance(which, slice)
                 else select(self.features, which)
             )
+        if isinstance(self.rows, Widened):
+            return widened(Batch(self.rows.narrow, self.index).columns(which))
         if isinstance(self.rows, ScaledRows):
             return self.rows.take(self.index, which)
         in_place = self.rows.read(0, self.rows.shape[0])

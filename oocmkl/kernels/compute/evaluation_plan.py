@@ -1,7 +1,7 @@
 """Which method evaluates each family of a bank on data of a given shape, and at what cost."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,9 @@ class Traits:
         sums = (np.ravel(part.sum(axis=0)) for part in (sample, sample * sample, sample != 0))
         mean, square, density = ((total / n).astype(np.float32) for total in sums)
         return cls(mean, square, density, not isinstance(sample, np.ndarray), sample.dtype)
+
+    def in_float64(self) -> "Traits":
+        return replace(self, dtype=np.dtype(float))
 
 
 class EvaluationPlan:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from oocmkl.training.centers.cluster import ClusterShards
 from oocmkl.training.centers.cluster_design import ClusterDesign
 from oocmkl.training.centers.design import SampleDesign, StreamedDesign
 from oocmkl.training.centers.problem import CenterProblem
+from oocmkl.training.centers.rounding import pass_errors
 from oocmkl.training.centers.solving import Centers, feasible_weights, new_solver, starting_state
 from oocmkl.training.centers.stream import Reader
 from oocmkl.training.run import Run, Status
@@ -80,12 +81,13 @@ class CenterRun(Run):
     def layout(self) -> Any:
         """Which rows each stage has. Sums and gradients of other rows are of no use."""
         sampled = [self.design.n_sampled * self.design.reads_sample(n) for n in self.stages]
-        return {"stages": self.stages, "sampled": sampled}
+        return {"stages": self.stages, "sampled": sampled, "rounding_counted": True}
 
     def resume(self, layout: Any, arrays: Mapping[str, np.ndarray]) -> None:
         self.state = state = saved_state.state_in(arrays)
         stage, ours = state.stage, self.layout
-        if layout["stages"] != self.stages:
+        unproved = self.finished and not layout.get("rounding_counted")
+        if layout["stages"] != self.stages or unproved:
             self.start_from(state, min(stage, len(self.stages) - 1))
         elif layout["sampled"][stage] != ours["sampled"][stage]:
             if self._on_all_rows:  # They only come in another order.
@@ -110,7 +112,8 @@ class CenterRun(Run):
     @cached_property
     def _solver(self) -> PrimalSolver:
         parts = self.problem, self.centers, self.design, self.state
-        return new_solver(*parts, self.settings, self.context)
+        errors = partial(pass_errors, self.problem, self.centers, self.design)
+        return new_solver(*parts, self.settings, self.context, errors)
 
     @property
     def _on_all_rows(self) -> bool:
@@ -119,10 +122,6 @@ class CenterRun(Run):
     @property
     def finished(self) -> bool:
         return self._on_all_rows and all(group.done for group in self.state.groups)
-
-    @property
-    def stalled(self) -> bool:
-        return any(group.gap > self.settings.tol for group in self.state.groups)
 
     @property
     def sweeps(self) -> int:
@@ -157,7 +156,7 @@ class CenterRun(Run):
         return saved_state.of_state(self.state) | {"coefficients": a}
 
     def status(self) -> CenterStatus:
-        state, gap = self.state, max(group.gap for group in self.state.groups)
+        state, gap = self.state, float(np.max([group.gap for group in self.state.groups]))
         gap = gap if self._on_all_rows else np.nan  # A sample's gap proves nothing.
         expected = gap if np.isfinite(gap) else USUAL_FIRST_GAP * USUAL_FALL
         passes = np.ceil(np.log(max(expected / self.settings.tol, 1)) / np.log(USUAL_FALL))

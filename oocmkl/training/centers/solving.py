@@ -12,6 +12,7 @@ from oocmkl.kernels.centers.selection import choose_centers
 from oocmkl.runtime.context import Context
 from oocmkl.solvers.norms import norm
 from oocmkl.solvers.primal.curvature import Resources
+from oocmkl.solvers.primal.rounding import MeasureErrors
 from oocmkl.solvers.primal.sampling import PROBE_ROWS
 from oocmkl.solvers.primal.solver import Goals, PrimalSolver
 from oocmkl.solvers.primal.state import GroupState, PrimalState
@@ -161,6 +162,7 @@ def new_solver(
     state: PrimalState,
     settings: Settings,
     context: Context,
+    errors: MeasureErrors | None = None,
 ) -> PrimalSolver:
     size, itemsize, n_tasks = design.matrix.size, design.dtype.itemsize, design.fitting.n_tasks
     tasks, zeros = groups_of(n_tasks, settings), _zeros(problem, context)
@@ -174,6 +176,7 @@ def new_solver(
         fixed=centers.factors is not None or (settings.constrained and len(centers.kernels) == 1),
         stages=plan.stages(design.n_rows, size),
         hessian_size=plan.HessianSize(design.n_sampled, size, design.row_seconds(1), itemsize),
+        errors=errors,
     )
     whitening = Whitening(design, context.workers, zeros)
     return PrimalSolver(design, whitening, state, tasks, goals, resources)

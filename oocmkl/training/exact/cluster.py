@@ -16,7 +16,7 @@ import numpy as np
 from oocmkl.runtime.cluster import Flag, ended, send, worker_threads
 from oocmkl.solvers.dual.duals import Dual, make_feasible
 from oocmkl.solvers.protocols import Solution, Zeros
-from oocmkl.solvers.spg.state import Stage, WeightState
+from oocmkl.solvers.spg.state import WeightState
 from oocmkl.storage.rows.store import MemoryRows, RowStore
 from oocmkl.training.budget import Budget
 from oocmkl.training.exact import saved_state
@@ -86,11 +86,6 @@ class ClusterRun(Run):
     @property
     def finished(self) -> bool:
         return not self._unfinished
-
-    @property
-    def stalled(self) -> bool:
-        weights = saved_state.weights_in(self._arrays, copy=False)
-        return any(w.stage == Stage.STALLED for w in weights)
 
     @property
     def sweeps(self) -> int:

@@ -22,7 +22,7 @@ from oocmkl.solvers.dual.svm import Svm
 from oocmkl.solvers.protocols import IndefiniteKernelError, InnerSolver, Solution, Zeros
 from oocmkl.solvers.regularizers import Regularizer
 from oocmkl.solvers.spg.loop import Spg
-from oocmkl.solvers.spg.state import Stage, WeightState
+from oocmkl.solvers.spg.state import WeightState
 from oocmkl.training.exact import intercepts, saved_state
 from oocmkl.training.exact.plan import Strategy
 from oocmkl.training.problem import Problem, starting_weights
@@ -126,10 +126,6 @@ class LocalRun(Run):
         return all(w.finished for w in self.weights)
 
     @property
-    def stalled(self) -> bool:
-        return any(w.stage == Stage.STALLED for w in self.weights)
-
-    @property
     def sweeps(self) -> int:
         return self.state.sweeps
 
@@ -181,7 +177,7 @@ class LocalRun(Run):
         return Status(
             rows=len(self.problem.order),
             kernels=len(self.problem.constant),
-            gap=float(np.max([w.gap for w in weights])),
+            gap=float(np.max([w.proved_gap for w in weights])),
             objective=float(sum(w.objective for w in weights)),
             support_vectors=int(np.count_nonzero(svm.beta.any(axis=0))),
             solves=sum(w.solves for w in weights),

@@ -53,6 +53,7 @@ WEIGHT_NAMES = {
     "scale": "scale",
     "inner_gap": "svm_gap",
     "weights_gap": "weights_gap",
+    "rounding": "rounding",
     "best_gap": "best_gap",
     "idle": "sweeps_since_best",
 }
@@ -107,7 +108,9 @@ def of_weights(weights: Sequence[WeightState]) -> dict[str, np.ndarray]:
 def weights_in(arrays: Arrays, copy: bool = True) -> list[WeightState]:
     weights: list[WeightState] = []
     while (stage := (prefix := f"weights{len(weights)}.") + "stage") in arrays:
-        own = {name: arrays[prefix + name] for name in WEIGHT_NAMES.values()}
+        # Checkpoints from before the rounding was measured lack it, and so prove nothing yet.
+        own = {"rounding": np.asarray(np.nan)}
+        own |= {n: arrays[prefix + n] for n in WEIGHT_NAMES.values() if prefix + n in arrays}
         if arrays[stage] == CERTIFYING:
             own["stage"] = np.asarray(NUMBERS["stage"][Stage.SOLVING])
         weights.append(w := WeightState(np.empty(0), np.empty(0, bool)))

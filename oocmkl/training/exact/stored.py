@@ -92,5 +92,5 @@ def kernel_from(store: BlockStore, problem: Problem) -> Sum | Product:
     description = problem.description
     served = Bank.served_by(FromStore(store), len(description.scales))
     if description.combine == "product":
-        return Product(served, problem.traits)
-    return Sum(served, problem.traits, description.scales)
+        return Product(served, problem.traits, description.catalogue.bank)
+    return Sum(served, problem.traits, description.scales, description.catalogue.bank)

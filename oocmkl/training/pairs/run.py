@@ -87,12 +87,14 @@ class PairRun(Run):
     @property
     def layout(self) -> Any:
         live = sorted(self._live)
-        return {"groups": live, "margins": self._live[live[0]].runs[0].layout if live else None}
+        margins = self._live[live[0]].runs[0].layout if live else None
+        return {"groups": live, "margins": margins, "rounding_counted": True}
 
     def resume(self, layout: Any, arrays: Mapping[str, np.ndarray]) -> None:
         table, groups = self.table, layout["groups"]
         table.restore(arrays)
-        table.ended &= table.gap <= self.settings.tol
+        # A pair that needed no training has a gap of 0, whatever the checkpoint's age.
+        table.ended &= table.gap <= self.settings.tol * layout.get("rounding_counted", False)
         states = iter(saved_state.parted(arrays, sum(len(self._pairs_of(g)) for g in groups)))
         for group in groups:
             runs = [self._new_run(pair) for pair in self._pairs_of(group)]
@@ -115,10 +117,6 @@ class PairRun(Run):
     @property
     def finished(self) -> bool:
         return bool(self.table.ended.all())
-
-    @property
-    def stalled(self) -> bool:
-        return bool((self.table.gap[self.table.ended] > self.settings.tol).any())
 
     @property
     def sweeps(self) -> int:
@@ -192,7 +190,7 @@ class PairRun(Run):
             table.coefficients[self._places(pair)] = run.state.beta[0]
             table.intercept[pair] = intercept[0]
         table.weights[group], table.solves[group] = w.d, w.solves
-        table.objective[group], table.gap[group] = w.objective, w.gap
+        table.objective[group], table.gap[group] = w.objective, w.proved_gap
 
     def halt(self) -> None:
         """Nothing runs between two steps."""
