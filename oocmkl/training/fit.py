@@ -70,7 +70,7 @@ def fit(
             streamed = StreamedData.of(
                 *open_data(X, y, weights, settings, context), settings, context
             )
-            yield from fit_on_centers(streamed, points, settings, context)
+            yield from fit_on_centers(streamed, points, settings, context, start)
         else:
             if not settings.stacked:
                 context.stack.enter_context(compiling_ahead(context.threads, context.memory))

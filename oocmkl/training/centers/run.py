@@ -66,6 +66,8 @@ class CenterRun(Run):
     def __init__(
         self, problem: CenterProblem, centers: Centers, settings: Settings, context: Context
     ) -> None:
+        with context.unstoppable():
+            centers = centers.as_precise_as(problem)
         self.problem, self.centers, self.settings, self.context = (
             problem,
             centers,

@@ -24,6 +24,7 @@ from oocmkl.storage.spill import Spill
 from oocmkl.training.centers import plan
 from oocmkl.training.centers.design import SampleDesign
 from oocmkl.training.centers.problem import CenterProblem
+from oocmkl.training.centers.stream import rows_numbered
 from oocmkl.training.problem import starting_weights
 from oocmkl.training.settings import Settings
 
@@ -68,6 +69,14 @@ class Centers:
         candidates, zeros = problem.given.plan.candidates(most), _zeros(problem, context)
         places = choose_centers(bases, priorities, space, candidates, most, problem.seed, zeros)
         return cls.at(problem, kernels, places, factors)
+
+    def as_precise_as(self, problem: CenterProblem) -> "Centers":
+        """Centres that float32 rounded are read again for a fit that goes on in float64."""
+        if self.rows.dtype.itemsize >= problem.traits.dtype.itemsize:
+            return self
+        shards, memory = problem.given.shards, problem.given.plan.work_memory
+        rows = rows_numbered(shards, self.numbers, problem.description.scaler, memory)
+        return replace(self, rows=MemoryRows(rows))
 
     def matrix(self, problem: CenterProblem, context: Context) -> CenterMatrix:
         dtype, memory = problem.traits.dtype, problem.given.plan.work_memory // context.threads

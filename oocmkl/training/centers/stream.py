@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import vstack
 
 from oocmkl.model.scaling import Scaler
 from oocmkl.runtime.context import Context
@@ -131,6 +132,21 @@ def _rows_of_rank(
         rows, seen = weighted[ranks[first:last] - seen], seen + len(weighted)
         if len(rows):
             yield shard.first + span.start + rows, stretch.take(rows).scaled(scaler, dtype)
+
+
+def rows_numbered(shards: Shards, numbers: np.ndarray, scaler: Scaler, memory: int) -> Block:
+    """These rows of the user's X, scaled, in float64."""
+    wanted, places = np.unique(numbers, return_inverse=True)
+    blocks = list(shards.chain(partial(_rows_among, wanted, scaler, memory)))
+    return (np.vstack(blocks) if isinstance(blocks[0], np.ndarray) else vstack(blocks))[places]
+
+
+def _rows_among(numbers: np.ndarray, scaler: Scaler, memory: int, shard: Shard) -> Iterator[Block]:
+    for span, block in shard.batches(memory):
+        first, last = np.searchsorted(numbers - shard.first, [span.start, span.stop])
+        if first < last:
+            rows = numbers[first:last] - shard.first - span.start
+            yield scaler.transform(block[rows], np.dtype(float))
 
 
 def _distinct(random: np.random.Generator, n: int, size: int) -> np.ndarray:
