@@ -27,6 +27,7 @@ from oocmkl.data.readers.formats import is_parquet, open_table
 from oocmkl.data.readers.frames import FrameSource, PandasSheet
 from oocmkl.data.readers.kinds import JUDGED_VALUES, kind_of_strings
 from oocmkl.data.readers.sheet import Block, Sheet, TableReader, Wanted, settle_day_first
+from oocmkl.data.schema import InputColumns
 from oocmkl.data.selection import Request
 from oocmkl.data.table import UNCOUNTED, Piece, Table
 from oocmkl.runtime.cluster import on_each_worker, run_tasks, task_memory
@@ -60,6 +61,7 @@ class Summary(NamedTuple):
     whole_labels: bool
     # Two rows: the least and the greatest of each column's dates that have a time of day, or NaN.
     times: np.ndarray
+    leaves_rows_out: bool  # whether a row has no label, or the weight 0
 
     def merged(self, other: Summary) -> Summary:
         """This alters the table."""
@@ -76,7 +78,8 @@ class Summary(NamedTuple):
                 else:
                     words.counts[int(code)] += count
         times = _extremes(np.vstack([self.times, other.times]))
-        return Summary(ours, self.whole_labels and other.whole_labels, times)
+        whole = self.whole_labels and other.whole_labels
+        return Summary(ours, whole, times, self.leaves_rows_out or other.leaves_rows_out)
 
 
 def _extremes(rows: np.ndarray) -> np.ndarray:
@@ -107,19 +110,22 @@ class Decoder:
             yield self.reader.selection.piece(values, texts, block.end)
 
     def summary(self, part: Any, first_row: int) -> Summary:
-        table, whole = deepcopy(self.reader.table), True
+        table, whole, leaves_rows_out = deepcopy(self.reader.table), True, False
         times = np.full((2, table.count), np.nan)
         for piece in self.with_table(table)._pieces(part, first_row):
             row = first_row + table.n_rows
             table.add(piece)
-            for role, values in ("label", piece.labels), ("weight", piece.weights):
-                if values is not None:
-                    refuse_missing(values, role, self.reader.sheet.title, row)
-            whole &= piece.labels is None or are_whole(piece.labels)
+            if piece.weights is not None:
+                refuse_missing(piece.weights, "weight", self.reader.sheet.title, row)
+                leaves_rows_out |= not piece.weights.all()
+            if piece.labels is not None:
+                labels = piece.labels[~np.isnan(piece.labels)]
+                whole &= are_whole(labels)
+                leaves_rows_out |= len(labels) < len(piece.labels)
             dates = piece.features[:, table.dates]
             dates[dates % SECONDS_IN_DAY == 0] = np.nan
             times[:, table.dates] = _extremes(np.vstack([times[:, table.dates], dates]))
-        return Summary(table, whole, times)
+        return Summary(table, whole, times, leaves_rows_out)
 
     def __call__(self, part: Any, first_row: int) -> Piece:
         """All of a part's rows, with the codes that the table's vocabularies give to its text."""
@@ -269,8 +275,10 @@ class _Surveyed(Sheet):
         return False  # The survey has looked for the order of day and month.
 
 
-def frame_table(frame: Any, title: str, executor: ClusterExecutor, job: Job) -> RemoteTable | None:
-    """A part is a partition. None if the frame is empty."""
+def frame_table(
+    frame: Any, title: str, executor: ClusterExecutor, job: Job, earlier: InputColumns | None = None
+) -> RemoteTable | None:
+    """A part is a partition. None if the frame is empty. `earlier` is a resumed job's layout."""
     parts = Parts.of_dask(frame, executor.client)
     survey = parts.fold(executor, partial(_survey, title), _Survey.merged)
     if not (sum(survey.lengths) and survey.kinds):
@@ -280,7 +288,8 @@ def frame_table(frame: Any, title: str, executor: ClusterExecutor, job: Job) -> 
     day_first = next((order for order in orders if isinstance(order, bool)), None)
     if day_first is None and orders:
         raise ValueError(str(orders[0]))
-    reader = TableReader(Request(DataFile(title, day_first=day_first), labelled=False), sheet, job)
+    request = Request(DataFile(title, day_first=day_first), labelled=False, earlier=earlier)
+    reader = TableReader(request, sheet, job)
     return RemoteTable(parts, survey.lengths, Decoder(reader, _blocks_of_frame))
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 # v3.metadata.json, or 00003-<uuid>.metadata.json from a catalogue. Either may be compressed.
 ICEBERG_METADATA = re.compile(r"(v\d+|\d+-.+?)(\.gz)?\.metadata\.json(\.gz)?")
-# For each format, Python that gives a table's live rows.
+# For each format, Python that gives some columns of a table's live rows.
 READERS = {
-    "Delta Lake": "deltalake.DeltaTable(folder).to_pyarrow_dataset()",
-    "Iceberg": "pyiceberg's table.scan().to_arrow()",
-    "Hudi": 'Spark\'s spark.read.format("hudi").load(folder).toPandas()',
+    "Delta Lake": "deltalake.DeltaTable(folder).to_pyarrow_dataset().scanner(columns=features)",
+    "Iceberg": "pyiceberg's table.scan(selected_fields=features).to_arrow()",
+    "Hudi": 'Spark\'s spark.read.format("hudi").load(folder).select(features).toPandas()',
 }
 
 
@@ -23,7 +23,7 @@ def refuse_logged_tables(folders: Iterable[Path]) -> None:
             raise ValueError(
                 f"{folder} is a table of {name}, whose files may include deleted rows. Export its "
                 "live rows as plain Parquet to a folder outside it. In Python you can also pass "
-                f"{READERS[name]} as X, without the label's column, and the labels as y."
+                f"{READERS[name]} as X, and the labels as y."
             )
 
 

@@ -58,7 +58,6 @@ def test_bad_parquet_is_refused_by_cause(desk):
     path = desk.folder / "data.parquet"
     for columns, message in [
         ({"x": [1, np.inf], "y": [0, 1]}, r"row 2, column 1 \('x'\): infinity"),
-        ({"x": [1, 2], "y": ["a", None]}, "row 2: the label is missing"),
         ({"x": [[1], [2]], "y": [0, 1]}, "plain columns"),
     ]:
         pd.DataFrame(columns).to_parquet(path)

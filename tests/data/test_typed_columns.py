@@ -163,3 +163,22 @@ def test_a_frame_without_the_arrow_stream_is_matched_by_name(desk):
 
     trained = desk.train(pd.DataFrame({"a": [1, 2], "b": [3, 4]}), labelled=False)
     assert_array_equal(desk.predict(EarlyPolars(), trained).X, trained.X)
+
+
+def test_a_model_of_the_first_rules_keeps_its_spellings(desk):
+    printed = {"c": ["b'no'", "b'yes'"], "k": ["0E-18", "1.000000000000000000"]}
+    frame = pd.DataFrame(printed, dtype="category").assign(zip=[1, 2])
+    trained = desk.train(frame, labelled=False)
+    layout = replace(trained.schema.layouts[0], reading=1)
+    trained.schema = replace(trained.schema, layouts=[layout])
+    for row, word in enumerate([b"no", b"yes"]):
+        columns = {"c": [word], "k": pa.array([Decimal(row)], pa.decimal128(38, 18))}
+        parquet(desk, columns, f"t/zip=0{row + 1}/a.parquet")
+    assert_array_equal(desk.predict(desk.folder / "t", trained).X, trained.X)
+
+
+def test_labels_that_were_numbers_stay_numbers_in_a_padded_partition(desk):
+    trained = desk.train(desk.file("x,y\n1,1\n2,2\n"))
+    for label in (1, 2):
+        parquet(desk, {"x": [label]}, f"t/y=0{label}/a.parquet")
+    assert desk.predict(desk.folder / "t", trained, labelled=True).labels == [1, 2]

@@ -48,11 +48,13 @@ class Concatenation(Sheet):
         if column >= self.own_count:
             values = [self._key_value(part, column) for part in self._parts]
             kind = kind_of_cells(list(filter(None, values)), NumberStyle())
+            if kind is not Kind.NUMBER:
+                return kind
             # One part's key cannot be mended as one cell can.
-            is_text = kind is Kind.NUMBER and any(
-                v and (NumberStyle().read(v) is None or CODE.fullmatch(v)) for v in values
-            )
-            return Kind.TEXT if is_text else kind
+            unread = any(v and NumberStyle().read(v) is None for v in values)
+            # Labels that a model or a job has learned as numbers stay numbers.
+            is_new = self._request.expected is None and self._request.reading > 1
+            return Kind.TEXT if unread or (is_new and any(map(CODE.fullmatch, values))) else kind
         # Where no part has a value, the columns' types are all that there is to go by.
         voters = self._voters(column) or [(sheet, at[column]) for sheet, at in self._first_sheets]
         votes = Counter(sheet.kind(position) for sheet, position in voters)
