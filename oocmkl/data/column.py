@@ -16,6 +16,7 @@ from oocmkl.data.labels import refuse_missing, whole_if_possible
 from oocmkl.data.left_out import with_stand_ins
 from oocmkl.data.parts import Part, is_array_path, open_parts
 from oocmkl.data.readers import text
+from oocmkl.data.readers.centuries import first_years
 from oocmkl.data.readers.dialect import sniff
 from oocmkl.data.readers.formats import open_table
 from oocmkl.data.readers.sheet import Sheet, Wanted, settle_day_first
@@ -35,6 +36,8 @@ def table_column(file: DataFile, column: int | str, job: Job) -> np.ndarray:
         day_first = settle_day_first(request, sheet, [position] * (kind is Kind.DATE), job)
         words, parts = Vocabulary(most=sys.maxsize), []
         wanted = Wanted([position], [kind], {0: words} if kind is Kind.TEXT else {}, day_first)
+        if kind is Kind.DATE:
+            wanted = replace(wanted, first_years=first_years(request, sheet, {0: position}, job))
         for block in sheet.blocks(wanted, 0):
             job.check()
             parts.append(np.array(block.values[:, 0]))

@@ -158,8 +158,11 @@ def stored(store: RowStore, file: DataFile) -> Raw:
 
 
 def _table_in(description: dict[str, Any]) -> Table:
-    return Table.from_json(
-        description["table"], description.get("day_first"), description.get("reading", 1)
+    return replace(
+        Table.from_json(description["table"]),
+        day_first=description.get("day_first"),
+        reading=description.get("reading", 1),
+        first_years=dict(description.get("first_years", ())),
     )
 
 
@@ -227,9 +230,13 @@ def _write(
 
     def description(**more: int) -> dict[str, Any]:
         # Beside the table, whose reader in version 0.1 takes no key that it does not know.
-        order = {} if table.day_first is None else {"day_first": table.day_first}
-        rules = {} if table.reading == 1 else {"reading": table.reading}
-        return {"version": VERSION, "key": key, "table": table.to_json(), **order, **rules, **more}
+        added = {
+            "day_first": table.day_first,
+            "reading": None if table.reading == 1 else table.reading,
+            "first_years": list(table.first_years.items()) or None,
+        }
+        beside = {name: value for name, value in added.items() if value is not None}
+        return {"version": VERSION, "key": key, "table": table.to_json(), **beside, **more}
 
     committed = time.monotonic()
     try:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from oocmkl.data.alignment import joined, refuse_other_ids
+from oocmkl.data.arrow_dataset import is_arrow_dataset, read_arrow_dataset
 from oocmkl.data.calendar_features import WithCalendar, learn_calendar
 from oocmkl.data.column import id_name
 from oocmkl.data.conversion import is_converted, read_file, stored
@@ -235,12 +236,13 @@ def _open_each(
     raws = []
     for (title, data), request in zip(inputs.items(), requests, strict=True):
         request = replace(request, is_view=are_views)
+        unlabelled = replace(request, file=DataFile(title), labelled=False)
         if file := _as_file(data):
             raws.append(_open_path(replace(request, file=file), job, 1 / len(inputs)))
+        elif is_arrow_dataset(data):
+            raws.append(read_arrow_dataset(data, unlabelled, job, 1 / len(inputs)))
         elif is_frame(data):
-            raws.append(
-                read_frame(data, replace(request, file=DataFile(title), labelled=False), job)
-            )
+            raws.append(read_frame(data, unlabelled, job))
         else:
             raws.append(_array(as_source(data), title))
     lengths = {title: raw.source.shape[0] for title, raw in zip(inputs, raws, strict=True)}

@@ -8,6 +8,7 @@ import numpy as np
 from oocmkl.data.cells import MISSING, Kind, loosely, plain_value
 from oocmkl.data.datafile import DataFile
 from oocmkl.data.encoded import Encoded, Window
+from oocmkl.data.readers.centuries import first_years_to_keep
 from oocmkl.data.schema import InputColumns, listing
 from oocmkl.data.selection import UNSEEN_TO_REPORT, Heading, Report, Request, match_columns
 from oocmkl.data.table import LABEL, MOST_VALUES, Raw, Table, Vocabulary
@@ -69,6 +70,7 @@ def _learn(raw: Raw, report: Report, earlier: InputColumns | None) -> InputColum
         missing_is_category,
         table.day_first,
         reading=reading,
+        first_years=earlier.first_years if earlier else first_years_to_keep(table, fills),
     )
     if layout.n_features == 0:
         raise ValueError(

@@ -73,6 +73,8 @@ class InputColumns:
     # The parts of the calendar that follow a date column's own value, as features.
     calendar: dict[int, list[str]] | None = None
     reading: int = READING
+    # By column of dates: the earliest year that two digits stand for, unless it is 1969.
+    first_years: dict[int, int] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         saved = {
@@ -88,6 +90,7 @@ class InputColumns:
             "day_first": self.day_first,
             "calendar": self.calendar and [list(pair) for pair in self.calendar.items()],
             "reading": None if self.reading == 1 else self.reading,
+            "first_years": [list(pair) for pair in self.first_years.items()] or None,
         }
         return saved | {key: value for key, value in added.items() if value is not None}
 
@@ -104,6 +107,7 @@ class InputColumns:
             day_first=saved.get("day_first"),
             calendar=dict(saved.get("calendar", ())) or None,
             reading=saved.get("reading", 1),
+            first_years=dict(saved.get("first_years", ())),
         )
 
     @property

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.data.cells import Kind, category, loosely
+from oocmkl.data.cells import ROW_WEIGHT, Kind, category, loosely
 from oocmkl.data.datafile import DataFile, option
 from oocmkl.data.schema import READING, InputColumns, Origin, listing, suggestion
 from oocmkl.data.table import LABEL, MOST_LABELS, Piece, Table, Vocabulary
@@ -72,6 +72,10 @@ class Heading:
     def kind(self, column: int) -> Kind | None:
         """What the column holds. None if no value was seen in it."""
         raise NotImplementedError
+
+    def has_row_weights(self) -> bool:
+        """Whether rows carry weights beside their cells, to be read as the column ROW_WEIGHT."""
+        return False
 
     def describe(self, column: int) -> str:
         """A column as a message names it."""
@@ -158,6 +162,8 @@ def select(request: Request, heading: Heading, report: Report) -> tuple[Selectio
         for place, column in enumerate(features)
         if kinds[column] is Kind.TEXT
     }
+    if weight is None and (request.labelled or expected is None) and heading.has_row_weights():
+        weight = ROW_WEIGHT
     if not request.labelled:
         label = None
         weight = weight if expected is None else None

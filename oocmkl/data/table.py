@@ -134,6 +134,8 @@ class Table:
     missing: np.ndarray | None = None
     day_first: bool | None = None  # how dates such as 04/05/2024 are read
     reading: int = READING
+    # By column of dates: the earliest year that two digits stand for, where that was settled.
+    first_years: dict[int, int] = field(default_factory=dict)
 
     def add(self, piece: Piece) -> None:
         """Take in the next rows, and give their text the table's own codes."""
@@ -169,9 +171,7 @@ class Table:
         }
 
     @classmethod
-    def from_json(
-        cls, saved: dict[str, Any], day_first: bool | None = None, reading: int = READING
-    ) -> "Table":
+    def from_json(cls, saved: dict[str, Any]) -> "Table":
         return cls(
             count=saved["count"],
             names=saved["names"],
@@ -187,8 +187,6 @@ class Table:
             n_rows=saved["n_rows"],
             sums=None if saved["sums"] is None else np.array(saved["sums"]),
             missing=None if saved["gaps"] is None else np.array(saved["gaps"]),
-            day_first=day_first,
-            reading=reading,
         )
 
 

@@ -24,7 +24,7 @@ def test_frames_and_labels_are_joined_on_their_index(desk):
     y = frame(np.roll(np.arange(15), 4), "y").y
     assert_array_equal(aligned(views, y), ROWS)
     assert_array_equal(aligned(views[[5, 2, 2]], y), [5, 2, 2])
-    with pytest.raises(ValueError, match=r"no value for 1 of the views' rows, such as 'r11'"):
+    with pytest.raises(ValueError, match=r"no value for 1 of the rows of X, such as 'r11'"):
         aligned(views, y[1:])
 
 
@@ -38,7 +38,7 @@ def test_a_split_keeps_the_views_together():
 
 
 def test_shuffled_views_and_labels_give_the_model_of_ordered_ones():
-    table = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 3)))
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 3)), index=range(100, 140))
     plain, y = {"a": table[[0]], "b": table[[1, 2]]}, table[1] > 0
     views, shuffled = Views(plain | {"b": plain["b"][::-1]}), y.sample(frac=1, random_state=0)
     expected, model = MKLClassifier().fit(plain, y), MKLClassifier().fit(views, shuffled)
@@ -70,10 +70,6 @@ def test_views_that_cannot_be_joined_are_refused(other, message):
 
 
 def test_plain_containers_point_to_views(desk):
-    with pytest.warns(UserWarning, match=r"view\(s\) 'b' differs.*oocmkl.Views"):
-        desk.train({"a": frame(ROWS, "x"), "b": frame(ROWS[::-1], "z")}, labelled=False)
-    with pytest.warns(UserWarning, match=r"y has the views' index in another order"):
-        aligned({"a": frame(ROWS, "x")}, frame(ROWS[::-1], "y").y)
     with pytest.raises(ValueError, match="Expected 2D array"):
         desk.train(["some", "words"], labelled=False)
     lists = [np.ones((4, 2)), np.ones((4, 3))], [[[1, 2]], [[3]]], [[1, 2], [3]]

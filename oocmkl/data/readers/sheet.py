@@ -7,6 +7,7 @@ from typing import Any
 from oocmkl.data.cells import Kind
 from oocmkl.data.dates import possible_orders, read_date
 from oocmkl.data.job import Job
+from oocmkl.data.readers.centuries import first_years
 from oocmkl.data.schema import READING
 from oocmkl.data.selection import Heading, Request, Selection, select
 from oocmkl.data.table import LABEL, Piece, Table, Vocabulary
@@ -27,6 +28,7 @@ class Wanted:
     sparse: bool = False
     label: int | None = None  # the place of the label, which a row may lack
     reading: int = READING
+    first_years: dict[int, int] = field(default_factory=dict)  # by place, for two-digit years
 
     def narrowed(self, places: Sequence[int], columns: list[int]) -> "Wanted":
         """Only these places, which another sheet has in `columns`."""
@@ -41,6 +43,7 @@ class Wanted:
             vocabularies=moved(self.vocabularies),
             required=moved(self.required),
             label=places.index(self.label) if self.label in places else None,
+            first_years=moved(self.first_years),
         )
 
 
@@ -79,6 +82,8 @@ class TableReader:
         self.selection, table = select(request, sheet, job.report)
         dates = [self.selection.features[place] for place in table.dates]
         table.day_first = settle_day_first(request, sheet, dates, job)
+        columns = dict(zip(table.dates, dates, strict=True))
+        table.first_years = first_years(request, sheet, columns, job)
         if sheet.sparse and not table.dates and not table.vocabularies.keys() - {LABEL}:
             table = replace(table, sparse=True, sums=None, missing=None)
         self.table = table
@@ -106,6 +111,7 @@ def _wanted(selection: Selection, table: Table) -> Wanted:
         table.sparse,
         label,
         table.reading,
+        table.first_years,
     )
 
 
