@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from oocmkl.storage.arrays.read_only import read_only
+
 # Columns that a kernel's default name lists.
 SHOWN_FEATURES = 4
 
@@ -84,6 +86,11 @@ class Precomputed(Spec):
 
     def __deepcopy__(self, _: object) -> "Precomputed":
         return self  # scikit-learn's `clone` must not copy a matrix larger than memory.
+
+    def __getstate__(self) -> dict[str, Any]:
+        source = self.source
+        listed = isinstance(source, list | tuple)
+        return vars(self) | {"source": [*map(read_only, source)] if listed else read_only(source)}
 
 
 class Kernel:

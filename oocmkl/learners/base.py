@@ -142,8 +142,8 @@ class Learner:
         self.kernel_weights_ = np.array(weights[0] if n_tasks == 1 else weights)
         self.support_ = np.unique(model.support)
         self.intercept_ = np.array(model.intercept)
-        if model.is_linear:  # Centring moves only the intercept; report it for X as given.
-            self.intercept_ -= model.linear_coefficients() @ description.scaler.offset
+        if model.is_linear:  # Centring and coef0 move only the intercept; report it for X as given.
+            self.intercept_ += model.linear_shift()
         self.objective_, self.duality_gap_ = outcome.objective, outcome.gap
         self.n_svm_solves_, self.stop_reason_ = outcome.solves, outcome.reason
         self.history_ = dict(zip(HISTORY_COLUMNS, outcome.history.T, strict=True))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from oocmkl.data import Dataset, open_training
+from oocmkl.data.alignment import training_stack
 from oocmkl.data.views import aligned
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.model.centers import CenterModel
@@ -66,6 +67,7 @@ def fit(
         if settings.verbose or settings.max_time is not None:  # Someone is watching the clock.
             context.stack.enter_context(announcing_compilation(log.warning))
         if settings.on_centers:
+            y, weights = aligned(X, y), aligned(X, weights, "sample_weight")
             X, y, weights = open_remote_inputs(X, y, weights, context)
             streamed = StreamedData.of(
                 *open_data(X, y, weights, settings, context), settings, context
@@ -176,16 +178,20 @@ def open_data(
 ) -> tuple[Dataset, Any, Any, Any]:
     """The same, with the labels and the weights still as they came."""
     labelled = settings.nu is None
-    stack, y, weights = None, aligned(X, y) if labelled else None, aligned(X, weights)
+    stack = row_names = None
+    y, weights = aligned(X, y) if labelled else None, aligned(X, weights, "sample_weight")
     if settings.regression and has_columns(y):
         _refuse_several_targets(settings)
     if settings.stacked:
-        matrix = open_matrix(stack := X)
+        stack, row_names = training_stack(X)
+        matrix = open_matrix(stack)
         n = matrix.shape[0] if y is None else np.shape(y)[0]
         if matrix.shape != (n, n):
             raise ValueError(
                 f'With kernels="precomputed" and {n} labels, X must be square, of shape '
-                f"({n}, {n}, M). It has the shape {(*matrix.shape, matrix.count)}."
+                f"({n}, {n}, M). It has the shape {(*matrix.shape, matrix.count)}. If the kernels "
+                "lie along the first axis, pass list(X). If a wrapper took only some of the rows, "
+                "use kernels=[Precomputed(K, features=0)], with a column of row numbers as X."
             )
         X = row_numbers(n)
     data = open_training(
@@ -193,13 +199,16 @@ def open_data(
         labelled=labelled and y is None,
         calendar=settings.on_centers,
         workdir=context.workdir,
+        weights=weights,
         **context.reading(),
     )
+    if row_names is not None:
+        data = replace(data, schema=replace(data.schema, row_names=row_names))
     if labelled and y is None and data.labels is None:
         raise ValueError(
             "Training requires y to be passed, but the target y is None and X holds no labels."
         )
-    y, weights = data.labels if y is None else y, data.weights if weights is None else weights
+    y, weights = data.labels if y is None else y, data.row_weights(weights)
     return with_flags(replace(data, labels=None), settings, context), y, weights, stack
 
 
