@@ -7,7 +7,7 @@ order and cannot be joined, so their names must agree row by row.
 
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from itertools import repeat
 from pathlib import Path
@@ -63,12 +63,12 @@ def training_stack(X: Any) -> tuple[Any, list[Any] | None]:
     frames = _frames_in_stack(X)
     if not frames or any(frame.shape != (len(frames[0]),) * 2 for frame in frames):
         return X, None
-    first = _named_first([frame.index for frame in frames])
-    # Columns such as V1, V2 say nothing of the rows.
-    own_names = not _as_text(frames[0].columns).isin(_as_text(first)).any()
-    columns = frames[0].columns if own_names and not _is_bare(frames[0].columns) else first
+    header, X = frames[0].columns, _each_frame(X, _named_alike)
+    rows = _named_first([frame.index for frame in _frames_in_stack(X)])
+    # Columns such as V1, V2 say nothing of the rows, but prediction will have them again.
+    columns = rows if _is_bare(header) or _share_a_name(header, rows) else header
     names = columns.tolist() if _is_numbering(columns) else _as_text(columns).tolist()
-    return _reordered(X, first, columns), names
+    return _reordered(X, rows, rows), names
 
 
 def prediction_stack(X: Any, training_names: Sequence[Any] | None) -> Any:
@@ -223,10 +223,32 @@ def _frames_in_stack(X: Any) -> list[Any]:
     return [item for item in items if is_pandas(item, "DataFrame")]
 
 
+def _each_frame(X: Any, change: Callable[[Any, str], Any]) -> Any:
+    """A kernel or a list of them, with each DataFrame changed. `change` is given its title too."""
+    if not isinstance(X, list | tuple):
+        return change(X, "the kernel")
+    return [
+        change(kernel, f"kernel {number}") if is_pandas(kernel, "DataFrame") else kernel
+        for number, kernel in enumerate(X)
+    ]
+
+
+def _named_alike(kernel: Any, title: str) -> Any:
+    """A square kernel whose names, if only one side has any, serve the other side too."""
+    rows, columns = kernel.index, kernel.columns
+    sides = f"the rows of {title}", "its columns"
+    if _share_a_name(rows, columns) and not _goes_by_position(rows, columns, *sides):
+        return kernel
+    names = _named_first([rows, columns])
+    return kernel.set_axis(names).set_axis(names, axis=1)
+
+
+def _share_a_name(one: Any, other: Any) -> bool:
+    return bool(_as_text(one).isin(_as_text(other)).any())
+
+
 def _reordered(X: Any, rows: Any, columns: Any) -> Any:
     def one(kernel: Any, title: str) -> Any:
-        if not is_pandas(kernel, "DataFrame"):
-            return kernel
         down = _places(rows, kernel.index, "the first kernel", title)
         across = None
         if len(columns) == kernel.shape[1] or not _is_bare(kernel.columns):
@@ -234,9 +256,7 @@ def _reordered(X: Any, rows: Any, columns: Any) -> Any:
         kernel = kernel if down is None else kernel.iloc[down]
         return kernel if across is None else kernel.iloc[:, across]
 
-    if isinstance(X, list | tuple):
-        return [one(kernel, f"kernel {number}") for number, kernel in enumerate(X)]
-    return one(X, "the kernel")
+    return _each_frame(X, one)
 
 
 def _named_first(indexes: list[Any]) -> Any:

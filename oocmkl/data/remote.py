@@ -60,7 +60,8 @@ def open_remote(
         return X
     executor, table = ClusterExecutor(client, job.check), None
     if is_dask(X) and is_frame(X):
-        table = frame_table(X, "X", executor, job)
+        (request,) = training_requests(False, workdir, 1)
+        table = frame_table(X, "X", executor, job, request.earlier)
     elif isinstance(X, DataFile | str | os.PathLike) or is_list_of_paths(X):
         file = X if isinstance(X, DataFile) else DataFile(X)
         if is_array_path(file.path):
@@ -157,7 +158,7 @@ def _dataset(
     raw, saved = Raw(title, MemoryRows(times), table), workdir and workdir.load()
     earlier = Schema.from_json(saved.header["schema"]).layouts[0] if saved else None
     kept, weighted = _Kept(table, 0, np.nan), _weighted_bits(weights, n_rows)
-    if weighted is not None or getattr(summary, "leaves_rows_out", False):
+    if weighted is not None or summary.leaves_rows_out:
         work = partial(_kept, remote.decoder.with_table(table), weighted)
         kept = remote.parts.fold(executor, work, _Kept.merged, remote.lengths)
         report_unlabelled(kept.n_unlabelled, n_rows, title, job)
