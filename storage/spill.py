@@ -21,17 +21,21 @@ class Spill:
     def __init__(self, memory: int, folder: Callable[[], Path]) -> None:
         self._memory = memory
         self._folder = folder
-        self._lock = threading.Lock()
-        self._in_ram: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
+        self._lock, self._in_ram = threading.Lock(), 0
+        # The sizes of arrays that have died. A finalizer may run anywhere, so it takes no lock.
+        self._freed: list[int] = []
 
     def zeros(self, shape: int | Sequence[int], dtype: DTypeLike) -> np.ndarray:
         """Like `np.zeros`. A mapped array's file has no name, so even a kill leaves nothing."""
         lengths = np.atleast_1d(shape).tolist()
         size = math.prod(lengths) * np.dtype(dtype).itemsize
         with self._lock:
-            if size == 0 or size + sum(a.nbytes for a in self._in_ram.values()) <= self._memory:
+            while self._freed:
+                self._in_ram -= self._freed.pop()
+            if size == 0 or size + self._in_ram <= self._memory:
                 array = np.zeros(lengths, dtype)
-                self._in_ram[id(array)] = array
+                self._in_ram += size
+                weakref.finalize(array, self._freed.append, size)
                 return array
         folder = self._folder()
         folder.mkdir(parents=True, exist_ok=True)

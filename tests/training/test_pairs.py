@@ -19,6 +19,7 @@ from oocmkl.kernels import RBF, Linear
 from oocmkl.regularizers import LogDet
 from oocmkl.runtime.context import Stop
 from oocmkl.storage.archive import DamagedFile, read_archive, write_archive
+from oocmkl.storage.checkpoint import load_checkpoint
 from oocmkl.training.pairs import lanes
 from oocmkl.training.pairs.run import PairRun
 
@@ -253,3 +254,30 @@ def test_a_plan_says_when_pairs_are_much_quicker(n, k, advised):
 def test_what_cannot_be_done_is_refused_by_name(changes, k, message):
     with pytest.raises(ValueError, match=message):
         estimator(**changes).fit(*blobs(3 * k, k))
+
+
+@pytest.mark.filterwarnings("ignore:Training stopped early")
+def test_pairs_that_share_weights_stop_while_they_are_set_up(monkeypatch, tmp_path):
+    X = np.random.default_rng(0).normal(size=(120, 3))
+    y, made = X[:, 0].argsort().argsort() // 20, []
+    model = MKLClassifier(multi_class="ovo", shared_weights=True, n_jobs=1, random_state=0)
+    objective = model.fit(X, y).objective_
+    new_run, step = PairRun._new_run, PairRun.step
+
+    def stopped_after(name, function):
+        def stopping(run, *arguments):
+            result = function(run, *arguments)
+            made.append(name)
+            run.context.deadline = 0
+            return result
+
+        with monkeypatch.context() as patch:
+            patch.setattr(PairRun, name, stopping)
+            assert model.set_params(workdir=tmp_path).fit(X, y).stop_reason_ == "max_time"
+        return {key: np.array(values) for key, values in load_checkpoint(tmp_path).arrays.items()}
+
+    stopped_after("_new_run", new_run)
+    trained, kept = stopped_after("step", step), stopped_after("_new_run", new_run)
+    assert made == ["_new_run", "step", "_new_run"] and trained["live.svm.beta"].any()
+    np.testing.assert_equal(kept, trained)
+    assert model.fit(X, y).objective_ == pytest.approx(objective, rel=model.tol)

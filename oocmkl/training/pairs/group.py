@@ -16,7 +16,7 @@ class Group:
         self.runs, (self.weights,) = runs, runs[0].weights
         for run in runs:
             run.weights = runs[0].weights
-        parts = [run.inner for run in runs]
+        parts = [_solver_of(run) for run in runs]
         inner = SummedSolver(parts, lambda behind: lanes.advance(behind, _step))
         self._spg = runs[0].spg_over(inner, penalty)
         if inner.due:
@@ -25,6 +25,11 @@ class Group:
     def step(self) -> None:
         with self.runs[0].blaming():
             self._spg.step()
+
+
+def _solver_of(run: LocalRun) -> DualSolver:
+    run.context.check()
+    return run.inner
 
 
 def _step(solver: DualSolver) -> bool:

@@ -63,6 +63,8 @@ class PairRun(Run):
         self._zeros = Spill(budget.state, lambda: context.folder("spill")).zeros
         self._buffers: list[np.ndarray] = []
         self._live: dict[int, Group] = {}
+        # A checkpoint's layout and live arrays, until the joint group is set up from them.
+        self._waiting: tuple[Any, dict[str, np.ndarray]] | None = None
         self._sweeps_done = self._rounds_done = 0
 
         # A class without rows loses to any that has some, and that takes no training.
@@ -86,6 +88,8 @@ class PairRun(Run):
 
     @property
     def layout(self) -> Any:
+        if self._waiting is not None:
+            return self._waiting[0]
         live = sorted(self._live)
         margins = self._live[live[0]].runs[0].layout if live else None
         return {"groups": live, "margins": margins, "rounding_counted": True}
@@ -95,6 +99,9 @@ class PairRun(Run):
         table.restore(arrays)
         # A pair that needed no training has a gap of 0, whatever the checkpoint's age.
         table.ended &= table.gap <= self.settings.tol * layout.get("rounding_counted", False)
+        if self.strategy.joint and groups:  # It has many pairs, so a step sets it up, and can stop.
+            self._waiting = layout, saved_state.live_in(arrays, self._zeros)
+            return
         states = iter(saved_state.parted(arrays, sum(len(self._pairs_of(g)) for g in groups)))
         for group in groups:
             runs = [self._new_run(pair) for pair in self._pairs_of(group)]
@@ -102,7 +109,8 @@ class PairRun(Run):
                 run.resume(layout["margins"], next(states))
             # Pairs beyond the lanes of a smaller machine go back to the table, and so hold nothing.
             if len(self._live) < self.strategy.lanes:
-                self._live[group] = Group(runs, self._penalty, self._lanes)
+                with self.context.unstoppable():
+                    self._live[group] = Group(runs, self._penalty, self._lanes)
 
     def can_start_from(self, model: Model) -> bool:
         shapes = model.weights.shape, model.intercept.shape
@@ -136,6 +144,7 @@ class PairRun(Run):
         """Whether the group needs more."""
         if (live := self._live.get(group)) is None:
             live = self._live[group] = self._begin(group)
+            self._waiting = None
         live.step()
         if live.weights.finished:
             self._record(group, [run.state.intercept for run in live.runs])
@@ -155,9 +164,14 @@ class PairRun(Run):
         return self.table.places(self._pairs[pair], self._rows_of(pair))
 
     def _begin(self, group: int) -> Group:
-        table, runs = self.table, []
-        for pair in self._pairs_of(group):
+        table, runs, pairs = self.table, [], self._pairs_of(group)
+        layout, arrays = self._waiting or (None, {})
+        for pair, state in zip(pairs, saved_state.parted(arrays, len(pairs)), strict=True):
+            self.context.check()
             runs.append(run := self._new_run(pair))
+            if layout is not None:
+                run.resume(layout["margins"], state)
+                continue
             beta = table.coefficients[self._places(pair)]
             run.start_from(Solution(beta[None], table.intercept[[pair]], table.weights[[group]]))
             run.weights[0].solves = max(int(table.solves[group]), 1)
@@ -196,6 +210,8 @@ class PairRun(Run):
         """Nothing runs between two steps."""
 
     def arrays(self) -> dict[str, np.ndarray]:
+        if self._waiting is not None:
+            return self.table.arrays() | self._waiting[1]
         states, count = [], sum(len(group.runs) for group in self._live.values())
         for group, live in sorted(self._live.items()):
             states += (own := [run.arrays(intercepts.SECONDS / count) for run in live.runs])

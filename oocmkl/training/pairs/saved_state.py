@@ -69,6 +69,15 @@ def joined(states: Sequence[Arrays], zeros: Zeros) -> dict[str, np.ndarray]:
     return arrays
 
 
+def live_in(arrays: Arrays, zeros: Zeros) -> dict[str, np.ndarray]:
+    """Copies of what `joined` made."""
+    copies = {}
+    for name in (key for key in arrays if key.startswith((VALUES, SHAPES))):
+        copies[name] = zeros(arrays[name].shape, arrays[name].dtype)
+        copies[name][...] = arrays[name]
+    return copies
+
+
 def parted(arrays: Arrays, count: int) -> list[dict[str, np.ndarray]]:
     """The reverse of `joined`."""
     states: list[dict[str, np.ndarray]] = [{} for _ in range(count)]
