@@ -19,6 +19,7 @@ class Whitening:
 
     def __init__(self, design: Design, workers: Workers, zeros: Callable[..., np.ndarray]) -> None:
         self.workers, self.sizes = workers, design.sizes
+        self.zeros = zeros  # The Hessians share its allowance of memory.
         self.starts = np.cumsum(self.sizes) - self.sizes
         self.size, self.ridges = int(self.sizes.sum()), np.zeros(len(self.sizes))
 

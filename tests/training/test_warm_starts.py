@@ -44,8 +44,8 @@ def test_without_warm_start_a_second_fit_forgets_the_first(case):
     assert np.array_equal(again.dual_coef_, case.fit().dual_coef_)
 
 
-def test_warm_start_from_and_to_centres_is_a_new_fit(case):
+def test_warm_start_to_and_from_centres_reaches_the_optimum_of_a_new_fit(case):
     model = case.fit(warm_start=True)
     for count in 40, None:
         model.set_params(n_centers=count).fit(case.X, case.y)
-        assert model.objective_ == case.fit(n_centers=count).objective_
+        assert model.objective_ == pytest.approx(case.fit(n_centers=count).objective_, model.tol)

@@ -11,12 +11,13 @@ from oocmkl.runtime.context import Context
 from oocmkl.solvers.protocols import IndefiniteKernelError
 from oocmkl.storage.archive import Archive
 from oocmkl.training import resume
-from oocmkl.training.centers import saved_state
+from oocmkl.training.centers import saved_state, warm_start
 from oocmkl.training.centers.problem import CenterProblem, StreamedData, float32_serves, prepare
 from oocmkl.training.centers.run import CenterRun
-from oocmkl.training.centers.screening import centers_of_sum, depends_on_settings
+from oocmkl.training.centers.screening import SumSearch, depends_on_settings
+from oocmkl.training.centers.search import CenterSearch, SearchEnded
 from oocmkl.training.centers.solving import Centers
-from oocmkl.training.centers.widths import centers_of_product
+from oocmkl.training.centers.widths import ProductSearch
 from oocmkl.training.problem import FLOAT64
 from oocmkl.training.settings import Settings
 from oocmkl.training.supervisor import Supervisor
@@ -42,25 +43,64 @@ def _restored(
     return problem if serves else problem.in_float64(context)
 
 
-def _preamble(problem: CenterProblem, centers: Centers, settings: Settings) -> resume.Preamble:
+def _preamble(
+    problem: CenterProblem, centers: Centers | None, settings: Settings
+) -> resume.Preamble:
+    """Without centres, it is that of the search for them."""
     header, arrays = describe(problem.description, problem.given.labels.classes)
     header |= {
-        "format_version": saved_state.VERSION,
+        "format_version": saved_state.VERSION if centers else saved_state.SEARCH_VERSION,
         "identity": _identity(problem.given, settings),
         "parameters": settings.to_json(),
         "dtype": problem.traits.dtype.name,
         "seed": problem.seed,
     }
-    arrays |= {"constant": problem.constant} | saved_state.of_centers(centers)
+    arrays |= {"constant": problem.constant} | (saved_state.of_centers(centers) if centers else {})
     return resume.Preamble(header, arrays)
 
 
-def _find_centers(problem: CenterProblem, settings: Settings, context: Context) -> Centers:
-    find = centers_of_product if settings.form.product else centers_of_sum
-    deadline, context.deadline = context.deadline, np.inf  # Until there are centres, no model is.
-    centers = find(problem, settings, context)
-    context.deadline = deadline
-    return centers
+def _usable(start: tuple[Model, Settings] | None, problem: CenterProblem) -> Model | None:
+    if start is None or (obstacle := warm_start.obstacle(start[0], problem)) is None:
+        return start and start[0]
+    if start[1].chooses_kernels:  # Then the user did not ask for the change.
+        return None
+    raise ValueError(
+        f"warm_start cannot begin this fit on centres at the earlier model, which {obstacle}. "
+        "Set warm_start=False, or leave out --warm-start."
+    )
+
+
+def _find_centers(
+    problem: CenterProblem,
+    saved: Archive | None,
+    earlier: Model | None,
+    settings: Settings,
+    context: Context,
+) -> Centers | Model:
+    """A search that is stopped gives the model of its best pilot."""
+    search: CenterSearch
+    if settings.form.product:
+        search = ProductSearch(problem, settings, context, earlier and earlier.weights.mean(axis=0))
+    elif (search := SumSearch(problem, settings, context)).decided:
+        return search.choose_past_deadline()
+    preamble = None if context.workdir is None else _preamble(problem, None, settings)
+    supervisor = Supervisor(search, preamble, settings, context)
+    if saved is not None:
+        _resume(supervisor, saved)
+    try:
+        arrays, reason = supervisor.solve()
+    except SearchEnded as end:
+        return end.args[0]
+    about = problem.description, problem.given.labels.classes, search.centers_in(arrays)
+    return saved_state.model_in(*about, arrays, reason)
+
+
+def _resume(supervisor: Supervisor, saved: Archive) -> None:
+    """Large arrays are mapped from the checkpoint, and Windows cannot rename a mapped file."""
+    supervisor.resume(saved)
+    history = np.array(saved.arrays["history"])
+    saved.arrays.clear()
+    saved.arrays["history"] = history
 
 
 def _solve(
@@ -73,7 +113,7 @@ def _solve(
         preamble = None if context.workdir is None else _preamble(problem, centers, settings)
         supervisor = Supervisor(run, preamble, settings, context, history)
         if saved is not None:
-            supervisor.resume(saved)
+            _resume(supervisor, saved)
         arrays, reason = supervisor.solve()
         if reason != "stalled" or problem.traits.dtype == FLOAT64:
             about = problem.description, problem.given.labels.classes, centers
@@ -94,11 +134,14 @@ def fit_on_centers(
 ) -> Iterator[Model]:
     """A model for each of `points`. `settings` is the one that needs most precision."""
     saved = None if context.workdir is None else context.workdir.load()
+    centers: Centers | None = None
     if saved is None:
-        problem, centers = prepare(given, settings, context), None
+        problem = prepare(given, settings, context)
     else:
-        problem = _restored(saved, given, settings, context)
-        centers = saved_state.centers_in(saved.header, saved.arrays)
+        problem, start = _restored(saved, given, settings, context), None
+        if saved.header["layout"] != saved_state.SEARCH:
+            centers = saved_state.centers_in(saved.header, saved.arrays)
+    earlier = _usable(start, problem)
     if settings.max_time is not None:
         context.deadline = context.started + settings.max_time
     state = None
@@ -108,13 +151,22 @@ def fit_on_centers(
                 depends_on_settings(problem, p) for p in points[place - 1 : place + 1]
             ):
                 centers = state = None
-            centers = centers or _find_centers(problem, point, context)
+            result = centers or _find_centers(problem, saved, earlier, point, context)
             context.workers.profile.setdefault("prepare", context.elapsed)
+            if isinstance(result, Model):
+                result.outcome.profile.update(context.workers.profile)
+                yield result
+                saved = None
+                continue
+            centers = result
             run = CenterRun(problem, centers, point, context)
             if state is not None:
                 run.start_from(replace(state, passes=0, rows_passed=0), max(state.stage - 1, 0))
+            elif earlier is not None:
+                with context.unstoppable():  # Otherwise a stop would put a constant in its place.
+                    warm_start.start_from(earlier, run)
             run, model = _solve(run, saved, point, context)
-            problem, state, saved = run.problem, run.state, None
+            problem, state, saved, earlier = run.problem, run.state, None, None
             run.release()
             model.outcome.profile.update(context.workers.profile)
             yield model

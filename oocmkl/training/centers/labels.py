@@ -23,6 +23,7 @@ class Labels:
 
     classes: np.ndarray | None
     class_weights: np.ndarray
+    weighted_classes: np.ndarray  # mask of those that have a row with a weight
     offset: float
     spread: float
     largest_weight: float
@@ -49,6 +50,7 @@ class Labels:
         return cls(
             classes=classes,
             class_weights=by_class,
+            weighted_classes=(tally.totals > 0) & (by_class > 0),
             offset=offset,
             spread=spread or 1.0,
             largest_weight=float(tally.largest * by_class.max()),

@@ -11,13 +11,21 @@ import numpy as np
 from oocmkl.runtime.context import Context
 from oocmkl.solvers.primal.solver import PrimalSolver
 from oocmkl.solvers.primal.state import GroupState, PrimalState
+from oocmkl.solvers.primal.whitening import Whitening
 from oocmkl.training.centers import plan, saved_state
 from oocmkl.training.centers.cluster import ClusterShards
 from oocmkl.training.centers.cluster_design import ClusterDesign
 from oocmkl.training.centers.design import SampleDesign, StreamedDesign
 from oocmkl.training.centers.problem import CenterProblem
 from oocmkl.training.centers.rounding import pass_errors
-from oocmkl.training.centers.solving import Centers, feasible_weights, new_solver, starting_state
+from oocmkl.training.centers.solving import (
+    Centers,
+    feasible_weights,
+    new_solver,
+    new_whitening,
+    starting_state,
+    with_constant_tasks,
+)
 from oocmkl.training.centers.stream import Reader
 from oocmkl.training.run import Run, Status
 from oocmkl.training.settings import Settings
@@ -86,10 +94,16 @@ class CenterRun(Run):
         return {"stages": self.stages, "sampled": sampled, "rounding_counted": True}
 
     def resume(self, layout: Any, arrays: Mapping[str, np.ndarray]) -> None:
+        if layout == saved_state.SEARCH:  # That has ended since, and this run is its result.
+            return
         self.state = state = saved_state.state_in(arrays)
         stage, ours = state.stage, self.layout
         unproved = self.finished and not layout.get("rounding_counted")
-        if layout["stages"] != self.stages or unproved:
+        answered = with_constant_tasks(state.groups, self.problem, self.design, self.settings)
+        # An earlier release tried to train the tasks that need no training.
+        pairs = zip(state.groups, answered, strict=True)
+        retrained = any(old is not new and not old.constant for old, new in pairs)
+        if layout["stages"] != self.stages or unproved or retrained:
             self.start_from(state, min(stage, len(self.stages) - 1))
         elif layout["sampled"][stage] != ours["sampled"][stage]:
             if self._on_all_rows:  # They only come in another order.
@@ -109,13 +123,18 @@ class CenterRun(Run):
             d = feasible_weights(group.d, self.problem, self.centers, self.settings)
             w = group.w * np.append(np.repeat(d > 0, self.centers.sizes), True)
             groups.append(GroupState.starting_at(w, d))
+        groups = with_constant_tasks(groups, self.problem, self.design, self.settings)
         self.state = PrimalState(groups, stage, state.passes, state.rows_passed)
 
     @cached_property
     def _solver(self) -> PrimalSolver:
-        parts = self.problem, self.centers, self.design, self.state
+        parts = self.problem, self.centers, self.design, self.whitening, self.state
         errors = partial(pass_errors, self.problem, self.centers, self.design)
         return new_solver(*parts, self.settings, self.context, errors)
+
+    @cached_property
+    def whitening(self) -> Whitening:
+        return new_whitening(self.problem, self.design, self.context)
 
     @property
     def _on_all_rows(self) -> bool:
@@ -145,6 +164,7 @@ class CenterRun(Run):
         """Free the solver's matrices, and the workers' copies of the centres."""
         self.design.release()
         self.__dict__.pop("_solver", None)
+        self.__dict__.pop("whitening", None)
 
     def halt(self) -> None:
         self.design.halt()
@@ -153,7 +173,7 @@ class CenterRun(Run):
         a = np.vstack([group.w for group in self.state.groups])
         if a[:, :-1].any():
             with self.context.unstoppable():
-                a = self._solver.whitening.coefficients(a)
+                a = self.whitening.coefficients(a)
         a[:, -1] += self.problem.given.labels.offset
         return saved_state.of_state(self.state) | {"coefficients": a}
 

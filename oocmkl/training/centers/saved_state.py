@@ -17,6 +17,9 @@ from oocmkl.training.centers.solving import Centers
 
 VERSION = 2
 
+# The layout and the version of a checkpoint from before the centres are chosen.
+SEARCH, SEARCH_VERSION = "search", 3
+
 Arrays = Mapping[str, np.ndarray]
 
 _OF_PASSES = {
@@ -47,6 +50,8 @@ _OF_GROUP = {
     "best_gap": "best_gap",
     "idle": "idle",
     "done": "done",
+    "overshot": "overshot",
+    "constant": "constant",
 }
 
 
@@ -63,10 +68,12 @@ def of_state(state: PrimalState) -> dict[str, np.ndarray]:
 
 def state_in(arrays: Arrays) -> PrimalState:
     def fields(prefix: str, table: dict[str, str]) -> dict[str, Any]:
-        found = {field: np.array(arrays[f"{prefix}.{name}"]) for name, field in table.items()}
-        return {field: value if value.ndim else value.item() for field, value in found.items()}
+        """Those that an earlier release did not write keep their defaults."""
+        keys = {field: f"{prefix}.{name}" for name, field in table.items()}
+        stored = {field: np.array(arrays[key]) for field, key in keys.items() if key in arrays}
+        return {field: value if value.ndim else value.item() for field, value in stored.items()}
 
-    count = sum(name.endswith(".trial_w") for name in arrays)
+    count = sum(name.startswith("group") and name.endswith(".trial_w") for name in arrays)
     groups = [
         GroupState(
             **fields(f"group{g}", _OF_GROUP), recipe=Recipe(**fields(f"hessian{g}", _OF_RECIPE))
@@ -91,6 +98,12 @@ def centers_in(header: dict[str, Any], arrays: Arrays) -> Centers:
     factors = np.array(arrays["centers.factors"]) if "centers.factors" in arrays else None
     rows = MemoryRows(vectors_in(header, arrays).copy())
     return Centers(kernels, sizes, rows, np.array(arrays["support"]), factors)
+
+
+def model_arrays_in(arrays: Arrays) -> dict[str, np.ndarray]:
+    """Copies of the centres, the solver's state and the coefficients."""
+    parts = "centers.", "support", "vectors", "primal.", "group", "hessian", "coefficients"
+    return {name: np.array(values) for name, values in arrays.items() if name.startswith(parts)}
 
 
 def model_in(

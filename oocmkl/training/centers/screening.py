@@ -1,5 +1,6 @@
 """Which kernels of a sum get centres. A large bank is screened on the sample, in greedy rounds."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from oocmkl.runtime.context import Context
 from oocmkl.solvers.spg.loop import SMOOTH_P
 from oocmkl.training.centers.problem import CenterProblem
+from oocmkl.training.centers.search import CenterSearch
 from oocmkl.training.centers.solving import Centers, Pilot
 from oocmkl.training.problem import starting_weights
 from oocmkl.training.settings import Settings
@@ -50,17 +52,12 @@ def _is_large(problem: CenterProblem) -> bool:
     return int(np.sum(~problem.constant)) > most and not _has_all_rows(problem)
 
 
-def _pilot(
-    problem: CenterProblem, kernels: np.ndarray, settings: Settings, context: Context
-) -> tuple[Pilot, np.ndarray]:
-    """A quick fit with these kernels, and for each kernel of the bank its largest share in it."""
-    most = min(problem.given.plan.centers, max(PILOT_CENTERS, PILOT_PER_KERNEL * len(kernels)))
-    centers = Centers.chosen(problem, kernels, np.ones(len(kernels)), most, context)
-    loose = replace(settings, tol=PILOT_TOL, init="uniform")
-    (pilot := Pilot(problem, centers, PILOT_ROWS, loose, context)).solve()
-    shares = np.zeros(len(problem.constant))
-    shares[centers.kernels] = np.max([g.d / (g.d.max() or 1) for g in pilot.state.groups], axis=0)
-    return pilot, shares
+def _shares(pilot: Pilot) -> np.ndarray:
+    """For each kernel of the bank, its largest share in a task of the pilot."""
+    shares = np.zeros(len(pilot.problem.constant))
+    each = [g.d / (g.d.max() or 1) * (not g.constant) for g in pilot.state.groups]
+    shares[pilot.centers.kernels] = np.max(each, axis=0)
+    return shares
 
 
 def _scores(problem: CenterProblem, residuals: np.ndarray, context: Context) -> np.ndarray:
@@ -74,47 +71,89 @@ def _scores(problem: CenterProblem, residuals: np.ndarray, context: Context) -> 
     return np.sum([problem.kernel.bilinear(space, d, one, u, other, v) for u, v in halves], axis=0)
 
 
-def _screen(problem: CenterProblem, settings: Settings, context: Context) -> np.ndarray:
-    plan, family, sample = problem.given.plan, problem.kernel.bank.family, problem.sample
-    most = int(np.clip(plan.centers // CENTERS_PER_KERNEL, FEWEST_KEPT, MOST_KEPT))
-    most, untried = min(most, max(1, plan.centers // FEWEST_CENTERS)), ~problem.constant
-    side = np.sqrt(ROUND_ENTRIES / (len(family) * plan.n_tasks))
-    count = min(len(sample), 2 * int(np.clip(side, FEWEST_ROWS, MOST_ROWS)))
-    targets = problem.given.labels.targets(np.arange(plan.n_tasks), sample.values[:count])
-    weights, kept = sample.weights[:count], np.empty(0, np.int64)
-    residuals = weights * (targets - (targets @ weights / weights.sum())[:, None])
-    for left in range(ROUNDS, 0, -1):
-        scores = np.where(untried, _scores(problem, residuals, context), -np.inf)
+class SumSearch(CenterSearch):
+    """Rounds of screening add kernels to `kept`. Later pilots take some away."""
+
+    def __init__(self, problem: CenterProblem, settings: Settings, context: Context) -> None:
+        super().__init__(problem, settings, context)
+        self.untried, self.rounds = ~problem.constant, ROUNDS * _is_large(problem)
+        self.kept = np.empty(0, np.int64) if self.rounds else np.flatnonzero(self.untried)
+        self.thinning = _is_sparse(settings) and not _has_all_rows(problem)
+
+    @property
+    def decided(self) -> bool:
+        most = 1 if self.thinning else self.settings.max_kernels or len(self.kept)
+        return not self.rounds and len(self.kept) <= most
+
+    def decide(self) -> None:
+        if self.pilot is None and (count := len(self.kept)):
+            problem = self.problem
+            most = min(problem.given.plan.centers, max(PILOT_CENTERS, PILOT_PER_KERNEL * count))
+            centers = Centers.chosen(problem, self.kept, np.ones(count), most, self.context)
+            self.pilot = self.new_pilot(centers, PILOT_TOL)
+            return
+        if self.pilot is None or self.rounds:
+            self._screen(self.pilot)
+        else:
+            self._thin(_shares(self.pilot))
+        self.pilot = None
+
+    def _screen(self, pilot: Pilot | None) -> None:
+        problem, kept = self.problem, self.kept
+        plan, family, sample = problem.given.plan, problem.kernel.bank.family, problem.sample
+        most = int(np.clip(plan.centers // CENTERS_PER_KERNEL, FEWEST_KEPT, MOST_KEPT))
+        most = min(most, max(1, plan.centers // FEWEST_CENTERS))
+        side = np.sqrt(ROUND_ENTRIES / (len(family) * plan.n_tasks))
+        count = min(len(sample), 2 * int(np.clip(side, FEWEST_ROWS, MOST_ROWS)))
+        if pilot is None:
+            targets = problem.given.labels.targets(np.arange(plan.n_tasks), sample.values[:count])
+            weights = sample.weights[:count]
+            residuals = weights * (targets - (targets @ weights / weights.sum())[:, None])
+        else:
+            shares, residuals = _shares(pilot), pilot.residuals(count)
+            kept = np.flatnonzero(shares > NEGLIGIBLE) if shares.any() else kept
+        scores = np.where(self.untried, _scores(problem, residuals, self.context), -np.inf)
         # The widths of one family are nearly alike, so a round takes only the best of them.
         order = np.argsort(-scores, kind="stable")
         order = order[np.sort(np.unique(family[order], return_index=True)[1])]
         if (best := scores[order[0]]) <= 0 and len(kept):
-            break
-        added = order[scores[order] >= min(best, LEAST_SCORE * best)][
-            : -((len(kept) - most) // left)
-        ]
-        untried[added], kept = False, np.union1d(kept, added)
-        if left == 1 or len(kept) >= most:
-            break
-        pilot, shares = _pilot(problem, kept, settings, context)
-        kept = np.flatnonzero(shares > NEGLIGIBLE) if shares.any() else kept
-        residuals = pilot.residuals(count)
-    return kept
+            self.kept, self.rounds = kept, 0
+            return
+        room = -((len(kept) - most) // self.rounds)
+        added = order[scores[order] >= min(best, LEAST_SCORE * best)][:room]
+        self.untried[added], self.kept = False, np.union1d(kept, added)
+        self.rounds = 0 if len(self.kept) >= most else self.rounds - 1
 
-
-def centers_of_sum(problem: CenterProblem, settings: Settings, context: Context) -> Centers:
-    kernels = np.flatnonzero(~problem.constant)
-    if _is_large(problem):
-        kernels = _screen(problem, settings, context)
-    priorities, most = np.ones(len(problem.constant)), settings.max_kernels or len(kernels)
-    if not isinstance(settings.init, str):
-        priorities = np.maximum(starting_weights(problem, settings), 1e-3 * np.max(settings.init))
-    thinning = _is_sparse(settings) and not _has_all_rows(problem)
-    while len(kernels) > most or (thinning and len(kernels) > 1):
-        shares, thinning = _pilot(problem, kernels, settings, context)[1], False
-        used = np.count_nonzero(shares > NEGLIGIBLE) or len(kernels)
+    def _thin(self, shares: np.ndarray) -> None:
+        kept, most = self.kept, self.settings.max_kernels or len(self.kept)
+        used = np.count_nonzero(shares > NEGLIGIBLE) or len(kept)
         # Backward elimination towards `max_kernels`: a third of the excess at a time.
         keep = used if used <= most else most + 2 * (used - most) // 3
-        kernels = np.sort(kernels[np.argsort(-shares[kernels], kind="stable")[:keep]])
-    most = problem.given.plan.centers
-    return Centers.chosen(problem, kernels, priorities[kernels], most, context)
+        self.kept = np.sort(kept[np.argsort(-shares[kept], kind="stable")[:keep]])
+        self.thinning = False
+
+    def choose(self) -> Centers:
+        problem, init = self.problem, self.settings.init
+        priorities, most = np.ones(len(problem.constant)), problem.given.plan.centers
+        if not isinstance(init, str):
+            priorities = np.maximum(starting_weights(problem, self.settings), 1e-3 * np.max(init))
+        return Centers.chosen(problem, self.kept, priorities[self.kept], most, self.context)
+
+    def new_pilot(self, centers: Centers, tol: float) -> Pilot:
+        loose = replace(self.settings, tol=tol, init="uniform")
+        return Pilot(self.problem, centers, PILOT_ROWS, loose, self.context)
+
+    def progress(self) -> dict[str, np.ndarray]:
+        return {
+            "search.kept": self.kept,
+            "search.untried": self.untried,
+            "search.rounds": np.asarray(self.rounds),
+            "search.thinning": np.asarray(self.thinning),
+        }
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self.kept, self.untried = (
+            np.array(arrays["search.kept"]),
+            np.array(arrays["search.untried"]),
+        )
+        self.rounds, self.thinning = int(arrays["search.rounds"]), bool(arrays["search.thinning"])

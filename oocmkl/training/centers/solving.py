@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.optimize import brentq
@@ -30,6 +31,9 @@ from oocmkl.training.settings import Settings
 
 # Rows that join a Hessian at once. Fewer slow its products; more share fewer zeros.
 MOST_ROWS_AT_ONCE = 512
+
+# The logistic loss is nowhere 0, but at this margin a probability rounds to 1.
+CERTAIN_MARGIN = 37.0
 
 
 @dataclass(frozen=True)
@@ -142,9 +146,10 @@ def groups_of(n_tasks: int, settings: Settings) -> list[np.ndarray]:
 
 def best_constant(design: SampleDesign, task: int) -> float:
     y, costs = design.sampled_targets(task, min(PROBE_ROWS, design.n_sampled))
+    loss = design.loss  # SciPy keeps `slope` in a cycle, which must not hold the sample's files.
 
     def slope(f: float) -> float:
-        return float(costs @ design.loss.slope(y, np.full(len(y), f)))
+        return float(costs @ loss.slope(y, np.full(len(y), f)))
 
     reach = 8 * float(np.abs(y).max())
     return (
@@ -161,20 +166,53 @@ def starting_state(
         w = np.zeros((len(tasks), design.matrix.size + 1))
         w[:, -1] = [best_constant(design, task) for task in tasks.tolist()]
         groups.append(GroupState.starting_at(w, d))
-    return PrimalState(groups)
+    return PrimalState(with_constant_tasks(groups, problem, design, settings))
+
+
+def with_constant_tasks(
+    groups: Sequence[GroupState], problem: CenterProblem, design: SampleDesign, settings: Settings
+) -> list[GroupState]:
+    """A task whose rows all lie on one side is answered by a constant that has no loss."""
+    labels, answered = problem.given.labels, list(groups)
+    if labels.classes is None:
+        return answered
+    present = np.flatnonzero(labels.weighted_classes)
+    if design.n_rows < labels.n_weighted:
+        present = np.unique(problem.sample.values[: design.n_rows])
+    sides = np.trunc(labels.targets(np.arange(labels.coding.n_tasks), present).mean(axis=1))
+    margin = CERTAIN_MARGIN if design.loss.form.logistic else 1.0
+    for g, tasks in enumerate(groups_of(len(sides), settings)):
+        if not (constant := sides[tasks] != 0).any():
+            continue
+        w, d = groups[g].w.copy(), groups[g].d
+        w[constant], w[constant, -1] = 0, margin * sides[tasks][constant]
+        if constant.all():
+            free = not (settings.constrained or settings.form.product)
+            start = GroupState.starting_at(
+                w, 0 * d if free and settings.penalty._never_negative else d
+            )
+            answered[g] = replace(start, objective=0.0, gap=0.0, done=True, constant=True)
+        elif not np.allclose(w, groups[g].w, atol=1e-6):
+            answered[g] = GroupState.starting_at(w, d)
+    return answered
+
+
+def new_whitening(problem: CenterProblem, design: SampleDesign, context: Context) -> Whitening:
+    return Whitening(design, context.workers, _zeros(problem, context))
 
 
 def new_solver(
     problem: CenterProblem,
     centers: Centers,
     design: SampleDesign,
+    whitening: Whitening,
     state: PrimalState,
     settings: Settings,
     context: Context,
     errors: MeasureErrors | None = None,
 ) -> PrimalSolver:
     size, itemsize, n_tasks = design.matrix.size, design.dtype.itemsize, design.fitting.n_tasks
-    tasks, zeros = groups_of(n_tasks, settings), _zeros(problem, context)
+    tasks, zeros = groups_of(n_tasks, settings), whitening.zeros
     blocks = min(len(tasks), context.threads) * context.threads
     at_once = problem.given.plan.work_memory // ((blocks + 1) * itemsize * size)
     resources = Resources(context.workers, zeros, int(np.clip(at_once, 16, MOST_ROWS_AT_ONCE)))
@@ -187,7 +225,6 @@ def new_solver(
         hessian_size=plan.HessianSize(design.n_sampled, size, design.row_seconds(1), itemsize),
         errors=errors,
     )
-    whitening = Whitening(design, context.workers, zeros)
     return PrimalSolver(design, whitening, state, tasks, goals, resources)
 
 
@@ -209,19 +246,39 @@ class Pilot:
         self.design = SampleDesign(
             centers.matrix(problem, context), fitting, problem.sample, *sizes
         )
+        self.problem, self.centers, self.settings, self.context = (
+            problem,
+            centers,
+            settings,
+            context,
+        )
         self.state = starting_state(problem, centers, self.design, settings)
-        self.solver = new_solver(problem, centers, self.design, self.state, settings, context)
+        self._last_stage = len(plan.stages(n_rows, self.design.matrix.size)) - 1
+
+    @cached_property
+    def solver(self) -> PrimalSolver:
+        whitening = new_whitening(self.problem, self.design, self.context)
+        parts = self.problem, self.centers, self.design, whitening, self.state
+        return new_solver(*parts, self.settings, self.context)
 
     def start_from(self, groups: Sequence[GroupState]) -> None:
-        self.state.groups = [GroupState.starting_at(group.w, group.d) for group in groups]
-        self.state.stage = len(self.solver.goals.stages) - 1
+        groups = [GroupState.starting_at(group.w, group.d) for group in groups]
+        groups = with_constant_tasks(groups, self.problem, self.design, self.settings)
+        self.state = PrimalState(groups, self._last_stage)
 
-    def solve(self) -> None:
-        while not self.solver.finished:
-            self.solver.step()
+    @property
+    def finished(self) -> bool:
+        return self.state.stage == self._last_stage and all(g.done for g in self.state.groups)
+
+    @property
+    def objective(self) -> float:
+        """With the regularizer of a product's weights, which the solver leaves out."""
+        factors, total = self.centers.factors, sum(g.objective for g in self.state.groups)
+        return total if factors is None else total + self.settings.penalty.value(factors)
 
     def coefficients(self) -> np.ndarray:
-        return self.solver.whitening.coefficients(np.vstack([g.w for g in self.state.groups]))
+        w = np.vstack([group.w for group in self.state.groups])
+        return self.solver.whitening.coefficients(w) if w[:, :-1].any() else w
 
     def residuals(self, count: int) -> np.ndarray:
         """Cost times slope (tasks, rows), on the sample's first rows."""
