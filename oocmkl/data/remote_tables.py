@@ -23,6 +23,7 @@ from oocmkl.data.job import Job, arrow
 from oocmkl.data.labels import LARGEST_EXACT_INTEGER, refuse_missing
 from oocmkl.data.partitions import Partitions, Parts
 from oocmkl.data.parts import PART_STRIDE, Part
+from oocmkl.data.readers.centuries import settle_first_year, short_years
 from oocmkl.data.readers.formats import is_parquet, open_table
 from oocmkl.data.readers.frames import FrameSource, PandasSheet
 from oocmkl.data.readers.kinds import JUDGED_VALUES, kind_of_strings
@@ -221,6 +222,7 @@ class _Survey(NamedTuple):
     strings: list[list[str]]  # by column, the first cells of partitions where it holds strings
     # By column of dates: whether the day comes first, or else why that cannot be told.
     orders: dict[int, bool | ValueError]
+    years: list[set[int]]  # by column, the years that are written with two digits
 
     def merged(self, other: _Survey) -> _Survey:
         told = {column: order for column, order in self.orders.items() if isinstance(order, bool)}
@@ -232,6 +234,7 @@ class _Survey(NamedTuple):
             self.types if any(self.lengths) else other.types,
             [(ours + theirs)[:JUDGED_VALUES] for ours, theirs in strings],
             self.orders | other.orders | told,
+            [ours | theirs for ours, theirs in zip(self.years, other.years, strict=True)],
         )
 
     def kind(self, column: int) -> Kind | None:
@@ -247,7 +250,10 @@ def _survey(title: str, frame: Any, first_row: int) -> _Survey:
     sheet, request = PandasSheet(title, frame), Request(DataFile(title), labelled=False)
     columns, orders = range(sheet.count), dict[int, bool | ValueError]()
     kinds = [None if sheet.is_empty(column) else sheet.kind(column) for column in columns]
+    years = [set[int]() for _ in columns]
     for column in (column for column, kind in enumerate(kinds) if kind is Kind.DATE):
+        if sheet.is_spelled(column):
+            (years[column],) = short_years(sheet.cells([column]), 1, _WORKERS_JOB)
         try:
             if (order := settle_day_first(request, sheet, [column], _WORKERS_JOB)) is not None:
                 orders[column] = order
@@ -258,7 +264,7 @@ def _survey(title: str, frame: Any, first_row: int) -> _Survey:
         for column in columns
     ]
     types = list(map(sheet.declared_kind, columns))
-    return _Survey([len(frame)], [{kind} for kind in kinds], types, strings, orders)
+    return _Survey([len(frame)], [{kind} for kind in kinds], types, strings, orders, years)
 
 
 class _Surveyed(Sheet):
@@ -290,6 +296,10 @@ def frame_table(
         raise ValueError(str(orders[0]))
     request = Request(DataFile(title, day_first=day_first), labelled=False, earlier=earlier)
     reader = TableReader(request, sheet, job)
+    for place in reader.table.dates if earlier is None else ():
+        if years := survey.years[column := reader.selection.features[place]]:
+            where = f"{title}, {sheet.describe(column)}"
+            reader.table.first_years[place] = settle_first_year(years, where)
     return RemoteTable(parts, survey.lengths, Decoder(reader, _blocks_of_frame))
 
 

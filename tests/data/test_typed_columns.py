@@ -182,3 +182,11 @@ def test_labels_that_were_numbers_stay_numbers_in_a_padded_partition(desk):
     for label in (1, 2):
         parquet(desk, {"x": [label]}, f"t/y=0{label}/a.parquet")
     assert desk.predict(desk.folder / "t", trained, labelled=True).labels == [1, 2]
+
+
+def test_years_of_two_digits_have_one_century_in_all_partitions(train):
+    dask = pytest.importorskip("dask.dataframe")
+    frame = pd.DataFrame({"born": [f"7/13/{year}" for year in range(62, 74)]})
+    opened = train(dask.from_pandas(frame, chunksize=4), labelled=False)
+    expected = [pd.Timestamp(year, 7, 13, tz="UTC").timestamp() for year in range(1962, 1974)]
+    assert opened.X[:, 0].tolist() == expected

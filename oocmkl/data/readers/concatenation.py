@@ -9,8 +9,9 @@ from itertools import islice
 
 import numpy as np
 
-from oocmkl.data.cells import EXACT_DIGITS, Kind, NumberStyle, category, loosely
+from oocmkl.data.cells import EXACT_DIGITS, ROW_WEIGHT, Kind, NumberStyle, category, loosely
 from oocmkl.data.parts import PART_STRIDE, Part
+from oocmkl.data.readers.arff import ArffSheet
 from oocmkl.data.readers.kinds import CellReader, kind_of_cells
 from oocmkl.data.readers.sheet import Block, Sheet, Wanted
 from oocmkl.data.readers.text import NoRows
@@ -66,6 +67,18 @@ class Concatenation(Sheet):
             return True
         return any(sheet.is_spelled(position) for sheet, position in self._voters(column))
 
+    def has_row_weights(self) -> bool:
+        if not isinstance(self._first, ArffSheet):
+            return False
+        sheets = (sheet for _, sheet, _ in self._sheets(0))
+        weighted = {s.has_row_weights() if isinstance(s, ArffSheet) else None for s in sheets}
+        if weighted >= {True, None}:
+            raise ValueError(
+                f"{self.title} mixes ARFF rows that have weights with files of another format. "
+                "Give only the files of one table."
+            )
+        return True in weighted
+
     def _voters(self, column: int) -> list[tuple[Sheet, int]]:
         """The parts that say what a column holds, each with the column's position there."""
         pairs = ((sheet, positions[column]) for sheet, positions in self._first_sheets)
@@ -102,6 +115,7 @@ class Concatenation(Sheet):
         own = [place for place, column in enumerate(wanted.columns) if column < self.own_count]
         first, resumed = divmod(start, PART_STRIDE)
         for number, sheet, positions in self._sheets(first):
+            positions = [*positions, ROW_WEIGHT]  # which is -1, and so stays itself
             narrowed = wanted.narrowed(own, [positions[wanted.columns[place]] for place in own])
             keys, key_texts = self._key_row(self._parts[number], wanted)
             if own:
@@ -165,7 +179,6 @@ class Concatenation(Sheet):
     def _key_row(self, part: Part, wanted: Wanted) -> tuple[np.ndarray, dict[int, list[str]]]:
         """A row with the part's keys in their places, and the text among them."""
         row, texts = np.zeros(len(wanted.columns)), {}
-        reader = CellReader(NumberStyle(), {""}, wanted.day_first)
         for place, (column, kind) in enumerate(zip(wanted.columns, wanted.kinds, strict=True)):
             if column < self.own_count:
                 continue
@@ -173,6 +186,9 @@ class Concatenation(Sheet):
             if kind is Kind.TEXT:
                 texts[place] = [value]
                 continue
+            reader = CellReader(
+                NumberStyle(), {""}, wanted.day_first, wanted.first_years.get(place)
+            )
             row[place] = reader.number(value) if kind is Kind.NUMBER else reader.date(value)
             if np.isinf(row[place]):
                 raise ValueError(

@@ -99,7 +99,7 @@ class TypedSheet(Sheet):
         if kind is Kind.TEXT:
             return np.array([*map(wanted.vocabularies[place].admit, words), np.nan])[places]
         marks = {"", *(MISSING if self.missing is None else self.missing)}
-        reader = CellReader(NumberStyle(), marks, wanted.day_first)
+        reader = CellReader(NumberStyle(), marks, wanted.day_first, wanted.first_years.get(place))
         read = reader.number if kind is Kind.NUMBER else reader.date
         values = np.array([*map(read, words), np.nan])[places]
         if (unread := np.isinf(values)).any():
