@@ -4,6 +4,8 @@ from importlib import import_module
 from pkgutil import extend_path
 from typing import TYPE_CHECKING, Any
 
+__version__ = "0.3.0"
+
 # `solvers` and `storage` sit beside this folder in a checkout, and inside it once installed.
 __path__ = extend_path(__path__, __name__)
 
@@ -32,4 +34,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "__version__"]
