@@ -1,6 +1,7 @@
 """Short texts by which a job or a store knows its inputs again."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,27 @@ from oocmkl.kernels.bank import Bank
 from oocmkl.kernels.external import FromFunction, FromMatrix
 from oocmkl.kernels.specs import Kernel
 from oocmkl.regularizers import Regularizer
+from oocmkl.storage.fingerprint import Fingerprint, as_released
+from oocmkl.training import user_code
 
 # What our base classes inherit is no part of a user's code, so they are free to change it.
 _ABOVE_THE_BASES = {*Kernel.__mro__[1:], *Regularizer.__mro__[1:]}
 
 
 def digest(*parts: Any) -> str:
-    """Of arrays, and of anything that JSON holds."""
+    """Of arrays, and of anything that JSON holds. It is a `Fingerprint` if a part has one."""
+    if _has_fingerprint(parts):
+        return Fingerprint.of(_digest(parts), _digest(as_released(parts)))
+    return _digest(parts)
+
+
+def _has_fingerprint(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_has_fingerprint, value))
+    return isinstance(value, Fingerprint)
+
+
+def _digest(parts: Iterable[Any]) -> str:
     total = xxhash.xxh3_128()
     for part in parts:
         if isinstance(part, np.ndarray):
@@ -49,20 +64,23 @@ def _of_external(source: Any) -> str:
 
 
 def of_object(instance: Any) -> str:
-    """Of a user's object: its state, and the code of its class."""
+    """Of a user's object: its state, and the code that it runs."""
+    current = user_code.digest_of(instance)
+    try:
+        return Fingerprint.of(current, _of_object_as_released(instance))
+    except Exception:  # It holds a lambda or the like, so those releases stored nothing for it.
+        return current
+
+
+def _of_object_as_released(instance: Any) -> str:
+    """Checkpoints and stores of releases up to 0.2 hold this, so it must not change."""
     import joblib
 
-    *own, _base = (kind for kind in type(instance).__mro__ if kind not in _ABOVE_THE_BASES)
-    members = (member for kind in own for member in vars(kind).values())
+    *kinds, _base = (kind for kind in type(instance).__mro__ if kind not in _ABOVE_THE_BASES)
+    members = (member for kind in kinds for member in vars(kind).values())
     codes = [member.__code__ for member in members if hasattr(member, "__code__")]
     code_facts = [
         (code.co_code, code.co_names, [c for c in code.co_consts if isinstance(c, int | float)])
         for code in codes
     ]
-    try:
-        return str(joblib.hash((type(instance).__qualname__, vars(instance), code_facts)))
-    except Exception as error:
-        raise ValueError(
-            f"A workdir or a store must recognize {type(instance).__name__} again, so its "
-            f"attributes must be picklable: {error}"
-        ) from error
+    return str(joblib.hash((type(instance).__qualname__, vars(instance), code_facts)))

@@ -12,6 +12,7 @@ from oocmkl.model.file import classes_in, describe, description_in, format_versi
 from oocmkl.model.scaling import Scaler, small_batches
 from oocmkl.runtime.context import Context
 from oocmkl.storage.archive import Archive
+from oocmkl.storage.fingerprint import as_released
 from oocmkl.storage.rows.store import DamagedStore, Rows, RowStore, RowWriter
 from oocmkl.training import fingerprints
 from oocmkl.training.fingerprints import digest
@@ -109,16 +110,18 @@ def settings_identity(settings: Settings, catalogue: Catalogue) -> dict[str, Any
     specs = [to_json(spec) for spec in catalogue.specs]
     facts = {"the kernels": digest(specs, fingerprints.of_bank(catalogue.bank))}
     parameters = settings.to_json()
-    if parameters["regularizer"] and parameters["regularizer"][1] is None:
-        parameters["regularizer"] = fingerprints.of_object(settings.regularizer)
     del parameters["tol"], parameters["init"]
-    return facts | json.loads(json.dumps(parameters))
+    facts |= json.loads(json.dumps(parameters))
+    if parameters["regularizer"] and parameters["regularizer"][1] is None:
+        facts["regularizer"] = fingerprints.of_object(settings.regularizer)
+    return facts
 
 
 def refuse_changes(before: dict[str, Any], now: dict[str, Any], settings: Settings) -> None:
     """A parameter that came after the first release is absent while it has its default."""
     absent = object()
-    if changed := [key for key in before | now if before.get(key, absent) != now.get(key, absent)]:
+    accepted = {key: (value, as_released(value)) for key, value in now.items()}
+    if changed := [k for k in before | now if before.get(k, absent) not in accepted.get(k, ())]:
         raise ValueError(
             f"The job in {settings.workdir} cannot resume, because this changed: "
             f"{', '.join(changed)}. Its work is untouched. Repeat the original call, or choose "

@@ -15,6 +15,7 @@ from oocmkl.storage.blocks.quota import NoSpace, make_space
 from oocmkl.storage.blocks.row_hashes import hash_rows
 from oocmkl.storage.blocks.store_files import NewerStore, StoreFiles, locked
 from oocmkl.storage.files import to_json
+from oocmkl.storage.fingerprint import Fingerprint, as_released
 from oocmkl.storage.rows.store import DamagedStore, Rows
 
 FOLDER_LOCK = "oocmkl-kernels.lock"
@@ -85,9 +86,19 @@ class Request:
         self.folder.mkdir(parents=True, exist_ok=True)
         with locked(self.folder / FOLDER_LOCK, self.check):
             _tidy(self.folder)
+            self._adopt_released()
             placement = self._join(distinct) or self._start(distinct)
             hold = placement.files.hold()
         return placement.files, placement.layout, placement.positions[distinct.inverse], hold
+
+    def _adopt_released(self) -> None:
+        """Move stores from a key that an edited kernel would share to the one that it does not."""
+        if not isinstance(self.key, Fingerprint):
+            return
+        for files in StoreFiles.all_in(self.folder):
+            idle = files.has_key(self.key.released) and not files.is_held()
+            if idle and (layout := files.layout()) is not None:
+                files.rename(self.key, self.names, layout)
 
     def _join(self, distinct: DistinctRows) -> Placement | None:
         for placement in _placements(self.folder, self.key, distinct):
@@ -129,9 +140,11 @@ class Request:
 
 def stored_share(folder: str | Path, key: str, rows: Rows) -> float:
     """The share of a fit's chunks that it would find in `folder`. Nothing is written."""
-    if not any(files.has_key(key) for files in StoreFiles.all_in(Path(folder))):
+    stores = StoreFiles.all_in(Path(folder))
+    keys = [k for k in (key, as_released(key)) if any(files.has_key(k) for files in stores)]
+    if not keys:
         return 0.0
-    best = _placements(Path(folder), key, DistinctRows.of(rows, lambda: None))
+    best = _placements(Path(folder), keys[0], DistinctRows.of(rows, lambda: None))
     return best[0].n_stored / best[0].n_touched if best else 0.0
 
 

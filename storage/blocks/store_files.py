@@ -74,6 +74,11 @@ class StoreFiles:
     def has_key(self, key: str) -> bool:
         return self.path.name.startswith(_prefix(key))
 
+    def rename(self, key: str, names: list[str] | None, layout: ChunkGrid) -> None:
+        """Give the store another key. No fit may hold it."""
+        self.describe(layout, key, names)
+        self.path.rename(self.new_in(self.path.parent, key).path)
+
     @property
     def array(self) -> Path:
         return self.path / "kernels.zarr"

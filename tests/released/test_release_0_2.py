@@ -4,6 +4,7 @@ import json
 import pickle
 import sys
 from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
 import pytest
@@ -13,6 +14,14 @@ from oocmkl import convert, load
 from tests.released import cases, cases_0_2
 from tests.released.cases import stamps
 from tests.released.cases_0_2 import answers, case, kernels_for_load
+
+
+@pytest.fixture
+def fresh(tmp_path):
+    """Another copy of the files, for a test that changes those of another."""
+    with ZipFile(cases_0_2.ARCHIVE) as archive:
+        archive.extractall(tmp_path)
+    return tmp_path
 
 
 def assert_answers(model, X, expected):
@@ -84,18 +93,17 @@ def test_a_job_with_a_class_on_each_worker_resumes(released_0_2):
 
 
 @pytest.mark.parametrize("name", cases_0_2.SEARCHES)
-def test_a_search_repeats_no_fit_that_its_journal_holds(name, released_0_2):
+def test_a_search_goes_on_from_its_journal(name, released_0_2):
     def entries(pattern):
-        paths = Path("searches", name, "oocmkl-job", "stores", "search").glob(pattern)
-        return [(path.stat().st_ino, path.stat().st_mtime_ns) for path in paths]
+        return list(Path("searches", name, "oocmkl-job", "stores", "search").glob(pattern))
 
     need_same_python(name, released_0_2)
     (estimator, data), expected = case(name), released_0_2["searches"][name]
-    before = entries("*.values")
+    assert all(map(entries, ("*.values", "*.mkl", "*.job")))
     estimator.set_params(workdir=f"searches/{name}", n_jobs=1).fit(*data)
-    assert set(before) < set(entries("*.values"))
+    # A search deletes the fits that it has used. Entries that it did not recognize would remain.
+    assert entries("*.mkl") + entries("*.job") == []
     assert len(entries("*.values")) == expected["entries"]
-    assert not entries("*.job")  # The fit that was stopped has been found and finished.
     assert expected["C"] == estimator.C_
     assert_allclose(estimator.cv_results_["mean_test_score"], expected["scores"], atol=0.021)
     assert estimator.objective_ == pytest.approx(expected["objective"], rel=3e-3)
@@ -119,3 +127,25 @@ def test_a_converted_store_with_dates_predicts_and_trains(released_0_2, tmp_path
     trained = case("calendar csv")[0].fit("rows")
     assert trained.objective_ == pytest.approx(expected["objective"], rel=3e-3)
     assert stamps("rows") == before
+
+
+@pytest.mark.parametrize("name", ["own kernel", "own kernel on centres", "own regularizer"])
+def test_a_resumed_job_notices_edits_that_the_release_did_not(
+    name, released_0_2, fresh, monkeypatch
+):
+    need_same_python(name, released_0_2)
+    estimator, data = case(name)
+    estimator.set_params(workdir=fresh / "jobs" / name).fit(*data)
+    for kind in (cases.Cauchy, cases.Squares):
+        monkeypatch.setattr(kind, "gain", 2.0, raising=False)
+    with pytest.raises(ValueError, match=r"this changed: (the kernels|regularizer)"):
+        estimator.fit(*data)
+
+
+def test_an_adopted_store_is_not_given_to_an_edited_kernel(released_0_2, fresh, monkeypatch):
+    need_same_python("own kernel", released_0_2)
+    estimator, data = case("own kernel")
+    estimator.set_params(store_dir=fresh / "kernels").fit(*data)
+    monkeypatch.setattr(cases.Cauchy, "gain", 2.0, raising=False)
+    estimator.fit(*data)
+    assert len(list(fresh.glob("kernels/*/kernels.zarr"))) == 2
