@@ -33,7 +33,7 @@ def train(options: Options) -> None:
                 estimator.save(out if is_finished(estimator) else partial)
             if finished := is_finished(estimator):
                 partial.unlink(missing_ok=True)
-        report = {"model": str(out if finished else partial)}
+        report: dict = {"model": str(out if finished else partial)}
         report |= summary(estimator, options["as_json"])
         if held is not None and not signalled:
             report |= validation_scores(estimator, held)
