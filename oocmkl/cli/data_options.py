@@ -45,7 +45,12 @@ reading = together(
         help="Name or position (0 is first). Default: the last. Repeat it for several targets.",
     ),
     option("--weight", metavar="COLUMN", help="The column of row weights."),
-    option("--id", metavar="COLUMN", help="Not a feature; predict copies it to its output."),
+    option(
+        "--id",
+        metavar="COLUMN",
+        multiple=True,
+        help="Not a feature; predict copies it to its output. With views, one for each.",
+    ),
     option("--ignore", metavar="COLUMN", multiple=True, help="Leave a column out. Repeatable."),
     option("--categorical", metavar="COLUMN", multiple=True, help="Read it as text. Repeatable."),
     option("--encoding", metavar="NAME", help="Of text that is not UTF-8, such as cp1252."),
@@ -63,6 +68,9 @@ reading = together(
     option("--zero-based/--one-based", default=None, help="Where LIBSVM indices start."),
     option(
         "--day-first/--month-first", default=None, help="The order in dates such as 04/05/2024."
+    ),
+    option(
+        "--first-year", type=int, metavar="YEAR", help="The earliest that two digits stand for."
     ),
 )
 

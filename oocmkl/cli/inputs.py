@@ -4,8 +4,9 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 import numpy as np
@@ -13,8 +14,9 @@ import numpy as np
 from oocmkl.cli.options import Options, given
 from oocmkl.cli.process import note
 from oocmkl.data import DataFile, open_training
-from oocmkl.data.column import read_column, table_column
+from oocmkl.data.column import read_column, read_labels, table_column
 from oocmkl.data.job import Job
+from oocmkl.data.left_out import zero_where_unlabelled
 from oocmkl.data.parts import copy_of_pipe, is_pipe
 from oocmkl.data.remote import open_remote
 from oocmkl.runtime.context import holding, open_context
@@ -24,7 +26,7 @@ from oocmkl.storage.scratch import ScratchFolder
 COLUMN_OPTIONS = ("label", "weight", "id", "ignore", "categorical")
 TEXT_OPTIONS = (
     *("encoding", "format", "header", "delimiter", "decimal", "missing", "zero_based"),
-    "day_first",
+    *("day_first", "first_year"),
 )
 # The bytes of memory that are planned with when one column is read beside the data.
 COLUMN_MEMORY = 64 << 20
@@ -50,6 +52,10 @@ def data_files(options: Options) -> Any:
     if (options["data"] is None) == (not options.get("view")):
         raise click.UsageError("Give either DATA or --view NAME=FILE.")
     if options["data"] is not None:
+        if "id" in columns:
+            if len(columns["id"]) > 1:
+                raise click.UsageError("A table has one --id. Give --ignore for other columns.")
+            columns["id"] = columns["id"][0]
         return DataFile(options["data"], **columns, **text)
     views: dict[str, DataFile] = {}
     for view in options["view"]:
@@ -65,9 +71,10 @@ def data_files(options: Options) -> Any:
                 raise click.UsageError(
                     f"With views, write --{flag} VIEW/COLUMN, where VIEW is one of {list(views)}."
                 )
-            change: Options = {
-                flag: (*getattr(views[name], flag), column) if repeatable else column
-            }
+            earlier = getattr(views[name], flag)
+            if flag == "id" and earlier is not None:
+                raise click.UsageError(f"The view {name!r} has two --id. Give it one.")
+            change: Options = {flag: (*earlier, column) if repeatable and flag != "id" else column}
             views[name] = replace(views[name], **change)
     return views
 
@@ -78,24 +85,52 @@ def stack_path(options: Options) -> Path:
     return options["data"]
 
 
-def labels_and_weights(options: Options, n_rows: int, y: Any, weights: Any) -> tuple[Any, Any]:
+def _temporary_job() -> Job:
+    """A long column goes to a file without a name, which needs no folder of its own."""
+    return side_job(lambda: Path(tempfile.gettempdir()))
+
+
+class SideFiles(NamedTuple):
+    """What a label file and a weight file hold."""
+
+    labels: np.ndarray | None
+    has_label: np.ndarray | None
+    weights: np.ndarray | None
+
+    @classmethod
+    def read(cls, options: Options, n_rows: int) -> "SideFiles":
+        encoding, job = options["encoding"] or "utf-8", _temporary_job()
+        labels = has_label = weights = None
+        if options["label_file"]:
+            labels, has_label = read_labels(options["label_file"], n_rows, encoding, job)
+        if options["weight_file"]:
+            weights = read_column(options["weight_file"], n_rows, encoding, job)
+            if weights.dtype.kind not in "biuf":
+                raise ValueError(f"{options['weight_file']} holds text, but weights are numbers.")
+        return cls(labels, has_label, weights)
+
+    def row_weights(self, of_table: Any = None) -> Any:
+        weights = of_table if self.weights is None else self.weights
+        return zero_where_unlabelled(weights, self.has_label, _temporary_job())
+
+
+def labels_and_weights(
+    options: Options, n_rows: int, y: Any, weights: Any, side: SideFiles | None = None
+) -> tuple[Any, Any]:
     """Those that came with the data, unless files of their own take their place."""
-    encoding = options["encoding"] or "utf-8"
-    # A long column goes to a file without a name, which needs no folder of its own.
-    job = side_job(lambda: Path(tempfile.gettempdir()))
-    if options["label_file"]:
-        y = read_column(options["label_file"], n_rows, encoding, job, several=True)
+    side = side or SideFiles.read(options, n_rows)
+    if side.labels is not None:
+        y = side.labels
+    elif side.weights is not None and weights is not None and options["weight"] is None:
+        # A table gives the weight 0 to its rows without a label.
+        side = side._replace(has_label=np.asarray(weights) > 0)
     if options["more_labels"]:
-        y = _with_more_labels(y, options, job)
-    if options["weight_file"]:
-        weights = read_column(options["weight_file"], n_rows, encoding, job)
-        if weights.dtype.kind not in "biuf":
-            raise ValueError(f"{options['weight_file']} holds text, but weights are numbers.")
+        y = _with_more_labels(y, options, _temporary_job())
     if y is None and not is_one_class(options):
         raise ValueError(
             "The data holds no labels. Give --label-file FILE or, with views, --label VIEW/COLUMN."
         )
-    return y, weights
+    return y, side.row_weights(weights)
 
 
 def _with_more_labels(y: np.ndarray, options: Options, job: Job) -> np.ndarray:
@@ -148,8 +183,11 @@ def open_labelled(options: Options, aside: Sequence[str] = ()) -> Iterator[Label
             labelled = not (options["label_file"] or is_one_class(options))
             if not aside and _is_one_fit_on_centers(options):
                 files = open_remote(files, labelled, context.workdir, job)
+            side = cache(partial(SideFiles.read, options))  # once the rows are counted
+            reading["weights"] = lambda n_rows: side(n_rows).row_weights()
             data = open_training(files, labelled=labelled, workdir=context.workdir, **reading)
-        y, weights = labels_and_weights(options, data.source.shape[0], data.labels, data.weights)
+        n_rows = data.source.shape[0]
+        y, weights = labels_and_weights(options, n_rows, data.labels, data.weights, side(n_rows))
         yield Labelled(replace(data, labels=None, weights=None), y, weights, columns)
 
 

@@ -28,14 +28,14 @@ def _data(estimator: Any, options: Options) -> Any:
 
 def predict(options: Options) -> None:
     if out := options["out"]:
-        check_name(out, options["as_json"], options["id"] is not None)
+        check_name(out, options["as_json"], bool(options["id"]))
         check_writable(out, options)
     estimator = load_model(options)
     classes = class_labels(estimator) if hasattr(estimator, "classes_") else None
     predictions = _predictor(estimator, options["output"], classes)
     with ExitStack() as stack:
         X, ids = _data(estimator, options), None
-        if options["id"] is not None:
+        if options["id"]:
             X, ids = _with_identifiers(X, estimator, stack)
         batches = (
             (predictions(part), None if ids is None else list(islice(ids, len(part))))
@@ -80,4 +80,5 @@ def evaluate(options: Options) -> None:
     assert outputs is not None
     labels, weights = labels_and_weights(options, len(outputs), y, weights)
     found = scores(classes, labels, outputs, weights)
-    show({"rows": len(outputs), **found}, options["as_json"])
+    n_rows = len(outputs) if weights is None else int(np.count_nonzero(weights))
+    show({"rows": n_rows, **found}, options["as_json"])

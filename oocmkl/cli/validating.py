@@ -119,4 +119,5 @@ def validation_scores(estimator: Any, held: Labelled) -> dict[str, float]:
     classes = getattr(estimator, "classes_", None)
     outputs = np.concatenate([to_score(classes, batch[0]) for batch in batches])
     found = scores(classes, held.y, outputs, held.weights)
-    return {f"validation_{name}": value for name, value in ({"rows": len(held.y)} | found).items()}
+    n_rows = len(held.y) if held.weights is None else int(np.count_nonzero(held.weights))
+    return {f"validation_{name}": value for name, value in ({"rows": n_rows} | found).items()}

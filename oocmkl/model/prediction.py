@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from oocmkl.data import open_prediction
+from oocmkl.data.alignment import prediction_stack
 from oocmkl.kernels.external import FromMatrix
 from oocmkl.model.lazy import ChunkPredictor, map_chunks
 from oocmkl.model.trained import Model
@@ -32,7 +33,8 @@ def _least_memory(model: Model) -> int:
 
 
 def with_stack(model: Model, X: Any, owner: str) -> tuple[Model, np.ndarray]:
-    description, matrix = model.description, open_matrix(X)
+    description = model.description
+    matrix = open_matrix(prediction_stack(X, description.schema.row_names))
     width, count = description.stack_width, len(description.scales)
     if (matrix.shape[1], matrix.count) != (width, count):
         raise ValueError(

@@ -145,3 +145,21 @@ def test_only_a_single_fit_leaves_its_table_on_the_cluster(run, iris, monkeypatc
     monkeypatch.setattr(inputs, "open_training", refuse("in the caller"))
     message = run(f"train iris.csv --centers 20 {flag} -o m.mkl", 1).stderr
     assert ("in the caller" if flag else "on the workers") in message
+
+
+def test_each_view_can_name_its_identifiers(run, iris):
+    table = pd.read_csv("iris.csv").assign(key=[f"r{row}" for row in range(150)])
+    table[["key", "f0", "f1", "target"]].to_csv("a.csv", index=False)
+    table[["key", "f2", "f3"]].to_csv("b.csv", index=False)
+    views = "--view a=a.csv --view b=b.csv --id a/key --id b/key"
+    assert run.json(f"train {views} --label a/target -o m.mkl")["features"] == 4
+    assert run(f"predict m.mkl {views}").stdout.startswith("r0\tsetosa\n")
+    assert "two --id" in run(f"predict m.mkl {views} --id b/f2", 2).stderr
+    assert "one --id" in run("train a.csv --id key --id f0 -o m.mkl", 2).stderr
+
+
+def test_rows_without_a_label_are_not_counted(run, iris):
+    table = pd.read_csv("iris.csv")
+    table.assign(target=table.target.mask(table.index % 10 == 3)).to_csv("gaps.csv", index=False)
+    assert run.json("train iris.csv --validation gaps.csv -o m.mkl")["validation_rows"] == 135
+    assert run.json("evaluate m.mkl gaps.csv")["rows"] == 135
