@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 
@@ -134,10 +133,15 @@ def _tally(column: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray
     def parts() -> Iterator[np.ndarray]:
         return (column[rows[span]] for span in pieces(len(rows)))
 
-    names = reduce(np.union1d, parts(), np.array(column[:0]))
+    seen = [np.array(column[:0])]
+    for part in parts():
+        seen.append(np.unique(part))
+        if sum(map(len, seen)) > 2 * len(seen[0]):  # Merging each time is slow for many values.
+            seen = [np.unique(np.concatenate(seen))]
+    names = np.unique(np.concatenate(seen))
     sizes = np.zeros(len(names), int)
     for part in parts():
-        sizes += np.bincount(names.searchsorted(part), minlength=len(names))
+        np.add.at(sizes, names.searchsorted(part), 1)
     return names, sizes
 
 

@@ -19,6 +19,7 @@ from oocmkl.model_selection.scoring import Scorer
 from oocmkl.model_selection.study import Study, open_study
 from oocmkl.model_selection.views import View
 from oocmkl.runtime.context import log
+from oocmkl.storage.arrays.read_only import read_only
 from oocmkl.storage.arrays.sources import Block, Source, as_source
 from oocmkl.training.settings import Settings
 
@@ -188,5 +189,5 @@ def _matrices(stack: Any) -> list[Any]:
     if not isinstance(stack, np.ndarray) and not hasattr(stack, "dask"):
         import dask.array
 
-        stack = dask.array.from_zarr(stack)
+        stack = dask.array.from_zarr(read_only(stack))
     return [stack[:, :, k] for k in range(stack.shape[2])]

@@ -72,7 +72,7 @@ class Labelled:
 def held_out_rows(X: Any, data: Dataset, y: Any, weights: Any) -> Labelled:
     """The rows `data`, opened from X, with these labels and weights or else with their own."""
     y = data.labels if y is None else aligned(X, y)
-    weights = data.weights if weights is None else aligned(X, weights)
+    weights = data.row_weights(aligned(X, weights, "sample_weight"))
     if y is None:
         raise ValueError("Scores need labels, but y is None and X holds none.")
     y, n_rows = np.asarray(y), data.source.shape[0]
