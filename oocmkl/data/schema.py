@@ -76,6 +76,10 @@ class InputColumns:
     # By column of dates: the earliest year that two digits stand for, unless it is 1969.
     first_years: dict[int, int] = field(default_factory=dict)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle from before these fields were added was read by the first rules."""
+        vars(self).update({"reading": 1, "first_years": {}} | state)
+
     def to_json(self) -> dict[str, Any]:
         saved = {
             "count": self.count,
