@@ -1,6 +1,7 @@
 """What a path has finished, kept in its workdir (docs/formats/search.md)."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from oocmkl.model_selection.study import Study
 from oocmkl.runtime.context import open_context
 from oocmkl.storage.archive import DamagedFile, read_archive, write_archive
 from oocmkl.storage.checkpoint import load_checkpoint, store_folder
+from oocmkl.storage.fingerprint import as_released
 from oocmkl.training import resume
 from oocmkl.training.centers.problem import StreamedData
 from oocmkl.training.fingerprints import digest
@@ -59,7 +61,12 @@ class Journal:
         self._problem = digest(sorted((facts | {"C": None, "p": None}).items()))
 
     def _path(self, point: Settings, suffix: str, *more: Any) -> Path:
-        return self._folder / (digest(self._problem, point.to_json(), *more) + suffix)
+        name = digest(self._problem, point.to_json(), *more)
+        path = self._folder / (name + suffix)
+        if as_released(name) != name and not path.exists():
+            with suppress(FileNotFoundError):
+                (self._folder / (as_released(name) + suffix)).rename(path)
+        return path
 
     def workdir(self, point: Settings) -> Path:
         """Of the point's own job, while that runs."""

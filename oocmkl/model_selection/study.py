@@ -118,7 +118,7 @@ class Study:
     def values(self, model: Model, held: Labelled) -> np.ndarray:
         """Decision values (rows, tasks). Half of the budget stays with the path that is waiting."""
         assert held.rows is not None
-        with open_rows(model, held.X, self.memory // 2, self.threads) as rows:
+        with open_rows(model, _as_read_by(model, held.X), self.memory // 2, self.threads) as rows:
             picked = rows.with_rows(PickedRows(rows.data.source, held.rows)).data
             batches = decision_batches(rows.model, picked, False, rows.memory, rows.threads, "")
             return self.data.columns.joined((batch[0] for batch in batches), len(held.rows))
@@ -167,6 +167,15 @@ class Study:
         if not small or self.settings.disk is not None or active_client() is not None:
             return 1
         return max(1, min(n_items, self.threads, self.memory // LEAST_MEMORY_EACH))
+
+
+def _as_read_by(model: Model, X: Any) -> Any:
+    """A journal's model may name older rules of reading. Its digest shows that the rows agree."""
+    if not isinstance(X, Dataset):
+        return X
+    pairs = zip(X.schema.layouts, model.description.schema.layouts, strict=True)
+    layouts = [replace(layout, reading=trained.reading) for layout, trained in pairs]
+    return replace(X, schema=replace(X.schema, layouts=layouts))
 
 
 @contextmanager
