@@ -6,6 +6,7 @@ from typing import Any
 import click
 from click import argument, option
 
+from oocmkl import __version__
 from oocmkl.cli import data_options
 from oocmkl.cli import options as shared
 from oocmkl.cli.options import EXISTING, FOLDER, NEW_FILE
@@ -13,7 +14,7 @@ from oocmkl.cli.process import Program
 
 
 @click.group(cls=Program, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="oocmkl")
+@click.version_option(__version__, prog_name="oocmkl")
 def main() -> None:
     """Train SVMs that learn their kernel, on data of any size.
 
