@@ -9,7 +9,6 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -106,7 +105,8 @@ def refuse_other_ids(
 def _refuse_difference(streams: dict[str, Iterator[str]], job: Job) -> None:
     # A file for prediction may lack the column, and then has no names.
     heads = {title: head for title, ids in streams.items() if (head := next(ids, None)) is not None}
-    titles, row, cells = list(heads), 1, list(heads.values())
+    titles, row = list(heads), 1
+    cells: list[Any] = list(heads.values())
     while len(cells) > 1 and None not in cells:
         for title, cell in zip(titles[1:], cells[1:], strict=True):
             if cell != cells[0] and plain_value(category(cell)) != plain_value(category(cells[0])):
@@ -117,7 +117,7 @@ def _refuse_difference(streams: dict[str, Iterator[str]], job: Job) -> None:
                 )
         if (row := row + 1) % ROWS_BETWEEN_CHECKS == 0:
             job.check()
-        cells = list(map(next, (streams[title] for title in titles), repeat(None)))
+        cells = [next(streams[title], None) for title in titles]
 
 
 def row_names(X: Any, other: Any) -> Any:

@@ -164,10 +164,10 @@ def open_prediction(
     owner: str = "the model",
 ) -> Dataset:
     """Open X and encode it as the training data was. Messages call the model `owner`."""
-    if isinstance(X, Dataset) and X.schema == schema:
+    if isinstance(X, Dataset) and X.schema.encodes_like(schema):
         return X
     plain = schema.as_read()
-    if not (isinstance(X, Dataset) and X.schema == plain):
+    if not (isinstance(X, Dataset) and X.schema.encodes_like(plain)):
         X = _read_prediction(
             X, schema, labelled, owner, Job(memory, threads, folder, check, report)
         )

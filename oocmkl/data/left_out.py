@@ -58,7 +58,7 @@ def leaves_rows_out(weights: np.ndarray, n_rows: int) -> bool:
     """Whether some of the weights are 0, though not all. Faulty ones are refused later."""
     if weights.shape != (n_rows,) or weights.dtype.kind not in "biuf":
         return False
-    return 0 < sum(np.count_nonzero(weights[span]) for span in spans(weights)) < n_rows
+    return 0 < sum(int(np.count_nonzero(weights[span])) for span in spans(weights)) < n_rows
 
 
 def weighted_table(raw: Raw, weights: Any, job: Job) -> Table:

@@ -170,9 +170,9 @@ class Schema:
     # The input columns of each view that a row may lack. Its flag follows the features.
     optional_views: list[list[int]] | None = None
     # These two match rows, and play no part in encoding them.
-    id_names: list[str | None] | None = field(default=None, compare=False)  # of each view's `id`
+    id_names: list[str | None] | None = None  # of each view's `id`
     # With kernels="precomputed" as DataFrames, the names of the training rows.
-    row_names: list[Any] | None = field(default=None, compare=False)
+    row_names: list[Any] | None = None
 
     def to_json(self) -> dict[str, Any]:
         """Plain lists and dicts, for `json.dumps`."""
@@ -197,6 +197,17 @@ class Schema:
     def format_version(self) -> int:
         """The lowest model format whose readers encode rows as this schema says."""
         return 2 if self.optional_views or any(layout.calendar for layout in self.layouts) else 1
+
+    def encodes_like(self, other: "Schema") -> bool:
+        """Whether both make the same features, whatever rules read the cells and named them."""
+
+        def encoding(schema: Schema) -> Any:
+            layouts = [
+                (c.count, c.categories, c.dates, c.fills, c.calendar) for c in schema.layouts
+            ]
+            return layouts, schema.view_names, schema.optional_views
+
+        return encoding(self) == encoding(other)
 
     def as_read(self) -> "Schema":
         """Without the columns that are added afterwards: calendars and flags."""
