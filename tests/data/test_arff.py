@@ -86,6 +86,7 @@ def test_wide_sparse_rows_stay_sparse(desk, memory):
     assert_array_equal(opened.X, X)
     assert (opened.labels, opened.schema.input_names[7]) == (y.astype(str).tolist(), "w7")
     assert_array_equal(desk.predict(file, opened).X, X)
+    assert desk.train(desk.file(text + "{1200 ?}\n"), memory=memory).labels == opened.labels
     with pytest.raises(ValueError, match=r"line 1604, column 6 \('w5'\).*no missing value"):
         desk.train(desk.file(text + "{5 ?}\n"))
     with pytest.raises(ValueError, match=r"line 1604, column 1 \('w0'\): '2' is not among"):
@@ -97,7 +98,6 @@ def test_wide_sparse_rows_stay_sparse(desk, memory):
     [
         (DENSE + "big,Oslo,2,no\n", r"line 14, column 1 \('size'\): 'big' is not a plain"),
         (DENSE + "1,Oslo,2\n", "line 14: 3 cell"),
-        (DENSE + "1,Oslo,2,?\n", "line 14.*the label is missing"),
         (DENSE + "{4 1}\n", "line 14.*indices below 4"),
         (DENSE + "{0 1, 0 2}\n", "line 14.*do not repeat"),
         (DENSE + "1,Oslo,2,Yes\n", r"line 14, column 4 \('sold'\): 'Yes' is not among.*'yes'"),
@@ -112,3 +112,23 @@ def test_wide_sparse_rows_stay_sparse(desk, memory):
 def test_faults_are_located(desk, text, message):
     with pytest.raises(ValueError, match=message):
         desk.train(desk.file(text))
+
+
+@pytest.mark.parametrize("unused", [0, 1200], ids=["dense", "sparse"])
+def test_a_number_in_braces_is_the_weight_of_its_row(desk, unused):
+    text = "@relation r\n@attribute x numeric\n@attribute c {a,b}\n"
+    text += "".join(f"@attribute u{j} numeric\n" for j in range(unused)) + "@data\n"
+    zeros = ",0" * unused
+    text += f"{{0 1}}\n{{0 2, 1 b}}, {{0.5}}\n{{0 3}} {{ 2 }}\n4,a{zeros} {{5}} % {{6}}\n"
+    opened = desk.train(file := desk.file(text + f"5,b{zeros},{{7}}\n", label="c"))
+    assert (opened.X[:, 0].tolist(), opened.labels) == ([1, 2, 3, 4, 5], list("abaab"))
+    assert opened.dataset.weights.tolist() == [1, 0.5, 2, 5, 7]
+    assert_array_equal(desk.predict(file, opened).X, opened.X)
+    with pytest.raises(ValueError, match="the weight in braces: 'heavy' is not"):
+        desk.train(desk.file(text + "{0 1} {heavy}\n", label="c"))
+
+
+def test_only_some_parts_may_have_weights(desk):
+    text = "@relation r\n@attribute x numeric\n@attribute c {a,b}\n@data\n"
+    parts = [desk.file(text + "1,a\n", "1.arff").path, desk.file(text + "2,b,{3}\n", "2.arff").path]
+    assert desk.train(parts).dataset.weights.tolist() == [1, 3]

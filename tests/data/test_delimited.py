@@ -239,7 +239,6 @@ def test_text_among_numbers_far_down_names_file_line_and_column(desk):
         (HEADER, "no rows"),
         (CLEAN + "1,Oslo,2\n", "line 6: 3 cell"),
         (CLEAN + "1,Oslo,2,no,7\n", "line 6: 5 cell"),
-        (CLEAN + "1,Oslo,2,\n", r"line 6, column 4 \('sold'\): the label is missing"),
         (CLEAN + "inf,Oslo,2,no\n", "line 6, column 1.*finite"),
         (CLEAN + '1,"Oslo,2,no\n1,Oslo,2,no\n', "line 6: a quotation mark"),
         ("a,y\n$1.50,0\n$2.25,1\n", r"line 2, column 1.*'\$1.50'"),

@@ -243,15 +243,17 @@ class ArffSheet(DelimitedSheet):
         readers, words = self.cell_readers(wanted)
         places = {column: place for place, column in enumerate(wanted.columns)}
         omitted = [*self._omitted, "1"]
-        required = {c: omitted[c] for c in map(wanted.columns.__getitem__, wanted.required)}
+        always = [p for p in (wanted.label, *wanted.required) if p is not None]
+        defaults = {c: omitted[c] for c in map(wanted.columns.__getitem__, always)}
         values, indices, indptr = array("d"), array("q"), array("q", [0])
         for line, content, weight in _contents(piece, first):
-            cells = required | self._entries(content, line)
+            cells = defaults | self._entries(content, line)
             if weight is not None:
                 cells[ROW_WEIGHT] = weight
             for column, cell in cells.items():
                 if (place := places.get(column)) is not None:
-                    if not math.isfinite(value := readers[place](cell)):
+                    value = readers[place](cell)
+                    if math.isinf(value) or (math.isnan(value) and place != wanted.label):
                         raise ValueError(self._sparse_fault(line, cell, value, wanted, place))
                     values.append(value)
                     indices.append(place)

@@ -134,7 +134,7 @@ class DelimitedSheet(Sheet):
         self, wanted: Wanted
     ) -> tuple[list[Callable[[str], float]], dict[int, dict[str, int]]]:
         """A reader for each wanted column, and where those of text collect their values."""
-        missing, reader = self.dialect.missing, self._reader(wanted)
+        missing = self.dialect.missing
 
         def place_in(seen: dict[str, int], cell: str) -> float:
             return math.nan if cell in missing else seen.setdefault(category(cell), len(seen))
@@ -143,7 +143,7 @@ class DelimitedSheet(Sheet):
         return [
             partial(place_in, words[place])
             if kind is Kind.TEXT
-            else self.value_reader(reader, column, kind)
+            else self.value_reader(self._reader(wanted, place), column, kind)
             for place, (column, kind) in enumerate(zip(wanted.columns, wanted.kinds, strict=True))
         ], words
 
@@ -165,7 +165,8 @@ class DelimitedSheet(Sheet):
         hints = ["--header if this line holds names, "] * is_first
         hints += ["--day-first or --month-first for the order, "] * (kind is Kind.DATE)
         advice = self.advice.format("".join(hints))
-        return f"{where}: {cell[:40]!r} is not {self._reader(wanted).wanted(kind, cell)}. {advice}"
+        needed = self._reader(wanted, place).wanted(kind, cell)
+        return f"{where}: {cell[:40]!r} is not {needed}. {advice}"
 
     @cached_property
     def _late_kinds(self) -> dict[int, Kind | None]:
@@ -209,8 +210,9 @@ class DelimitedSheet(Sheet):
         empty = (column for column in columns if self.dialect.kinds[column] is None)
         return all(table.column(str(column)).null_count == table.num_rows for column in empty)
 
-    def _reader(self, wanted: Wanted) -> CellReader:
-        return CellReader(self.dialect.style, self.dialect.missing, wanted.day_first)
+    def _reader(self, wanted: Wanted, place: int) -> CellReader:
+        dialect, first_year = self.dialect, wanted.first_years.get(place)
+        return CellReader(dialect.style, dialect.missing, wanted.day_first, first_year)
 
     def _pieces(self, start: int, size: int) -> Iterator[tuple[str, int]]:
         quoting = text.Quoting(self.dialect.syntax.quote, self.inside_quotes)
@@ -251,7 +253,7 @@ class DelimitedSheet(Sheet):
 
     def _with_arrow(self, piece: str, wanted: Wanted) -> tuple[np.ndarray, Texts] | None:
         """The values and texts of a piece, or None if it has anything out of the ordinary."""
-        pa, reader, header = arrow(), self._reader(wanted), self.dialect.header
+        pa, header = arrow(), self.dialect.header
         try:
             table = self._read_csv(piece.encode(), wanted)
         except pa.ArrowInvalid:
@@ -259,7 +261,7 @@ class DelimitedSheet(Sheet):
         values = np.empty((table.num_rows, len(wanted.columns)), order="F")
         texts, may_repeat_header = {}, header is not None
         for place, (column, kind) in enumerate(zip(wanted.columns, wanted.kinds, strict=True)):
-            cells = table.column(str(column))
+            cells, reader = table.column(str(column)), self._reader(wanted, place)
             if pa.types.is_floating(cells.type):
                 values[:, place], may_repeat_header = floats(cells), False
                 values[np.isin(values[:, place], reader.missing_numbers), place] = np.nan

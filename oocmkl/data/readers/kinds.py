@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
 from itertools import islice
 
 from oocmkl.data.cells import BOOLEANS, MISSING, Kind, NumberStyle
@@ -108,8 +109,7 @@ class CellReader:
         self._style, self._missing, self._day_first = style, missing, day_first
         self.first_year = first_year or POSIX_FIRST_YEAR
         # A mark that is a number, such as -999, is also one when spelled -999.0.
-        numbers = (style.read(mark) for mark in missing)
-        self.missing_numbers = [n for n in numbers if n is not None and not math.isnan(n)]
+        self.missing_numbers = _numbers_among(frozenset(missing), style)
 
     def number(self, cell: str) -> float:
         if cell in self._missing:
@@ -139,3 +139,9 @@ class CellReader:
         if self._day_first is None:
             return "a date whose day and month can be told apart"
         return f"a date with the {'day' if self._day_first else 'month'} first, as the others are"
+
+
+@lru_cache(maxsize=8)  # Each column of a wide table asks again.
+def _numbers_among(marks: frozenset[str], style: NumberStyle) -> tuple[float, ...]:
+    numbers = map(style.read, marks)
+    return tuple(number for number in numbers if number is not None and not math.isnan(number))
