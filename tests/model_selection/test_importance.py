@@ -73,11 +73,9 @@ def test_noise_is_marked_on_centres():
 
 def test_labels_and_weights_follow_the_index_of_views():
     X, y = additive(80, 0)
-    views, weights = (
-        Views({"a": pd.DataFrame(X[:, :1]), "b": pd.DataFrame(X[:, 1:])}),
-        2 + np.tanh(y),
-    )
-    labels, shuffled = pd.Series(y)[::-1], pd.Series(weights)[::-1]
+    names, weights = np.arange(100, 180), 2 + np.tanh(y)
+    views = Views({"a": pd.DataFrame(X[:, :1], names), "b": pd.DataFrame(X[:, 1:], names)})
+    labels, shuffled = pd.Series(y, names)[::-1], pd.Series(weights, names)[::-1]
     model = MKLRegressor([RBF(0.2)], C="auto").fit(views, labels, shuffled)
     assert model.objective_ == MKLRegressor([RBF(0.2)], C=model.C_).fit(X, y, weights).objective_
     assert model.score(views, labels, shuffled) == model.score(views, y, weights)
