@@ -34,8 +34,9 @@ Block = tuple[int, int, list[list[tuple[int, Any]]]]
 
 def open_remote_inputs(X: Any, y: Any, weights: Any, context: Context) -> tuple[Any, Any, Any]:
     """With a cluster, tables and their columns in a form that this process need not read."""
-    X = open_remote(X, y is None, context.workdir, Job(**context.reading()))
-    return X, remote_column(y, context.check), remote_column(weights, context.check)
+    weights = remote_column(weights, context.check)
+    X = open_remote(X, y is None, context.workdir, Job(**context.reading()), weights)
+    return X, remote_column(y, context.check), weights
 
 
 def shards_of(whole: Shard, context: Context) -> Shards:
