@@ -8,7 +8,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oocmkl import DataFile, MKLClassifier, MKLRegressor
 from oocmkl.data import convert
 from oocmkl.data.column import read_column, read_labels
+from oocmkl.data.encoding import learn
 from oocmkl.data.job import Job
+from oocmkl.data.left_out import weighted_table
+from oocmkl.data.readers.arff import MOST_DENSE_ATTRIBUTES
+from oocmkl.data.readers.frames import read_frame
+from oocmkl.data.selection import Request
 
 RANDOM = np.random.default_rng(0)
 KEPT = np.arange(60) % 6 != 0
@@ -83,11 +88,6 @@ def test_a_cluster_leaves_out_the_same_rows(tmp_path):
 
 
 def test_a_job_resumes_with_fills_from_all_rows(desk):
-    from oocmkl.data.encoding import learn
-    from oocmkl.data.left_out import weighted_table
-    from oocmkl.data.readers.frames import read_frame
-    from oocmkl.data.selection import Request
-
     job = Job(2**26, 1, lambda: desk.scratch, lambda: None, print)
     raw = read_frame(FEATURES, Request(DataFile("X"), labelled=False), job)
     weighted = weighted_table(raw, KEPT, job)
@@ -150,3 +150,12 @@ def test_an_empty_column_is_reported_as_empty(desk):
     assert [note.split(": ", 1)[1] for note in rows.notes if "'c'" in note] == [
         "left out as empty: 'c'."
     ]
+
+
+def test_a_sparse_row_may_lack_its_label(desk):
+    attributes = "".join(f"@attribute x{i} numeric\n" for i in range(MOST_DENSE_ATTRIBUTES + 1))
+    label = MOST_DENSE_ATTRIBUTES + 1
+    data = f"{{0 1, {label} b}}\n{{1 1, {label} ?}}\n{{2 1}}\n"
+    rows = desk.train(desk.file(f"@relation r\n{attributes}@attribute y {{a,b}}\n@data\n{data}"))
+    assert rows.dataset.source.sparse
+    assert (rows.labels, rows.dataset.weights.tolist()) == (["b", "b", "a"], [1, 0, 1])

@@ -24,7 +24,7 @@ class Wanted:
     kinds: list[Kind]
     vocabularies: dict[int, Vocabulary]  # by place, of the text columns
     day_first: bool | None = None
-    required: dict[int, str] = field(default_factory=dict)  # by place: "label" or "weight"
+    required: dict[int, str] = field(default_factory=dict)  # by place: "weight"
     sparse: bool = False
     label: int | None = None  # the place of the label, which a row may lack
     reading: int = READING
@@ -100,8 +100,6 @@ def _wanted(selection: Selection, table: Table) -> Wanted:
     count = len(selection.features)
     label = None if selection.label is None else count
     required = {} if selection.weight is None else {len(selection.columns) - 1: "weight"}
-    if table.sparse and label is not None:
-        required[label] = "label"
     return Wanted(
         selection.columns,
         [selection.kinds[column] for column in selection.columns],
