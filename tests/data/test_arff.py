@@ -86,7 +86,8 @@ def test_wide_sparse_rows_stay_sparse(desk, memory):
     assert_array_equal(opened.X, X)
     assert (opened.labels, opened.schema.input_names[7]) == (y.astype(str).tolist(), "w7")
     assert_array_equal(desk.predict(file, opened).X, X)
-    assert desk.train(desk.file(text + "{1200 ?}\n"), memory=memory).labels == opened.labels
+    unlabelled = desk.train(desk.file(text + "{1200 ?}\n"), memory=memory)
+    assert unlabelled.dataset.weights.tolist() == [1] * 400 + [0]
     with pytest.raises(ValueError, match=r"line 1604, column 6 \('w5'\).*no missing value"):
         desk.train(desk.file(text + "{5 ?}\n"))
     with pytest.raises(ValueError, match=r"line 1604, column 1 \('w0'\): '2' is not among"):
