@@ -64,3 +64,10 @@ def test_a_class_without_weight_through_stages_and_a_stop(loss, streamed, stop_w
     stop_when(model, X, y, lambda status: status.solves == 3 and status.swept > 0)
     assert model.fit(X, y).stop_reason_ == "converged"
     assert model.objective_ == pytest.approx(classifier(**about).fit(X, y).objective_, rel=1e-3)
+
+
+def test_a_rare_class_that_the_sample_lacks(streamed, dense):
+    X, t = rows(1500)
+    y = t >= np.sort(t)[-3]
+    model = classifier(loss="squared_hinge", class_weight="balanced").fit(X, y)
+    dense(model, X, y, len(y) / 2 / np.bincount(y)[1 * y]).assert_certified()

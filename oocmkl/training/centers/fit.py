@@ -28,6 +28,13 @@ def _identity(given: StreamedData, settings: Settings) -> dict:
     return resume.data_identity(*data) | resume.settings_identity(settings, given.catalogue)
 
 
+def _sampling_all(given: StreamedData) -> StreamedData:
+    """With every row in the sample, and so in the Hessians, if the budget allows."""
+    plan = given.plan
+    fits = plan.sample < plan.n_rows <= plan.most_sample
+    return replace(given, plan=replace(plan, sample=plan.n_rows)) if fits else given
+
+
 def _restored(
     saved: Archive, given: StreamedData, settings: Settings, context: Context
 ) -> CenterProblem:
@@ -35,6 +42,8 @@ def _restored(
     resume.refuse_changes(header["identity"], _identity(given, settings), settings)
     description = description_in(header, arrays, given.catalogue.specs)
     description = description.with_bank(externals=given.catalogue.bank.externals)
+    if header.get("whole_sample"):
+        given = _sampling_all(given)
     sample = given.sample(description.scaler, np.dtype(header["dtype"]), header["seed"], context)
     problem = CenterProblem(
         given, description, sample, np.array(arrays["constant"]), header["seed"]
@@ -54,6 +63,7 @@ def _preamble(
         "parameters": settings.to_json(),
         "dtype": problem.traits.dtype.name,
         "seed": problem.seed,
+        "whole_sample": len(problem.sample) == problem.given.plan.n_rows,
     }
     arrays |= {"constant": problem.constant} | (saved_state.of_centers(centers) if centers else {})
     return resume.Preamble(header, arrays)
@@ -80,7 +90,8 @@ def _find_centers(
     """A search that is stopped gives the model of its best pilot."""
     search: CenterSearch
     if settings.form.product:
-        search = ProductSearch(problem, settings, context, earlier and earlier.weights.mean(axis=0))
+        d = None if earlier is None else earlier.weights.mean(axis=0)
+        search = ProductSearch(problem, settings, context, d)
     elif (search := SumSearch(problem, settings, context)).decided:
         return search.choose_past_deadline()
     preamble = None if context.workdir is None else _preamble(problem, None, settings)
@@ -106,7 +117,10 @@ def _resume(supervisor: Supervisor, saved: Archive) -> None:
 def _solve(
     run: CenterRun, saved: Archive | None, settings: Settings, context: Context
 ) -> tuple[CenterRun, Model]:
-    """A fit that stalls in float32 goes on in float64, so the run that comes back may be new."""
+    """A fit that stalls goes on in float64, so the run that comes back may be new.
+
+    The squared hinge's sample then grows, since it may lack the few rows that hold the optimum.
+    """
     history = None
     while True:
         problem, centers = run.problem, run.centers
@@ -115,13 +129,15 @@ def _solve(
         if saved is not None:
             _resume(supervisor, saved)
         arrays, reason = supervisor.solve()
-        if reason != "stalled" or problem.traits.dtype == FLOAT64:
+        given = _sampling_all(problem.given) if run.design.loss.form.one_sided else problem.given
+        if reason != "stalled" or (problem.traits.dtype == FLOAT64 and given is problem.given):
             about = problem.description, problem.given.labels.classes, centers
             return run, saved_state.model_in(*about, arrays, reason)
         state, saved, history = run.state, None, arrays["history"]
         run.release()
         with context.unstoppable():
-            run = CenterRun(problem.in_float64(context), centers, settings, context)
+            problem = replace(problem, given=given).in_float64(context)
+            run = CenterRun(problem, centers, settings, context)
         run.start_from(state, state.stage)
 
 

@@ -66,6 +66,7 @@ class CenterPlan:
     n_tasks: int
     centers: int  # the most
     sample: int
+    most_sample: int  # that the budget allows
 
     @classmethod
     def of(
@@ -103,7 +104,7 @@ class CenterPlan:
         budget = Budget(budget.total, budget.held + held, budget.least + held)
         affordable = fewest + budget.free // (14 * per_sampled)
         sample = min(_wanted_sample(n_rows, centers), affordable)
-        return cls(budget, n_rows, n_tasks, centers, sample)
+        return cls(budget, n_rows, n_tasks, centers, sample, affordable)
 
     @property
     def sample_memory(self) -> int:

@@ -105,6 +105,8 @@ def draw_sample(
             found.append((numbers, stretch.values, stretch.weights))
             yield stretch.X
 
+    # A fit may go on from part of the rows to all, while it still has the first sample mapped.
+    name = f"{'whole' if size == labels.n_weighted else 'sample'}-{dtype.name}"
     order, width = np.searchsorted(ranks, drawn), source.shape[1]
     rows = gather_rows(
         blocks(),
@@ -114,7 +116,7 @@ def draw_sample(
         source.sparse,
         int(source.row_bytes) if source.sparse else width * dtype.itemsize,
         memory,
-        lambda: context.folder(f"sample-{dtype.name}"),
+        lambda: context.folder(name),
         context.check,
     )
     return Sample(rows, *(np.concatenate(part)[order] for part in zip(*found, strict=True)))
