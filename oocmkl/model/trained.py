@@ -184,7 +184,7 @@ class Model:
         # Each batch reads all support vectors, which few long rows would not repay.
         row_bytes = 0 if source.sparse else 8 * source.shape[1]
         share = max(share, min(LEAST_BATCH_ROWS * row_bytes, context.memory // 4))
-        unprepared = self._never_lacked()
+        unprepared = self._views_never_lacked()
         for start, batch in batches(source, share):
             refuse_non_finite(batch, start)
             if len(unprepared) and batch[:, unprepared].sum():
@@ -199,7 +199,7 @@ class Model:
                     raise ValueError(f"Row {row} of X is so large that the kernel overflows.")
                 yield values.T
 
-    def _never_lacked(self) -> np.ndarray:
+    def _views_never_lacked(self) -> np.ndarray:
         """The flags of the optional views that every training row had."""
         columns = np.array(self.description.scaler.zero_codes, np.int64)
         return columns[columns >= self.description.schema.n_features]
