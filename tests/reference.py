@@ -165,7 +165,8 @@ def assert_gap_is_true(model, X, y, weights=1.0):
     found = np.array([lp_objective_and_gap(model, X, y, task, weights) for task in tasks])
     assert model.stop_reason_ == "converged"
     assert -1e-12 <= found[:, 1].max() <= model.tol
-    assert abs(found[:, 1].max() - model.duality_gap_) <= model.tol / 10
+    # The reported gap includes an allowance for rounding.
+    assert -model.tol / 50 <= model.duality_gap_ - found[:, 1].max() <= model.tol / 2
     assert abs(found[:, 0].sum() / model.objective_ - 1) <= model.tol / 10
 
 
