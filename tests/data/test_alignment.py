@@ -153,3 +153,8 @@ def test_a_kernel_with_names_on_one_side_moves_both(header):
     stack = [KERNELS[0], KERNELS[1].loc[order, order]]
     matched, _ = training_stack([kernel.set_axis(header, axis=1) for kernel in stack])
     assert_array_equal(matched, KERNELS)
+
+
+def test_views_joins_slices_of_one_table():
+    table = X.reset_index(drop=True)
+    assert_array_equal(np.asarray(Views({"a": table[["c0"]], "b": table.iloc[::-1, 1:]})), X)
