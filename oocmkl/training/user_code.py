@@ -140,7 +140,7 @@ class _Walk:
             return state
         return {
             name: value
-            for name, value in state.items()
+            for name, value in (self._fixed(state) if self._within_code else state).items()
             if name not in _VOLATILE
             and not isinstance(getattr(kind, str(name), None), cached_property)
         }
@@ -183,7 +183,8 @@ class _Walk:
 
     def _module_members(self, values: list[Any], names: set[str]) -> dict[str, Any]:
         """What a function with these names can read from the user's modules among `values`."""
-        members, modules = {}, set()
+        members: dict[str, Any] = {}
+        modules = set()
         while values:
             module = values.pop()
             if not isinstance(module, ModuleType) or module in modules:

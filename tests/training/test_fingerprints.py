@@ -13,7 +13,7 @@ from oocmkl import MKLClassifier
 from oocmkl.training.fingerprints import of_object
 
 SOURCE = """
-import functools, threading
+import functools, threading, types
 from dataclasses import dataclass
 import numpy as np
 from numpy import exp as decay
@@ -23,6 +23,7 @@ from oocmkl.regularizers import Regularizer
 
 POWER, TABLE, OPTIONS, UNUSED = 1.0, np.array([1.0, 2.0]), {"tags": {"a", "b", "c"}}, 5
 CACHE, CALLS, TOTAL, LOCK = {}, [], 0, threading.Lock()
+TALLY, SHARED = [0], types.SimpleNamespace(count=0, factor=1.13)
 
 def inner(D, depth=0):
     return D**POWER if depth else inner(D, 1)
@@ -74,6 +75,8 @@ class Mine(Base):
         with LOCK:
             TOTAL += 1
             Mine.calls += 1
+            TALLY[0] += 1
+            SHARED.count += 1
             CALLS.append(len(A))
             CACHE[len(CALLS)] = self.memo[len(CALLS)] = self.lazy
         nested = lambda D: D * 1.11
@@ -116,6 +119,7 @@ EDITS = {
     "keyword default": ("gain=1.1", "gain=2"),
     "nested code": ("1.11", "2"),
     "tuple": ("1.12", "2"),
+    "attribute of a global": ("1.13", "2"),
 }
 
 HARMLESS = {
