@@ -1,7 +1,7 @@
 """Regularizers r(d) of the kernel weights. `oocmkl.regularizers` exports the public ones."""
 
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,6 +18,9 @@ class Regularizer:
 
     # Gaps are relative to the objective, less any regularizer that could bring it near zero.
     _never_negative = False
+
+    # Whether it grows as log d, so that the weights may end orders of magnitude apart.
+    _logarithmic = False
 
     @property
     def _curvature(self) -> float | None:
@@ -42,6 +45,10 @@ class Regularizer:
         self, gram: DenseBlocks, n_rows: int, order: np.ndarray, seed: int
     ) -> "Regularizer":
         """The regularizer for one problem, whose row i is the user's row order[i]."""
+        return self
+
+    def _for_variance(self, variance: float) -> "Regularizer":
+        """The regularizer of a bound problem, for a regression whose targets have this variance."""
         return self
 
     def _slope(self, d: np.ndarray, q: np.ndarray) -> np.ndarray:
@@ -153,7 +160,10 @@ MOST_LOGDET_ROWS = 20_000
 
 @dataclass(frozen=True)
 class LogDet(Regularizer):
-    """lam log det(K_d + epsilon I), on all rows or on a seeded sample of `rows` of them."""
+    """lam log det(K_d + epsilon I), on all rows or on a seeded sample of `rows` of them.
+
+    In regression it is multiplied by the targets' variance.
+    """
 
     lam: float = 0.1
     epsilon: float = 1.0
@@ -188,6 +198,16 @@ class _BoundLogDet(Regularizer):
     settings: LogDet
     gram: DenseBlocks
     rows: np.ndarray
+    variance: float = 1.0
+    _logarithmic = True
+
+    def _for_variance(self, variance: float) -> Regularizer:
+        # With C and epsilon in the targets' units, W goes with their square at any weights.
+        return replace(self, variance=variance)
+
+    @property
+    def _lam(self) -> float:
+        return self.settings.lam * self.variance
 
     def _factor(self, d: np.ndarray) -> np.ndarray:
         from scipy.linalg import cholesky
@@ -200,10 +220,10 @@ class _BoundLogDet(Regularizer):
             raise ValueError("K + epsilon I is singular; give LogDet a larger epsilon.") from None
 
     def value(self, d: np.ndarray) -> float:
-        return float(2 * self.settings.lam * np.log(self._factor(d).diagonal()).sum())
+        return float(2 * self._lam * np.log(self._factor(d).diagonal()).sum())
 
     def gradient(self, d: np.ndarray) -> np.ndarray:
         from scipy.linalg import cho_solve
 
         inverse = cho_solve((self._factor(d), True), np.eye(len(self.rows)).T, overwrite_b=True)
-        return self.settings.lam * self.gram.contract(d, self.rows, inverse.T)
+        return self._lam * self.gram.contract(d, self.rows, inverse.T)
