@@ -126,12 +126,19 @@ def _kept(decoder: Decoder, weighted: np.ndarray | None, part: Any, first_row: i
     return _Kept(table, int(n_rows - has_label.sum()), next(iter(labels[has_label]), np.nan))
 
 
-def _weighted_bits(weights: Any, n_rows: int) -> np.ndarray | None:
+def _has_weight(part: Any, first_row: int) -> list[np.ndarray]:
+    return [_values(part, first_row) != 0]
+
+
+def _weighted_bits(weights: Any, n_rows: int, executor: ClusterExecutor) -> np.ndarray | None:
     """A bit for each row, set if its weight is not 0. None if that leaves no row out."""
     if weights is None or np.shape(weights) != (n_rows,):
         return None
-    weights = weights if isinstance(weights, Partitioned) else np.asarray(weights)
-    weighted = np.concatenate([weights[span] != 0 for span in spans(weights)])
+    if isinstance(weights, Partitioned):  # Only the workers can read them.
+        parts = weights.partitions.parts.fold(executor, _has_weight, operator.iadd)
+        weighted = np.concatenate(parts)
+    else:
+        weighted = np.asarray((weights if is_dask(weights) else np.asarray(weights)) != 0)
     return np.packbits(weighted) if leaves_rows_out(weighted, n_rows) else None
 
 
@@ -157,7 +164,7 @@ def _dataset(
     # These two rows stand for all in the search for times of day.
     raw, saved = Raw(title, MemoryRows(times), table), workdir and workdir.load()
     earlier = Schema.from_json(saved.header["schema"]).layouts[0] if saved else None
-    kept, weighted = _Kept(table, 0, np.nan), _weighted_bits(weights, n_rows)
+    kept, weighted = _Kept(table, 0, np.nan), _weighted_bits(weights, n_rows, executor)
     if weighted is not None or summary.leaves_rows_out:
         work = partial(_kept, remote.decoder.with_table(table), weighted)
         kept = remote.parts.fold(executor, work, _Kept.merged, remote.lengths)
