@@ -14,8 +14,8 @@ from oocmkl.runtime.compiled import awaits_first_compilation
 # The other process takes some 200 MiB, which a smaller budget suggests that the machine lacks.
 LEAST_MEMORY = 512 << 20
 
-# A fit on a given matrix meets the solver's loops and none of the tiles'. One with a tight
-# tolerance meets the tiles' in float64, in which every fit measures its rounding.
+# A fit on a given matrix meets the solver's loops and none of the tiles'. One on huge
+# values meets the tiles' in float64, in which every fit measures its rounding.
 _PROGRAM = """
 import numpy as np
 from oocmkl.kernels.compute.expansion import compile_now
@@ -24,7 +24,7 @@ from oocmkl.learners.classifier import Classifier
 compile_now()
 y = np.arange(8) % 2
 Classifier("precomputed", n_jobs=1).fit(np.dstack([np.eye(8), np.eye(8) + np.outer(y, y)]), y)
-Classifier(n_jobs=1, tol=1e-9, max_time=0).fit(np.eye(8), y).predict(np.eye(8))
+Classifier(n_jobs=1, scale=None).fit(1e20 * np.eye(8), y)
 """
 
 

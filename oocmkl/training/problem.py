@@ -50,6 +50,8 @@ class Problem:
     traits: Traits
     constant: np.ndarray  # mask of the kernels that cannot tell any two rows apart
     seed: int
+    # Whether LogDet follows the targets' variance. A job that began without that goes on so.
+    penalty_units: bool = True
 
 
 def _sample(

@@ -67,6 +67,7 @@ def preamble_of(
         "parameters": settings.to_json(),
         "dtype": problem.traits.dtype.name,
         "seed": problem.seed,
+        "penalty_units": problem.penalty_units,
     }
     about = problem.description, given.targets.classes, given.targets.n_tasks, header["parameters"]
     if (version := format_version(*about)) > 1:
@@ -140,6 +141,7 @@ def _restore(saved: Archive, given: TrainingData, settings: Settings, context: C
         _job_rows(given, scaler, order, dtype, context),
     )
     problem = Problem(description, rows, order, traits, constant, saved.header["seed"])
+    problem = replace(problem, penalty_units=saved.header.get("penalty_units", False))
     tighter = settings.tol < saved.header["parameters"]["tol"]
     if dtype != FLOAT64 and tighter and not float32_serves(problem, given, settings, context):
         return in_float64(problem, given, context)

@@ -54,7 +54,8 @@ class Spg:
     """Call `step` until it is `finished`. The result is in `weights`, which has one state a group.
 
     The inner solver must begin at those weights. If `fixed`, they are known to be the best.
-    It is asked for a Hessian only after `newton_from` solves.
+    It is asked for a Hessian only after `newton_from` solves. In regression, `variances` has that
+    of each group's targets.
     """
 
     def __init__(
@@ -67,8 +68,10 @@ class Spg:
         max_kernels: int | None = None,
         fixed: bool = False,
         newton_from: float = 0,
+        variances: Sequence[float] | None = None,
     ) -> None:
-        self.inner, self.regularizer, self.weights, self.tol = inner, regularizer, weights, tol
+        self.inner, self.weights, self.tol = inner, weights, tol
+        self.regularizers = [regularizer._for_variance(v) for v in variances or [1] * len(weights)]
         self.method, self.max_kernels, self.fixed = method, max_kernels, fixed
         self.newton_from = newton_from
         window = line_search.WINDOW if method.nonmonotone else 1
@@ -93,10 +96,10 @@ class Spg:
 
     def _advance(self, group: int, w: WeightState) -> None:
         """One decision for a group whose inner solver has done what it was asked."""
-        inner, bounds = self.inner, self.inner.bounds(group)
+        inner, bounds, r = self.inner, self.inner.bounds(group), self.regularizers[group]
 
         # The non-monotone line search. A new trial, or one that the bounds leave open, needs work.
-        if not (bounds.repeated or self._accepts(w, bounds)):
+        if not (bounds.repeated or self._accepts(w, r, bounds)):
             return self.refine(group)
 
         # Precision tuning: a gradient that costs a pass waits until it can be used.
@@ -106,7 +109,7 @@ class Spg:
         if (q := w.d if self.fixed else inner.gradient(group)) is None:
             return
         q = q * w.allowed
-        w.weights_gap = self._weights_gap(w, q, bounds)
+        w.weights_gap = self._weights_gap(w, r, q, bounds)
 
         # The spectral step and its one projection, if the inner gap is small enough to trust q.
         if w.gap > enough and not w.giving_up:
@@ -117,7 +120,7 @@ class Spg:
         # The stopping test, on bounds that hold for the whole problem.
         if not inner.certify(group):
             w.stage = Stage.SOLVING
-        elif w.gap <= self.tol and not self.fixed and self._reselect(w, q, bounds):
+        elif w.gap <= self.tol and not self.fixed and self._reselect(w, r, q, bounds):
             self.refine(group)
         else:
             self._conclude(group, w)
@@ -144,18 +147,18 @@ class Spg:
             target = min(max(AIM * known, LEAST_AIM * self._room(w)), AIM)
         self.inner.refine(group, Goal(target, w.gap, w.idle))
 
-    def _accepts(self, w: WeightState, bounds: Bounds) -> bool:
+    def _accepts(self, w: WeightState, r: Regularizer, bounds: Bounds) -> bool:
         """Take in new bounds, and say whether the weights that they are for stand."""
-        d, penalty = w.d, self.regularizer.value(w.d)
+        d, penalty = w.d, r.value(w.d)
         lower = bounds.lower + penalty
         w.inner_gap, w.objective = bounds.gap, lower + bounds.gap
-        w.scale = max(abs(w.objective - penalty * (not self.regularizer._never_negative)), 1e-300)
+        w.scale = max(abs(w.objective - penalty * (not r._never_negative)), 1e-300)
         self._search.judge(w, lower)
         w.watch_progress()
         return w.d is d and (w.stage == Stage.SOLVING or w.giving_up)
 
     def _projected_step(self, group: int, w: WeightState, q: np.ndarray) -> steps.Step:
-        r, method = self.regularizer, self.method
+        r, method = self.regularizers[group], self.method
         if self._smooth_norm and q.max() > 0:
             return steps.logarithmic(w, q, self._smooth_norm)
         newton = method.accelerated and r._curvature is not None and w.solves >= self.newton_from
@@ -166,7 +169,7 @@ class Spg:
     @property
     def _smooth_norm(self) -> LpNorm | None:
         """The regularizer, if the logarithmic step applies."""
-        r, allowed = self.regularizer, self.method.accelerated and self.inner.convex
+        r, allowed = self.regularizers[0], self.method.accelerated and self.inner.convex
         return r if allowed and isinstance(r, LpNorm) and SMOOTH_P <= r.p < np.inf else None
 
     def _precise(self, group: int, w: WeightState) -> bool:
@@ -205,18 +208,20 @@ class Spg:
         tol, noise = self._room(w), self.inner.noise(group) / w.scale
         return SAFETY * tol - noise if noise <= MOST_NOISE * tol else tol + NOISE_FACTOR * noise
 
-    def _duality_gap(self, w: WeightState, q: np.ndarray, bounds: Bounds) -> float | None:
+    def _duality_gap(
+        self, w: WeightState, r: Regularizer, q: np.ndarray, bounds: Bounds
+    ) -> float | None:
         """The weights' part of it, if both W and the regularizer are convex."""
-        return self.regularizer._duality_gap(w.d, q, bounds.linear) if self.inner.convex else None
+        return r._duality_gap(w.d, q, bounds.linear) if self.inner.convex else None
 
-    def _weights_gap(self, w: WeightState, q: np.ndarray, bounds: Bounds) -> float:
-        gap = 0.0 if self.fixed else self._duality_gap(w, q, bounds)
+    def _weights_gap(self, w: WeightState, r: Regularizer, q: np.ndarray, bounds: Bounds) -> float:
+        gap = 0.0 if self.fixed else self._duality_gap(w, r, q, bounds)
         if gap is None:  # Only stationarity can be had.
-            gap = w.d @ np.abs(self.regularizer._slope(w.d, q))
+            gap = w.d @ np.abs(r._slope(w.d, q))
         return max(float(gap), 0.0)
 
-    def _reselect(self, w: WeightState, q: np.ndarray, bounds: Bounds) -> bool:
+    def _reselect(self, w: WeightState, r: Regularizer, q: np.ndarray, bounds: Bounds) -> bool:
         if selection.drop_kernels(w, self.max_kernels):
             return True
-        proved = self._duality_gap(w, q, bounds) is not None
-        return not proved and selection.probe_zeros(w, q, self.regularizer, self.tol)
+        proved = self._duality_gap(w, r, q, bounds) is not None
+        return not proved and selection.probe_zeros(w, q, r, self.tol)

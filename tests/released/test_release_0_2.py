@@ -104,9 +104,13 @@ def test_a_search_goes_on_from_its_journal(name, released_0_2):
     # A search deletes the fits that it has used. Entries that it did not recognize would remain.
     assert entries("*.mkl") + entries("*.job") == []
     assert len(entries("*.values")) == expected["entries"]
-    assert expected["C"] == estimator.C_
-    assert_allclose(estimator.cv_results_["mean_test_score"], expected["scores"], atol=0.021)
-    assert estimator.objective_ == pytest.approx(expected["objective"], rel=3e-3)
+    # Within the tolerance a held-out row may change sides, and so settle a near tie otherwise.
+    results = estimator.cv_results_
+    assert_allclose(results["mean_test_score"], expected["scores"], atol=0.021)
+    scores = dict(zip(results["param_C"], expected["scores"], strict=True))
+    assert scores[estimator.C_] >= scores[expected["C"]] - 0.011
+    plain = case(name)[0].set_params(C=estimator.C_).fit(*data)
+    assert estimator.objective_ == pytest.approx(plain.objective_, rel=3e-3)
 
 
 def test_the_store_of_a_users_kernel_serves_a_fit(released_0_2):

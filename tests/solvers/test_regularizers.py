@@ -6,7 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
+from sklearn.datasets import load_diabetes
 
+from oocmkl import MKLRegressor
 from oocmkl.regularizers import L1, ElasticNet, LogDet
 from oocmkl.solvers.regularizers import LpNorm
 from tests.reference import norm, slopes
@@ -121,3 +123,14 @@ def test_elastic_net(penalty):
 def test_a_bad_parameter_is_named(kind, name, value):
     with pytest.raises(ValueError, match=name):
         kind(**{name: value})
+
+
+@pytest.mark.parametrize("units", [(1e-3, 1e3), (1e6, 1.0)])
+def test_log_det_gives_each_target_the_same_model_in_any_units(units):
+    X, y = load_diabetes(return_X_y=True)
+    plain = MKLRegressor(regularizer=LogDet()).fit(X[:120], y[:120])
+    scaled = MKLRegressor(regularizer=LogDet()).fit(X[:120], np.outer(y[:120], units))
+    assert scaled.stop_reason_ == "converged"
+    assert plain.score(X[120:], y[120:]) > 0.3
+    for column in (scaled.predict(X[120:]) / units).T:
+        np.testing.assert_allclose(column, plain.predict(X[120:]), atol=0.03 * y.std())

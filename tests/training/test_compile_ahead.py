@@ -25,7 +25,7 @@ def test_its_program_meets_the_solver_and_only_the_float64_tiles():
     program = compile_ahead._PROGRAM + (
         "from oocmkl.solvers.dual.smo import _iterate\n"
         "from oocmkl.kernels.compute.tiled import add_tiles\n"
-        "print(_iterate.signatures[0][1].dtype, {str(s[-2].dtype) for s in add_tiles.signatures})"
+        "print(_iterate.signatures[0][1].dtype, {str(s[5].dtype) for s in add_tiles.signatures})"
     )
     done = subprocess.run([sys.executable, "-P", "-c", program], capture_output=True, text=True)
     assert done.stdout.split() == ["float32", "{'float64'}"], done.stderr

@@ -118,7 +118,9 @@ class LocalRun(Run):
 
     def spg_over(self, inner: InnerSolver, penalty: Regularizer) -> Spg:
         settings, strategy = self.settings, self.strategy
-        options = (settings.max_kernels, strategy.fixed, strategy.newton_from)
+        squares = self.dual.unit**2 if self.problem.penalty_units else np.ones(len(self.dual.unit))
+        variances = [squares.mean()] if settings.shared_weights else squares.tolist()
+        options = (settings.max_kernels, strategy.fixed, strategy.newton_from, variances)
         return Spg(inner, penalty, self.weights, float(settings.tol), settings.spg_method, *options)
 
     @property
