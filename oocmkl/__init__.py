@@ -22,14 +22,24 @@ __all__ = [
 
 if TYPE_CHECKING:
     from oocmkl.data import DataFile, Views, convert
-    from oocmkl.estimators import MKLClassifier, MKLOneClass, MKLRegressor, fit_path, load
+    from oocmkl.estimators.scikit_learn import (
+        MKLClassifier,
+        MKLOneClass,
+        MKLRegressor,
+        fit_path,
+        load,
+    )
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that the command line starts quickly."""
     if name not in __all__:
         raise AttributeError(f"module 'oocmkl' has no attribute {name!r}")
-    home = "oocmkl.data" if name in ("DataFile", "Views", "convert") else "oocmkl.estimators"
+    home = (
+        "oocmkl.data"
+        if name in ("DataFile", "Views", "convert")
+        else "oocmkl.estimators.scikit_learn"
+    )
     return getattr(import_module(home), name)
 
 

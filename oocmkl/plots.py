@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.learners.operations import row_contributions, task_labels
+from oocmkl.estimators.operations import row_contributions, task_labels
 
 try:
     from matplotlib.figure import Figure

@@ -11,11 +11,13 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     {"runtime"},
     {"solvers", "storage"},
-    {"kernels", "data", "context", "regularizers", "tasks"},
+    {"migrations"},
+    {"kernels", "context", "regularizers", "tasks"},
+    {"data"},
     {"model"},
     {"training"},
+    {"auto"},
     {"model_selection"},
-    {"learners"},
     {"estimators"},
     {"plots", "__init__"},
     {"cli"},
@@ -28,9 +30,6 @@ NOT_FOR_SOLVERS |= {"pathlib", "io", "tempfile", "shutil", "mmap"}
 
 
 def part_of(name):
-    """A call's context opens a workdir, so it lies above storage, unlike the rest of `runtime`."""
-    if tuple(name[:2]) == ("runtime", "context"):
-        return "context"
     return name[0] if name and name[0] in LAYER_OF else "__init__"
 
 

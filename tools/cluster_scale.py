@@ -34,8 +34,8 @@ WARM_UP_ROWS, EMPTY_TASKS = 20_000, 640
 @contextmanager
 def watching(client: Any) -> Iterator[Any]:
     """Seconds that the caller waits for the workers, and the blocks and bytes of whole passes."""
-    from oocmkl.training.centers.cluster import ClusterShards
     from oocmkl.training.centers.cluster_design import ClusterDesign
+    from oocmkl.training.cluster.shards import ClusterShards
 
     seen: Any = Counter()
     advance, fold, chain = ClusterDesign.advance, ClusterShards.fold, ClusterShards.chain

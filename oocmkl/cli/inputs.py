@@ -13,13 +13,13 @@ import numpy as np
 
 from oocmkl.cli.options import Options, given
 from oocmkl.cli.process import note
+from oocmkl.context import holding, open_context
 from oocmkl.data import DataFile, open_training
 from oocmkl.data.column import read_column, read_labels, table_column
-from oocmkl.data.job import Job
 from oocmkl.data.left_out import zero_where_unlabelled
 from oocmkl.data.parts import copy_of_pipe, is_pipe
+from oocmkl.data.read_context import ReadContext
 from oocmkl.data.remote import open_remote
-from oocmkl.runtime.context import holding, open_context
 from oocmkl.storage.arrays.matrices import open_matrix
 from oocmkl.storage.scratch import ScratchFolder
 
@@ -40,9 +40,9 @@ class Labelled:
     aside: dict[str, np.ndarray] = field(default_factory=dict)  # columns that are no features
 
 
-def side_job(folder: Callable[[], Path]) -> Job:
+def side_job(folder: Callable[[], Path]) -> ReadContext:
     """For reading one column beside the data."""
-    return Job(COLUMN_MEMORY, 1, folder, lambda: None, note)
+    return ReadContext(COLUMN_MEMORY, 1, folder, lambda: None, note)
 
 
 def data_files(options: Options) -> Any:
@@ -85,7 +85,7 @@ def stack_path(options: Options) -> Path:
     return options["data"]
 
 
-def _temporary_job() -> Job:
+def _temporary_job() -> ReadContext:
     """A long column goes to a file without a name, which needs no folder of its own."""
     return side_job(lambda: Path(tempfile.gettempdir()))
 
@@ -133,7 +133,7 @@ def labels_and_weights(
     return y, side.row_weights(weights)
 
 
-def _with_more_labels(y: np.ndarray, options: Options, job: Job) -> np.ndarray:
+def _with_more_labels(y: np.ndarray, options: Options, job: ReadContext) -> np.ndarray:
     files = data_files(options)
     each = files.values() if isinstance(files, dict) else [files]
     if options["label_file"] or any(is_pipe(file.path) for file in each):
@@ -150,7 +150,7 @@ def is_one_class(options: Options) -> bool:
 
 
 @contextmanager
-def readable_twice(files: Any, job: Job) -> Iterator[Any]:
+def readable_twice(files: Any, job: ReadContext) -> Iterator[Any]:
     """What `data_files` gave, with a copy in place of each pipe."""
     with ExitStack() as stack:
 
@@ -173,10 +173,10 @@ def open_labelled(options: Options, aside: Sequence[str] = ()) -> Iterator[Label
     with holding(workdir), ScratchFolder() as scratch:
         # The fit opens a context of its own. The workdir's lock and the rows outlast this one.
         with open_context(options["memory"], options["n_jobs"], workdir) as context:
-            reading = context.reading()
+            reading = ReadContext.of(context)
             if workdir is None:
-                reading["folder"] = scratch
-            job = Job(**reading)
+                reading = replace(reading, folder=scratch)
+            job = reading
             if aside:
                 files = context.stack.enter_context(readable_twice(files, job))
             columns = {column: _column(files, column, job) for column in aside}
@@ -184,8 +184,13 @@ def open_labelled(options: Options, aside: Sequence[str] = ()) -> Iterator[Label
             if not aside and _is_one_fit_on_centers(options):
                 files = open_remote(files, labelled, context.workdir, job)
             side = cache(partial(SideFiles.read, options))  # once the rows are counted
-            reading["weights"] = lambda n_rows: side(n_rows).row_weights()
-            data = open_training(files, labelled=labelled, workdir=context.workdir, **reading)
+            data = open_training(
+                files,
+                labelled=labelled,
+                workdir=context.workdir,
+                context=reading,
+                weights=lambda n_rows: side(n_rows).row_weights(),
+            )
         n_rows = data.source.shape[0]
         y, weights = labels_and_weights(options, n_rows, data.labels, data.weights, side(n_rows))
         yield Labelled(replace(data, labels=None, weights=None), y, weights, columns)
@@ -198,7 +203,7 @@ def _is_one_fit_on_centers(options: Options) -> bool:
     return bool(is_train and options.get("n_centers") and not searches)
 
 
-def _column(files: Any, column: str, job: Job) -> np.ndarray:
+def _column(files: Any, column: str, job: ReadContext) -> np.ndarray:
     if isinstance(files, DataFile):
         return table_column(files, column, job)
     view, _, name = column.partition("/")

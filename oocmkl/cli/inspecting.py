@@ -11,7 +11,7 @@ from oocmkl.cli.output import check_writable, show
 from oocmkl.cli.prediction_files import FORMAT_SUFFIXES
 from oocmkl.cli.process import note
 from oocmkl.cli.validating import open_held_out, with_files
-from oocmkl.learners import operations
+from oocmkl.estimators import operations
 from oocmkl.storage.files import replacing
 
 

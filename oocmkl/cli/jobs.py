@@ -31,7 +31,7 @@ def status(options: Options) -> None:
 def _export(out: Path, options: Options) -> Path:
     """Save the job's model, but never an unfinished one over a finished one."""
     from oocmkl.cli.models import load_model
-    from oocmkl.learners.operations import holds_finished_model, is_finished
+    from oocmkl.estimators.operations import holds_finished_model, is_finished
 
     check_writable(out, options)
     estimator = load_model(options, "workdir")

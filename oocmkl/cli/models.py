@@ -11,8 +11,11 @@ from oocmkl.cli import specs
 from oocmkl.cli.inputs import Labelled, is_one_class, open_labelled
 from oocmkl.cli.options import Options, given, numbers
 from oocmkl.cli.process import note
-from oocmkl.learners import Classifier, OneClass, Regressor, open_model
-from oocmkl.learners.operations import check_parameters, task_labels
+from oocmkl.estimators.classifier import Classifier
+from oocmkl.estimators.loading import open_model
+from oocmkl.estimators.one_class import OneClass
+from oocmkl.estimators.operations import check_parameters, task_labels
+from oocmkl.estimators.regressor import Regressor
 from oocmkl.training.settings import LOSSES, PARAMETERS, Kept
 
 # Parameters whose flags need more than to be passed on, or that wait until the task is known.

@@ -9,7 +9,7 @@ from oocmkl.cli.models import load_model, open_problem
 from oocmkl.cli.options import Options
 from oocmkl.cli.output import check_writable
 from oocmkl.cli.process import resumable_if
-from oocmkl.learners import fit_path
+from oocmkl.estimators.operations import fit_path
 from oocmkl.storage.files import replacing
 
 SUFFIXES = (".png", ".svg", ".pdf")

@@ -14,7 +14,7 @@ from oocmkl.cli.output import check_writable, show
 from oocmkl.cli.prediction_files import check_name, write_predictions
 from oocmkl.cli.records import Prediction
 from oocmkl.data.column import identifiers
-from oocmkl.learners.operations import decision_stream, link
+from oocmkl.estimators.operations import decision_stream, link
 from oocmkl.model_selection.scores import condensed, places, scores, to_score
 from oocmkl.storage.scratch import ScratchFolder
 

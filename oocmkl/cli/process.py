@@ -72,7 +72,7 @@ def resumable_if(resumable: bool) -> Iterator[None]:
 
 def _request_checkpoint(*_: object) -> None:
     # Until that module has loaded there is no work to save, and a handler must not import.
-    if event := getattr(sys.modules.get("oocmkl.runtime.context"), "checkpoint_requested", None):
+    if event := getattr(sys.modules.get("oocmkl.context"), "checkpoint_requested", None):
         event.set()
 
 

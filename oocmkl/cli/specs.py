@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from oocmkl.cli.options import Options, given, numbers
+from oocmkl.data.groups import GMT_SUFFIXES
 from oocmkl.data.schema import suggestion
 from oocmkl.kernels import RBF, ChiSquared, Laplacian, Linear, Polynomial, Precomputed
-from oocmkl.model_selection.groups import GMT_SUFFIXES
 from oocmkl.regularizers import L1, ElasticNet, LogDet
 
 KERNELS = {

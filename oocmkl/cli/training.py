@@ -10,8 +10,8 @@ from oocmkl.cli.options import Options
 from oocmkl.cli.output import check_writable, partial_path, show
 from oocmkl.cli.process import Stopped, note, noting_signals, resumable_if
 from oocmkl.cli.validating import open_validation, validation_scores
-from oocmkl.learners import Classifier
-from oocmkl.learners.operations import fit_in_stages, is_finished, start_from
+from oocmkl.estimators.classifier import Classifier
+from oocmkl.estimators.operations import fit_in_stages, is_finished, start_from
 
 
 def train(options: Options) -> None:

@@ -14,12 +14,14 @@ from oocmkl.cli.models import open_problem
 from oocmkl.cli.options import Options, given
 from oocmkl.cli.output import show
 from oocmkl.cli.process import note, resumable_if
+from oocmkl.context import open_context
 from oocmkl.data import Schema, open_prediction
-from oocmkl.learners import Classifier, operations
+from oocmkl.data.read_context import ReadContext
+from oocmkl.estimators import operations
+from oocmkl.estimators.classifier import Classifier
 from oocmkl.model_selection import folds
 from oocmkl.model_selection.samples import Labelled
 from oocmkl.model_selection.scores import scores, to_score
-from oocmkl.runtime.context import open_context
 from oocmkl.storage.arrays.matrices import open_matrix
 
 DEFAULT_FOLDS = 5
@@ -100,7 +102,9 @@ def open_held_out(options: Options, schema: Schema | None) -> Iterator[Labelled]
         return
     with open_context(options["memory"], options["n_jobs"]) as context:
         labelled = not options["label_file"]
-        rows = open_prediction(data_files(options), schema, labelled=labelled, **context.reading())
+        rows = open_prediction(
+            data_files(options), schema, labelled=labelled, context=ReadContext.of(context)
+        )
         y, weights = labels_and_weights(options, rows.source.shape[0], rows.labels, rows.weights)
         yield Labelled(replace(rows, labels=None, weights=None), y, weights)
 

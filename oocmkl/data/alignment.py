@@ -17,8 +17,8 @@ import numpy as np
 from oocmkl.data.cells import category, plain_value
 from oocmkl.data.column import identifiers
 from oocmkl.data.datafile import DataFile
-from oocmkl.data.job import Job
 from oocmkl.data.parts import is_pipe
+from oocmkl.data.read_context import ReadContext
 from oocmkl.data.readers.frames import is_pandas
 from oocmkl.data.schema import InputColumns, listing
 
@@ -85,7 +85,7 @@ def refuse_other_ids(
     inputs: Mapping[str, Any],
     trained: Sequence[InputColumns | None],
     id_names: Sequence[str | None],
-    job: Job,
+    job: ReadContext,
 ) -> None:
     """Compare the views' `id` columns, and any DataFrame's index with them, as they stream."""
     with ExitStack() as stack:
@@ -102,7 +102,7 @@ def refuse_other_ids(
             _refuse_difference(streams | indexes, job)
 
 
-def _refuse_difference(streams: dict[str, Iterator[str]], job: Job) -> None:
+def _refuse_difference(streams: dict[str, Iterator[str]], job: ReadContext) -> None:
     # A file for prediction may lack the column, and then has no names.
     heads = {title: head for title, ids in streams.items() if (head := next(ids, None)) is not None}
     titles, row = list(heads), 1
@@ -132,7 +132,7 @@ def row_names(X: Any, other: Any) -> Any:
     if not files or _is_bare(other) or not (index is None or _is_numbering(index)):
         return index
     folder = Path(tempfile.gettempdir())
-    job = Job(ID_MEMORY, 1, lambda: folder, lambda: None, lambda remark: None)
+    job = ReadContext(ID_MEMORY, 1, lambda: folder, lambda: None, lambda remark: None)
     return _index(map(category, identifiers(files[0], None, job)))
 
 

@@ -10,8 +10,8 @@ from typing import Any
 import xxhash
 
 from oocmkl.data.conversion import read_file
-from oocmkl.data.job import Job, arrow
 from oocmkl.data.parts import PIPE_CHUNK, PIPE_PREFIX, Part
+from oocmkl.data.read_context import ReadContext, arrow
 from oocmkl.data.readers.parquet import BUFFER_BYTES
 from oocmkl.data.readers.typed import BATCH_ROWS
 from oocmkl.data.selection import Request
@@ -27,7 +27,7 @@ def is_arrow_dataset(X: object) -> bool:
     return module is not None and isinstance(X, module.Dataset | module.Scanner)
 
 
-def read_arrow_dataset(dataset: Any, request: Request, job: Job, share: float) -> Raw:
+def read_arrow_dataset(dataset: Any, request: Request, job: ReadContext, share: float) -> Raw:
     """The rows that pass its filter, with its partition columns. `share` is as for `read_file`."""
     (folder := job.folder()).mkdir(parents=True, exist_ok=True)
     for left_by_a_kill in folder.glob(f"{PIPE_PREFIX}*"):
@@ -44,7 +44,7 @@ def read_arrow_dataset(dataset: Any, request: Request, job: Job, share: float) -
         copy.unlink(missing_ok=True)
 
 
-def _scanner(dataset: Any, job: Job) -> Any:
+def _scanner(dataset: Any, job: ReadContext) -> Any:
     """One that reads little ahead. Arrow's default holds several whole files."""
     from pyarrow.dataset import ParquetFileFormat, ParquetFragmentScanOptions, Scanner
 
@@ -69,7 +69,7 @@ def _scanner(dataset: Any, job: Job) -> Any:
     )
 
 
-def _write(scanner: Any, copy: Path, job: Job) -> None:
+def _write(scanner: Any, copy: Path, job: ReadContext) -> None:
     from pyarrow.parquet import ParquetWriter
 
     with ParquetWriter(copy, scanner.projected_schema) as writer:
@@ -77,7 +77,7 @@ def _write(scanner: Any, copy: Path, job: Job) -> None:
             writer.write_table(arrow().Table.from_batches(group, scanner.projected_schema))
 
 
-def _row_groups(scanner: Any, job: Job) -> Iterator[list[Any]]:
+def _row_groups(scanner: Any, job: ReadContext) -> Iterator[list[Any]]:
     group, size = [], 0
     for batch in scanner.to_batches():
         job.check()
@@ -89,7 +89,7 @@ def _row_groups(scanner: Any, job: Job) -> Iterator[list[Any]]:
         yield group
 
 
-def _digest(copy: Path, job: Job) -> str:
+def _digest(copy: Path, job: ReadContext) -> str:
     digest = xxhash.xxh3_128()
     with copy.open("rb") as stream:
         while chunk := stream.read(PIPE_CHUNK):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from oocmkl.data.job import Job
+from oocmkl.data.read_context import ReadContext
 from oocmkl.data.schema import InputColumns, listing
 from oocmkl.storage.arrays.sources import Source, batches
 
@@ -28,7 +28,7 @@ PARTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-def learn_calendar(encoded: Source, layout: InputColumns, job: Job) -> InputColumns:
+def learn_calendar(encoded: Source, layout: InputColumns, job: ReadContext) -> InputColumns:
     """The layout with the calendar of each date column; the hour only where there are times."""
     if not layout.dates or layout.fills is None:
         return layout

@@ -11,10 +11,10 @@ import numpy as np
 
 from oocmkl.data.cells import MISSING, Kind, category
 from oocmkl.data.datafile import DataFile, option
-from oocmkl.data.job import Job
 from oocmkl.data.labels import refuse_missing, whole_if_possible
 from oocmkl.data.left_out import with_stand_ins
 from oocmkl.data.parts import Part, is_array_path, open_parts
+from oocmkl.data.read_context import ReadContext
 from oocmkl.data.readers import text
 from oocmkl.data.readers.centuries import first_years
 from oocmkl.data.readers.dialect import sniff
@@ -26,7 +26,7 @@ from oocmkl.data.table import Vocabulary
 from oocmkl.storage.arrays.paths import open_array
 
 
-def table_column(file: DataFile, column: int | str, job: Job) -> np.ndarray:
+def table_column(file: DataFile, column: int | str, job: ReadContext) -> np.ndarray:
     """A table's column as numbers, as seconds since 1970 or as text. No cell may be missing."""
     request = Request(file, labelled=False)
     with _open_sheet(request, job) as sheet:
@@ -49,7 +49,7 @@ def table_column(file: DataFile, column: int | str, job: Job) -> np.ndarray:
 
 
 def identifiers(
-    file: DataFile, expected: InputColumns | None, job: Job, name: str | None = None
+    file: DataFile, expected: InputColumns | None, job: ReadContext, name: str | None = None
 ) -> Generator[str, None, None]:
     """The cells of the `id` column as they are written; or else of the column `name`, if any."""
     if file.id is None and is_array_path(file.path):
@@ -60,7 +60,7 @@ def identifiers(
             yield from (cell for (cell,) in sheet.cells([sheet.position(column)]))
 
 
-def id_name(file: DataFile, job: Job) -> str | None:
+def id_name(file: DataFile, job: ReadContext) -> str | None:
     """What the header calls the `id` column, if the table has both."""
     if file.id is None:
         return None
@@ -69,7 +69,7 @@ def id_name(file: DataFile, job: Job) -> str | None:
 
 
 @contextmanager
-def _open_sheet(request: Request, job: Job) -> Iterator[Sheet]:
+def _open_sheet(request: Request, job: ReadContext) -> Iterator[Sheet]:
     if is_array_path(request.file.path):
         raise ValueError(
             f"{request.file.path} is an array or a converted store, which has no column to copy "
@@ -81,7 +81,7 @@ def _open_sheet(request: Request, job: Job) -> Iterator[Sheet]:
 
 
 def read_labels(
-    path: Path, n_rows: int, encoding: str, job: Job
+    path: Path, n_rows: int, encoding: str, job: ReadContext
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """A label file's labels, and which rows have one unless all do. The others have a stand-in."""
     if is_array_path(path):
@@ -92,7 +92,7 @@ def read_labels(
 
 
 def read_column(
-    path: Path, n_rows: int, encoding: str, job: Job, several: bool = False
+    path: Path, n_rows: int, encoding: str, job: ReadContext, several: bool = False
 ) -> np.ndarray:
     """One value for each of `n_rows`, from a `.npy` file, a Zarr array or lines of text.
 
@@ -133,7 +133,9 @@ def _spelled(values: np.ndarray, names: list[str] | None) -> np.ndarray:
     return np.array(names)[values.astype(np.intp)] if names else values
 
 
-def _lines(path: Path, n_rows: int, encoding: str, job: Job) -> tuple[np.ndarray, list[str] | None]:
+def _lines(
+    path: Path, n_rows: int, encoding: str, job: ReadContext
+) -> tuple[np.ndarray, list[str] | None]:
     """A table of one column: its numbers, or places in its words, with NaN where it has none."""
     with text.open_text(Part(path, encoding=encoding, location=path)) as lines:
         cells = [category(line.strip().strip('"')) for line in lines]

@@ -16,8 +16,8 @@ import numpy as np
 import scipy.sparse
 
 from oocmkl.data.datafile import DataFile
-from oocmkl.data.job import Job
 from oocmkl.data.parts import PIPE_PREFIX, Part, is_array_path, is_pipe, open_parts
+from oocmkl.data.read_context import ReadContext
 from oocmkl.data.readers.formats import open_reader
 from oocmkl.data.schema import READING, InputColumns
 from oocmkl.data.selection import Request
@@ -75,7 +75,7 @@ def convert(
     if is_array_path(file.path):
         raise ValueError(f"{file.path} is read in place, and needs no conversion.")
     with explained(out), claim(memory, n_jobs) as resources:
-        job = Job(resources.memory, resources.threads, lambda: out, check, report)
+        job = ReadContext(resources.memory, resources.threads, lambda: out, check, report)
         with open_parts(file, job) as parts:
             reader, key = _reader_for_store(Request(file, labelled), parts, out, job)
             out.mkdir(parents=True, exist_ok=True)
@@ -89,7 +89,7 @@ def convert(
 
 
 def _reader_for_store(
-    request: Request, parts: list[Part], out: Path, job: Job
+    request: Request, parts: list[Part], out: Path, job: ReadContext
 ) -> tuple[Reader, str]:
     """A reader and its key. Where an earlier version began `out`, its rules stay."""
     earlier = _description_in(out)
@@ -111,7 +111,7 @@ def _reader_for_store(
     return reader, _key(request, parts, reader)
 
 
-def read_file(request: Request, job: Job, share: float) -> Raw:
+def read_file(request: Request, job: ReadContext, share: float) -> Raw:
     """The rows of a file, of which up to `share` of the usual amount may stay in memory."""
     file = request.file
     if not isinstance(file, Part) and any(map(is_pipe, file.paths)):
@@ -134,7 +134,7 @@ def read_file(request: Request, job: Job, share: float) -> Raw:
         return stored(_write(reader, key, out, file, job, None), file)
 
 
-def _is_sound(out: Path, file: DataFile, job: Job) -> bool:
+def _is_sound(out: Path, file: DataFile, job: ReadContext) -> bool:
     """Whether an earlier call's store still matches its checksums, which reading verifies."""
     try:
         for _ in batches(stored(RowStore(out), file).source, job.memory // 4):
@@ -174,7 +174,7 @@ def _key(request: Request, parts: list[Part], reader: Reader) -> str:
     return hashlib.sha256(json.dumps(facts, default=str).encode()).hexdigest()[:16]
 
 
-def _collect(reader: Reader, file: DataFile, job: Job, limit: int) -> Raw | None:
+def _collect(reader: Reader, file: DataFile, job: ReadContext, limit: int) -> Raw | None:
     """All the rows in memory, or None once they take more than `limit` bytes."""
     pieces, size = [], 0
     try:
@@ -206,7 +206,7 @@ def _write(
     key: str,
     out: Path,
     file: DataFile,
-    job: Job,
+    job: ReadContext,
     progress: Callable[[int], None] | None,
 ) -> RowStore:
     """Write the store, or go on with it, or just open it if it is finished."""

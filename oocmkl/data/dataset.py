@@ -1,10 +1,9 @@
 """Open what the user brings, for training or for prediction."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,11 +16,11 @@ from oocmkl.data.conversion import is_converted, read_file, stored
 from oocmkl.data.datafile import DataFile
 from oocmkl.data.encoded import SideBySide
 from oocmkl.data.encoding import adapt, encode, first_text_places, learn, report_near_twins
-from oocmkl.data.job import Job
 from oocmkl.data.labels import decode_labels, label_names, refuse_missing, spans
 from oocmkl.data.left_out import weighted_table, with_stand_ins, zero_where_unlabelled
 from oocmkl.data.missing_views import WithFlags
 from oocmkl.data.parts import copy_of_pipe, is_array_path, is_list_of_paths, is_pipe
+from oocmkl.data.read_context import ReadContext
 from oocmkl.data.readers.frames import is_frame, read_frame
 from oocmkl.data.schema import Schema, listing
 from oocmkl.data.selection import Request
@@ -60,11 +59,7 @@ def open_training(
     X: Any,
     *,
     labelled: bool,
-    memory: int,
-    threads: int,
-    folder: Callable[[], Path],
-    check: Callable[[], None],
-    report: Callable[[str], None],
+    context: ReadContext,
     calendar: bool = False,
     workdir: Workdir | None = None,
     weights: Any = None,
@@ -81,7 +76,7 @@ def open_training(
     Rows of weight 0 play no part in the schema. `weights`, or a function from the number of rows to
     them, take the place of the table's own for that.
     """
-    job = Job(memory, threads, folder, check, report)
+    job = context
     data = X if isinstance(X, Dataset) else _read_training(X, labelled, workdir, weights, job)
     if not calendar or data.schema.format_version > 1:
         return data
@@ -91,7 +86,7 @@ def open_training(
 
 
 def _read_training(
-    X: Any, labelled: bool, workdir: Workdir | None, weights: Any, job: Job
+    X: Any, labelled: bool, workdir: Workdir | None, weights: Any, job: ReadContext
 ) -> Dataset:
     view_names = names_of_views(X)
     requests = training_requests(labelled, workdir, len(view_names or [X]))
@@ -144,7 +139,7 @@ def _with_additions(data: Dataset, schema: Schema) -> Dataset:
     return replace(data, source=_join(sources), schema=schema)
 
 
-def with_optional_views(data: Dataset, views: list[list[int]], job: Job) -> Dataset:
+def with_optional_views(data: Dataset, views: list[list[int]], job: ReadContext) -> Dataset:
     """Training rows with a flag for each of these groups of input columns."""
     schema = replace(data.schema, optional_views=views)
     (source := WithFlags(_sources(data), schema)).learn_stand_ins(job)
@@ -156,11 +151,7 @@ def open_prediction(
     schema: Schema,
     *,
     labelled: bool,
-    memory: int,
-    threads: int,
-    folder: Callable[[], Path],
-    check: Callable[[], None],
-    report: Callable[[str], None],
+    context: ReadContext,
     owner: str = "the model",
 ) -> Dataset:
     """Open X and encode it as the training data was. Messages call the model `owner`."""
@@ -168,13 +159,13 @@ def open_prediction(
         return X
     plain = schema.as_read()
     if not (isinstance(X, Dataset) and X.schema.encodes_like(plain)):
-        X = _read_prediction(
-            X, schema, labelled, owner, Job(memory, threads, folder, check, report)
-        )
+        X = _read_prediction(X, schema, labelled, owner, context)
     return _with_additions(X, schema)
 
 
-def _read_prediction(X: Any, schema: Schema, labelled: bool, owner: str, job: Job) -> Dataset:
+def _read_prediction(
+    X: Any, schema: Schema, labelled: bool, owner: str, job: ReadContext
+) -> Dataset:
     """Encoded by `schema.as_read()`."""
     may_lack, schema = bool(schema.optional_views), schema.as_read()
     given, wanted = names_of_views(X), schema.view_names
@@ -202,7 +193,7 @@ def _open_all(
     view_names: list[str] | None,
     requests: list[Request],
     id_names: list[str | None] | None,
-    job: Job,
+    job: ReadContext,
 ) -> tuple[list[Raw], list[str | None] | None]:
     """Each input as its request says, and the names of the views' `id` columns if several have one.
 
@@ -231,7 +222,7 @@ def _open_all(
 
 
 def _open_each(
-    inputs: dict[str, Any], requests: list[Request], are_views: bool, job: Job
+    inputs: dict[str, Any], requests: list[Request], are_views: bool, job: ReadContext
 ) -> list[Raw]:
     raws = []
     for (title, data), request in zip(inputs.items(), requests, strict=True):
@@ -264,7 +255,7 @@ def _as_file(data: Any) -> DataFile | None:
     return None
 
 
-def _open_path(request: Request, job: Job, share: float) -> Raw:
+def _open_path(request: Request, job: ReadContext, share: float) -> Raw:
     file = request.file
     if not is_array_path(file.path):
         return read_file(request, job, share)
@@ -288,7 +279,7 @@ def _join(sources: list[Source]) -> Source:
     return sources[0] if len(sources) == 1 else SideBySide(sources)
 
 
-def _holder_of_labels(raws: list[Raw], job: Job) -> tuple[Raw | None, np.ndarray | None]:
+def _holder_of_labels(raws: list[Raw], job: ReadContext) -> tuple[Raw | None, np.ndarray | None]:
     """The first input with labels, with stand-ins for those missing, and which rows have one.
 
     Other inputs that have labels must agree, or their rows differ.

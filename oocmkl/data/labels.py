@@ -6,7 +6,7 @@ import numpy as np
 
 from oocmkl.data.cells import loosely
 from oocmkl.data.datafile import option
-from oocmkl.data.job import Job
+from oocmkl.data.read_context import ReadContext
 from oocmkl.data.schema import listing
 from oocmkl.data.selection import Report
 from oocmkl.data.table import LABEL, MOST_LABELS, Raw
@@ -30,7 +30,7 @@ def label_names(raw: Raw) -> list[str] | None:
     return None if words is None else list(words.values)
 
 
-def decode_labels(raw: Raw, trained: Sequence[str] | None, job: Job) -> np.ndarray | None:
+def decode_labels(raw: Raw, trained: Sequence[str] | None, job: ReadContext) -> np.ndarray | None:
     """Labels, none missing, as text, integers or floats. Text is spelled as in training."""
     values, names = raw.labels, label_names(raw)
     if values is None:
@@ -43,7 +43,7 @@ def decode_labels(raw: Raw, trained: Sequence[str] | None, job: Job) -> np.ndarr
     return mapped(values, lambda codes: spelled[codes.astype(np.intp)], job)
 
 
-def whole_if_possible(values: np.ndarray, job: Job) -> np.ndarray:
+def whole_if_possible(values: np.ndarray, job: ReadContext) -> np.ndarray:
     for span in spans(values):
         part = values[span]
         if not (np.abs(part).max() < LARGEST_EXACT_INTEGER and (part == np.floor(part)).all()):
@@ -63,7 +63,7 @@ def spans(values: np.ndarray) -> Iterator[slice]:
 
 
 def mapped(
-    values: np.ndarray, function: Callable[[np.ndarray], np.ndarray], job: Job
+    values: np.ndarray, function: Callable[[np.ndarray], np.ndarray], job: ReadContext
 ) -> np.ndarray:
     """The function's results, on disk if they are many."""
     spill = Spill(int(job.memory * LABEL_SHARE), job.folder)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.data.job import Job
 from oocmkl.data.labels import LABEL_SHARE, mapped, spans
+from oocmkl.data.read_context import ReadContext
 from oocmkl.data.table import LABEL, UNCOUNTED, Raw, Table
 from oocmkl.storage.arrays.sources import batches
 from oocmkl.storage.spill import Spill
@@ -17,7 +17,7 @@ BATCH_BYTES = 1 << 20
 
 
 def with_stand_ins(
-    labels: np.ndarray, title: str, job: Job
+    labels: np.ndarray, title: str, job: ReadContext
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The labels with a real one in place of each NaN; and which rows had one, unless all did.
 
@@ -33,14 +33,14 @@ def with_stand_ins(
     return filled, mapped(labels, lambda part: ~np.isnan(part), job)
 
 
-def report_unlabelled(count: int, n_rows: int, title: str, job: Job) -> None:
+def report_unlabelled(count: int, n_rows: int, title: str, job: ReadContext) -> None:
     if count == n_rows:
         raise ValueError(f"{title}: the label is missing in every row. Name another column.")
     if count:
         job.report(f"{title}: {count:,} of {n_rows:,} rows have no label, and are left out.")
 
 
-def zero_where_unlabelled(weights: Any, has_label: Any, job: Job | None = None) -> Any:
+def zero_where_unlabelled(weights: Any, has_label: Any, job: ReadContext | None = None) -> Any:
     """Row weights, with 0 where there is no label. With a `job`, they are on disk if many."""
     if has_label is None:
         return weights
@@ -61,7 +61,7 @@ def leaves_rows_out(weights: np.ndarray, n_rows: int) -> bool:
     return 0 < sum(int(np.count_nonzero(weights[span])) for span in spans(weights)) < n_rows
 
 
-def weighted_table(raw: Raw, weights: Any, job: Job) -> Table:
+def weighted_table(raw: Raw, weights: Any, job: ReadContext) -> Table:
     """The summary of the rows whose weight is not 0. It takes a pass, if any weight is."""
     if raw.table.sums is None or weights is None:
         return raw.table

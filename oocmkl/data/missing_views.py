@@ -7,7 +7,7 @@ from scipy import sparse
 
 from oocmkl.data.calendar_features import WithCalendar
 from oocmkl.data.encoded import Encoded
-from oocmkl.data.job import Job
+from oocmkl.data.read_context import ReadContext
 from oocmkl.data.schema import Schema
 from oocmkl.storage.arrays.sources import Block, Source
 
@@ -66,7 +66,7 @@ class WithFlags:
                     flags[:, k] &= cells is not None and cells[:, own].all(axis=1)
         return blocks, flags
 
-    def learn_stand_ins(self, job: Job) -> None:
+    def learn_stand_ins(self, job: ReadContext) -> None:
         """Each column's first value, which keeps its range. Refuse a view that no row has."""
         found = np.full(len(self.stand_ins), np.nan)
         seen = np.zeros(len(self._views), bool)

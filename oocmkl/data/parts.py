@@ -14,7 +14,7 @@ import xxhash
 
 from oocmkl.data.datafile import STANDARD_INPUT, DataFile
 from oocmkl.data.folders import DATA_SUFFIXES, files_at, is_array_path, table_files
-from oocmkl.data.job import Job
+from oocmkl.data.read_context import ReadContext
 
 __all__ = [
     "PART_STRIDE",
@@ -81,7 +81,7 @@ def is_pipe(path: Any) -> bool:
 
 
 @contextmanager
-def open_parts(file: DataFile, job: Job) -> Iterator[list[Part]]:
+def open_parts(file: DataFile, job: ReadContext) -> Iterator[list[Part]]:
     """The table's files in order. The copies of any pipes last as long as the block."""
     if isinstance(file, Part):
         yield [file]
@@ -99,7 +99,7 @@ def open_parts(file: DataFile, job: Job) -> Iterator[list[Part]]:
 
 
 @contextmanager
-def copy_of_pipe(file: DataFile, job: Job) -> Iterator[Part]:
+def copy_of_pipe(file: DataFile, job: ReadContext) -> Iterator[Part]:
     """Save what comes through a pipe, since a table is read more than once."""
     (path,), folder, digest = file.paths, job.folder(), xxhash.xxh3_128()
     folder.mkdir(parents=True, exist_ok=True)

@@ -17,7 +17,6 @@ from oocmkl.data.conversion import is_converted, stored
 from oocmkl.data.datafile import DataFile
 from oocmkl.data.dataset import Dataset, open_training, training_requests
 from oocmkl.data.encoding import encode, learn, report_near_twins
-from oocmkl.data.job import Job
 from oocmkl.data.labels import VALUES_AT_ONCE, label_names, spans
 from oocmkl.data.left_out import (
     added,
@@ -27,6 +26,7 @@ from oocmkl.data.left_out import (
 )
 from oocmkl.data.partitions import Partitioned, Partitions, Parts, is_dask
 from oocmkl.data.parts import is_array_path, is_list_of_paths, is_pipe, open_parts
+from oocmkl.data.read_context import ReadContext
 from oocmkl.data.readers.frames import is_frame
 from oocmkl.data.remote_tables import Decoder, RemoteTable, are_whole, frame_table, parquet_table
 from oocmkl.data.schema import Schema
@@ -48,7 +48,7 @@ LABEL_PARTS = 256
 
 
 def open_remote(
-    X: Any, labelled: bool, workdir: Workdir | None, job: Job, weights: Any = None
+    X: Any, labelled: bool, workdir: Workdir | None, job: ReadContext, weights: Any = None
 ) -> Any:
     """With a cluster, a Dataset for a Dask DataFrame, Parquet files or a converted store.
 
@@ -155,7 +155,11 @@ def _labelled_weights(piece: Piece) -> np.ndarray:
 
 
 def _dataset(
-    remote: RemoteTable, executor: ClusterExecutor, workdir: Workdir | None, weights: Any, job: Job
+    remote: RemoteTable,
+    executor: ClusterExecutor,
+    workdir: Workdir | None,
+    weights: Any,
+    job: ReadContext,
 ) -> Dataset:
     summary = remote.summary(executor)
     table, whole_labels, times = summary.table, summary.whole_labels, summary.times
@@ -204,7 +208,7 @@ def _spelled(names: np.ndarray, codes: np.ndarray) -> np.ndarray:
 
 
 def _store(
-    file: DataFile, client: Client, workdir: Workdir | None, weights: Any, job: Job
+    file: DataFile, client: Client, workdir: Workdir | None, weights: Any, job: ReadContext
 ) -> Dataset | None:
     """The usual reader would decode the labels into a copy that only the caller has."""
     path = Path(str(file.path)).absolute()
@@ -217,7 +221,7 @@ def _store(
     if any(np.isnan(codes[span]).any() for span in spans(codes)):
         return None  # Their stand-ins and weights are not in the store.
     data = open_training(
-        file, labelled=False, calendar=True, workdir=workdir, weights=weights, **vars(job)
+        file, labelled=False, calendar=True, workdir=workdir, weights=weights, context=job
     )
     step = min(-(-len(codes) // LABEL_PARTS), VALUES_AT_ONCE)
     starts = range(0, len(codes), step)

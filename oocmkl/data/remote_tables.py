@@ -19,10 +19,10 @@ import numpy as np
 from oocmkl.data.calendar_features import SECONDS_IN_DAY
 from oocmkl.data.cells import Kind
 from oocmkl.data.datafile import DataFile
-from oocmkl.data.job import Job, arrow
 from oocmkl.data.labels import LARGEST_EXACT_INTEGER, refuse_missing
 from oocmkl.data.partitions import Partitions, Parts
 from oocmkl.data.parts import PART_STRIDE, Part
+from oocmkl.data.read_context import ReadContext, arrow
 from oocmkl.data.readers.centuries import settle_first_year, short_years
 from oocmkl.data.readers.formats import is_parquet, open_table
 from oocmkl.data.readers.frames import FrameSource, PandasSheet
@@ -50,7 +50,7 @@ def _nothing(*_: Any) -> None:
 
 
 # It can be pickled, and with it the readers that hold it.
-_WORKERS_JOB = Job(READER_MEMORY, 1, _temporary_folder, _nothing, _nothing)
+_WORKERS_JOB = ReadContext(READER_MEMORY, 1, _temporary_folder, _nothing, _nothing)
 
 
 def are_whole(values: np.ndarray) -> bool:
@@ -160,7 +160,7 @@ class RemoteTable:
 
 
 def parquet_table(
-    request: Request, files: list[Part], executor: ClusterExecutor, job: Job
+    request: Request, files: list[Part], executor: ClusterExecutor, job: ReadContext
 ) -> RemoteTable | None:
     """A part is a row group. None unless all are Parquet files that the workers can read too."""
     if not all(map(is_parquet, (files[0], files[-1]))):
@@ -282,7 +282,11 @@ class _Surveyed(Sheet):
 
 
 def frame_table(
-    frame: Any, title: str, executor: ClusterExecutor, job: Job, earlier: InputColumns | None = None
+    frame: Any,
+    title: str,
+    executor: ClusterExecutor,
+    job: ReadContext,
+    earlier: InputColumns | None = None,
 ) -> RemoteTable | None:
     """A part is a partition. None if the frame is empty. `earlier` is a resumed job's layout."""
     parts = Parts.of_dask(frame, executor.client)

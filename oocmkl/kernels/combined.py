@@ -13,8 +13,9 @@ from oocmkl.kernels.compute.batch import Batch, dense
 from oocmkl.kernels.compute.evaluation_plan import TILE_FEATURES, EvaluationPlan, Traits
 from oocmkl.kernels.compute.evaluator import Evaluator, ExponentialPart
 from oocmkl.kernels.compute.terms import Basis, Terms, each_exponent, summed
-from oocmkl.kernels.matrix import KernelMatrix, Workspace, spans
+from oocmkl.kernels.matrix import KernelMatrix, Workspace
 from oocmkl.kernels.metrics import EXTERNAL, SQUARED
+from oocmkl.runtime.spans import spans
 
 # Terms evaluated at once for a derivative: their margins on a tile stay in the cache.
 TERMS_AT_ONCE = 512

@@ -1,6 +1,5 @@
 """A kernel matrix that is never formed: its products and blocks, in batches, on all threads."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,6 +13,7 @@ from oocmkl.kernels.compute.few_rows import keep_sums
 from oocmkl.kernels.compute.profiles import NO_TOTALS, Sink
 from oocmkl.kernels.compute.tiles import TILE, aligned
 from oocmkl.runtime.lanes import LANES, padded
+from oocmkl.runtime.spans import spans
 from oocmkl.runtime.workers import Workers
 from oocmkl.storage.rows.store import Rows
 
@@ -57,10 +57,6 @@ class Workspace:
     def share(self) -> int:
         """Bytes for one batch: each thread holds two, and two sets of held batches are shared."""
         return self.memory // (4 * self.workers.threads)
-
-
-def spans(count: int, size: int) -> Iterator[slice]:
-    return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
 def zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

@@ -12,9 +12,10 @@ from oocmkl.kernels.compute.batch import Batch, dense
 from oocmkl.kernels.compute.evaluation_plan import EvaluationPlan, Traits
 from oocmkl.kernels.compute.skipping import is_present
 from oocmkl.kernels.compute.terms import each_exponent, each_kernel
-from oocmkl.kernels.matrix import KernelMatrix, Workspace, spans
+from oocmkl.kernels.matrix import KernelMatrix, Workspace
 from oocmkl.kernels.metrics import ABSOLUTE, DOT, EXTERNAL, SQUARED
 from oocmkl.kernels.specs import label
+from oocmkl.runtime.spans import spans
 
 # Rows that fix widths and variances, and the fewer that are looked at as a dense matrix.
 SAMPLE_ROWS, DENSE_ROWS = 512, 128

@@ -15,9 +15,10 @@ from oocmkl.kernels.specs import BUILT_IN, Precomputed, is_external
 from oocmkl.kernels.validation import as_list
 from oocmkl.model.centers import CenterModel
 from oocmkl.model.pairs import PairModel
-from oocmkl.model.scaling import Scaler, small_batches
+from oocmkl.model.scaling import Scaler
 from oocmkl.model.trained import Description, Model, Outcome, skipping, stack_spec
 from oocmkl.storage.archive import DamagedFile, Streamed, read_archive, write_archive
+from oocmkl.storage.arrays.sources import small_batches
 from oocmkl.storage.rows.store import MemoryRows, Rows
 
 # A model is written in the oldest version that can hold it.

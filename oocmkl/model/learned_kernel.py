@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from oocmkl.kernels.matrix import KernelMatrix, Workspace, spans
+from oocmkl.context import open_context
+from oocmkl.kernels.matrix import KernelMatrix, Workspace
 from oocmkl.kernels.metrics import CHI_SQUARED
 from oocmkl.model.opened import Opened
 from oocmkl.model.scaling import first_where, refuse_non_finite
 from oocmkl.model.trained import Model, negative_bin
 from oocmkl.runtime.budget import available_memory, format_size
-from oocmkl.runtime.context import open_context
+from oocmkl.runtime.spans import spans
 from oocmkl.storage.arrays.sources import Source, batches
 from oocmkl.storage.rows.store import MemoryRows
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from oocmkl.context import open_context
 from oocmkl.kernels.external import FromMatrix
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
 from oocmkl.model.centers import CenterModel
 from oocmkl.model.trained import Model
-from oocmkl.runtime.context import open_context
 
 # A kernel memorizes if more than this share of its squared entries is on the diagonal.
 MOST_ON_DIAGONAL = 0.5

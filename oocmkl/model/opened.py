@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from oocmkl.context import open_context
 from oocmkl.data import Dataset, open_prediction
+from oocmkl.data.read_context import ReadContext
 from oocmkl.model.prediction import decision_batches, with_stack
 from oocmkl.model.trained import Model
-from oocmkl.runtime.context import open_context
 from oocmkl.storage.arrays.sources import Source, as_source
 
 
@@ -50,7 +51,9 @@ def open_rows(
     with open_context(memory, n_jobs) as context:
         schema = model.description.schema
         if model.description.stack_width is None:
-            data = open_prediction(X, schema, labelled=labelled, owner=owner, **context.reading())
+            data = open_prediction(
+                X, schema, labelled=labelled, owner=owner, context=ReadContext.of(context)
+            )
         else:
             model, numbers = with_stack(model, X, owner)
             model = replace(model, description=replace(model.description, stack_width=None))

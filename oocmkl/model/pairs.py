@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from oocmkl.context import Context
 from oocmkl.model.trained import Model, Pass
-from oocmkl.runtime.context import Context
 from oocmkl.storage.arrays.sources import Source
 
 

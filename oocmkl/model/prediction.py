@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from oocmkl.context import open_context
 from oocmkl.data import open_prediction
 from oocmkl.data.alignment import prediction_stack
+from oocmkl.data.read_context import ReadContext
 from oocmkl.kernels.external import FromMatrix
 from oocmkl.model.lazy import ChunkPredictor, map_chunks
 from oocmkl.model.trained import Model
 from oocmkl.runtime.budget import require_memory
-from oocmkl.runtime.context import open_context
 from oocmkl.storage.arrays.matrices import open_matrix
 
 Finish = Callable[[np.ndarray], np.ndarray]
@@ -58,7 +59,11 @@ def decision_batches(
             model, X = with_stack(model, X, owner)
         context.memory -= least - LEAST_FIXED
         data = open_prediction(
-            X, model.description.schema, labelled=labelled, owner=owner, **context.reading()
+            X,
+            model.description.schema,
+            labelled=labelled,
+            owner=owner,
+            context=ReadContext.of(context),
         )
         done = 0
         for values in model.decisions(data.source, context):

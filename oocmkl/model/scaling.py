@@ -12,10 +12,7 @@ from scipy.sparse import csr_array
 from oocmkl.kernels.compute.batch import dense, stretched
 from oocmkl.kernels.compute.evaluation_plan import Traits
 from oocmkl.runtime.compiled import compiled
-from oocmkl.storage.arrays.sources import Source, batches
-
-# Bytes in a batch of rows: larger leaves the cache for no gain.
-MOST_BATCH_BYTES = 2 << 20
+from oocmkl.storage.arrays.sources import Source, small_batches
 
 # Columns of a batch that are worked on at once.
 SPAN_COLUMNS = 8192
@@ -28,10 +25,6 @@ FLOAT32_RANGE, LARGEST_FEATURE = (1e-15, 1e15), 1e140
 
 # float32 holds every whole number up to this.
 LARGEST_FLOAT32_CODE = 2**24
-
-
-def small_batches(source: Source, memory: int) -> Iterator[tuple[int, Any]]:
-    return batches(source, min(memory, max(MOST_BATCH_BYTES, 16 * int(source.row_bytes))))
 
 
 def _column_spans(block: np.ndarray) -> Iterator[slice]:

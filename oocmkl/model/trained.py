@@ -8,17 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from oocmkl.context import Context, log
 from oocmkl.data import Schema
 from oocmkl.kernels.catalogue import Catalogue
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.compute.evaluation_plan import Traits
 from oocmkl.kernels.compute.evaluator import Evaluator
 from oocmkl.kernels.external import FromMatrix
-from oocmkl.kernels.matrix import KernelMatrix, Workspace, spans
+from oocmkl.kernels.matrix import KernelMatrix, Workspace
 from oocmkl.kernels.metrics import CHI_SQUARED, DOT
 from oocmkl.kernels.specs import Precomputed
 from oocmkl.model.scaling import Scaler, first_where, refuse_non_finite
-from oocmkl.runtime.context import Context, log
+from oocmkl.runtime.spans import spans
 from oocmkl.storage.arrays.sources import Source, batches
 from oocmkl.storage.rows.ordering import spatial_order
 from oocmkl.storage.rows.store import MemoryRows, Rows

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.kernels.matrix import spans
+from oocmkl.runtime.spans import spans
 from oocmkl.storage.spill import Spill
 
 # A study holds a few columns beside its fits' budget, so only small ones stay in RAM.

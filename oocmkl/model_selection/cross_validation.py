@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from oocmkl.context import log
 from oocmkl.model_selection import paths
 from oocmkl.model_selection.folds import Fold
 from oocmkl.model_selection.samples import Labelled, pooled
 from oocmkl.model_selection.scores import scores, to_score
 from oocmkl.model_selection.study import Study
 from oocmkl.model_selection.tuning import Tuning, with_cost
-from oocmkl.runtime.context import log
 
 
 def cross_validate(

@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import Any
 from uuid import uuid4
 
+from oocmkl.context import holding
 from oocmkl.model.calibration import Calibration
 from oocmkl.model.trained import Model
-from oocmkl.runtime.context import holding
 from oocmkl.storage.archive import DamagedFile, read_archive, write_archive
 from oocmkl.storage.checkpoint import load_checkpoint, store_folder
-from oocmkl.training.run import ENDINGS
+from oocmkl.training.job.run import ENDINGS
 
 KIND, VERSION = "calibration", 1
 FOLDER, FILE = "calibration", "result"

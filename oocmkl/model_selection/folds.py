@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from oocmkl.context import log
 from oocmkl.model_selection.columns import Columns, pieces
 from oocmkl.model_selection.samples import Labelled
-from oocmkl.runtime.context import log
 
 # The block of the rows that every fold trains on.
 NEVER_HELD = -1

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from oocmkl.context import log
 from oocmkl.kernels.specs import label
 from oocmkl.model.calibration import Link
 from oocmkl.model.opened import Opened
@@ -18,7 +19,6 @@ from oocmkl.model_selection.samples import Labelled, PickedRows, pooled
 from oocmkl.model_selection.scoring import Scorer
 from oocmkl.model_selection.study import Study, open_study
 from oocmkl.model_selection.views import View
-from oocmkl.runtime.context import log
 from oocmkl.storage.arrays.read_only import read_only
 from oocmkl.storage.arrays.sources import Block, Source, as_source
 from oocmkl.training.settings import Settings

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from oocmkl.context import open_context
 from oocmkl.kernels.catalogue import Catalogue
 from oocmkl.model.file import read_model, write_model
 from oocmkl.model.trained import Model
 from oocmkl.model_selection.study import Study
-from oocmkl.runtime.context import open_context
 from oocmkl.storage.archive import DamagedFile, read_archive, write_archive
 from oocmkl.storage.checkpoint import load_checkpoint, store_folder
 from oocmkl.storage.fingerprint import as_released
-from oocmkl.training import resume
 from oocmkl.training.centers.problem import StreamedData
-from oocmkl.training.fingerprints import digest
 from oocmkl.training.fit import open_data, open_labelled
-from oocmkl.training.inputs import TrainingData
+from oocmkl.training.job import checkpoint as resume
+from oocmkl.training.job.fingerprints import digest
+from oocmkl.training.prepare.catalogue import TrainingData
 from oocmkl.training.settings import Settings
 
 KIND, VERSION = "held-out values", 1

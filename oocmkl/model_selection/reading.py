@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from oocmkl.context import Context
 from oocmkl.data import Dataset
 from oocmkl.model_selection.columns import ROWS_AT_ONCE, Columns
 from oocmkl.model_selection.samples import Labelled
-from oocmkl.runtime.context import Context
-from oocmkl.training.centers.labels import Labels
-from oocmkl.training.centers.shards import OneShard, Shard
 from oocmkl.training.fit import open_data, targets_for
+from oocmkl.training.prepare.label_checks import Targets, as_numbers
+from oocmkl.training.prepare.labels import Labels
+from oocmkl.training.prepare.shards import OneShard, Shard
 from oocmkl.training.settings import Settings
-from oocmkl.training.targets import Targets, as_numbers
 
 
 def read_labelled(

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from oocmkl.context import log
 from oocmkl.data.datafile import option
 from oocmkl.data.schema import listing
-from oocmkl.runtime.context import log
 
 
 def condensed(values: np.ndarray) -> np.ndarray:

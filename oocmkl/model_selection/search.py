@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from oocmkl.context import log
 from oocmkl.model_selection import paths
 from oocmkl.model_selection.folds import Split
 from oocmkl.model_selection.scoring import Scorer
 from oocmkl.model_selection.study import Study, Unfinished
-from oocmkl.runtime.context import log
 
 # Multiples of the default C. Fits slow down as C grows, so the path goes beyond the first stretch
 # only while its end is the best.

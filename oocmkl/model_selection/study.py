@@ -12,23 +12,23 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from oocmkl.auto.kernels import with_chosen_kernels
+from oocmkl.context import Context, cancellation, holding, open_context
 from oocmkl.data import Dataset
+from oocmkl.data.groups import has_groups, spelled_out
 from oocmkl.model.opened import open_rows
 from oocmkl.model.prediction import decision_batches
 from oocmkl.model.trained import Model
-from oocmkl.model_selection.auto_kernels import with_chosen_kernels
 from oocmkl.model_selection.folds import ENOUGH_ROWS
-from oocmkl.model_selection.groups import has_groups, spelled_out
 from oocmkl.model_selection.reading import read_labelled, read_targets
 from oocmkl.model_selection.samples import Labelled, PickedRows
 from oocmkl.runtime.cluster import active_client
-from oocmkl.runtime.context import Context, cancellation, holding, open_context
 from oocmkl.storage.checkpoint import store_folder
 from oocmkl.tasks import coding_for
 from oocmkl.training.fit import open_data
-from oocmkl.training.missing_views import with_flags
+from oocmkl.training.prepare.label_checks import Targets
+from oocmkl.training.prepare.missing_views import with_flags
 from oocmkl.training.settings import Settings
-from oocmkl.training.targets import Targets
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

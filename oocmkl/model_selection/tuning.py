@@ -5,17 +5,17 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from oocmkl.context import Stop
+from oocmkl.data.groups import has_groups
 from oocmkl.model.trained import Model
 from oocmkl.model_selection import paths
 from oocmkl.model_selection.calibration import calibrate, calibrate_path
 from oocmkl.model_selection.extras import keeping_extras
 from oocmkl.model_selection.folds import ENOUGH_ROWS, Split, Validation, inner_folds
-from oocmkl.model_selection.groups import has_groups
 from oocmkl.model_selection.journal import cost_of_job, refuse_another_job
 from oocmkl.model_selection.samples import Labelled
 from oocmkl.model_selection.search import Search, choose_cost
 from oocmkl.model_selection.study import Study, Unfinished, is_unfinished, open_study
-from oocmkl.runtime.context import Stop
 from oocmkl.training.fit import fit
 from oocmkl.training.forecast import Plan, forecast
 from oocmkl.training.settings import Settings

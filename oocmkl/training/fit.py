@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from oocmkl.context import Context, Stop, log, open_context
 from oocmkl.data import Dataset, open_training
 from oocmkl.data.alignment import training_stack
+from oocmkl.data.read_context import ReadContext
 from oocmkl.data.views import aligned
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.model.centers import CenterModel
@@ -17,33 +19,32 @@ from oocmkl.model.prediction import row_numbers
 from oocmkl.model.trained import Model
 from oocmkl.runtime.cluster import active_client
 from oocmkl.runtime.compiled import announcing_compilation
-from oocmkl.runtime.context import Context, Stop, log, open_context
 from oocmkl.solvers.norms import norm
 from oocmkl.solvers.protocols import Solution
 from oocmkl.storage.arrays.matrices import open_matrix
 from oocmkl.storage.blocks.store import BlockStore, NoSpace
 from oocmkl.storage.scratch import remove_abandoned_folders
 from oocmkl.storage.spill import Spill
-from oocmkl.training.budget import Budget
-from oocmkl.training.centers.cluster import open_remote_inputs
 from oocmkl.training.centers.fit import fit_on_centers
 from oocmkl.training.centers.problem import StreamedData
-from oocmkl.training.compile_ahead import compiling_ahead
+from oocmkl.training.cluster.shards import open_remote_inputs
 from oocmkl.training.exact import plan, stored
 from oocmkl.training.exact.cluster import ClusterRun
+from oocmkl.training.exact.compile_ahead import compiling_ahead
 from oocmkl.training.exact.local import LocalRun
-from oocmkl.training.inputs import TrainingData
-from oocmkl.training.missing_views import with_flags
-from oocmkl.training.one_class import OneClassStart
+from oocmkl.training.exact.one_class import OneClassStart
+from oocmkl.training.exact.results import make_model, solution_of
+from oocmkl.training.job.checkpoint import in_float64, open_job, preamble_of, with_classes_of_job
+from oocmkl.training.job.run import Run
+from oocmkl.training.job.supervisor import Supervisor
 from oocmkl.training.pairs.plan import in_pairs
 from oocmkl.training.pairs.run import PairRun
-from oocmkl.training.problem import FLOAT64, Problem, user_rows
-from oocmkl.training.results import make_model, solution_of
-from oocmkl.training.resume import in_float64, open_job, preamble_of, with_classes_of_job
-from oocmkl.training.run import Run
+from oocmkl.training.prepare.budget import Budget
+from oocmkl.training.prepare.catalogue import TrainingData
+from oocmkl.training.prepare.label_checks import Targets, has_columns
+from oocmkl.training.prepare.missing_views import with_flags
+from oocmkl.training.prepare.problem import FLOAT64, Problem, user_rows
 from oocmkl.training.settings import Settings
-from oocmkl.training.supervisor import Supervisor
-from oocmkl.training.targets import Targets, has_columns
 
 # The most that added rows are taken to change the targets' spread.
 SPREAD_DRIFT = 0.1
@@ -200,7 +201,7 @@ def open_data(
         calendar=settings.on_centers,
         workdir=context.workdir,
         weights=weights,
-        **context.reading(),
+        context=ReadContext.of(context),
     )
     if row_names is not None:
         data = replace(data, schema=replace(data.schema, row_names=row_names))

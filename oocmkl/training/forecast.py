@@ -8,26 +8,26 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from oocmkl.context import Context, open_context
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.compute.few_rows import cost_among
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
 from oocmkl.model.pairs import class_pairs
 from oocmkl.runtime.budget import format_size
-from oocmkl.runtime.context import Context, open_context
 from oocmkl.storage.arrays.sources import Source
 from oocmkl.storage.blocks.store import store_bytes
 from oocmkl.storage.rows.store import MemoryRows
-from oocmkl.training.budget import Budget
 from oocmkl.training.centers.forecast import center_forecast
-from oocmkl.training.centers.labels import Labels
-from oocmkl.training.centers.shards import OneShard, Shard
 from oocmkl.training.exact import plan
 from oocmkl.training.fit import open_data
-from oocmkl.training.inputs import TrainingData, budget_for
 from oocmkl.training.pairs import plan as pairs
-from oocmkl.training.problem import Problem, prepare, starting_weights
+from oocmkl.training.prepare.budget import Budget
+from oocmkl.training.prepare.catalogue import TrainingData, budget_for
+from oocmkl.training.prepare.label_checks import Targets, has_columns
+from oocmkl.training.prepare.labels import Labels
+from oocmkl.training.prepare.problem import Problem, prepare, starting_weights
+from oocmkl.training.prepare.shards import OneShard, Shard
 from oocmkl.training.settings import Settings
-from oocmkl.training.targets import Targets, has_columns
 
 # The sample: runs of rows from all over the data, up to so many rows or bytes.
 RUNS, SAMPLE_ROWS, SAMPLE_BYTES = 16, 4096, 8 << 20

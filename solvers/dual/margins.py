@@ -3,7 +3,7 @@
 import numpy as np
 
 from oocmkl.runtime.compiled import compiled
-from oocmkl.solvers.dual.state import Audience, SvmState
+from oocmkl.solvers.dual.state import RowsToUpdate, SvmState
 from oocmkl.solvers.protocols import Gram
 
 # Estimated seconds of one slice of a pass: the longest wait for a checkpoint.
@@ -62,16 +62,16 @@ class Margins:
         self.active_rows = np.flatnonzero(state.active)
         self._audience = self._rows_of(state.audience)
 
-    def _rows_of(self, audience: Audience) -> np.ndarray:
-        if audience == Audience.SHRUNK:
+    def _rows_of(self, audience: RowsToUpdate) -> np.ndarray:
+        if audience == RowsToUpdate.SHRUNK:
             return np.flatnonzero(~self.state.active)
-        if audience == Audience.ALL and len(self.active_rows) < len(self.state.active):
+        if audience == RowsToUpdate.ALL and len(self.active_rows) < len(self.state.active):
             return np.arange(len(self.state.active))
-        return self.active_rows[: 0 if audience == Audience.NONE else None]
+        return self.active_rows[: 0 if audience == RowsToUpdate.NONE else None]
 
     @property
     def behind(self) -> bool:
-        return self.state.audience != Audience.NONE
+        return self.state.audience != RowsToUpdate.NONE
 
     @property
     def waiting(self) -> np.ndarray:
@@ -102,18 +102,18 @@ class Margins:
         _add_at(state.margins, rows, effect)
         state.cursor += len(rows)
         if len(rows) and not len(self.waiting):
-            if state.audience == Audience.SHRUNK:
+            if state.audience == RowsToUpdate.SHRUNK:
                 self._activate_all()
             else:
                 _add_products(state.margins, state.pending_columns, state.pending, state.quadratic)
-            self._announce(Audience.NONE, np.empty(0, np.int64), np.empty((0, 0)))
+            self._announce(RowsToUpdate.NONE, np.empty(0, np.int64), np.empty((0, 0)))
 
     def advance(self) -> None:
         """One slice of the pending pass."""
         rows = self.waiting[: self.slice_rows]
         self.deliver(rows, self.effect(rows))
 
-    def _announce(self, audience: Audience, columns: np.ndarray, change: np.ndarray) -> None:
+    def _announce(self, audience: RowsToUpdate, columns: np.ndarray, change: np.ndarray) -> None:
         state = self.state
         state.pending_columns, state.pending = columns, np.ascontiguousarray(change)
         state.audience, state.cursor = audience, 0
@@ -124,7 +124,7 @@ class Margins:
 
         The quadratic moves by change'(old margins + new margins) / 2, which needs no shrunk row.
         """
-        self._announce(Audience.ACTIVE, columns, change)
+        self._announce(RowsToUpdate.ACTIVE, columns, change)
         _add_products(self.state.margins, columns, self.state.pending, self.state.quadratic)
         self.state.stale = len(self.active_rows) < len(self.state.active)
 
@@ -138,7 +138,7 @@ class Margins:
         state.stale = state.stale and len(self._moved(state.settled)) > 0
         if len(columns := self._moved(None, tasks)):
             self._announce(
-                Audience.ALL, columns, state.beta.take(columns, axis=1) * chosen[:, None]
+                RowsToUpdate.ALL, columns, state.beta.take(columns, axis=1) * chosen[:, None]
             )
 
     def error(self, tasks: np.ndarray) -> float:
@@ -168,7 +168,7 @@ class Margins:
         columns = self._moved(self.state.settled)
         change = self.state.beta.take(columns, axis=1)
         change -= self.state.settled[:, columns]
-        self._announce(Audience.SHRUNK, columns, change)
+        self._announce(RowsToUpdate.SHRUNK, columns, change)
 
     def _activate_all(self) -> None:
         state = self.state

@@ -22,7 +22,7 @@ def state_bytes(n_margins: int, n_tasks: int, n_rows: int) -> int:
     return (8 * n_margins + 25) * n_tasks * n_rows + 8 * n_rows
 
 
-class Audience(Enum):
+class RowsToUpdate(Enum):
     """The rows whose margins a pending change must reach."""
 
     NONE = auto()
@@ -57,7 +57,7 @@ class SvmState:
     # A change in beta on its way into the margins: the first `cursor` rows have it.
     pending_columns: np.ndarray = _empty(0, dtype=np.int64)
     pending: np.ndarray = _empty(0, 0)
-    audience: Audience = Audience.NONE
+    audience: RowsToUpdate = RowsToUpdate.NONE
     cursor: int = 0
 
     stale: bool = False  # whether shrunk rows have missed anything

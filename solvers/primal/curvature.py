@@ -54,7 +54,7 @@ class Curvature(Symmetric):
             return np.append(index, self.size - 1), features, len(index) ** 2 / 2 + products
 
         count, done = -(-len(rows) // self.resources.rows_at_once), 0.0
-        parts = np.array_split(self.design.neighbourly(rows), count)
+        parts = np.array_split(self.design.spatial_order_of(rows), count)
         for first in range(0, count, workers.threads):
             found = workers.map(features_of, parts[first : first + workers.threads])
             while found:

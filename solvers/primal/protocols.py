@@ -42,7 +42,7 @@ class Design(Protocol):
     def sampled_margins(self, coefficients: np.ndarray, count: int) -> np.ndarray:
         """The decision values of the sample's first rows, for each row of coefficients."""
 
-    def neighbourly(self, rows: np.ndarray) -> np.ndarray:
+    def spatial_order_of(self, rows: np.ndarray) -> np.ndarray:
         """An order of these rows of the sample in which near ones follow one another."""
 
     def sampled_block(self, rows: np.ndarray, out: np.ndarray) -> None:

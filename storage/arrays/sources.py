@@ -168,3 +168,11 @@ def _check_shape(shape: tuple[int, ...]) -> None:
             raise ValueError(
                 f"Found array with 0 {unit}(s) (shape={shape}) while a minimum of 1 is required."
             )
+
+
+# Bytes in a batch of rows: larger leaves the cache for no gain.
+SMALL_BATCH_BYTES = 2 << 20
+
+
+def small_batches(source: Source, memory: int) -> Iterator[tuple[int, Any]]:
+    return batches(source, min(memory, max(SMALL_BATCH_BYTES, 16 * int(source.row_bytes))))

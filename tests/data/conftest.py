@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from oocmkl.data import DataFile, open_prediction, open_training
+from oocmkl.data.read_context import ReadContext
 
 
 @dataclass
@@ -44,7 +45,8 @@ class Desk:
             "check": lambda: None,
             "report": notes.append,
         }
-        dataset = function(*arguments, **resources | keywords)
+        resources |= {name: keywords.pop(name) for name in resources.keys() & keywords}
+        dataset = function(*arguments, context=ReadContext(**resources), **keywords)
         source = dataset.source
         block = source.read(0, source.shape[0])
         assert block.shape == source.shape == (block.shape[0], dataset.schema.n_features)

@@ -109,7 +109,9 @@ def test_arrow_reads_each_form_as_the_csv_module_does(desk, monkeypatch, form):
 )
 def test_what_the_csv_module_writes_comes_back(desk, monkeypatch, rows, delimiter, arrow_from):
     monkeypatch.setattr("oocmkl.data.readers.delimited.FEWEST_ARROW_CHARACTERS", arrow_from)
-    monkeypatch.setattr("oocmkl.data.job.LARGEST_PIECE", 30)  # so that pieces end inside quotes
+    monkeypatch.setattr(
+        "oocmkl.data.read_context.LARGEST_PIECE", 30
+    )  # so that pieces end inside quotes
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter).writerows([("a", "b", "y"), *rows])
     opened = desk.train(desk.file(text.getvalue()))
@@ -322,8 +324,8 @@ def test_a_small_file_needs_no_heavy_import_and_no_folder(desk):
     file = desk.file(HEADER + BODY * 125)
     program = (
         "import sys; from oocmkl.data import open_training\n"
-        "open_training(sys.argv[1], labelled=True, memory=2**26, threads=2, folder=None,"
-        " check=lambda: None, report=str)\n"
+        "from oocmkl.data.read_context import ReadContext\n"
+        "open_training(sys.argv[1], labelled=True, context=ReadContext(2**26, 2, None, int, str))\n"
         "print(sorted({'pandas', 'zarr', 'dask', 'pyarrow'} & set(sys.modules)))"
     )
     output = subprocess.check_output([sys.executable, "-c", program, file.path], text=True)

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from oocmkl.data import Schema, convert, open_training
 from oocmkl.data.cells import loose_value, loosely, plain_value
+from oocmkl.data.read_context import ReadContext
 from oocmkl.storage.rows.store import RowStore
 
 # As version 0.1 saved it, for "a,b,y\n1,u,0\n?,v,1\n5,,0\n,v,1\n".
@@ -119,7 +120,7 @@ def test_labels_and_weights_of_a_store_stay_on_disk(desk, labels):
     out = convert(file, desk.folder / "out")
     resources = {"threads": 1, "folder": lambda: desk.scratch, "check": int, "report": str}
     tracemalloc.start()
-    data = open_training(out, labelled=True, memory=2**22, **resources)
+    data = open_training(out, labelled=True, context=ReadContext(2**22, **resources))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2**21 < data.labels.nbytes

@@ -10,6 +10,7 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 from oocmkl.data import DataFile, Schema, open_training
+from oocmkl.data.read_context import ReadContext
 
 NAMES = [
     *("age", "city=(missing)", "city=Bern", "city=Oslo", "grade=(missing)", "grade=1", "grade=2"),
@@ -82,9 +83,9 @@ def test_a_frame_for_prediction_is_matched_by_name(desk, frame):
 def test_a_frame_is_not_copied():
     frame = pd.DataFrame(np.ones((200_000, 20)), columns=list("abcdefghijklmnopqrst"))
     tracemalloc.start()
-    open_training(
-        frame, labelled=False, memory=2**23, threads=1, folder=None, check=int, report=str
-    ).source.read(0, 1000)
+    open_training(frame, labelled=False, context=ReadContext(2**23, 1, None, int, str)).source.read(
+        0, 1000
+    )
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2**23

@@ -9,8 +9,8 @@ from oocmkl import DataFile, MKLClassifier, MKLRegressor
 from oocmkl.data import convert
 from oocmkl.data.column import read_column, read_labels
 from oocmkl.data.encoding import learn
-from oocmkl.data.job import Job
 from oocmkl.data.left_out import weighted_table
+from oocmkl.data.read_context import ReadContext
 from oocmkl.data.readers.arff import MOST_DENSE_ATTRIBUTES
 from oocmkl.data.readers.frames import read_frame
 from oocmkl.data.selection import Request
@@ -88,7 +88,7 @@ def test_a_cluster_leaves_out_the_same_rows(tmp_path):
 
 
 def test_a_job_resumes_with_fills_from_all_rows(desk):
-    job = Job(2**26, 1, lambda: desk.scratch, lambda: None, print)
+    job = ReadContext(2**26, 1, lambda: desk.scratch, lambda: None, print)
     raw = read_frame(FEATURES, Request(DataFile("X"), labelled=False), job)
     weighted = weighted_table(raw, KEPT, job)
     of_all, of_kept = learn(raw, print), learn(raw, print, None, weighted)
@@ -112,7 +112,7 @@ def test_what_stays_an_error(desk):
 
 @pytest.fixture
 def job(tmp_path):
-    return Job(2**26, 1, lambda: tmp_path, lambda: None, print)
+    return ReadContext(2**26, 1, lambda: tmp_path, lambda: None, print)
 
 
 @pytest.mark.parametrize(

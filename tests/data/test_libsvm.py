@@ -48,7 +48,7 @@ def test_a_file_reads_as_the_clean_one(desk, form):
 )
 @given(seed=st.integers(0, 1000), density=st.sampled_from([0.1, 0.9, 1]), zero_based=st.booleans())
 def test_what_scikit_learn_writes_comes_back(desk, monkeypatch, seed, density, zero_based):
-    monkeypatch.setattr("oocmkl.data.job.LARGEST_PIECE", 200)
+    monkeypatch.setattr("oocmkl.data.read_context.LARGEST_PIECE", 200)
     rng = np.random.default_rng(seed)
     X, y = rng.normal(size=(30, 6)) * (rng.random((30, 6)) < density), rng.normal(size=30)
     X[-1] = 1

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from oocmkl.data import DataFile, convert
 from oocmkl.data.column import table_column
-from oocmkl.data.job import Job
+from oocmkl.data.read_context import ReadContext
 
 N_ROWS = 24
 
@@ -59,7 +59,7 @@ def test_hive_partitions_are_columns(desk, frame):
     assert_array_equal(np.array(opened.labels)[order], frame.y)
     assert_array_equal(desk.predict(folder / "year=2021/city=Bern", opened).X, expected.X[18:])
     assert set(desk.train(DataFile(folder, label="year")).labels) == {2020, 2021}
-    job = Job(2**24, 1, None, int, str)
+    job = ReadContext(2**24, 1, None, int, str)
     assert_array_equal(table_column(DataFile(folder), "year", job)[order], frame.year)
 
 
@@ -102,7 +102,7 @@ def test_parts_that_do_not_belong_together_are_named(desk, frame):
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_a_conversion_of_parts_goes_on_from_any_stop(desk, frame, monkeypatch, suffix):
     monkeypatch.setattr("oocmkl.data.conversion.COMMIT_EVERY", 0)
-    monkeypatch.setattr("oocmkl.data.job.LARGEST_PIECE", 20)
+    monkeypatch.setattr("oocmkl.data.read_context.LARGEST_PIECE", 20)
     paths, out, seen = saved(frame, desk.folder / "parts", 8, suffix), desk.folder / "out", []
 
     def stop(rows):
@@ -138,7 +138,7 @@ def test_a_named_pipe(desk):
 
 def test_one_column_by_itself(desk):
     rows = "".join(f"g{i // 2},{1 + i % 20}/01/1970,{i},1\n" for i in range(5000))
-    file, job = desk.file("group,day,x,y\n" + rows), Job(2**24, 1, None, int, str)
+    file, job = desk.file("group,day,x,y\n" + rows), ReadContext(2**24, 1, None, int, str)
     assert table_column(file, "group", job).tolist() == [f"g{i // 2}" for i in range(5000)]
     assert_array_equal(table_column(file, "day", job), np.arange(5000) % 20 * 86400)
     with pytest.raises(ValueError, match=r"row 2: the value of column 1 \('g'\) is missing"):

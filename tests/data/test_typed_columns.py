@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from oocmkl.data import DataFile
-from oocmkl.data.job import Job
+from oocmkl.data.read_context import ReadContext
 from oocmkl.data.remote import open_remote
 
 
@@ -36,7 +36,7 @@ def train(request, desk):
     request.getfixturevalue("client")
 
     def on_cluster(X, labelled=True):
-        data = open_remote(X, labelled, None, Job(2**26, 1, lambda: desk.scratch, int, str))
+        data = open_remote(X, labelled, None, ReadContext(2**26, 1, lambda: desk.scratch, int, str))
         assert data is not X
         return desk.train(replace(data, labels=None if data.labels is None else data.labels[:]))
 

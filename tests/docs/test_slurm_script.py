@@ -22,7 +22,7 @@ MANUAL = Path(__file__).parents[2] / "docs" / "long-jobs.md"
 WAITING_TRAINER = """
 import time
 from oocmkl.cli import main
-from oocmkl.runtime.context import Context
+from oocmkl.context import Context
 from oocmkl.solvers.spg.loop import Spg
 
 contexts, defer = [], Context.defer_signals

@@ -23,14 +23,16 @@ sys.path.append(str(Path(__file__).resolve().parents[2]))  # Last, so that the r
 
 from oocmkl import DataFile, MKLClassifier, convert, load
 from oocmkl.context import Stop
-from oocmkl.solvers.state import Audience, Stage
+from oocmkl.solvers.state import RowsToUpdate, Stage
 from oocmkl.training.exact import cluster, plan
-from oocmkl.training.run import Run
+from oocmkl.training.job.run import Run
 from tests.released import cases
 
 # When each job stops, by its SVM's state and its first group's. Any other does at its second sweep.
 MOMENTS = {
-    "mid-pass": lambda svm, w: svm.sweeps > 1 and svm.audience != Audience.NONE and svm.cursor > 0,
+    "mid-pass": lambda svm, w: (
+        svm.sweeps > 1 and svm.audience != RowsToUpdate.NONE and svm.cursor > 0
+    ),
     "shrunk": lambda svm, w: svm.stale and not svm.awake.all(),
     "approximate": lambda svm, w: svm.rough and svm.sweeps > 1,
     "line search": lambda svm, w: w.stage == Stage.SEARCHING and w.solves > 2,

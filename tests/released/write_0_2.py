@@ -18,7 +18,7 @@ from distributed import Client
 sys.path.append(str(Path(__file__).resolve().parents[2]))  # Last, so that the release wins.
 
 from oocmkl import convert, load
-from oocmkl.runtime.context import Stop
+from oocmkl.context import Stop
 from oocmkl.training.centers.run import CenterRun
 from oocmkl.training.exact import cluster
 from oocmkl.training.exact.local import LocalRun

@@ -16,7 +16,7 @@ from oocmkl.solvers.dual import gap, smo
 from oocmkl.solvers.dual.duals import Dual, make_feasible
 from oocmkl.solvers.losses.epsilon import EpsilonInsensitive
 from oocmkl.solvers.losses.hinge import Hinge
-from oocmkl.training.targets import Targets
+from oocmkl.training.prepare.label_checks import Targets
 from tests.reference import AS_GIVEN, problem
 
 each_problem = given(

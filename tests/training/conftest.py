@@ -9,9 +9,9 @@ from scipy.spatial.distance import cdist
 
 from oocmkl import MKLClassifier, MKLRegressor
 from oocmkl.kernels import RBF
-from oocmkl.training.budget import Budget
 from oocmkl.training.exact import plan
 from oocmkl.training.exact.local import LocalRun
+from oocmkl.training.prepare.budget import Budget
 
 GAMMAS, COST, EPSILON = (0.1, 0.5, 2.0), 2.0, 0.1
 

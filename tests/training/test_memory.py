@@ -10,7 +10,7 @@ import pytest
 
 from oocmkl import MKLClassifier, load
 from oocmkl.solvers.dual.state import held_bytes
-from oocmkl.training.budget import MIB, Budget
+from oocmkl.training.prepare.budget import MIB, Budget
 
 PROBLEMS = ["dense", "wide", "sparse", "multiclass", "product", "stored", "kernels", "text"]
 PROBLEMS += ["pairs", "centres", "search", "calibration"]

@@ -17,8 +17,8 @@ from scipy.sparse import csr_array
 
 from oocmkl.data.cells import ROW_WEIGHT, Kind, NumberStyle, category
 from oocmkl.data.dates import full_year
-from oocmkl.data.job import Job
 from oocmkl.data.parts import Part
+from oocmkl.data.read_context import ReadContext
 from oocmkl.data.readers import text
 from oocmkl.data.readers.delimited import DelimitedSheet, Texts, require_memory_for_columns
 from oocmkl.data.readers.dialect import Dialect
@@ -89,7 +89,7 @@ class _Header:
         self.omitted.append(values[0] if values else _OMITTED[kind])
 
 
-def _read_header(file: Part, job: Job) -> _Header:
+def _read_header(file: Part, job: ReadContext) -> _Header:
     header = _Header()
     for number, line in enumerate(text.lines(file, job), 1):
         if not (line := _without_comment(line)):
@@ -116,7 +116,7 @@ class ArffSheet(DelimitedSheet):
 
     advice = "Mend it, or pass --missing if it marks a missing value."
 
-    def __init__(self, file: Part, job: Job) -> None:
+    def __init__(self, file: Part, job: ReadContext) -> None:
         header = _read_header(file, job)
         count = len(header.names)
         self._omitted, self._date_formats = header.omitted, header.date_formats

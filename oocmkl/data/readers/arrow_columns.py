@@ -8,7 +8,7 @@ from uuid import UUID
 import numpy as np
 
 from oocmkl.data.cells import Kind
-from oocmkl.data.job import arrow
+from oocmkl.data.read_context import arrow
 from oocmkl.data.readers.sheet import Wanted
 from oocmkl.data.readers.typed import TypedSheet
 from oocmkl.data.selection import column_names

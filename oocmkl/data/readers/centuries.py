@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from oocmkl.data.datafile import option
 from oocmkl.data.dates import POSIX_FIRST_YEAR, full_year, short_year
-from oocmkl.data.job import Job
+from oocmkl.data.read_context import ReadContext
 from oocmkl.data.selection import Request
 from oocmkl.data.table import Table
 
@@ -24,7 +24,9 @@ LEAST_GAP = 3
 SECONDS_IN_YEAR = 365.2425 * 86400
 
 
-def first_years(request: Request, sheet: Sheet, dates: dict[int, int], job: Job) -> dict[int, int]:
+def first_years(
+    request: Request, sheet: Sheet, dates: dict[int, int], job: ReadContext
+) -> dict[int, int]:
     """The earliest year that two digits stand for: as the option says, as in training, or settled.
 
     `dates` has the sheet's columns of dates by their place, and so has the result.
@@ -54,7 +56,7 @@ def first_years_to_keep(table: Table, means: Sequence[float]) -> dict[int, int]:
     return {p: year for p, year in (years | table.first_years).items() if year != POSIX_FIRST_YEAR}
 
 
-def short_years(rows: Iterable[Sequence[str]], count: int, job: Job) -> list[set[int]]:
+def short_years(rows: Iterable[Sequence[str]], count: int, job: ReadContext) -> list[set[int]]:
     """The years of two digits in each of `count` columns."""
     years: list[set[int]] = [set() for _ in range(count)]
     filled = [0] * count

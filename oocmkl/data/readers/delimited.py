@@ -17,8 +17,8 @@ import numpy as np
 
 from oocmkl.data.cells import Kind, category
 from oocmkl.data.datafile import option
-from oocmkl.data.job import Job, arrow
 from oocmkl.data.parts import Part
+from oocmkl.data.read_context import ReadContext, arrow
 from oocmkl.data.readers import text
 from oocmkl.data.readers.arrow_columns import coded, floats
 from oocmkl.data.readers.dialect import Dialect, sniff
@@ -42,7 +42,7 @@ CODE_SEARCH_CHARACTERS = 2**26
 Texts = dict[int, list[str]]
 
 
-def require_memory_for_columns(count: int, file: Part, job: Job) -> None:
+def require_memory_for_columns(count: int, file: Part, job: ReadContext) -> None:
     if (count - 1) * COLUMN_COST > max(job.memory, 2**20):
         needed = READER_DIVISOR * ((count - 1) * COLUMN_COST + 2**20)
         raise ValueError(
@@ -51,7 +51,7 @@ def require_memory_for_columns(count: int, file: Part, job: Job) -> None:
         )
 
 
-def open_delimited(file: Part, request: Request, job: Job) -> "DelimitedSheet":
+def open_delimited(file: Part, request: Request, job: ReadContext) -> "DelimitedSheet":
     head = text.head(file, job)[: SEQUEL_HEAD_LINES if request.is_sequel else None]
     marks = max(line.count(mark) for line in head for mark in file.delimiter or DELIMITERS)
     require_memory_for_columns(marks + 1, file, job)
@@ -65,7 +65,7 @@ class DelimitedSheet(Sheet):
         "(in Python, the same options of DataFile)."
     )
 
-    def __init__(self, file: Part, dialect: Dialect, job: Job) -> None:
+    def __init__(self, file: Part, dialect: Dialect, job: ReadContext) -> None:
         super().__init__(file.title, dialect.names, len(dialect.kinds))
         self.file, self.dialect, self.job = file, dialect, job
         delimiter, quote = dialect.syntax.delimiter, dialect.syntax.quote

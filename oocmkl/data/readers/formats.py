@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from oocmkl.data.job import Job
 from oocmkl.data.parts import Part
+from oocmkl.data.read_context import ReadContext
 from oocmkl.data.readers import text
 from oocmkl.data.readers.arff import ArffSheet, looks_like_arff
 from oocmkl.data.readers.concatenation import Concatenation
@@ -33,7 +33,9 @@ UNREADABLE = {
 }
 
 
-def open_reader(request: Request, parts: list[Part], job: Job) -> TableReader | LibsvmReader:
+def open_reader(
+    request: Request, parts: list[Part], job: ReadContext
+) -> TableReader | LibsvmReader:
     for part in parts:
         with suppress(text.NoRows):  # An empty part says nothing of the format.
             if _format(part, job) == "libsvm":
@@ -42,13 +44,13 @@ def open_reader(request: Request, parts: list[Part], job: Job) -> TableReader | 
     return TableReader(request, open_table(request, parts, job), job)
 
 
-def open_table(request: Request, parts: list[Part], job: Job) -> Sheet:
+def open_table(request: Request, parts: list[Part], job: ReadContext) -> Sheet:
     if len(parts) == 1 and not (parts[0].keys or parts[0].outer_keys):
         return _open_sheet(replace(request, file=parts[0]), job)
     return Concatenation(request, parts, partial(_open_sheet, job=job))
 
 
-def _open_sheet(request: Request, job: Job) -> Sheet:
+def _open_sheet(request: Request, job: ReadContext) -> Sheet:
     file = request.file
     assert isinstance(file, Part)
     job.check()
@@ -75,7 +77,7 @@ def _start(file: Part) -> bytes:
         return stream.read(START_BYTES)
 
 
-def _format(file: Part, job: Job) -> str:
+def _format(file: Part, job: ReadContext) -> str:
     if is_parquet(file):
         return "parquet"
     start = _start(file)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from oocmkl.data.cells import Kind
-from oocmkl.data.job import Job, arrow
+from oocmkl.data.read_context import ReadContext, arrow
 from oocmkl.data.readers.arrow_columns import ArrowSheet
 from oocmkl.data.readers.sheet import TableReader, Wanted
 from oocmkl.data.readers.typed import BATCH_ROWS, TypedSheet
@@ -34,7 +34,7 @@ def is_frame(X: object) -> bool:
     return is_pandas(X, "DataFrame") or ("columns" in offers and has_rows)
 
 
-def read_frame(frame: Any, request: Request, job: Job) -> Raw:
+def read_frame(frame: Any, request: Request, job: ReadContext) -> Raw:
     """Summarize the frame in one pass."""
     title = request.file.title
     if hasattr(type(frame), "collect"):

@@ -14,8 +14,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from oocmkl.data.datafile import option
-from oocmkl.data.job import Job, arrow
 from oocmkl.data.parts import PART_STRIDE, Part
+from oocmkl.data.read_context import ReadContext, arrow
 from oocmkl.data.readers import text
 from oocmkl.data.readers.arrow_columns import floats
 from oocmkl.data.schema import Origin
@@ -42,7 +42,7 @@ def looks_like_libsvm(head: list[str]) -> bool:
 class LibsvmReader:
     """Takes the file for dense and one-based until a row shows that it is not."""
 
-    def __init__(self, request: Request, parts: list[Part], job: Job) -> None:
+    def __init__(self, request: Request, parts: list[Part], job: ReadContext) -> None:
         self.parts, self.job, self.labelled = parts, job, request.labelled
         self.zero_based = request.file.zero_based
         if request.file.label is not None or request.file.names_columns:

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.data.job import Job, arrow
 from oocmkl.data.labels import refuse_missing
 from oocmkl.data.parts import Part
+from oocmkl.data.read_context import ReadContext, arrow
 from oocmkl.data.readers.arrow_columns import ArrowSheet
 from oocmkl.data.readers.sheet import Block, Wanted
 from oocmkl.data.readers.text import open_bytes
@@ -33,7 +33,7 @@ FILE_ADVICE = (
 
 
 class ParquetSheet(ArrowSheet):
-    def __init__(self, file: Part, job: Job) -> None:
+    def __init__(self, file: Part, job: ReadContext) -> None:
         self.file, self.job, self.missing = file, job, file.missing
         self.advice = FRAME_ADVICE if file.is_frame else FILE_ADVICE
         self._metadata: Any = None

@@ -6,7 +6,7 @@ from typing import Any
 
 from oocmkl.data.cells import Kind
 from oocmkl.data.dates import possible_orders, read_date
-from oocmkl.data.job import Job
+from oocmkl.data.read_context import ReadContext
 from oocmkl.data.readers.centuries import first_years
 from oocmkl.data.schema import READING
 from oocmkl.data.selection import Heading, Request, Selection, select
@@ -77,7 +77,7 @@ class Sheet(Heading):
 class TableReader:
     """The features, labels and weights of a sheet, with a running summary of them."""
 
-    def __init__(self, request: Request, sheet: Sheet, job: Job) -> None:
+    def __init__(self, request: Request, sheet: Sheet, job: ReadContext) -> None:
         self.sheet = sheet
         self.selection, table = select(request, sheet, job.report)
         dates = [self.selection.features[place] for place in table.dates]
@@ -113,7 +113,9 @@ def _wanted(selection: Selection, table: Table) -> Wanted:
     )
 
 
-def settle_day_first(request: Request, sheet: Sheet, dates: list[int], job: Job) -> bool | None:
+def settle_day_first(
+    request: Request, sheet: Sheet, dates: list[int], job: ReadContext
+) -> bool | None:
     """The order of day and month: as the option says, as a cell shows, or as in training."""
     columns = [column for column in dates if sheet.is_spelled(column)]
     if request.file.day_first is not None or not columns:

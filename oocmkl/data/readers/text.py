@@ -13,8 +13,8 @@ from itertools import islice
 from typing import IO, Any, NamedTuple
 
 from oocmkl.data.datafile import option
-from oocmkl.data.job import Job
 from oocmkl.data.parts import Part
+from oocmkl.data.read_context import ReadContext
 from oocmkl.runtime.budget import READER_DIVISOR
 
 DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
@@ -74,17 +74,17 @@ def open_text(file: Part, cure: str = _NAME_ENCODING) -> Iterator[IO[str]]:
             raise ValueError(f"{file.path} is not {file.encoding} text ({error}). {cure}") from None
 
 
-def lines(file: Part, job: Job) -> Iterator[str]:
+def lines(file: Part, job: ReadContext) -> Iterator[str]:
     with open_text(file) as text:
         while line := _line(text, file, job):
             yield line
 
 
-def has_text(file: Part, job: Job) -> bool:
+def has_text(file: Part, job: ReadContext) -> bool:
     return any(not line.isspace() for line in lines(file, job))
 
 
-def head(file: Part, job: Job) -> list[str]:
+def head(file: Part, job: ReadContext) -> list[str]:
     """The first lines."""
     first: list[str] = []
     size = filled = 0
@@ -103,7 +103,7 @@ def head(file: Part, job: Job) -> list[str]:
 
 
 def pieces(
-    file: Part, job: Job, skip: int, size: int, quoting: Quoting | None = None
+    file: Part, job: ReadContext, skip: int, size: int, quoting: Quoting | None = None
 ) -> Iterator[tuple[str, int]]:
     """Whole rows after `skip` lines, about `size` characters at a time, with their first line."""
     with open_text(file) as text:
@@ -121,7 +121,7 @@ def pieces(
             line += piece.count("\n")
 
 
-def _rest_of_quotes(text: IO[str], quoting: Quoting, file: Part, job: Job) -> str:
+def _rest_of_quotes(text: IO[str], quoting: Quoting, file: Part, job: ReadContext) -> str:
     """The lines that finish a quoted cell. One that never ends is left for the parser to name."""
     rest: list[str] = []
     size = 0
@@ -133,7 +133,7 @@ def _rest_of_quotes(text: IO[str], quoting: Quoting, file: Part, job: Job) -> st
     return "".join(rest)
 
 
-def _line(text: IO[str], file: Part, job: Job) -> str:
+def _line(text: IO[str], file: Part, job: ReadContext) -> str:
     longest = max(job.memory // ROW_COST, HEAD_CHARACTERS)
     line = text.readline(longest + 1)
     if len(line) > longest:

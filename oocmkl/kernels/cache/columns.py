@@ -7,8 +7,9 @@ import numpy as np
 from oocmkl.kernels.cache.square import Square
 from oocmkl.kernels.cache.triangle import INDEX_BYTES, Triangle
 from oocmkl.kernels.compute.profiles import Sink
-from oocmkl.kernels.matrix import KernelMatrix, Panel, spans
+from oocmkl.kernels.matrix import KernelMatrix, Panel
 from oocmkl.runtime.lanes import padded
+from oocmkl.runtime.spans import spans
 
 # Up to this many rows one working set holds them all, so its columns are whole ones anyway.
 FEW_ROWS = 4096

@@ -4,9 +4,10 @@ import numpy as np
 
 from oocmkl.kernels.compute.profiles import Sink
 from oocmkl.kernels.compute.tiles import TILE, aligned
-from oocmkl.kernels.matrix import KernelMatrix, spans
+from oocmkl.kernels.matrix import KernelMatrix
 from oocmkl.runtime.compiled import compiled
 from oocmkl.runtime.lanes import LANES, padded
+from oocmkl.runtime.spans import spans
 
 # Columns computed at once: enough to pay for packing all the rows.
 COLUMN_BATCH = 2048

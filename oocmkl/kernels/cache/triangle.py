@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oocmkl.kernels.compute.profiles import Sink
-from oocmkl.kernels.matrix import KernelMatrix, spans
+from oocmkl.kernels.matrix import KernelMatrix
 from oocmkl.runtime.compiled import compiled
+from oocmkl.runtime.spans import spans
 
 NO_LINE = 1 << 62
 

@@ -10,8 +10,9 @@ from oocmkl.kernels.column_maps import ColumnMap
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.compute.batch import Batch
 from oocmkl.kernels.compute.evaluator import Evaluator
-from oocmkl.kernels.matrix import KernelMatrix, Workspace, spans
+from oocmkl.kernels.matrix import KernelMatrix, Workspace
 from oocmkl.kernels.metrics import ABSOLUTE, SQUARED
+from oocmkl.runtime.spans import spans
 from oocmkl.runtime.workers import Workers
 from oocmkl.storage.rows.store import Rows
 

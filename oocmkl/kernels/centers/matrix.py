@@ -8,7 +8,7 @@ from oocmkl.kernels.centers.base_kernel import ROWS_AT_ONCE, BaseKernel
 from oocmkl.kernels.centers.fused import FusedPass
 from oocmkl.kernels.compute.batch import dense
 from oocmkl.kernels.compute.evaluation_plan import TILE_FEATURES
-from oocmkl.kernels.matrix import spans
+from oocmkl.runtime.spans import spans
 from oocmkl.solvers.losses.smooth import SlopeForm, SmoothLoss
 from oocmkl.solvers.primal import sums
 from oocmkl.storage.rows.store import Block, MemoryRows, Rows

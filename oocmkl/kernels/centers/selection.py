@@ -11,8 +11,9 @@ import numpy as np
 from scipy.linalg.lapack import dpstrf, dtrtri
 
 from oocmkl.kernels.centers.base_kernel import BaseKernel
-from oocmkl.kernels.matrix import KernelMatrix, Workspace, spans
+from oocmkl.kernels.matrix import KernelMatrix, Workspace
 from oocmkl.runtime.lanes import LANES
+from oocmkl.runtime.spans import spans
 from oocmkl.solvers.primal.whitening import RIDGE
 from oocmkl.solvers.protocols import Zeros
 

@@ -7,24 +7,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from oocmkl.context import Context
 from oocmkl.kernels.centers.base_kernel import BaseKernel
 from oocmkl.kernels.centers.matrix import CenterMatrix
 from oocmkl.kernels.compute.evaluation_plan import Traits
-from oocmkl.kernels.matrix import spans
 from oocmkl.model.scaling import Scaler
 from oocmkl.model.trained import Description
-from oocmkl.runtime.context import Context
 from oocmkl.runtime.shared import Recipe, Shared
+from oocmkl.runtime.spans import spans
 from oocmkl.solvers.primal.sums import N_TOTALS
 from oocmkl.storage.rows.store import MemoryRows
 from oocmkl.training.centers import design, plan
-from oocmkl.training.centers.cluster import ClusterShards, worker_memory
 from oocmkl.training.centers.design import Fitting, SampleDesign
-from oocmkl.training.centers.labels import Labels
 from oocmkl.training.centers.problem import CenterProblem
-from oocmkl.training.centers.shards import Shard
 from oocmkl.training.centers.solving import Centers
 from oocmkl.training.centers.stream import Stretch
+from oocmkl.training.cluster.shards import ClusterShards, worker_memory
+from oocmkl.training.prepare.labels import Labels
+from oocmkl.training.prepare.shards import Shard
 
 # Rough seconds that Dask spends on a task. Blocks last the geometric mean of this and of the pass,
 # since short ones pay it more often and long ones leave workers idle at the end.

@@ -7,9 +7,9 @@ import numpy as np
 
 from oocmkl.kernels.centers.matrix import CenterMatrix
 from oocmkl.kernels.compute.batch import dense
-from oocmkl.kernels.matrix import spans
 from oocmkl.model.scaling import Scaler
 from oocmkl.model.trained import MOST_ORDERED_FEATURES
+from oocmkl.runtime.spans import spans
 from oocmkl.runtime.workers import Workers
 from oocmkl.solvers.losses.smooth import SmoothLoss
 from oocmkl.solvers.primal.sums import N_TOTALS
@@ -125,7 +125,7 @@ class SampleDesign:
             self.workers.map(margins, spans(count, self._block_rows(count, len(coefficients))))
         )
 
-    def neighbourly(self, rows: np.ndarray) -> np.ndarray:
+    def spatial_order_of(self, rows: np.ndarray) -> np.ndarray:
         source = self.sample.rows
         if source.shape[1] > MOST_ORDERED_FEATURES:
             return np.arange(len(rows))

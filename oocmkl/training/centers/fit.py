@@ -5,12 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from oocmkl.context import Context
 from oocmkl.model.file import describe, description_in
 from oocmkl.model.trained import Model
-from oocmkl.runtime.context import Context
 from oocmkl.solvers.protocols import IndefiniteKernelError
 from oocmkl.storage.archive import Archive
-from oocmkl.training import resume
 from oocmkl.training.centers import saved_state, warm_start
 from oocmkl.training.centers.problem import CenterProblem, StreamedData, float32_serves, prepare
 from oocmkl.training.centers.run import CenterRun
@@ -18,9 +17,10 @@ from oocmkl.training.centers.screening import SumSearch, depends_on_settings
 from oocmkl.training.centers.search import CenterSearch, SearchEnded
 from oocmkl.training.centers.solving import Centers
 from oocmkl.training.centers.widths import ProductSearch
-from oocmkl.training.problem import FLOAT64
+from oocmkl.training.job import checkpoint as resume
+from oocmkl.training.job.supervisor import Supervisor
+from oocmkl.training.prepare.problem import FLOAT64
 from oocmkl.training.settings import Settings
-from oocmkl.training.supervisor import Supervisor
 
 
 def _identity(given: StreamedData, settings: Settings) -> dict:

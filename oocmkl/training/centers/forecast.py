@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from oocmkl.context import Context
 from oocmkl.kernels.catalogue import Catalogue
 from oocmkl.kernels.centers.base_kernel import BaseKernel
 from oocmkl.kernels.centers.matrix import CenterMatrix
-from oocmkl.runtime.context import Context
 from oocmkl.storage.protocols import Source
 from oocmkl.storage.rows.store import MemoryRows
 from oocmkl.training.centers import plan
-from oocmkl.training.problem import Problem, starting_weights
+from oocmkl.training.prepare.problem import Problem, starting_weights
 from oocmkl.training.settings import Settings
 
 # The kernels, and the centres of each, that stand for the cost of a pass.

@@ -5,14 +5,14 @@ from numbers import Integral
 
 import numpy as np
 
+from oocmkl.context import Context
 from oocmkl.kernels.catalogue import Catalogue
 from oocmkl.runtime.budget import require_memory
-from oocmkl.runtime.context import Context
 from oocmkl.solvers.primal.sampling import SEEN_PER_DRAWN
 from oocmkl.solvers.primal.triangular import lower_bytes
 from oocmkl.storage.protocols import Source
-from oocmkl.training.budget import Budget
-from oocmkl.training.inputs import kernel_bytes
+from oocmkl.training.prepare.budget import Budget
+from oocmkl.training.prepare.catalogue import kernel_bytes
 from oocmkl.training.settings import Settings
 
 # "auto" takes this many centres for the root of the rows, within these bounds.

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from oocmkl.context import Context
 from oocmkl.data import Dataset
 from oocmkl.kernels import metrics, normalization
 from oocmkl.kernels.catalogue import Catalogue
@@ -16,7 +17,6 @@ from oocmkl.kernels.external import FromMatrix
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
 from oocmkl.model.scaling import Scaler, Statistics
 from oocmkl.model.trained import Description
-from oocmkl.runtime.context import Context
 from oocmkl.runtime.workers import Workers
 from oocmkl.solvers.losses.huber import Huber
 from oocmkl.solvers.losses.logistic import Logistic
@@ -24,16 +24,16 @@ from oocmkl.solvers.losses.smooth import SmoothLoss
 from oocmkl.solvers.losses.squared import Squared
 from oocmkl.solvers.losses.squared_hinge import SquaredHinge
 from oocmkl.storage.rows.store import MemoryRows
-from oocmkl.training import inputs
-from oocmkl.training import problem as exact
-from oocmkl.training.centers.cluster import shards_of
-from oocmkl.training.centers.columns import WatchedShard, column_statistics
 from oocmkl.training.centers.design import Fitting
-from oocmkl.training.centers.labels import Labels
 from oocmkl.training.centers.plan import CenterPlan
-from oocmkl.training.centers.shards import OneShard, Shard, Shards
 from oocmkl.training.centers.stream import Sample, draw_sample
-from oocmkl.training.missing_views import among_present
+from oocmkl.training.cluster.shards import shards_of
+from oocmkl.training.prepare import catalogue as inputs
+from oocmkl.training.prepare import problem as exact
+from oocmkl.training.prepare.labels import Labels
+from oocmkl.training.prepare.missing_views import among_present
+from oocmkl.training.prepare.shards import OneShard, Shard, Shards
+from oocmkl.training.prepare.statistics import WatchedShard, column_statistics
 from oocmkl.training.settings import Settings
 
 # Huber's threshold when `epsilon` is not given, in standard deviations of the targets.

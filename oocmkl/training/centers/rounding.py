@@ -4,7 +4,7 @@ import numpy as np
 
 from oocmkl.kernels.centers.base_kernel import BaseKernel
 from oocmkl.kernels.centers.matrix import CenterMatrix
-from oocmkl.kernels.matrix import spans
+from oocmkl.runtime.spans import spans
 from oocmkl.solvers.primal.rounding import PassErrors
 from oocmkl.storage.rows.widened import Widened, widened
 from oocmkl.training.centers.design import SampleDesign

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.runtime.context import Context
+from oocmkl.context import Context
 from oocmkl.solvers.primal.solver import PrimalSolver
 from oocmkl.solvers.primal.state import GroupState, PrimalState
 from oocmkl.solvers.primal.whitening import Whitening
 from oocmkl.training.centers import plan, saved_state
-from oocmkl.training.centers.cluster import ClusterShards
 from oocmkl.training.centers.cluster_design import ClusterDesign
 from oocmkl.training.centers.design import SampleDesign, StreamedDesign
 from oocmkl.training.centers.problem import CenterProblem
@@ -27,7 +26,8 @@ from oocmkl.training.centers.solving import (
     with_constant_tasks,
 )
 from oocmkl.training.centers.stream import Reader
-from oocmkl.training.run import Run, Status
+from oocmkl.training.cluster.shards import ClusterShards
+from oocmkl.training.job.run import Run, Status
 from oocmkl.training.settings import Settings
 
 # What a pass usually divides the gap by, and the gap that the first on all rows usually finds.

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from oocmkl.runtime.context import Context
+from oocmkl.context import Context
 from oocmkl.solvers.spg.loop import SMOOTH_P
 from oocmkl.training.centers.problem import CenterProblem
 from oocmkl.training.centers.search import CenterSearch
 from oocmkl.training.centers.solving import Centers, Pilot
-from oocmkl.training.problem import starting_weights
+from oocmkl.training.prepare.problem import starting_weights
 from oocmkl.training.settings import Settings
 
 # A bank is screened if it has more kernels than this, or fewer centres than this for each.

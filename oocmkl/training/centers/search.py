@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from oocmkl.context import Context
 from oocmkl.model.file import describe
-from oocmkl.runtime.context import Context
 from oocmkl.training.centers import saved_state
 from oocmkl.training.centers.problem import CenterProblem
 from oocmkl.training.centers.run import CenterStatus
 from oocmkl.training.centers.solving import Centers, Pilot
-from oocmkl.training.run import Run, Status
+from oocmkl.training.job.run import Run, Status
 from oocmkl.training.settings import Settings
 
 

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 from scipy.optimize import brentq
 
+from oocmkl.context import Context
 from oocmkl.kernels.centers.base_kernel import BaseKernel
 from oocmkl.kernels.centers.matrix import CenterMatrix
 from oocmkl.kernels.centers.selection import choose_centers
-from oocmkl.runtime.context import Context
 from oocmkl.solvers.norms import norm
 from oocmkl.solvers.primal.curvature import Resources
 from oocmkl.solvers.primal.rounding import MeasureErrors
@@ -26,7 +26,7 @@ from oocmkl.training.centers import plan
 from oocmkl.training.centers.design import SampleDesign
 from oocmkl.training.centers.problem import CenterProblem
 from oocmkl.training.centers.stream import rows_numbered
-from oocmkl.training.problem import starting_weights
+from oocmkl.training.prepare.problem import starting_weights
 from oocmkl.training.settings import Settings
 
 # Rows that join a Hessian at once. Fewer slow its products; more share fewer zeros.

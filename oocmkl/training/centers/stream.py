@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import vstack
 
+from oocmkl.context import Context
 from oocmkl.model.scaling import Scaler
-from oocmkl.runtime.context import Context
 from oocmkl.storage.arrays.sources import Block
 from oocmkl.storage.rows.gather import gather_rows
 from oocmkl.storage.rows.store import Rows
-from oocmkl.training.centers.digests import GOLDEN
-from oocmkl.training.centers.labels import Labels
-from oocmkl.training.centers.shards import Shard, Shards
+from oocmkl.training.prepare.digests import GOLDEN
+from oocmkl.training.prepare.labels import Labels
+from oocmkl.training.prepare.shards import Shard, Shards
 
 
 class Stretch(NamedTuple):

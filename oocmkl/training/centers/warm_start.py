@@ -4,10 +4,10 @@ import numpy as np
 
 from oocmkl.kernels.centers.base_kernel import ROWS_AT_ONCE, BaseKernel
 from oocmkl.kernels.compute.batch import dense
-from oocmkl.kernels.matrix import spans
 from oocmkl.model.centers import CenterModel
 from oocmkl.model.pairs import PairModel
 from oocmkl.model.trained import Model
+from oocmkl.runtime.spans import spans
 from oocmkl.solvers.primal.state import GroupState, PrimalState
 from oocmkl.solvers.spg.loop import SMOOTH_P
 from oocmkl.storage.rows.store import MemoryRows

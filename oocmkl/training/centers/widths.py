@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from oocmkl.runtime.context import Context
+from oocmkl.context import Context
 from oocmkl.solvers.protocols import Bounds, Goal, InnerSolver
 from oocmkl.solvers.spg.loop import Spg
 from oocmkl.solvers.spg.state import Stage, WeightState
@@ -13,7 +13,7 @@ from oocmkl.training.centers.problem import CenterProblem
 from oocmkl.training.centers.search import CenterSearch
 from oocmkl.training.centers.solving import Centers, Pilot
 from oocmkl.training.exact.saved_state import of_weights, weights_in
-from oocmkl.training.problem import starting_weights
+from oocmkl.training.prepare.problem import starting_weights
 from oocmkl.training.settings import Settings
 
 # The rows and centres on which the weights are learned. The first rows are the centres.

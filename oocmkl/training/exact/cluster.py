@@ -18,11 +18,11 @@ from oocmkl.solvers.dual.duals import Dual, make_feasible
 from oocmkl.solvers.protocols import Solution, Zeros
 from oocmkl.solvers.spg.state import WeightState
 from oocmkl.storage.rows.store import MemoryRows, RowStore
-from oocmkl.training.budget import Budget
 from oocmkl.training.exact import saved_state
 from oocmkl.training.exact.time_slices import SharedInputs, Snapshot, TimeSlice, run_slice
-from oocmkl.training.problem import Problem, starting_weights
-from oocmkl.training.run import Run, Status
+from oocmkl.training.job.run import Run, Status
+from oocmkl.training.prepare.budget import Budget
+from oocmkl.training.prepare.problem import Problem, starting_weights
 from oocmkl.training.settings import Settings
 
 if TYPE_CHECKING:

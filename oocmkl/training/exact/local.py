@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from oocmkl.context import Context
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.gram import KeptGram, StreamedGram
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
-from oocmkl.runtime.context import Context
 from oocmkl.runtime.workers import Workers
 from oocmkl.solvers.dual.combined import CombinedSolver
 from oocmkl.solvers.dual.duals import Dual, make_feasible
 from oocmkl.solvers.dual.per_kernel import PerKernelSolver
 from oocmkl.solvers.dual.solver import DualSolver
-from oocmkl.solvers.dual.state import Audience, GroupState, SvmState
+from oocmkl.solvers.dual.state import GroupState, RowsToUpdate, SvmState
 from oocmkl.solvers.dual.svm import Svm
 from oocmkl.solvers.protocols import IndefiniteKernelError, InnerSolver, Solution, Zeros
 from oocmkl.solvers.regularizers import Regularizer
@@ -25,8 +25,8 @@ from oocmkl.solvers.spg.loop import Spg
 from oocmkl.solvers.spg.state import WeightState
 from oocmkl.training.exact import intercepts, saved_state
 from oocmkl.training.exact.plan import Strategy
-from oocmkl.training.problem import Problem, starting_weights
-from oocmkl.training.run import Run, Status
+from oocmkl.training.job.run import Run, Status
+from oocmkl.training.prepare.problem import Problem, starting_weights
 from oocmkl.training.settings import Settings
 
 
@@ -157,7 +157,7 @@ class LocalRun(Run):
         svm, state = self.inner.svm, self.state
         # The solver's own are put back, so that the moment of a checkpoint changes no result.
         own = state.intercept.copy()
-        if state.audience != Audience.ALL:  # Otherwise the margins are being started afresh.
+        if state.audience != RowsToUpdate.ALL:  # Otherwise the margins are being started afresh.
             for task in range(len(own)):
                 svm.read(task)
         found, state.intercept[...] = state.intercept.copy(), own

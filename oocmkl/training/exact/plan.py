@@ -23,8 +23,8 @@ from oocmkl.runtime.workers import Workers
 from oocmkl.solvers.dual.state import state_bytes
 from oocmkl.solvers.dual.svm import Limits
 from oocmkl.storage.blocks.store import store_bytes
-from oocmkl.training.budget import MIB, Budget
-from oocmkl.training.problem import Problem, starting_weights
+from oocmkl.training.prepare.budget import MIB, Budget
+from oocmkl.training.prepare.problem import Problem, starting_weights
 from oocmkl.training.settings import Settings
 
 # Rows in a working set. Larger ones need fewer sweeps, but each SMO step scans them all.

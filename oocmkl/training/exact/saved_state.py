@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.solvers.dual.state import Audience, GroupState, SvmState
+from oocmkl.solvers.dual.state import GroupState, RowsToUpdate, SvmState
 from oocmkl.solvers.protocols import Solution, Zeros
 from oocmkl.solvers.spg.state import Stage, WeightState
 
@@ -64,7 +64,12 @@ GROUP_NAMES = {
     "gap_at_unshrinking": "gap_at_waking",
 }
 NUMBERS: dict[str, dict[Any, int]] = {
-    "audience": {Audience.NONE: 0, Audience.ACTIVE: 1, Audience.SHRUNK: 2, Audience.ALL: 3},
+    "audience": {
+        RowsToUpdate.NONE: 0,
+        RowsToUpdate.ACTIVE: 1,
+        RowsToUpdate.SHRUNK: 2,
+        RowsToUpdate.ALL: 3,
+    },
     "stage": {
         Stage.SOLVING: 0,
         Stage.SEARCHING: 1,

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from oocmkl.context import Context
 from oocmkl.kernels.bank import Bank
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.compute.evaluation_plan import EvaluationPlan, Traits
@@ -14,13 +15,12 @@ from oocmkl.kernels.compute.terms import each_exponent, each_kernel
 from oocmkl.kernels.external import FromStore
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
 from oocmkl.runtime.budget import parse_size
-from oocmkl.runtime.context import Context
 from oocmkl.runtime.workers import Workers
 from oocmkl.storage.blocks.store import BlockStore, stored_share
 from oocmkl.storage.checkpoint import store_folder
 from oocmkl.storage.rows.store import MemoryRows
-from oocmkl.training import fingerprints
-from oocmkl.training.problem import Problem
+from oocmkl.training.job import fingerprints
+from oocmkl.training.prepare.problem import Problem
 from oocmkl.training.settings import Settings
 
 # The name of a job's own folder of kernel stores.

@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from oocmkl.context import Stop, open_context
 from oocmkl.runtime.cluster import Flag, task_memory
-from oocmkl.runtime.context import Stop, open_context
 from oocmkl.solvers.dual.duals import Dual
 from oocmkl.storage.rows.store import RowStore
-from oocmkl.training.budget import Budget
 from oocmkl.training.exact import plan
 from oocmkl.training.exact.local import LocalRun
-from oocmkl.training.problem import Problem
-from oocmkl.training.run import Status
+from oocmkl.training.job.run import Status
+from oocmkl.training.prepare.budget import Budget
+from oocmkl.training.prepare.problem import Problem
 from oocmkl.training.settings import Settings
 
 # A state is on its worker as it arrived, as it is worked on, and as it leaves.

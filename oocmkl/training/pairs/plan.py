@@ -7,8 +7,8 @@ import numpy as np
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.runtime.budget import require_memory
 from oocmkl.solvers.dual.state import PER_ROW
-from oocmkl.training.budget import LEAST_FREE, LEAST_ROWS, MIB, PER_KERNEL, USABLE, Budget
 from oocmkl.training.exact import plan
+from oocmkl.training.prepare.budget import LEAST_FREE, LEAST_ROWS, MIB, PER_KERNEL, USABLE, Budget
 from oocmkl.training.settings import Settings
 
 # The pairs grow with the square of the classes, and each takes some milliseconds at least. Pairs

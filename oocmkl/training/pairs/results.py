@@ -8,9 +8,9 @@ from oocmkl.model.pairs import PairModel
 from oocmkl.model.trained import Description, Outcome
 from oocmkl.storage.rows.store import Rows
 from oocmkl.storage.scratch import ScratchFolder
+from oocmkl.training.exact.support import support_coefficients, support_vectors
+from oocmkl.training.job.run import ENDINGS
 from oocmkl.training.pairs.saved_state import Table
-from oocmkl.training.run import ENDINGS
-from oocmkl.training.support import support_coefficients, support_vectors
 
 
 def model_in(

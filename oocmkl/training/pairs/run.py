@@ -6,27 +6,27 @@ from typing import Any
 
 import numpy as np
 
+from oocmkl.context import Context
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.gram import StreamedGram
 from oocmkl.kernels.matrix import Workspace
 from oocmkl.model.pairs import PairModel, class_pairs
 from oocmkl.model.trained import Model
-from oocmkl.runtime.context import Context
 from oocmkl.solvers.protocols import Solution
 from oocmkl.storage.rows.subset import Subset
 from oocmkl.storage.spill import Spill
-from oocmkl.training.budget import Budget
 from oocmkl.training.exact import intercepts, plan
 from oocmkl.training.exact.local import LocalRun
+from oocmkl.training.job.run import Run, Status
 from oocmkl.training.pairs import saved_state
 from oocmkl.training.pairs.group import Group
 from oocmkl.training.pairs.lanes import Lanes
 from oocmkl.training.pairs.plan import choose
 from oocmkl.training.pairs.saved_state import Table
-from oocmkl.training.problem import Problem, starting_weights, user_rows
-from oocmkl.training.run import Run, Status
+from oocmkl.training.prepare.budget import Budget
+from oocmkl.training.prepare.label_checks import Targets
+from oocmkl.training.prepare.problem import Problem, starting_weights, user_rows
 from oocmkl.training.settings import Settings
-from oocmkl.training.targets import Targets
 
 
 @dataclass(frozen=True)

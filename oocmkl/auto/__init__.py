@@ -1,0 +1,1 @@
+"""kernels="auto": kernels chosen from the data."""

@@ -1,0 +1,165 @@
+"""kernels="auto": three kernels, each with a learned scale for every column (docs/automatic.md)."""
+
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from oocmkl.auto.likelihood import PAIR_BYTES, Component, Posterior, learn_rates
+from oocmkl.auto.sample import draw_sample, row_bytes
+from oocmkl.context import Context, log
+from oocmkl.data import Dataset, Schema, open_training
+from oocmkl.data.read_context import ReadContext
+from oocmkl.kernels import RBF, Laplacian
+from oocmkl.model.scaling import Statistics
+from oocmkl.runtime.budget import require_memory
+from oocmkl.storage.archive import DamagedFile, read_archive, write_archive
+from oocmkl.storage.arrays.sources import Source
+from oocmkl.training.job.fingerprints import digest
+from oocmkl.training.prepare import budget
+from oocmkl.training.prepare.catalogue import default_kernels
+from oocmkl.training.prepare.label_checks import Targets
+from oocmkl.training.settings import Settings
+
+KIND, VERSION = "chosen kernels", 1
+
+COMPONENTS = {
+    # Trends and smooth interactions. It alone goes on beyond the range of the training rows.
+    "smooth": Component(power=2, ranks=False, sharpness=0.5, freedom=1.0),
+    # Steps and corners in several columns at once, as deep trees make them.
+    "rough": Component(power=1, ranks=True, sharpness=1.0, freedom=1.0),
+    # So broad that it is nearly a sum of one function for each column, as boosted stumps are.
+    "additive": Component(power=1, ranks=True, sharpness=0.1, freedom=0.0),
+}
+
+# The exact solver is the more accurate, and its time grows with the square of the rows.
+MOST_EXACT_ROWS = 50_000
+
+# epsilon, as a share of the leave-one-out error. More gives fewer support vectors.
+EPSILON_SHARE = 0.4
+
+# No scale is smaller, as a share of its kernel's largest. It is far too little to matter.
+LEAST_SCALE = 1e-9
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the sample taught, as plain lists that a workdir keeps."""
+
+    columns: list[int]  # encoded; none if there was nothing to learn
+    rates: list[list[float]]  # by component and column, on standardized values or on ranks
+    factors: list[float]  # by column: what standardized it
+    residual: float  # in the targets' units
+    whole: bool  # whether the columns are all that vary
+
+
+def with_chosen_kernels(
+    data: Dataset, targets: Targets, settings: Settings, context: Context
+) -> Settings:
+    """The settings with a list of kernels in place of "auto", and with what else the data decides.
+
+    Rows of weight zero play no part.
+    """
+    if settings.combine != "sum":
+        raise ValueError('kernels="auto" chooses a sum of kernels. Leave combine out.')
+    if not isinstance(settings.init, str):
+        raise ValueError('With kernels="auto" the number of weights is not known. Leave init out.')
+    if _moves_to_centers(n_rows := int(np.count_nonzero(targets.weights)), settings):
+        log.warning(f'With {n_rows:,} rows, kernels="auto" trains on centres (n_centers="auto").')
+        settings = replace(settings, n_centers="auto")
+        # On centres a date also gives the parts of the calendar, which need scales too.
+        data = open_training(data, labelled=False, calendar=True, context=ReadContext.of(context))
+    choice = _remembered(data, targets, settings, context)
+    kernels = _kernels(choice, data.schema, settings.scale is not None) if choice.columns else []
+    if not choice.whole:
+        kernels += default_kernels(data.schema, "sum")
+    settings = replace(settings, kernels=kernels)
+    if settings.loss_name == "epsilon_insensitive" and settings.epsilon is None and choice.columns:
+        settings = replace(settings, epsilon=_rounded(EPSILON_SHARE * choice.residual))
+    return settings
+
+
+def _moves_to_centers(n_rows: int, settings: Settings) -> bool:
+    """Not if a solver is chosen already, or something is asked for that only the exact one has."""
+    decided = (settings.n_centers, settings.loss, settings.epsilon) != (None, None, None)
+    if decided or n_rows <= MOST_EXACT_ROWS:
+        return False
+    try:
+        replace(settings, n_centers="auto")
+    except ValueError:  # `Settings` knows what conflicts with centres.
+        return False
+    return True
+
+
+def _remembered(data: Dataset, targets: Targets, settings: Settings, context: Context) -> Choice:
+    """A job must resume with the kernels that it had, on any machine and with any budget."""
+    memory = _free_memory(data.source, context.memory)
+    stats = Statistics.of(data.source, targets.weights, memory // 2, context.check)
+    choose = partial(_choose, data, targets, stats, settings.draw_seed(), memory, context)
+    if context.workdir is None:
+        return choose()
+    seed = settings.to_json()["random_state"]
+    name = digest(stats.digest, targets.values, targets.weights, settings.regression, seed)
+    path = context.folder("chosen-kernels") / name
+    with suppress(FileNotFoundError, DamagedFile):
+        return Choice(**read_archive(path, KIND, VERSION).header)
+    choice = choose()
+    write_archive(path, KIND, VERSION, asdict(choice), {})
+    return choice
+
+
+def _free_memory(source: Source, memory: int) -> int:
+    held = budget.FIXED + budget.PER_FEATURE * source.shape[1]
+    least = held + max(budget.LEAST_FREE, budget.LEAST_ROWS * row_bytes(source))
+    require_memory(memory, least, f"choosing kernels for {source.shape[1]:,} features")
+    return budget.Budget(memory, held, least).free
+
+
+def _choose(
+    data: Dataset, targets: Targets, stats: Statistics, seed: int, memory: int, context: Context
+) -> Choice:
+    if (sample := draw_sample(data, targets, stats, seed, memory, context)) is None:
+        return Choice([], [], [], 0.0, whole=False)
+    side_by_side = sum(PAIR_BYTES * len(block.outputs) ** 2 for block in sample.blocks)
+    workers = context.workers if side_by_side <= memory // 2 else context.workers.alone()
+    posterior = Posterior(list(COMPONENTS.values()), sample.blocks, sample.groups, workers)
+    rates, residual = learn_rates(posterior)
+    lists = sample.columns.tolist(), rates[:, sample.groups].tolist(), sample.factors.tolist()
+    return Choice(*lists, residual * sample.unit, sample.whole)
+
+
+def _kernels(choice: Choice, schema: Schema, standardized: bool) -> list[Any]:
+    input_of, names, kernels = schema.input_of(), schema.input_names, []
+    inputs, first, place = np.unique(
+        input_of[choice.columns], return_index=True, return_inverse=True
+    )
+    named = names is not None and len(set(names)) == len(names)
+    features = [names[j] for j in inputs] if names and named else inputs.tolist()
+    for (name, component), rates in zip(COMPONENTS.items(), choice.rates, strict=True):
+        scales = np.array(rates) ** (1 / component.power)
+        scales = np.maximum(scales, LEAST_SCALE * scales.max())
+        if not (standardized or component.ranks):
+            scales *= choice.factors
+        if (scales == scales[first][place]).all():
+            scales = scales[first]
+        else:  # The parts of a date have scales of their own, so every encoded column gets one.
+            every = np.full(schema.n_features, scales.min())
+            every[choice.columns] = scales
+            scales = every[np.isin(input_of, inputs)]
+        kernels.append(
+            (RBF if component.power == 2 else Laplacian)(
+                _rounded(scales.max() ** component.power),
+                features=features,
+                scales=[_rounded(scale) for scale in scales / scales.max()],
+                ranks=component.ranks,
+                name=name,
+            )
+        )
+    return kernels
+
+
+def _rounded(value: float) -> float:
+    """To three digits, which is more than a sample tells, and easy to read."""
+    return float(f"{value:.3g}")

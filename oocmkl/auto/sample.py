@@ -1,0 +1,166 @@
+"""The bounded sample of rows and columns from which kernels="auto" learns."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import isqrt
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from oocmkl.auto.likelihood import PAIR_BYTES, Block
+from oocmkl.context import Context
+from oocmkl.data import Dataset, Schema
+from oocmkl.kernels.column_maps import ColumnMap, quantiles_of
+from oocmkl.kernels.compute.batch import dense
+from oocmkl.model.scaling import Roles, Scaler, Statistics
+from oocmkl.runtime.spans import spans
+from oocmkl.storage.arrays.sources import Source, small_batches
+from oocmkl.training.prepare.label_checks import Targets
+
+# A block costs the cube of its rows, and a larger one sees finer structure. More blocks steady
+# the rates.
+BLOCK_ROWS, MOST_BLOCKS = 1000, 4
+
+# Encoded columns that get a rate. Each adds to the cost of every kernel value.
+MOST_COLUMNS = 256
+
+# The commonest classes, which each make one output.
+MOST_OUTPUTS = 32
+
+# Targets are cut off at this many deviations, or the kernels would be shaped around a few outliers.
+FARTHEST_TARGET = 4.0
+
+# Bounds on a row's weight, as a multiple of the mean, which keep its noise within float32.
+WEIGHT_RANGE = (1e-6, 1e3)
+
+# Row numbers that are drawn from at once.
+DRAWN_AT_ONCE = 1 << 16
+
+
+@dataclass(frozen=True)
+class Sample:
+    blocks: list[Block]
+    columns: np.ndarray  # the encoded columns that it holds
+    groups: np.ndarray  # for each of those; the categories of a text column make one group
+    factors: np.ndarray  # for each of those, what standardized it
+    unit: float  # of the outputs
+    whole: bool  # whether every column that varies on it is there
+
+
+def row_bytes(source: Source) -> int:
+    return int(source.row_bytes) if source.sparse else 4 * source.shape[1]
+
+
+def draw_sample(
+    data: Dataset, targets: Targets, stats: Statistics, seed: int, memory: int, context: Context
+) -> Sample | None:
+    """None if there is nothing to learn, because the targets or all columns are constant.
+
+    It leaves half of `memory` for the matrices of a block.
+    """
+    block_rows = min(BLOCK_ROWS, isqrt(memory // 2 // PAIR_BYTES))
+    most_rows = min(MOST_BLOCKS * block_rows, memory // 4 // row_bytes(data.source))
+    rows = _choose_rows(targets, most_rows, np.random.default_rng(seed))
+    none = np.zeros(data.source.shape[1], bool)
+    scaler = Scaler.learn(stats, Roles(none, none, none), standardize=True)
+    X = _read(data.source, scaler, rows, memory // 16, context)
+    outputs, unit = _outputs(targets, rows)
+    varies = np.ravel(dense(X.max(axis=0) - X.min(axis=0))) > 0
+    if not (unit > 0 and varies.any()):
+        return None
+
+    kept = _screened(X, outputs, data.schema.input_of(), varies)
+    columns = np.flatnonzero(kept)
+    values = dense(X[:, columns])
+    del X
+    weights = targets.weights[rows]
+    weights = np.clip(weights / weights.mean(), *WEIGHT_RANGE)
+    quantiles = quantiles_of(values, weights, values.min(axis=0), values.max(axis=0))
+    ranks = ColumnMap(np.ones(len(quantiles)), quantiles)(values)
+    blocks = [
+        Block(values[some].T.copy(), ranks[some].T.copy(), outputs[some], weights[some])
+        for some in np.array_split(np.arange(len(rows)), -(-len(rows) // block_rows))
+    ]
+    groups = _groups(data.schema, columns)
+    return Sample(blocks, columns, groups, scaler.factor[kept], unit, bool((kept == varies).all()))
+
+
+def _groups(schema: Schema, columns: np.ndarray) -> np.ndarray:
+    firsts = np.cumsum([0, *(layout.count for layout in schema.layouts)])
+    layouts = zip(firsts, schema.layouts, strict=False)
+    text = [first + column for first, layout in layouts for column in layout.categories]
+    inputs = schema.input_of()[columns]
+    joins_the_last = np.isin(inputs, text) & (np.diff(inputs, prepend=-1) == 0)
+    return np.cumsum(~joins_the_last) - 1
+
+
+def _choose_rows(targets: Targets, count: int, random: np.random.Generator) -> np.ndarray:
+    """In random order. Rare classes get more than their share, or a sample might hold none."""
+
+    def usable() -> Iterator[np.ndarray]:
+        for span in spans(len(targets.weights), DRAWN_AT_ONCE):
+            yield span.start + np.flatnonzero(targets.weights[span])
+
+    if targets.classes is not None:
+        n_classes = len(targets.classes)
+        sizes = sum(np.bincount(targets.values[some], minlength=n_classes) for some in usable())
+    rows, keys = np.empty(0, np.int64), np.empty(0)
+    for some in usable():
+        own = random.exponential(size=len(some))
+        if targets.classes is not None:
+            own *= np.sqrt(sizes)[targets.values[some]]
+        rows, keys = np.append(rows, some), np.append(keys, own)
+        least = np.argsort(keys)[:count]
+        rows, keys = rows[least], keys[least]
+    return random.permutation(rows)
+
+
+def _read(source: Source, scaler: Scaler, rows: np.ndarray, memory: int, context: Context) -> Any:
+    """The rows, scaled and in the order given, from one pass."""
+    ascending, parts = np.sort(rows), []
+    for start, block in small_batches(source, memory):
+        context.check()
+        first, last = ascending.searchsorted([start, start + block.shape[0]])
+        if first < last:
+            picked = block[ascending[first:last] - start]
+            parts.append(scaler.transform(picked, np.dtype(np.float32)))
+    joined = sparse.vstack(parts, format="csr") if scaler.sparse else np.concatenate(parts)
+    return joined[ascending.searchsorted(rows)]
+
+
+def _outputs(targets: Targets, rows: np.ndarray) -> tuple[np.ndarray, float]:
+    """Centred columns of mean variance 1, and the deviation that they were divided by.
+
+    Classes are regressed on as indicators, which ranks kernels much as a classifier would.
+    """
+    values = targets.values[rows]
+    if targets.classes is None:
+        outputs = values.reshape(len(rows), -1) - values[0]
+        outputs -= outputs.mean(axis=0)
+        reach = FARTHEST_TARGET * outputs.std(axis=0)
+        outputs = outputs.clip(-reach, reach)
+    else:
+        commonest = np.argsort(-np.bincount(values), kind="stable")[:MOST_OUTPUTS]
+        outputs = 1.0 * (values[:, None] == commonest)
+    outputs -= outputs.mean(axis=0)
+    unit = float(outputs.std())
+    return outputs / (unit or 1.0), unit
+
+
+def _screened(X: Any, outputs: np.ndarray, input_of: np.ndarray, varies: np.ndarray) -> np.ndarray:
+    """Of too many columns, those whose values or squares correlate best with the outputs."""
+    widths = np.bincount(input_of) * (np.bincount(input_of, varies) > 0)
+    if widths.sum() <= MOST_COLUMNS:
+        return varies
+    score = np.zeros(X.shape[1])
+    for power in (1, 2):
+        Z = X if power == 1 else X * X
+        total, square = (np.ravel(part.sum(axis=0, dtype=float)) for part in (Z, Z * Z))
+        spread = square - total**2 / X.shape[0]
+        covariation = sum((output.astype(Z.dtype) @ Z) ** 2 for output in outputs.T)
+        np.maximum(score, covariation / np.where(spread > 1e-4 * square, spread, np.inf), out=score)
+    best = np.zeros(len(widths))
+    np.maximum.at(best, input_of, score)
+    order = np.argsort(-best, kind="stable")
+    return varies & np.isin(input_of, order[np.cumsum(widths[order]) <= MOST_COLUMNS])

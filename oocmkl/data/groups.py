@@ -1,0 +1,213 @@
+"""Groups of columns as people hold them: dicts, GMT files, MultiIndexes, sets and masks.
+
+They are spelled out before training, so that a model holds only plain lists of columns.
+"""
+
+import copy
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oocmkl.context import log
+from oocmkl.data import Schema
+from oocmkl.data.cells import category
+from oocmkl.data.parts import Part
+from oocmkl.data.readers.text import open_text
+from oocmkl.data.schema import listing
+from oocmkl.kernels.specs import Kernel
+from oocmkl.kernels.validation import as_list
+
+GMT_SUFFIXES = (".gmt", ".gmt.gz")
+
+
+def has_groups(kernels: Any, X: Any) -> bool:
+    if kernels is None or isinstance(kernels, str):
+        return False
+    levels = _is_multi_index(getattr(X, "columns", None))
+    return any(
+        _is_several(spec.features)
+        or isinstance(spec.features, Set)
+        or _is_mask(spec.features)
+        or (levels and spec.features is not None)
+        for spec in as_list(kernels)
+    )
+
+
+def spelled_out(kernels: Any, X: Any, schema: Schema) -> list[Any]:
+    """The kernels with a list for each group of columns, and one kernel for each of several."""
+    columns, specs = _Columns(schema, getattr(X, "columns", None)), []
+    for spec in as_list(kernels):
+        features = spec.features
+        if _is_several(features):
+            prefix = "" if spec.name is None else f"{spec.name} "
+            for name, members in columns.of_groups(_groups_in(features)).items():
+                specs.append(changed(spec, features=members, name=prefix + name))
+        elif isinstance(features, Set):
+            (members,) = columns.of_groups({"the set": features}).values()
+            specs.append(changed(spec, features=members))
+        elif _is_mask(features):
+            specs.append(changed(spec, features=columns.of_mask(features)))
+        elif (under := columns.under_labels(features)) is not None:
+            name = features if spec.name is None and isinstance(features, str) else spec.name
+            specs.append(changed(spec, features=under, name=name))
+        else:
+            specs.append(spec)
+    return specs
+
+
+def changed(spec: Any, **changes: Any) -> Any:
+    """A copy of a built-in kernel, or of a user's."""
+    if not isinstance(spec, Kernel):
+        return replace(spec, **changes)
+    spec = copy.copy(spec)
+    for name, value in changes.items():
+        setattr(spec, name, value)
+    return spec
+
+
+def _is_multi_index(value: Any) -> bool:
+    return hasattr(value, "levels") and hasattr(value, "get_level_values")
+
+
+def _is_several(features: Any) -> bool:
+    if isinstance(features, str):
+        return features.lower().endswith(GMT_SUFFIXES)
+    return isinstance(features, Mapping | os.PathLike) or _is_multi_index(features)
+
+
+def _is_mask(features: Any) -> bool:
+    if isinstance(features, list | tuple):
+        return bool(features) and all(isinstance(each, bool | np.bool_) for each in features)
+    return getattr(getattr(features, "dtype", None), "kind", "") == "b" and np.ndim(features) == 1
+
+
+def _groups_in(features: Any) -> Mapping[Any, Any]:
+    if isinstance(features, Mapping):
+        return features
+    if not _is_multi_index(features):
+        return read_gmt(Path(features))
+    groups = defaultdict(list)
+    for label in features:
+        groups[label[0]].append(label)
+    return groups
+
+
+def read_gmt(path: Path) -> dict[str, list[str]]:
+    """Each line holds a name, a description and the members, with tabs between."""
+    groups: dict[str, list[str]] = {}
+    with open_text(Part(path, location=path), "Save it as UTF-8.") as text:
+        lines = list(text)
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        if "\t" not in line:
+            raise ValueError(
+                f"{path}, line {number}: a GMT line holds a name, a description and the members, "
+                "with tabs between."
+            )
+        name, _, *members = (cell.strip().strip('"') for cell in line.split("\t"))
+        if name in groups:
+            raise ValueError(f"{path}, line {number}: a second set is named {name!r}. Rename one.")
+        groups[name] = [member for member in members if member]
+    return groups
+
+
+class _Columns:
+    """X's columns, under every label that may stand for them."""
+
+    def __init__(self, schema: Schema, index: Any) -> None:
+        self._count, self._names = schema.n_inputs, schema.input_names
+        self._named: dict[Any, list[int]] = defaultdict(list)
+        self._levels: dict[Any, list[int]] = defaultdict(list)
+        first = 0
+        for view, layout in zip(schema.view_names or [""], schema.layouts, strict=True):
+            for column, name in enumerate(layout.names or (), first):
+                self._named[name].append(column)
+                if view:
+                    self._named[f"{view}/{name}"].append(column)
+            if view:
+                self._named[view] = list(range(first, first + layout.count))
+            first += layout.count
+        for column, label in enumerate(index if _is_multi_index(index) else ()):
+            self._levels[label[0]].append(column)
+            self._levels[label].append(column)
+            self._named[label[-1]].append(column)
+
+    def of_groups(self, groups: Mapping[Any, Any]) -> dict[str, list[Any]]:
+        """Members that X lacks are skipped, and so is a group that is then empty."""
+        absent: dict[Any, None] = {}  # in the order met
+        found, empty = {}, []
+        for name, members in groups.items():
+            columns: set[int] = set()
+            for member in self._members(members):
+                if not (places := self._find(member)):
+                    absent[member] = None
+                columns.update(places)
+            if columns:
+                found[str(name)] = self._spelled(sorted(columns))
+            else:
+                empty.append(name)
+        if not found:
+            names = f"has {listing(self._names)}" if self._names else "has no column names"
+            raise ValueError(
+                f"No member of any group is a column of X. The groups list {listing([*absent])}, "
+                f"and X {names}."
+            )
+        if absent:
+            log.warning(
+                f"{len(absent):,} member(s) of the groups are not in X, and are skipped: "
+                f"{listing([*absent])}."
+            )
+        if empty:
+            log.warning(f"{len(empty):,} group(s) have no column in X: {listing(empty)}.")
+        return found
+
+    def of_mask(self, mask: Any) -> list[Any]:
+        if hasattr(mask, "iloc") and self._names and mask.index.dtype.kind not in "iu":  # by name
+            (members,) = self.of_groups({"the mask": mask.index[mask.to_numpy(bool)]}).values()
+            return members
+        if len(mask) != self._count or not np.any(mask):
+            raise ValueError(
+                f"A mask needs an entry for each of X's {self._count:,} columns, and one that is "
+                f"True. This has {len(mask):,}, of which {np.count_nonzero(mask):,} are."
+            )
+        return self._spelled(np.flatnonzero(mask).tolist())
+
+    def under_labels(self, features: Any) -> list[int] | None:
+        """The columns under labels of X's MultiIndex, or None if `features` is anything else."""
+        labels = features if isinstance(features, list) else [features]
+        if not all(isinstance(label, str | tuple) and label in self._levels for label in labels):
+            return None
+        return [column for label in labels for column in self._levels[label]]
+
+    def _members(self, members: Any) -> Iterable[Any]:
+        if isinstance(members, slice):
+            return range(*members.indices(self._count))
+        if _is_mask(members):
+            return self.of_mask(members)
+        if isinstance(members, Set):
+            return sorted(members, key=str)  # for messages that are the same in every run
+        return members if np.iterable(members) and not isinstance(members, str) else [members]
+
+    def _find(self, member: Any) -> list[int]:
+        if isinstance(member, Integral):
+            if not -self._count <= int(member) < self._count:
+                raise ValueError(
+                    f"A group lists column {member}, but X has {self._count:,}, numbered from 0. "
+                    "If that is a name, give it as text."
+                )
+            return [int(member) % self._count]
+        if not isinstance(member, str | tuple):  # such as the NaN that pads a table of sets
+            return []
+        name = category(member) if isinstance(member, str) else member
+        return self._levels.get(member) or self._named.get(name, [])
+
+    def _spelled(self, columns: list[int]) -> list[Any]:
+        """Names where there are any, which stay right when a refit has the columns rearranged."""
+        return columns if self._names is None else [self._names[column] for column in columns]

@@ -1,0 +1,236 @@
+"""What every estimator has."""
+
+import warnings
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import replace
+from inspect import signature
+from typing import Any, ClassVar, Self, TypeVar
+
+import numpy as np
+
+from oocmkl.model.centers import CenterModel
+from oocmkl.model.file import write_model
+from oocmkl.model.prediction import decisions
+from oocmkl.model.trained import Model
+from oocmkl.model_selection.samples import Labelled
+from oocmkl.model_selection.scoring import check_scoring
+from oocmkl.model_selection.search import Search
+from oocmkl.model_selection.tuning import Tuning, plan, train
+from oocmkl.solvers.spg.loop import Method
+from oocmkl.training.forecast import Plan
+from oocmkl.training.job.supervisor import HISTORY_COLUMNS
+from oocmkl.training.settings import Settings
+
+_ADVICE = {
+    "stalled": 'The gap stopped falling. Scale the features (scale="auto"), lower C or raise tol.',
+    "max_time": "With a workdir, the same call goes on from here.",
+    "interrupted": "With a workdir, the same call goes on from here.",
+}
+
+_NO_WEIGHT = (
+    "Every kernel's weight is 0, so the model predicts a constant. Weaken the regularizer (lam) "
+    "or raise C."
+)
+
+_NOT_CALIBRATED = f"The model has no probabilities yet. {_ADVICE['max_time']}"
+
+# The parameters that are about more than one fit, and so never reach `Settings`.
+_OF_TUNING = ("scoring", "probability", "warm_start")
+
+Kind = TypeVar("Kind", bound=type["Learner"])
+
+
+def with_parameters(kind: Kind) -> Kind:
+    """Give the class its parameters' defaults, which serve a pickle that is older than they are."""
+    parameters = signature(kind).parameters
+    kind._parameter_names = tuple(parameters)
+    for name, parameter in parameters.items():
+        setattr(kind, name, parameter.default)
+    return kind
+
+
+def flat(values: np.ndarray) -> np.ndarray:
+    return values[:, 0] if values.shape[1] == 1 else values
+
+
+class Learner:
+    _method = Method(accelerated=True)
+    _name: ClassVar[str]  # for messages
+    _regression: ClassVar[bool] = False
+    _parameter_names: ClassVar[tuple[str, ...]]
+
+    memory: Any
+    n_jobs: int | None
+    kernels: Any
+    warm_start: bool
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's arguments unchanged, as scikit-learn wants."""
+        for name in self._parameter_names:
+            setattr(self, name, arguments[name])
+
+    def _arguments(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._parameter_names}
+
+    def _like(self, **changes: Any) -> Self:
+        """An unfitted one with the same parameters, but for `changes`."""
+        return type(self)(**self._arguments() | changes)
+
+    def _of_settings(self) -> dict[str, Any]:
+        return {k: value for k, value in self._arguments().items() if k not in _OF_TUNING}
+
+    def _settings(self) -> Settings:
+        """Those of one fit. Where C is still to be chosen, they hold its default."""
+        arguments = self._of_settings()
+        if self._tuning().choose_cost:
+            arguments["C"] = None if self._regression else 1.0
+        return Settings(**arguments, method=self._method, regression=self._regression)
+
+    def _tuning(self, validation: Labelled | None = None) -> Tuning:
+        arguments = self._arguments()
+        cost, scoring = arguments.get("C"), arguments.get("scoring")
+        if isinstance(cost, str) and cost != "auto":
+            raise ValueError(f'C must be a number above 0 or "auto", not {cost!r}.')
+        for name in ("probability", "warm_start"):
+            if not isinstance(flag := arguments.get(name, False), bool | np.bool_):
+                raise ValueError(f"{name} must be True or False, not {flag!r}.")
+        check_scoring(scoring, self._regression)
+        return Tuning(
+            isinstance(cost, str), scoring, bool(arguments.get("probability")), validation
+        )
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn the kernel weights and the SVM. If X is a file with labels, y may be left out."""
+        for _ in self._stages(X, y, sample_weight):
+            pass
+        return self._warned()
+
+    def _stages(
+        self, X: Any, y: Any, weights: Any, validation: Labelled | None = None
+    ) -> Generator[None, None, None]:
+        """Fit, with a pause each time that there is a better model to keep."""
+        settings, start = self._settings(), None
+        if self.warm_start and hasattr(self, "_model"):
+            start = self._model, replace(settings, C=self._parameters["C"] or settings.C)
+        with closing(train(X, y, weights, settings, self._tuning(validation), start)) as stages:
+            for model, settings in stages:
+                self._adopt(model, settings.to_json())
+                yield
+
+    def _warned(self) -> Self:
+        message = None
+        if (reason := self.stop_reason_) != "converged":
+            stopped = f"Training stopped early ({reason}) with a gap of {self.duality_gap_:.3g}."
+            message = f"{stopped} {_ADVICE[reason]}"
+        elif self._tuning().probability and "calibration" not in self._extras:
+            message = _NOT_CALIBRATED
+        elif not self._model.weights.any():
+            warnings.warn(_NO_WEIGHT, UserWarning, stacklevel=3)
+        if message is not None:
+            from sklearn.exceptions import ConvergenceWarning
+
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        return self
+
+    def _adopt(self, model: Model, parameters: dict[str, Any]) -> Self:
+        description, outcome = model.description.without_stack(), model.outcome
+        self._model, self._parameters = replace(model, description=description), parameters
+        self._extras, self._profile = dict(model.extras), outcome.profile
+        n_tasks = len(model.intercept)
+        weights = np.broadcast_to(model.weights, (n_tasks, model.weights.shape[1]))
+        self.kernel_weights_ = np.array(weights[0] if n_tasks == 1 else weights)
+        self.support_ = np.unique(model.support)
+        self.intercept_ = np.array(model.intercept)
+        if model.is_linear:  # Centring and coef0 move only the intercept; report it for X as given.
+            self.intercept_ += model.linear_shift()
+        self.objective_, self.duality_gap_ = outcome.objective, outcome.gap
+        self.n_svm_solves_, self.stop_reason_ = outcome.solves, outcome.reason
+        self.history_ = dict(zip(HISTORY_COLUMNS, outcome.history.T, strict=True))
+        self.n_features_in_ = description.stack_width or description.schema.n_inputs
+        self.__dict__.pop("feature_names_in_", None)
+        if (names := description.schema.input_names) is not None:
+            self.feature_names_in_ = np.array(names, object)
+        if model.classes is not None:
+            self.classes_ = model.classes
+        return self
+
+    @property
+    def _fitted(self) -> Model:
+        if not hasattr(self, "_model"):
+            from sklearn.exceptions import NotFittedError
+
+            raise NotFittedError(f"This {self._name} is not fitted yet. Call 'fit' first.")
+        return self._model
+
+    @property
+    def dual_coef_(self) -> np.ndarray:
+        """Signed coefficients, in the order of `support_`. The model's own may be on disk."""
+        if isinstance(self._fitted, CenterModel):
+            raise AttributeError("A model on centres has center_coef_ in place of dual_coef_.")
+        return self._model.coefficients[:, np.argsort(self._model.support)]
+
+    @property
+    def _on_centers(self) -> CenterModel:
+        if not isinstance(model := self._fitted, CenterModel):
+            raise AttributeError("Only a model that was trained with n_centers has centres.")
+        return model
+
+    @property
+    def centers_(self) -> list[np.ndarray]:
+        """With centres: for each base kernel, their row numbers in X."""
+        return self._on_centers.centers()
+
+    @property
+    def center_coef_(self) -> list[np.ndarray]:
+        """With centres: for each base kernel, an array of tasks by centres."""
+        return self._on_centers.center_coefficients()
+
+    @property
+    def kernel_names_(self) -> list[str]:
+        """A name for each entry of `kernel_weights_`."""
+        return self._fitted.description.catalogue.names()
+
+    @property
+    def kernels_(self) -> list[Any]:
+        """The kernels that training used."""
+        return list(self._fitted.description.catalogue.specs)
+
+    @property
+    def C_(self) -> float:
+        """With C="auto": the choice."""
+        if not (self._fitted and isinstance(self._arguments().get("C"), str)):
+            raise AttributeError('C_ exists only with C="auto".')
+        return self._parameters["C"]
+
+    @property
+    def cv_results_(self) -> dict[str, Any]:
+        """With C="auto": the held-out scores of each C that was tried."""
+        if not (self._fitted and "search" in self._extras):
+            raise AttributeError('cv_results_ exists only after the search of C="auto".')
+        return Search.from_json(self._extras["search"]).results()
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """With linear kernels only: a weight for each task and encoded column, in X's own units."""
+        if not self._fitted.is_linear:
+            raise AttributeError("coef_ exists only when every kernel is linear.")
+        return self._model.linear_coefficients()
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """For each column of X, the summed weight of the kernels that read it."""
+        if self._fitted.description.stack_width is not None:
+            raise AttributeError("A stack of kernels has no features. See kernel_weights_.")
+        return self._model.importances()
+
+    def plan(self, X: Any, y: Any = None) -> Plan:
+        """What `fit` would do and need, worked out from a sample. Print it."""
+        return plan(X, y, self._settings())
+
+    def save(self, path: Any) -> None:
+        """Write one self-contained file, which `oocmkl.load` reads."""
+        write_model(path, replace(self._fitted, extras=self._extras), self._parameters)
+
+    def _outputs(self, X: Any, finish: Any) -> Any:
+        return decisions(self._fitted, X, finish, self.memory, self.n_jobs, self._name)

@@ -1,0 +1,36 @@
+"""From a model file or a workdir to a fitted estimator."""
+
+from pathlib import Path
+from typing import Any
+
+from oocmkl.estimators.classifier import Classifier
+from oocmkl.estimators.one_class import OneClass
+from oocmkl.estimators.regressor import Regressor
+from oocmkl.model.file import read_model
+from oocmkl.model_selection.extras import with_extras_of_job
+from oocmkl.training.exact.results import model_from_workdir
+from oocmkl.training.settings import parameters_in
+
+
+def open_model(
+    path: Any,
+    kernels: Any,
+    kinds: tuple[type[Classifier], type[Regressor], type[OneClass]],
+    **resources: Any,
+) -> Any:
+    """The model in a file or in a job's workdir, as the one of `kinds` that suits it."""
+    if Path(path).is_dir():
+        model, saved = model_from_workdir(path, kernels, resources.get("memory"))
+        model = with_extras_of_job(model, path)
+    else:
+        model, saved = read_model(path, kernels)
+    description, parameters = model.description, parameters_in(saved)
+    specs = "precomputed" if description.stack_width is not None else description.catalogue.specs
+    if "calibration" in model.extras:
+        parameters["probability"] = True
+    if "search" in model.extras:
+        parameters |= {"C": "auto", "scoring": model.extras["search"]["scoring"]}
+    classifier, regressor, one_class = kinds
+    kind: Any = one_class if "nu" in saved else regressor if model.classes is None else classifier
+    parameters = {k: value for k, value in parameters.items() if k in kind._parameter_names}
+    return kind(specs, **resources, **parameters)._adopt(model, saved)

@@ -1,0 +1,116 @@
+"""What `fit_path` and the command line do with an estimator, beyond its public methods."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oocmkl.data import Schema
+from oocmkl.estimators.base import Learner
+from oocmkl.estimators.explaining import Explaining
+from oocmkl.model import file
+from oocmkl.model.calibration import Link, link_of
+from oocmkl.model.prediction import decision_batches
+from oocmkl.model_selection import cross_validation
+from oocmkl.model_selection.folds import Fold
+from oocmkl.model_selection.samples import Labelled
+from oocmkl.model_selection.study import open_study
+from oocmkl.model_selection.tuning import train_path
+from oocmkl.storage.archive import read_archive
+from oocmkl.training.job.run import ENDINGS
+
+
+def fit_path(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    C: Sequence[float] | None = None,
+    p: Sequence[float] | None = None,
+    sample_weight: Any = None,
+) -> list[Any]:
+    """A fitted copy of `estimator` for each C and, within it, each p.
+
+    The data is read once, stored kernels are shared, and each fit starts from the one before. With
+    a `workdir`, the same call goes on from where it stopped.
+    """
+    if not isinstance(estimator, Learner):
+        raise ValueError(
+            f"fit_path takes an MKLClassifier, MKLRegressor or MKLOneClass, not {estimator!r:.80}."
+        )
+    path = train_path(X, y, sample_weight, estimator._settings(), estimator._tuning(), C, p)
+    varied = {"C", "p"}.intersection(estimator._parameter_names)
+    return [
+        estimator._like(**{k: getattr(point, k) for k in varied})
+        ._adopt(model, point.to_json())
+        ._warned()
+        for model, point in path
+    ]
+
+
+def check_parameters(estimator: Learner) -> None:
+    estimator._settings()
+
+
+def start_from(estimator: Learner, earlier: Learner) -> None:
+    """Have the next fit begin at another estimator's model."""
+    estimator.warm_start = True
+    estimator._adopt(earlier._fitted, earlier._parameters)
+
+
+def fit_in_stages(estimator: Learner, data: Any, validation: Labelled | None) -> Iterator[None]:
+    """`fit`, with a pause whenever the estimator holds a better model than before."""
+    yield from estimator._stages(data.X, data.y, data.weights, validation)
+    estimator._warned()
+
+
+def is_finished(estimator: Learner) -> bool:
+    """Whether its fit has ended, as have the search for C and the calibration that it asks for."""
+    tuning = estimator._tuning()
+    return not (
+        estimator.stop_reason_ not in ENDINGS
+        or (tuning.choose_cost and "search" not in estimator._extras)
+        or (tuning.probability and link(estimator) is None)
+    )
+
+
+def holds_finished_model(path: Path) -> bool:
+    try:
+        header = read_archive(path, file.KIND, file.VERSION, in_place=True).header
+    except (OSError, ValueError):  # It is absent, or no model.
+        return False
+    return header["reason"] in ENDINGS
+
+
+def cross_validate(
+    estimator: Learner, data: Any, folds: Sequence[Fold], costs: Any, norms: Any
+) -> list[dict[str, Any]]:
+    with open_study(data.X, data.y, data.weights, estimator._settings()) as study:
+        return cross_validation.cross_validate(study, folds, estimator._tuning(), costs, norms)
+
+
+def decision_stream(
+    estimator: Learner, X: Any, labelled: bool = False
+) -> Iterator[tuple[np.ndarray, Any, Any]]:
+    """Batches of decision values (rows, tasks), with the file's labels and weights if asked."""
+    resources = estimator.memory, estimator.n_jobs
+    return decision_batches(estimator._fitted, X, labelled, *resources, estimator._name)
+
+
+def schema(estimator: Learner) -> Schema:
+    return estimator._fitted.description.schema
+
+
+def task_labels(estimator: Learner) -> np.ndarray:
+    return estimator._fitted.task_labels()
+
+
+def row_contributions(estimator: Explaining, X: Any, rows: Sequence[int]) -> dict[str, np.ndarray]:
+    """`view_contributions` as arrays (rows, tasks), for some ascending rows of X."""
+    return estimator._contributions(X, np.array(rows))
+
+
+def link(estimator: Learner) -> Link | None:
+    """From a fitted estimator's decision values to its probabilities, if it has any."""
+    return link_of(estimator._extras, estimator._parameters)

@@ -1,0 +1,108 @@
+"""The scikit-learn estimators."""
+
+from typing import Any, Self
+
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    MultiOutputMixin,
+    OutlierMixin,
+    RegressorMixin,
+)
+
+from oocmkl.data.views import aligned
+from oocmkl.estimators.base import Learner
+from oocmkl.estimators.classifier import Classifier
+from oocmkl.estimators.docstrings import documented
+from oocmkl.estimators.kernel_parameters import PREFIX, with_parameter
+from oocmkl.estimators.loading import open_model
+from oocmkl.estimators.one_class import OneClass
+from oocmkl.estimators.operations import fit_path
+from oocmkl.estimators.regressor import Regressor
+
+__all__ = ["MKLClassifier", "MKLOneClass", "MKLRegressor", "fit_path", "load"]
+
+
+class _Estimator(Learner, BaseEstimator):
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = isinstance(self.kernels, str) and self.kernels == "precomputed"
+        tags.input_tags.sparse = not tags.input_tags.pairwise
+        return tags
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, also a kernel's own: `kernels__0__gamma`, or by the kernel's name."""
+        of_kernels = {key: params.pop(key) for key in [*params] if key.startswith(PREFIX)}
+        super().set_params(**params)
+        for key, value in of_kernels.items():
+            self.kernels = with_parameter(self.kernels, key, value)
+        return self
+
+
+class _AlignedScore:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of a classifier, or the R² of a regressor."""
+        weights = aligned(X, sample_weight, "sample_weight")
+        return super().score(X, aligned(X, y), weights)  # type: ignore[misc]
+
+
+@documented(without=("offset_",))
+class MKLClassifier(_AlignedScore, ClassifierMixin, Classifier, _Estimator):
+    """An SVM classifier that learns its kernel, by SPG-GMKL [1]_.
+
+    More than two classes are trained one against the rest. Each such problem is a task.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from oocmkl import MKLClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> views = {"sepal": X[:, :2], "petal": X[:, 2:]}
+    >>> MKLClassifier().fit(views, y).score(views, y) > 0.95
+    True
+    """
+
+
+@documented(without=("classes_", "offset_"))
+class MKLRegressor(_AlignedScore, MultiOutputMixin, RegressorMixin, Regressor, _Estimator):
+    """Support vector regression that learns its kernel, by SPG-GMKL [1]_.
+
+    With `C` and `epsilon` left at None they follow the spread of the targets. If y has several
+    columns, each is a task, with its own spread.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from oocmkl import MKLRegressor
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> MKLRegressor().fit(X[:300], y[:300]).score(X[300:], y[300:]) > 0.3
+    True
+    """
+
+
+@documented()
+class MKLOneClass(OneClass, OutlierMixin, _Estimator):
+    """A one-class SVM that learns its kernel, by SPG-GMKL [1]_, to detect novel rows.
+
+    It is scaled as scikit-learn's `OneClassSVM` is. The weights favour wide kernels, so the widest
+    that is given sets how closely the region follows the rows. It takes no product and no centres.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from oocmkl import MKLOneClass
+    >>> X = np.random.default_rng(0).normal(size=(200, 2))
+    >>> MKLOneClass(nu=0.1).fit(X).predict([[0, 0], [5, 5]]).tolist()
+    [1, -1]
+    """
+
+
+def load(
+    path: Any, kernels: Any = None, *, memory: str | int | None = None, n_jobs: int | None = None
+) -> Any:
+    """The estimator in a model file, or that of the last checkpoint in a job's workdir.
+
+    `kernels` gives again any `Precomputed` kernels and kernels of your own class, in their order.
+    """
+    kinds = MKLClassifier, MKLRegressor, MKLOneClass
+    return open_model(path, kernels, kinds, memory=memory, n_jobs=n_jobs)

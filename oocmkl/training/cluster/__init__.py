@@ -1,0 +1,1 @@
+"""The user's rows as shards on the workers of a Dask cluster."""

@@ -1,0 +1,134 @@
+"""The user's rows as shards on the workers of a Dask cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from oocmkl.context import Context, log
+from oocmkl.data.partitions import Partitions
+from oocmkl.data.read_context import ReadContext
+from oocmkl.data.remote import open_remote, remote_column
+from oocmkl.runtime.cluster import active_client, run_tasks, task_memory
+from oocmkl.runtime.executor import ClusterExecutor
+from oocmkl.runtime.shared import Shared
+from oocmkl.runtime.workers import Result, Workers
+from oocmkl.training.cluster.portable import MAPPED_BYTES, OutOfReach, Portable
+from oocmkl.training.prepare.shards import OneShard, Shard, Shards
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+# A task works through its rows in small batches, and more memory than this would not speed it.
+LEAST_TASK_MEMORY, MOST_TASK_MEMORY = 4 << 20, 128 << 20
+
+# The rows from one number to another, and for each `Partitions` the parts that they need.
+Block = tuple[int, int, list[list[tuple[int, Any]]]]
+
+
+def open_remote_inputs(X: Any, y: Any, weights: Any, context: Context) -> tuple[Any, Any, Any]:
+    """With a cluster, tables and their columns in a form that this process need not read."""
+    weights = remote_column(weights, context.check)
+    X = open_remote(X, y is None, context.workdir, ReadContext.of(context), weights)
+    return X, remote_column(y, context.check), weights
+
+
+def shards_of(whole: Shard, context: Context) -> Shards:
+    """On the user's cluster, if there is one and it can reach the rows."""
+    if (client := active_client()) is not None:
+        try:
+            return ClusterShards(whole, client, context)
+        except OutOfReach as reason:
+            log.warning(f"{reason} This fit runs without the cluster.")
+    return OneShard(whole)
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """What each worker knows of the data."""
+
+    whole: Shard
+    partitions: list[Partitions]
+
+
+class ClusterShards:
+    def __init__(self, whole: Shard, client: Client, context: Context) -> None:
+        self.whole, self.client = whole, client
+        self.portable = portable = Portable(whole, client, context.memory)
+        self._executor = ClusterExecutor(client, context.check)
+        self._rows = Shared(client, _Rows(portable.whole, portable.partitions))
+        context.stack.callback(self._rows.release, everywhere=True)
+
+    def fold(
+        self, work: Callable[[Shard], Result], add: Callable[[Result, Result], Result]
+    ) -> Result:
+        return reduce(add, self.partial_sums(work, add, self.portable.edges))
+
+    def chain(self, work: Callable[[Shard], Iterator[Result]]) -> Iterator[Result]:
+        with self._task(partial(_listed, work), list.__add__) as task:
+            blocks, check = self._blocks(self.portable.edges), self._executor.check
+            for results in run_tasks(self.client, task, blocks, check):
+                yield from results
+
+    def partial_sums(
+        self,
+        work: Callable[[Shard], Result],
+        add: Callable[[Result, Result], Result],
+        edges: np.ndarray,
+    ) -> Generator[Result, None, None]:
+        """The work's results on the blocks between these edges, added up in runs of blocks."""
+        with self._task(work, add) as task:
+            yield from self._executor.partial_sums(task, self._blocks(edges), add)
+
+    @contextmanager
+    def _task(
+        self, work: Callable[[Shard], Result], add: Callable[[Result, Result], Result]
+    ) -> Iterator[Callable[[Block], Result]]:
+        for source in self.portable.files:
+            source.read(0, 0)  # This notices a file that was written over.
+        shared = Shared(self.client, work)
+        try:
+            yield partial(_on_block, self._rows, shared, add)
+        finally:
+            shared.release()
+
+    def _blocks(self, edges: np.ndarray) -> Iterator[Block]:
+        for start, stop in pairwise(edges.tolist()):
+            held = [
+                [(i, own.parts.futures[i]) for i in own.numbers(start, stop) if own.parts.futures]
+                for own in self.portable.partitions
+            ]
+            yield start, stop, held
+
+
+def worker_memory(beside: int = 0) -> int:
+    """What a task may use for its work."""
+    return task_memory(MOST_TASK_MEMORY, beside + MAPPED_BYTES, LEAST_TASK_MEMORY)
+
+
+def _listed(work: Callable[[Shard], Iterator[Result]], shard: Shard) -> list[Result]:
+    return list(work(shard))
+
+
+def _on_block(
+    shared_rows: Shared[_Rows],
+    shared_work: Shared[Callable[[Shard], Result]],
+    add: Callable[[Result, Result], Result],
+    block: Block,
+) -> Result:
+    """A shard lies within one partition, which is then decoded once for its rows and labels."""
+    rows, work, (start, stop, held) = shared_rows.get(), shared_work.get(), block
+    memory = worker_memory(sum(own.most_bytes for own in rows.partitions))
+    cuts = rows.partitions[0].edges if rows.partitions else np.empty(0, int)
+    edges = np.unique([start, *cuts[(start < cuts) & (cuts < stop)], stop]).tolist()
+    with ExitStack() as stack:
+        stack.enter_context(Workers())  # which keeps BLAS to one thread
+        for own, values in zip(rows.partitions, held, strict=True):
+            stack.enter_context(own.given(dict(values)))
+        return reduce(add, (work(rows.whole.excerpt(*pair, memory)) for pair in pairwise(edges)))

@@ -1,0 +1,66 @@
+"""What one class needs that labels would otherwise give: a scale for the margins, and a start."""
+
+import numpy as np
+
+from oocmkl.context import Context
+from oocmkl.kernels.matrix import KernelMatrix, Workspace
+from oocmkl.runtime.spans import spans
+from oocmkl.solvers.dual.duals import Dual
+from oocmkl.solvers.protocols import Solution, Zeros
+from oocmkl.training.prepare.problem import Problem, starting_weights
+from oocmkl.training.settings import Settings
+
+# Rows against which each row's density is measured. More give a better start, and cost a pass more.
+PROBES = 256
+
+# Rows whose density is measured at once.
+ROWS_AT_ONCE = 1 << 16
+
+# Rows count as centred if their mean has less than this share of their squared length.
+CENTRED = 0.01
+
+
+class OneClassStart:
+    def __init__(self, problem: Problem, settings: Settings, memory: int, context: Context) -> None:
+        self._d, n = starting_weights(problem, settings), len(problem.order)
+        space = Workspace(problem.rows, problem.rows, context.workers, memory)
+        evaluator = problem.description.kernel(problem.traits).evaluator(self._d)
+        self._matrix, self._probes = (
+            KernelMatrix(evaluator, space),
+            np.arange(0, n, n // PROBES + 1),
+        )
+        self._refuse_centred_linear(problem)
+
+    def _refuse_centred_linear(self, problem: Problem) -> None:
+        """The optimum is then 0, and no relative gap closes on that."""
+        bank, traits = problem.description.catalogue.bank, problem.traits
+        linear = (bank.is_power & (bank.offset == 0)).all() and (bank.parameter == 1).all()
+        mean, square = (bank.sum_over_features(a).sum() for a in (traits.mean**2, traits.square))
+        if linear and mean < CENTRED * square and self._density(self._probes).min() <= 0:
+            raise ValueError(
+                "A linear kernel parts one class from the origin, and these rows surround it. Use "
+                "RBF, or pass scale=None and columns that are not centred."
+            )
+
+    def _density(self, rows: np.ndarray) -> np.ndarray:
+        """Each row's mean kernel value with the probes."""
+        evenly = np.full((1, len(self._probes)), 1 / len(self._probes))
+        return self._matrix.apply(rows, self._probes, evenly)[0, 0]
+
+    def with_unit(self, dual: Dual) -> Dual:
+        """Margins are sums over the support vectors. What counts is how much they differ."""
+        spread = dual.total * float(self._density(self._probes).std())
+        own = float(self._matrix.diagonal(self._probes).mean()) * min(dual.total, dual.costs.max())
+        return dual._replace(unit=np.array([max(spread, own) or 1.0]))
+
+    def solution(self, dual: Dual, zeros: Zeros) -> Solution:
+        """The rows of least density are at their bound, as the outliers will be."""
+        n = len(dual.costs)
+        order = np.argsort(
+            np.concatenate(
+                [self._density(np.arange(s.start, s.stop)) for s in spans(n, ROWS_AT_ONCE)]
+            )
+        )
+        beta, costs = zeros((1, n), float), dual.costs[order]
+        beta[0, order] = np.clip(dual.total - (np.cumsum(costs) - costs), 0, costs)
+        return Solution(beta, np.zeros(1), self._d[None])

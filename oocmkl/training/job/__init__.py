@@ -1,0 +1,1 @@
+"""A training job: its steps, progress and checkpoints, whatever the method."""

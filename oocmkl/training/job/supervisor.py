@@ -1,0 +1,126 @@
+"""Stepping a run until it ends or is stopped, with checkpoints, status and progress on the way."""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from oocmkl.context import Context, Stop, checkpoint_requested
+from oocmkl.solvers.certificate import is_proved
+from oocmkl.storage.archive import Archive
+from oocmkl.training.job.checkpoint import Preamble
+from oocmkl.training.job.progress import LongFitWatch, Progress
+from oocmkl.training.job.run import Run
+from oocmkl.training.settings import Settings
+
+# Seconds between two updates of the status file.
+STATUS_SECONDS = 2.0
+
+# The history keeps every other entry once it is this long.
+MOST_HISTORY = 2000
+HISTORY_COLUMNS = ("seconds", "objective", "gap", "support_vectors")
+
+
+class Supervisor:
+    """`preamble` begins each checkpoint, and is None for a job that keeps none."""
+
+    def __init__(
+        self,
+        run: Run,
+        preamble: Preamble | None,
+        settings: Settings,
+        context: Context,
+        history: np.ndarray | None = None,
+    ) -> None:
+        self.run, self.preamble, self.settings, self.context = run, preamble, settings, context
+        self._history: list[list[float]] = [] if history is None else history.tolist()
+        self._earlier_seconds = self._longest_step = 0.0
+        # A new job is saved at once, which keeps its preparation.
+        self._saved_at = self._reported_at = -np.inf
+
+    def resume(self, saved: Archive) -> None:
+        self.run.resume(saved.header["layout"], saved.arrays)
+        self._history = saved.arrays["history"].tolist()
+        self._earlier_seconds, self._saved_at = saved.header["seconds"], time.monotonic()
+
+    def solve(self) -> tuple[dict[str, np.ndarray], str]:
+        """The run's last arrays with its "history", and why it ended."""
+        run, stopped = self.run, None
+        with Progress(self.settings.verbose, self.settings.tol) as progress:
+            try:
+                self._step_to_the_end(progress)
+            except Stop as stop:
+                stopped = stop.args[0]
+            finally:
+                run.halt()
+            self._note()
+            arrays = self._arrays()
+            status = run.status()
+            reason = "converged" if is_proved(status.gap, self.settings.tol) else "stalled"
+            reason = reason if run.finished or stopped is None else stopped
+            progress.update(self._seconds, status)
+        self._save(arrays, reason)
+        return arrays, reason
+
+    def _step_to_the_end(self, progress: Progress) -> None:
+        run, sweeps = self.run, self.run.sweeps
+        watch = None if self.settings.on_centers else LongFitWatch(run)
+        while not run.finished:
+            self.context.check()
+            if self.preamble is not None:
+                self._keep_workdir_current()
+            if progress.due:
+                progress.update(self._seconds, run.status())
+            began = time.monotonic()
+            run.step()
+            self._longest_step = max(self._longest_step, time.monotonic() - began)
+            if sweeps != run.sweeps:
+                sweeps = run.sweeps
+                self._note()
+            if watch is not None:
+                watch.look()
+
+    def _keep_workdir_current(self) -> None:
+        now, interval = time.monotonic(), self.settings.checkpoint_every
+        # Early, if the next step could end after the interval does.
+        due = self._saved_at + max(interval - self._longest_step, interval / 2)
+        if now >= due or checkpoint_requested.is_set():
+            checkpoint_requested.clear()
+            self._save(self._arrays(), "running")
+        elif now - self._reported_at >= STATUS_SECONDS:
+            self._report("running")
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        history = np.array(self._history, float).reshape(-1, len(HISTORY_COLUMNS))
+        return self.run.arrays() | {"history": history}
+
+    @property
+    def _seconds(self) -> float:
+        return self._earlier_seconds + self.context.elapsed
+
+    def _status(self, state: str) -> dict[str, Any]:
+        common = {"state": state, "seconds": self._seconds, "tol": float(self.settings.tol)}
+        return common | self.run.status().to_json()
+
+    def _note(self) -> None:
+        status = self._status("running")
+        if status["gap"] is not None:
+            self._history.append([status[name] for name in HISTORY_COLUMNS])
+        if len(self._history) > MOST_HISTORY:
+            del self._history[1:-1:2]
+
+    def _save(self, arrays: Mapping[str, np.ndarray], state: str) -> None:
+        if self.preamble is None or self.context.workdir is None:
+            return
+        header = {"layout": self.run.layout, "seconds": self._seconds, "state": state}
+        self.context.workdir.save(self.preamble.header | header, {**self.preamble.arrays, **arrays})
+        self._saved_at = time.monotonic()
+        self._report(state)
+
+    def _report(self, state: str) -> None:
+        assert self.context.workdir is not None
+        with suppress(OSError):  # A full disk is for the next checkpoint to tell.
+            self.context.workdir.write_status(self._status(state))
+        self._reported_at = time.monotonic()
