@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from oocmkl.data.encoded import Change
 from oocmkl.data.read_context import ReadContext
 from oocmkl.data.schema import InputColumns, listing
 from oocmkl.storage.arrays.sources import Source, batches
@@ -60,7 +61,8 @@ class WithCalendar:
     sparse = False
 
     def __init__(self, encoded: Source, layout: InputColumns) -> None:
-        self.encoded, calendar = encoded, layout.calendar or {}
+        self.encoded, self._layout = encoded, layout
+        calendar = layout.calendar or {}
         self._additions = [
             (place, part)
             for column, place in zip(layout.dates, _date_features(layout).tolist(), strict=True)
@@ -68,6 +70,9 @@ class WithCalendar:
         ]
         self.shape: tuple[int, int] = (encoded.shape[0], layout.n_features)
         self.row_bytes = 8 * layout.n_features + encoded.row_bytes  # both are held during a read
+
+    def with_inner(self, change: Change) -> "WithCalendar":
+        return WithCalendar(change(self.encoded), self._layout)
 
     def read(self, start: int, stop: int) -> np.ndarray:
         rows = self.encoded.read(start, stop)

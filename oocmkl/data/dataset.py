@@ -1,9 +1,10 @@
 """Open what the user brings, for training or for prediction."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from oocmkl.data.calendar_features import WithCalendar, learn_calendar
 from oocmkl.data.column import id_name
 from oocmkl.data.conversion import is_converted, read_file, stored
 from oocmkl.data.datafile import DataFile
-from oocmkl.data.encoded import SideBySide
+from oocmkl.data.encoded import Change, Encoded, SideBySide, side_by_side
 from oocmkl.data.encoding import adapt, encode, first_text_places, learn, report_near_twins
 from oocmkl.data.labels import decode_labels, label_names, refuse_missing, spans
 from oocmkl.data.left_out import weighted_table, with_stand_ins, zero_where_unlabelled
@@ -43,16 +44,47 @@ class Dataset:
     schema: Schema
     labels: np.ndarray | None = None
     weights: np.ndarray | None = None
-    # In training, for text labels: their places in `schema.text_labels`, as float64.
-    label_codes: np.ndarray | None = None
     # None if every row has a label. One that has none has a stand-in, and the weight 0.
     has_label: np.ndarray | None = None
+    # Set by `with_rows`, after which `source` no longer shows where its columns came from.
+    open_columns: Callable[[], Source] | None = None
+
+    @cached_property
+    def columns(self) -> Source:
+        """The rows by input columns, before one-hot encoding, filling, calendars and flags.
+
+        A missing cell is NaN, and a date is in seconds since 1970. Text is its place in
+        `schema.input_categories[column]`, or -1 if it was rare or unseen in training.
+        `schema.input_kinds` says which column holds what. An array is its own columns.
+        """
+        return self.open_columns() if self.open_columns else _input_columns(self.source)
+
+    def with_rows(self, change: Change) -> "Dataset":
+        """A copy with `change` applied to `source`, and to `columns` if those are asked for.
+
+        Labels and weights stay as they are.
+        """
+        open_columns = partial(_changed_columns, self, change)
+        return replace(self, source=change(self.source), open_columns=open_columns)
 
     def row_weights(self, weights: Any) -> Any:
         """The user's weights if there are any, or else the table's. 0 where it has no label."""
         if weights is None:
             return self.weights
         return weights if self.labels is None else zero_where_unlabelled(weights, self.has_label)
+
+
+def _changed_columns(data: Dataset, change: Change) -> Source:
+    return change(data.columns)
+
+
+def _input_columns(source: Source) -> Source:
+    """What lies under the wrappers that encode a source."""
+    if isinstance(source, SideBySide | WithFlags):
+        return side_by_side([_input_columns(view) for view in source.sources])
+    if isinstance(source, WithCalendar):
+        return _input_columns(source.encoded)
+    return source.input_columns() if isinstance(source, Encoded) else source
 
 
 def open_training(
@@ -78,8 +110,11 @@ def open_training(
     """
     job = context
     data = X if isinstance(X, Dataset) else _read_training(X, labelled, workdir, weights, job)
-    if not calendar or data.schema.format_version > 1:
-        return data
+    return with_calendar(data, job) if calendar and data.schema.format_version == 1 else data
+
+
+def with_calendar(data: Dataset, job: ReadContext) -> Dataset:
+    """Training rows in which each date also gives its hour, weekday and day of the year."""
     pairs = zip(_sources(data), data.schema.layouts, strict=True)
     layouts = [learn_calendar(source, layout, job) for source, layout in pairs]
     return _with_additions(data, replace(data.schema, layouts=layouts))
@@ -95,22 +130,35 @@ def _read_training(
     table_weights = zero_where_unlabelled(_weights(raws), has_label, job)
     weights = weights(raws[0].source.shape[0]) if callable(weights) else weights
     weights = table_weights if weights is None else zero_where_unlabelled(weights, has_label, job)
+    summaries = [weighted_table(raw, weights, job) for raw in raws]
+    data = learn_dataset(raws, summaries, requests, holder, job)
+    schema = replace(data.schema, view_names=view_names, id_names=id_names)
+    return replace(data, schema=schema, weights=table_weights, has_label=has_label)
+
+
+def learn_dataset(
+    raws: Sequence[Raw],
+    summaries: Sequence[Table],
+    requests: Sequence[Request],
+    holder: Raw | None,
+    job: ReadContext,
+) -> Dataset:
+    """Learn how to encode opened tables, and return their encoded rows and decoded labels.
+
+    For each table, `summaries` describes the rows whose weight is not 0, and `requests` come from
+    `training_requests`. `holder` is the table with the labels. No row of features is read.
+    """
     layouts = [
-        learn(raw, job.report, request.earlier, weighted_table(raw, weights, job))
-        for raw, request in zip(raws, requests, strict=True)
+        learn(raw, job.report, request.earlier, summary)
+        for raw, request, summary in zip(raws, requests, summaries, strict=True)
     ]
-    source = _join([encode(*pair, job.report) for pair in zip(raws, layouts, strict=True)])
-    text_labels = label_names(holder) if holder else None
-    if holder and text_labels:
+    source = side_by_side([encode(*pair, job.report) for pair in zip(raws, layouts, strict=True)])
+    if holder is None:
+        return Dataset(source, Schema(layouts))
+    if text_labels := label_names(holder):
         report_near_twins(text_labels, f"{holder.title}: the label column", job.report)
-    return Dataset(
-        source,
-        Schema(layouts, view_names, text_labels, id_names=id_names),
-        decode_labels(holder, None, job) if holder else None,
-        table_weights,
-        holder.labels if holder and text_labels else None,
-        has_label,
-    )
+    labels = decode_labels(holder, None, job)
+    return Dataset(source, Schema(layouts, text_labels=text_labels), labels)
 
 
 def training_requests(labelled: bool, workdir: Workdir | None, count: int) -> list[Request]:
@@ -136,7 +184,7 @@ def _with_additions(data: Dataset, schema: Schema) -> Dataset:
     sources = [WithCalendar(rows, layout) if layout.calendar else rows for rows, layout in pairs]
     if schema.optional_views:
         return replace(data, source=WithFlags(sources, schema), schema=schema)
-    return replace(data, source=_join(sources), schema=schema)
+    return replace(data, source=side_by_side(sources), schema=schema)
 
 
 def with_optional_views(data: Dataset, views: list[list[int]], job: ReadContext) -> Dataset:
@@ -175,7 +223,9 @@ def _read_prediction(
     requests = [Request(_UNNAMED, labelled, known, text_labels, owner) for known in schema.layouts]
     raws, _ = _open_all(X, wanted, requests, schema.id_names, job)
     pairs = zip(raws, schema.layouts, strict=True)
-    source = _join([adapt(raw, layout, owner, job.report, may_lack) for raw, layout in pairs])
+    source = side_by_side(
+        [adapt(raw, layout, owner, job.report, may_lack) for raw, layout in pairs]
+    )
     if not labelled:
         return Dataset(source, schema)
     holder, has_label = _holder_of_labels(raws, job)
@@ -273,10 +323,6 @@ def _open_path(request: Request, job: ReadContext, share: float) -> Raw:
 
 def _array(source: Source, title: str) -> Raw:
     return Raw(title, source, Table(source.shape[1]))
-
-
-def _join(sources: list[Source]) -> Source:
-    return sources[0] if len(sources) == 1 else SideBySide(sources)
 
 
 def _holder_of_labels(raws: list[Raw], job: ReadContext) -> tuple[Raw | None, np.ndarray | None]:

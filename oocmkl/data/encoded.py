@@ -1,6 +1,10 @@
-"""Sources that rework other sources as they are read."""
+"""Sources that rework other sources as they are read.
 
-from collections.abc import Sequence
+Each has `with_inner(change)`, which returns the same wrapper around `change(inner)` for each source
+that it wraps. The new sources have the same columns, and may have other rows.
+"""
+
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import scipy.sparse
@@ -9,12 +13,24 @@ from scipy.sparse import csr_array
 from oocmkl.data.schema import InputColumns
 from oocmkl.storage.arrays.sources import Block, Source
 
+Change = Callable[[Source], Source]
 
-class Encoded:
-    """A table's rows with text one-hot encoded and missing cells filled.
+# The code of a text value that was rare or unseen in training.
+NO_CATEGORY = -1
 
-    `columns` gives the table's column for each of the layout's. `places` maps a text column's
-    codes to the layout's categories, with -1 for none; its last entry serves uncounted values.
+
+def with_leaves(source: Source, change: Change) -> Source:
+    """The same wrappers around `change(leaf)`, for each innermost source."""
+    if hasattr(source, "with_inner"):
+        return source.with_inner(lambda inner: with_leaves(inner, change))
+    return change(source)
+
+
+class MatchedColumns:
+    """A table's rows as a layout's input columns, with NaN for missing cells.
+
+    Text holds its place among the layout's categories, or NO_CATEGORY. A text column that has no
+    categories is all NaN. The arguments are those of `Encoded`.
     """
 
     sparse = False
@@ -26,13 +42,80 @@ class Encoded:
         columns: Sequence[int],
         places: dict[int, np.ndarray],
     ) -> None:
-        self._raw, self._places = raw, places
+        self._raw, self._layout = raw, layout
+        self._columns, self._places = columns, places
+        self.shape: tuple[int, int] = (raw.shape[0], layout.count)
+        self.row_bytes = 8 * layout.count + raw.row_bytes  # both are held during a read
+
+    def with_inner(self, change: Change) -> "MatchedColumns":
+        return MatchedColumns(change(self._raw), self._layout, self._columns, self._places)
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        block = self._raw.read(start, stop).take(self._columns, axis=1)
+        for column, categories in self._layout.categories.items():
+            if not categories:
+                block[:, column] = np.nan
+                continue
+            rows = np.flatnonzero(~np.isnan(block[:, column]))
+            block[rows, column] = self._places[column][block[rows, column].astype(np.intp)]
+            if "" in categories:  # A DataFrame may spell a missing value, as "?".
+                block[block[:, column] == categories.index(""), column] = np.nan
+        return block
+
+
+class Window:
+    """`width` columns of a source from `first` on, with zeros where they lie outside it."""
+
+    def __init__(self, source: Source, first: int, width: int) -> None:
+        self._source, self._first = source, first
+        self.shape: tuple[int, int] = (source.shape[0], width)
+        self.sparse = source.sparse or first < 0 or first + width > source.shape[1]
+        self.row_bytes = source.row_bytes * (1 if self.sparse == source.sparse else 2)
+
+    def with_inner(self, change: Change) -> "Window":
+        return Window(change(self._source), self._first, self.shape[1])
+
+    def read(self, start: int, stop: int) -> Block:
+        block, first, width = self._source.read(start, stop), self._first, self.shape[1]
+        if not self.sparse:
+            return block[:, first : first + width]
+        block = csr_array(block)
+        indices = block.indices - first
+        kept = (indices >= 0) & (indices < width)
+        indptr = np.concatenate([[0], np.cumsum(kept)])[block.indptr]
+        return csr_array((block.data[kept], indices[kept], indptr), (block.shape[0], width))
+
+
+class Encoded:
+    """A table's rows with text one-hot encoded and missing cells filled.
+
+    `columns` gives the table's column for each of the layout's. `places` maps a text column's
+    codes to the layout's categories, or NO_CATEGORY; its last entry serves uncounted values.
+    """
+
+    sparse = False
+
+    def __init__(
+        self,
+        raw: Source,
+        layout: InputColumns,
+        columns: Sequence[int],
+        places: dict[int, np.ndarray],
+    ) -> None:
+        self._raw, self._layout, self._places = raw, layout, places
         self._columns, self._fills = np.array(columns), np.array(layout.fills)
         widths = layout.widths()
         self._starts = np.cumsum(widths) - widths
         self._numeric = np.setdiff1d(np.arange(layout.count), list(layout.categories))
         self.shape: tuple[int, int] = (raw.shape[0], layout.n_features)
         self.row_bytes = 8 * layout.n_features + raw.row_bytes  # both are held during a read
+
+    def with_inner(self, change: Change) -> "Encoded":
+        return Encoded(change(self._raw), self._layout, self._columns.tolist(), self._places)
+
+    def input_columns(self) -> MatchedColumns:
+        """The same rows before one-hot encoding and filling."""
+        return MatchedColumns(self._raw, self._layout, self._columns.tolist(), self._places)
 
     def missing(self, start: int, stop: int) -> np.ndarray:
         """For these rows and each of the layout's columns: whether the cell is missing."""
@@ -56,26 +139,6 @@ class Encoded:
         return block
 
 
-class Window:
-    """`width` columns of a source from `first` on, with zeros where they lie outside it."""
-
-    def __init__(self, source: Source, first: int, width: int) -> None:
-        self._source, self._first = source, first
-        self.shape: tuple[int, int] = (source.shape[0], width)
-        self.sparse = source.sparse or first < 0 or first + width > source.shape[1]
-        self.row_bytes = source.row_bytes * (1 if self.sparse == source.sparse else 2)
-
-    def read(self, start: int, stop: int) -> Block:
-        block, first, width = self._source.read(start, stop), self._first, self.shape[1]
-        if not self.sparse:
-            return block[:, first : first + width]
-        block = csr_array(block)
-        indices = block.indices - first
-        kept = (indices >= 0) & (indices < width)
-        indptr = np.concatenate([[0], np.cumsum(kept)])[block.indptr]
-        return csr_array((block.data[kept], indices[kept], indptr), (block.shape[0], width))
-
-
 class SideBySide:
     """The columns of several sources with the same rows. Sparse if any of them is."""
 
@@ -89,8 +152,16 @@ class SideBySide:
             for source in sources
         )
 
+    def with_inner(self, change: Change) -> "SideBySide":
+        return SideBySide([change(source) for source in self.sources])
+
     def read(self, start: int, stop: int) -> Block:
         blocks = [source.read(start, stop) for source in self.sources]
         if not self.sparse:
             return np.hstack(blocks)
         return scipy.sparse.hstack([csr_array(b, dtype=np.float64) for b in blocks], format="csr")
+
+
+def side_by_side(sources: Sequence[Source]) -> Source:
+    """The columns of these sources. A single source is returned as it is."""
+    return sources[0] if len(sources) == 1 else SideBySide(sources)

@@ -1,6 +1,7 @@
 """Labels and weights that come from a file."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -37,18 +38,32 @@ def decode_labels(raw: Raw, trained: Sequence[str] | None, job: ReadContext) -> 
         return None
     if names is None:
         return whole_if_possible(values, job)
-    spelled = np.array(
-        names if trained is None else _respell(names, trained, raw.title, job.report)
-    )
-    return mapped(values, lambda codes: spelled[codes.astype(np.intp)], job)
+    if trained is not None:
+        names = _respell(names, trained, raw.title, job.report)
+    return mapped(values, label_decoder(names, whole=False), job)
+
+
+def label_decoder(names: list[str] | None, whole: bool) -> Callable[[np.ndarray], np.ndarray]:
+    """A function that can be pickled, from a table's labels to text, integers or floats."""
+    if names is not None:
+        return partial(_spelled, np.array(names))
+    return partial(np.asarray, dtype=np.int64 if whole else float)
+
+
+def _spelled(names: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    return names[codes.astype(np.intp)]
+
+
+def are_whole(values: np.ndarray) -> bool:
+    """Whether all values are integers that a float64 holds exactly."""
+    return bool(((np.abs(values) < LARGEST_EXACT_INTEGER) & (values == np.floor(values))).all())
 
 
 def whole_if_possible(values: np.ndarray, job: ReadContext) -> np.ndarray:
-    for span in spans(values):
-        part = values[span]
-        if not (np.abs(part).max() < LARGEST_EXACT_INTEGER and (part == np.floor(part)).all()):
-            return values
-    return mapped(values, lambda part: part.astype(np.int64), job)
+    """The values as integers if all are whole, and otherwise as they are."""
+    if not all(are_whole(values[span]) for span in spans(values)):
+        return values
+    return mapped(values, label_decoder(None, whole=True), job)
 
 
 def refuse_missing(values: np.ndarray, role: str, title: str, first_row: int = 0) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from oocmkl.data.calendar_features import WithCalendar
-from oocmkl.data.encoded import Encoded
+from oocmkl.data.encoded import Change, Encoded
 from oocmkl.data.read_context import ReadContext
 from oocmkl.data.schema import Schema
 from oocmkl.storage.arrays.sources import Block, Source
@@ -32,6 +32,15 @@ class WithFlags:
         self._first_input = np.cumsum([0, *(layout.count for layout in schema.layouts)])
         self._first_feature = np.cumsum([0, *(source.shape[1] for source in sources)])
         self._views = [np.array(view) for view in schema.optional_views or ()]
+
+    @property
+    def sources(self) -> Sequence[Source]:
+        return self._sources
+
+    def with_inner(self, change: Change) -> "WithFlags":
+        changed = WithFlags([change(source) for source in self._sources], self._schema)
+        changed.stand_ins = self.stand_ins
+        return changed
 
     def read(self, start: int, stop: int) -> Block:
         blocks, flags = self._read(start, stop)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.data.cells import MISSING, loose_value, plain_value
+from oocmkl.data.cells import MISSING, Kind, loose_value, plain_value
 
 # Each `to_json` below spells out its keys: they are part of the model format, and stay whatever
 # the fields are called. A key added since format 1 is written only when it is in use.
@@ -141,6 +141,11 @@ class InputColumns:
     def name(self, column: int) -> str:
         return f"x{column}" if self.names is None else self.names[column]
 
+    def kind(self, column: int) -> Kind:
+        if column in self.categories:
+            return Kind.TEXT
+        return Kind.DATE if column in self.dates else Kind.NUMBER
+
     def without_calendar(self) -> "InputColumns":
         return replace(self, calendar=None)
 
@@ -238,6 +243,20 @@ class Schema:
         if any(layout.names is None for layout in self.layouts):
             return None
         return [prefix + name for prefix, layout, _ in self._parts() for name in layout.names or ()]
+
+    @property
+    def input_kinds(self) -> list[Kind]:
+        """Whether each input column holds numbers, dates or text."""
+        return [layout.kind(column) for layout in self.layouts for column in range(layout.count)]
+
+    @property
+    def input_categories(self) -> dict[int, list[str]]:
+        """For each input column of text, the values that its codes stand for."""
+        return {
+            first + column: values
+            for _, layout, first in self._parts()
+            for column, values in layout.categories.items()
+        }
 
     def feature_names(self) -> list[str]:
         """A name for each encoded column: "x3" for an unnamed one, "city=Oslo" for a category."""

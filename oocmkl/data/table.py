@@ -93,6 +93,15 @@ class Vocabulary:
                 if code >= 0:
                     self.counts[int(code)] += number
 
+    def merge(self, later: "Vocabulary") -> None:
+        """Add the values and counts of later rows."""
+        self.uncounted += later.uncounted
+        for value, count in zip(later.values, later.counts, strict=True):
+            if (code := self.admit(value)) == UNCOUNTED:
+                self.uncounted += count
+            else:
+                self.counts[int(code)] += count
+
     @classmethod
     def counted(cls, pairs: Sequence[Any], uncounted: int, most: int) -> "Vocabulary":
         """From (value, count) pairs."""
@@ -148,6 +157,16 @@ class Table:
         if self.sums is not None and self.missing is not None:
             self.missing += np.isnan(features).sum(axis=0)
             self.sums += features.sum(axis=0, where=np.isfinite(features))
+
+    def merge(self, later: "Table") -> "Table":
+        """Add the summary of later rows of the same columns to this table, and return it."""
+        self.n_rows += later.n_rows
+        self.count = max(self.count, later.count)
+        if self.sums is not None and self.missing is not None:
+            self.sums, self.missing = self.sums + later.sums, self.missing + later.missing
+        for column, vocabulary in self.vocabularies.items():
+            vocabulary.merge(later.vocabularies[column])
+        return self
 
     def recode(self, piece: Piece, count: bool = False) -> None:
         for column, values in piece.texts.items():

@@ -126,11 +126,6 @@ def test_labels_and_weights_of_a_store_stay_on_disk(desk, labels):
     assert peak < 2**21 < data.labels.nbytes
     assert_array_equal(data.labels, np.tile(labels[::-1], half))
     assert_array_equal(data.weights, np.tile([2, 3], half))
-    if isinstance(labels[0], str):
-        assert [data.schema.text_labels[int(code)] for code in data.label_codes[:2]] == [
-            "yes",
-            "no",
-        ]
 
 
 def many_values(desk, n_columns=12):
