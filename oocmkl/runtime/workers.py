@@ -36,6 +36,7 @@ class Workers:
     """
 
     _open: ClassVar[int] = 0
+    _at_work: ClassVar[set["Workers"]] = set()  # pools that are within a `map` on several threads
     _shared: ClassVar[threading.Lock] = threading.Lock()
     _blas_limit: ClassVar[Any] = None
 
@@ -45,6 +46,7 @@ class Workers:
         self._changed = threading.Condition()
         self._helpers: list[threading.Thread] = []
         self._closing = False
+        self._maps_running = 0
         self.profile: defaultdict[str, float] = defaultdict(float)
 
     def __enter__(self) -> Self:
@@ -69,7 +71,7 @@ class Workers:
         batch = _Batch(function, list(items))
         if self.threads == 1 or len(batch.items) <= 1:
             return [self._checked(function, item) for item in batch.items]
-        with self._changed:
+        with self._changed, self._counted_as_at_work():
             while len(self._helpers) < self.threads - 1:
                 rank = len(self._helpers) + 1
                 self._helpers.append(threading.Thread(target=self._help, args=(rank,), daemon=True))
@@ -93,7 +95,10 @@ class Workers:
         blocks: Iterable[Item],
         add: Callable[[Result, Result], Result],
     ) -> Result:
-        """See `Executor`. A result is held only until those before it have arrived."""
+        """Add up the results in the order of `blocks`, so that the sum does not depend on timing.
+
+        A result is held only until those before it have arrived.
+        """
         arrived: dict[int, Result] = {}
         total: Any = None
         added, lock = 0, threading.Lock()
@@ -129,11 +134,24 @@ class Workers:
         self.check()
         return function(item)
 
+    @contextmanager
+    def _counted_as_at_work(self) -> Iterator[None]:
+        """Entered and left with the lock held."""
+        self._maps_running += 1
+        Workers._at_work.add(self)
+        try:
+            yield
+        finally:
+            self._maps_running -= 1
+            if not self._maps_running:
+                Workers._at_work.discard(self)
+
     def _help(self, rank: int) -> None:
         with self._changed:
             while not self._closing:
-                # Pools that are open at once divide the cores.
-                crowded = Workers._open > 1 and (rank + 1) * Workers._open > (os.cpu_count() or 1)
+                # Pools that work at once divide the cores. One that is open but idle takes none.
+                pools = len(Workers._at_work)
+                crowded = pools > 1 and (rank + 1) * pools > (os.cpu_count() or 1)
                 if self._batches and not crowded:
                     self._run_next(self._batches[-1])
                 else:
