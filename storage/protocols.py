@@ -8,6 +8,9 @@ from scipy.sparse import csr_array
 Block: TypeAlias = np.ndarray | csr_array
 """Rows by features."""
 
+Columns: TypeAlias = np.ndarray | slice | None
+"""A list of columns, a range of them without a step, or None for all."""
+
 
 class Source(Protocol):
     """Rows that are read one range at a time."""
@@ -37,3 +40,6 @@ class Rows(Source, Protocol):
 
     def take(self, index: np.ndarray) -> Block:
         """A C-contiguous copy of these rows. Thread-safe, and fastest for a sorted index."""
+
+    def take_columns(self, index: np.ndarray, columns: Columns) -> Block:
+        """Some columns of these dense rows, without a copy of the other columns."""

@@ -14,6 +14,7 @@ import numpy as np
 
 from oocmkl.storage import files
 from oocmkl.storage.faults import explained
+from oocmkl.storage.rows.read_ahead import wastes_read_ahead
 from oocmkl.storage.watch import Watch
 from oocmkl.storage.zarr_format import CHECKED_CODECS, METADATA, RAW_CODEC, array_metadata
 
@@ -22,8 +23,6 @@ SEGMENT_BYTES = 2 << 20
 CHECKSUM_DIGITS = 8
 # What Zarr reads to get one row. Less makes the shard's index longer.
 ZARR_CHUNK_BYTES = 4 << 20
-# Rows further apart than this are quicker to fetch one by one than with all that lies between.
-SCATTERED_BYTES = 32 << 10
 
 
 class DamagedStore(OSError):
@@ -146,9 +145,8 @@ class FlatArray:
         self.verified = layout.nbytes == 0
 
     def take(self, index: np.ndarray) -> np.ndarray:
-        """Rows, not yet verified. Reading ahead of scattered ones would fetch the whole file."""
-        far = np.abs(np.diff(index)) * self._row_bytes > SCATTERED_BYTES
-        scattered = self._row_bytes <= SCATTERED_BYTES and 2 * np.count_nonzero(far) > len(far)
+        """A copy of these rows, which are not yet verified."""
+        scattered = wastes_read_ahead(index, self._row_bytes)
         return (self._scattered if scattered else self.values).take(index, axis=0)
 
     def verify_range(self, start: int, stop: int) -> None:

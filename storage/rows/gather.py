@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import DTypeLike
 
+from oocmkl.runtime.spans import spans
 from oocmkl.storage.arrays.sources import SPARSE_ENTRY_BYTES, as_source, batches
 from oocmkl.storage.protocols import Block, Rows
 from oocmkl.storage.rows.csr import block_bytes, canonical
@@ -83,8 +84,7 @@ class _Gathering:
 
     def spans(self, length: int) -> Iterator[slice]:
         """Cut an array of row numbers into pieces."""
-        step = self.piece_rows
-        return (slice(start, min(start + step, length)) for start in range(0, length, step))
+        return spans(length, self.piece_rows)
 
     def empty_block(self) -> Block:
         rows = np.empty((0, self.n_features), self.dtype)

@@ -5,13 +5,8 @@ import numpy as np
 from oocmkl.runtime.compiled import compiled
 from oocmkl.storage import files
 from oocmkl.storage.arrays.sources import ArraySource
-from oocmkl.storage.protocols import Source
-
-# Rows of this many bytes are read from a disk in any order about as fast as in turn.
-LEAST_SEEK_BYTES = 256 << 10
-
-# Rows of this many bytes are asked for one by one, if they are fewer than one in so many.
-LEAST_FETCHED_BYTES, SCATTERED = 2048, 2.5
+from oocmkl.storage.protocols import Columns, Source
+from oocmkl.storage.rows.read_ahead import LEAST_SEEK_BYTES, prefetch_pays
 
 
 @compiled
@@ -45,9 +40,7 @@ class ScaledRows:
         self._source, self._numbers, self._offset, self._factor = source, numbers, offset, factor
         self.shape, self.dtype = (len(numbers), source.shape[1]), dtype
         self.row_bytes = source.shape[1] * dtype.itemsize
-        self._prefetches = files.is_mapped(source.read(0, 1)) and (
-            LEAST_FETCHED_BYTES <= source.row_bytes < LEAST_SEEK_BYTES
-        )
+        self._is_mapped = files.is_mapped(source.read(0, 1))
 
     @staticmethod
     def can_read(source: Source, numbers: np.ndarray) -> bool:
@@ -59,11 +52,13 @@ class ScaledRows:
     def read(self, start: int, stop: int) -> np.ndarray:
         return self.take(np.arange(*slice(start, stop).indices(self.shape[0])))
 
-    def take(self, index: np.ndarray, columns: np.ndarray | slice | None = None) -> np.ndarray:
-        """`columns` is a list or a range without a step."""
+    def take(self, index: np.ndarray) -> np.ndarray:
+        return self.take_columns(index, None)
+
+    def take_columns(self, index: np.ndarray, columns: Columns) -> np.ndarray:
         X, rows = self._source.read(0, self._source.shape[0]), self._numbers[index]
-        if self._prefetches and len(rows) and np.ptp(rows) > SCATTERED * len(rows):
-            files.prefetch_rows(X, rows)  # Or the system would read ahead, through all between.
+        if self._is_mapped and prefetch_pays(rows, self._source.row_bytes):
+            files.prefetch_rows(X, rows)
         columns = slice(None) if columns is None else columns
         offset, factor, first = self._offset[columns], self._factor[columns], 0
         if isinstance(columns, slice):

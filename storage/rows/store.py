@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from oocmkl.storage import files
 from oocmkl.storage.files import PathLike
-from oocmkl.storage.protocols import Block, Rows
+from oocmkl.storage.protocols import Block, Columns, Rows
 from oocmkl.storage.rows import flat
 from oocmkl.storage.rows.csr import canonical, copy_rows, mean_row_bytes
 from oocmkl.storage.rows.flat import ArrayInfo, DamagedStore, FlatArray
@@ -43,6 +43,12 @@ class _BlockRows:
 
     def take(self, index: np.ndarray) -> Block:
         return self._block[index] if self.sparse else self._block.take(index, axis=0)
+
+    def take_columns(self, index: np.ndarray, columns: Columns) -> Block:
+        in_place = self.read(0, self.shape[0])
+        if isinstance(columns, np.ndarray):
+            return in_place[np.ix_(index, columns)]
+        return in_place[index, columns or slice(None)]
 
 
 class MemoryRows(_BlockRows):

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from oocmkl.runtime.compiled import compiled
-from oocmkl.storage.protocols import Block, Rows
+from oocmkl.storage.protocols import Block, Columns, Rows
 
 # The bits of a float64 that a float32 lacks, and a multiplier that spreads numbers evenly.
 LOST_BITS, GOLDEN = 29, np.uint64(0x9E3779B97F4A7C15)
@@ -47,3 +47,6 @@ class Widened:
 
     def take(self, index: np.ndarray) -> Block:
         return widened(self.narrow.take(index))
+
+    def take_columns(self, index: np.ndarray, columns: Columns) -> Block:
+        return widened(self.narrow.take_columns(index, columns))

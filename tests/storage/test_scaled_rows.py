@@ -19,7 +19,7 @@ def test_they_equal_a_scaled_copy_bit_for_bit(stored, wanted):
     assert_array_equal(rows.read(3, 99), copy[3:], strict=True)
     assert_array_equal(rows.take(index), copy[index])
     for columns in (slice(11, 40), np.array([49, 2, 3])):
-        assert_array_equal(rows.take(index, columns), copy[index][:, columns])
+        assert_array_equal(rows.take_columns(index, columns), copy[index][:, columns])
 
 
 def test_only_plain_floats_that_need_no_seeking_are_read_in_place():

@@ -4,10 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.storage.rows.scaled import ScaledRows
-from oocmkl.storage.rows.store import Rows
-from oocmkl.storage.rows.subset import in_whole
-from oocmkl.storage.rows.widened import Widened, widened
+from oocmkl.storage.protocols import Columns, Rows
+from oocmkl.storage.rows.views import in_whole
 
 # Dense rows with more features than this are never copied whole.
 LONG_ROW = 4096
@@ -35,7 +33,7 @@ class Batch:
             return self.features
         return self.rows.read(int(self.index[0]), int(self.index[-1]) + 1)
 
-    def columns(self, which: np.ndarray | slice | None) -> Any:
+    def columns(self, which: Columns) -> Any:
         """Some features. Of long dense rows, nothing else is copied."""
         if self.rows.sparse or self.rows.shape[1] <= LONG_ROW:
             return (
@@ -43,14 +41,7 @@ class Batch:
                 if isinstance(which, slice)
                 else select(self.features, which)
             )
-        if isinstance(self.rows, Widened):
-            return widened(Batch(self.rows.narrow, self.index).columns(which))
-        if isinstance(self.rows, ScaledRows):
-            return self.rows.take(self.index, which)
-        in_place = self.rows.read(0, self.rows.shape[0])
-        if isinstance(which, np.ndarray):
-            return in_place[np.ix_(self.index, which)]
-        return in_place[self.index, which or slice(None)]
+        return self.rows.take_columns(self.index, which)
 
     def between(self, start: int, stop: int) -> "Batch":
         return Batch(self.rows, self.index[start:stop])

@@ -13,7 +13,7 @@ from oocmkl.kernels.compute.evaluator import Evaluator, ExponentialPart
 from oocmkl.kernels.compute.wide import KEPT_SUMS, WidePart
 from oocmkl.runtime.workers import Workers
 from oocmkl.storage.rows.store import Rows
-from oocmkl.storage.rows.subset import Subset
+from oocmkl.storage.rows.views import whole_of
 
 # A family's matrix is kept if it is no larger than this many rows of that family's features.
 MOST_ROWS_WORTH = 8
@@ -41,7 +41,7 @@ def cost_among(evaluator: Evaluator, n_rows: int) -> float:
 
 def keep_sums(evaluator: Evaluator, rows: Rows, workers: Workers, memory: int) -> None:
     """Make what the evaluator's families sum over their features, where it pays and fits."""
-    rows = rows.whole if isinstance(rows, Subset) else rows
+    rows = whole_of(rows)
     n = rows.shape[0]
     at_once = memory // max(1, n * (2 * LONG_ROW + 4 * n) * rows.dtype.itemsize)
     for part, key in _parts(evaluator, n) if at_once else ():
