@@ -1,1 +1,1 @@
-"""Losses, one class a file."""
+"""Losses: `box` for the exact solver, and `smooth` for the solver on centres."""

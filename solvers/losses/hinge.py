@@ -1,13 +1,5 @@
-"""max(0, 1 - y f), for y of -1 or 1."""
+"""Moved to `box`."""
 
-import numpy as np
+from oocmkl.solvers.losses.box import Hinge
 
-from oocmkl.solvers.dual.duals import Dual
-
-
-class Hinge:
-    def value(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
-        return np.maximum(1 - y * f, 0)
-
-    def dual(self, targets: np.ndarray, costs: np.ndarray) -> Dual:
-        return Dual.plain(targets, costs)
+__all__ = ["Hinge"]

@@ -1,18 +1,5 @@
-"""(y - f)^2 / 2."""
+"""Moved to `smooth`."""
 
-import numpy as np
+from oocmkl.solvers.losses.smooth import Squared
 
-from oocmkl.solvers.losses.smooth import SlopeForm
-
-
-class Squared:
-    form = SlopeForm()
-
-    def value(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
-        return (y - f) ** 2 / 2
-
-    def slope(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
-        return y - f
-
-    def curvature(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
-        return np.ones(np.shape(f))
+__all__ = ["Squared"]

@@ -14,8 +14,7 @@ from oocmkl.kernels import RBF
 from oocmkl.runtime.workers import Workers
 from oocmkl.solvers.dual import gap, smo
 from oocmkl.solvers.dual.duals import Dual, make_feasible
-from oocmkl.solvers.losses.epsilon import EpsilonInsensitive
-from oocmkl.solvers.losses.hinge import Hinge
+from oocmkl.solvers.losses.box import EpsilonInsensitive, Hinge
 from oocmkl.training.prepare.label_checks import Targets
 from tests.reference import AS_GIVEN, problem
 
