@@ -15,7 +15,6 @@ import numpy as np
 import scipy.sparse
 
 from oocmkl.runtime.executor import ClusterExecutor
-from oocmkl.runtime.shared import Shared
 from oocmkl.runtime.workers import Result
 
 if TYPE_CHECKING:
@@ -65,23 +64,17 @@ class Parts:
         add: Callable[[Result, Result], Result],
         lengths: Sequence[int] | None = None,
     ) -> Result:
-        """`work` gets each value, on a worker. With `lengths`, it gets the first row's number."""
-        shared = Shared(executor.client, (self.load, work))
-        firsts = [0] * self.count if lengths is None else [0, *accumulate(lengths)]
-        blocks = zip(self.futures or range(self.count), firsts, strict=False)
-        try:
-            return executor.map_reduce(partial(_on_part, shared), blocks, add)
-        finally:
-            shared.release(everywhere=True)
+        """Add up `work(part, first_row)` on the workers. Without `lengths`, `first_row` is 0."""
+        first_rows = [0] * self.count if lengths is None else [0, *accumulate(lengths)]
+        blocks = zip(self.futures or range(self.count), first_rows, strict=False)
+        return executor.map_reduce(partial(_on_part, self.load, work), blocks, add)
 
 
-def _on_part(shared: Shared[Any], block: tuple[Any, int]) -> Any:
-    (load, work), (part, first_row) = shared.get(), block
+def _on_part(
+    load: Callable[[int], Any] | None, work: Callable[[Any, int], Result], block: tuple[Any, int]
+) -> Result:
+    part, first_row = block
     return work(part if load is None else load(part), first_row)
-
-
-def is_dask(value: Any) -> bool:
-    return type(value).__module__.startswith("dask") and hasattr(type(value), "to_delayed")
 
 
 def _holds_data(graph: Mapping[Any, Any]) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,22 +24,20 @@ from oocmkl.data.left_out import (
     recounted,
     report_unlabelled,
 )
-from oocmkl.data.partitions import Partitioned, Partitions, Parts, is_dask
+from oocmkl.data.partitions import Partitioned, Partitions, Parts
 from oocmkl.data.parts import is_array_path, is_list_of_paths, is_pipe, open_parts
 from oocmkl.data.read_context import ReadContext
 from oocmkl.data.readers.frames import is_frame
 from oocmkl.data.remote_tables import Decoder, RemoteTable, are_whole, frame_table, parquet_table
 from oocmkl.data.schema import Schema
 from oocmkl.data.table import Piece, Raw, Table, require_memory_for
-from oocmkl.runtime.cluster import active_client, on_each_worker
+from oocmkl.runtime.cluster import active_client, is_dask
+from oocmkl.runtime.dask_internals import empty_chunk
 from oocmkl.runtime.executor import ClusterExecutor
 from oocmkl.storage.checkpoint import Workdir
 from oocmkl.storage.rows.manifest import COLUMNS, Manifest
 from oocmkl.storage.rows.store import MemoryRows, RowStore
 from oocmkl.storage.zarr_format import METADATA
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 FLOAT64 = np.dtype(float)
 
@@ -65,7 +63,7 @@ def open_remote(
     elif isinstance(X, DataFile | str | os.PathLike) or is_list_of_paths(X):
         file = X if isinstance(X, DataFile) else DataFile(X)
         if is_array_path(file.path):
-            return _store(file, client, workdir, weights, job) or X if labelled else X
+            return _store(file, executor, workdir, weights, job) or X if labelled else X
         if not any(map(is_pipe, file.paths)):
             remarks: list[str] = []  # The usual reader would make them again.
             with open_parts(file, replace(job, report=remarks.append)) as files:
@@ -85,7 +83,7 @@ def remote_column(column: Any, check: Callable[[], None]) -> Any:
         return column
     parts = Parts.of_dask(column, client)
     lengths = parts.fold(ClusterExecutor(client, check), _length, operator.iadd)
-    dtype = _values(column._meta, 0).dtype
+    dtype = _values(empty_chunk(column), 0).dtype
     partitions = Partitions(parts, lengths, dtype.itemsize, _values)
     return Partitioned(partitions, (sum(lengths),), dtype, dtype.itemsize)
 
@@ -208,13 +206,17 @@ def _spelled(names: np.ndarray, codes: np.ndarray) -> np.ndarray:
 
 
 def _store(
-    file: DataFile, client: Client, workdir: Workdir | None, weights: Any, job: ReadContext
+    file: DataFile,
+    executor: ClusterExecutor,
+    workdir: Workdir | None,
+    weights: Any,
+    job: ReadContext,
 ) -> Dataset | None:
     """The usual reader would decode the labels into a copy that only the caller has."""
     path = Path(str(file.path)).absolute()
     if not (RowStore.is_complete(path) and (path / COLUMNS / "labels").exists()):
         return None
-    shared = all(on_each_worker(client, partial(RowStore.is_complete, path), job.check))
+    shared = all(executor.on_each_worker(partial(RowStore.is_complete, path)))
     if not (shared and is_converted(store := RowStore(path))):
         return None
     raw, codes = stored(store, file), _mapped_column(path, "labels")

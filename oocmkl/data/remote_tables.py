@@ -31,7 +31,8 @@ from oocmkl.data.readers.sheet import Block, Sheet, TableReader, Wanted, settle_
 from oocmkl.data.schema import InputColumns
 from oocmkl.data.selection import Request
 from oocmkl.data.table import UNCOUNTED, Piece, Table
-from oocmkl.runtime.cluster import on_each_worker, run_tasks, task_memory
+from oocmkl.runtime.cluster import task_memory
+from oocmkl.runtime.dask_internals import empty_chunk
 from oocmkl.runtime.executor import ClusterExecutor
 
 # What a reader on a worker plans with. A row group above a quarter of it goes through a file.
@@ -165,19 +166,19 @@ def parquet_table(
     """A part is a row group. None unless all are Parquet files that the workers can read too."""
     if not all(map(is_parquet, (files[0], files[-1]))):
         return None
-    client, files = executor.client, [replace(f, location=f.location.absolute()) for f in files]
+    files = [replace(f, location=f.location.absolute()) for f in files]
     probe = partial(_sizes, files[0], files[-1])
-    if any(sizes != probe() for sizes in on_each_worker(client, probe, job.check)):
+    if any(sizes != probe() for sizes in executor.on_each_worker(probe)):
         return None
     groups = []  # for each: where the sheet has it, and its rows
-    for number, lengths in enumerate(run_tasks(client, _row_groups, files, job.check)):
+    for number, lengths in enumerate(executor.map(_row_groups, files)):
         if lengths is None:
             return None
         starts = number * PART_STRIDE + np.cumsum([0, *lengths])
         groups += [pair for pair in zip(starts.tolist(), lengths, strict=False) if pair[1]]
     if not groups:
         return None
-    memory = min(on_each_worker(client, partial(task_memory, READER_MEMORY), job.check))
+    memory = min(executor.on_each_worker(partial(task_memory, READER_MEMORY)))
     sheet = open_table(request, files, replace(_WORKERS_JOB, memory=memory))
     reader = TableReader(request, sheet, job)
     parts = Parts(len(groups), groups.__getitem__)
@@ -293,7 +294,7 @@ def frame_table(
     survey = parts.fold(executor, partial(_survey, title), _Survey.merged)
     if not (sum(survey.lengths) and survey.kinds):
         return None
-    sheet = _Surveyed(title, PandasSheet(title, frame._meta).names, survey)
+    sheet = _Surveyed(title, PandasSheet(title, empty_chunk(frame)).names, survey)
     orders = [order for c, order in survey.orders.items() if sheet.kind(c) is Kind.DATE]
     day_first = next((order for order in orders if isinstance(order, bool)), None)
     if day_first is None and orders:

@@ -1,4 +1,4 @@
-"""Working with the user's Dask cluster: finding it, keeping to its limits, and running tasks."""
+"""Working with the user's Dask cluster: finding it, keeping to its limits, and waiting for it."""
 
 from __future__ import annotations
 
@@ -7,21 +7,17 @@ import sys
 import time
 import uuid
 import warnings
-from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from copy import copy
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from oocmkl.runtime.budget import format_size
+from oocmkl.runtime.dask_internals import worker_limits
 
 if TYPE_CHECKING:
     from distributed import Client, Future
 
-# Tasks in flight for each worker thread: enough that none idles behind a slow one.
-TASKS_PER_THREAD = 3
 # The share of a worker's memory limit for our tasks. The rest is for its imports, and keeps it
 # below the level at which it pauses.
 WORKER_MEMORY_SHARE = 1 / 3
@@ -29,31 +25,27 @@ WORKER_MEMORY_SHARE = 1 / 3
 PATIENCE = 0.25
 
 
-def _this_worker() -> Any:
-    """The Dask worker whose task this thread is running, or None."""
-    if distributed := sys.modules.get("distributed"):
-        with suppress(ValueError):
-            return distributed.get_worker()
-    return None
-
-
 def active_client() -> Client | None:
     """The user's client. None inside a task, where waiting for other tasks could deadlock."""
-    if (distributed := sys.modules.get("distributed")) and _this_worker() is None:
+    if (distributed := sys.modules.get("distributed")) and worker_limits() is None:
         with suppress(ValueError):
             return distributed.default_client()
     return None
 
 
+def is_dask(value: Any) -> bool:
+    return type(value).__module__.startswith("dask") and hasattr(type(value), "to_delayed")
+
+
 def task_memory(most: int, beside: int = 0, least: int = 1) -> int:
-    """The bytes, up to `most`, that the caller may use if it is a task that also holds `beside`.
+    """The bytes, up to `most`, that a task may use if it already holds `beside` bytes.
 
     Dask counts mapped files against a worker's limit, and restarts a worker that passes it.
     """
-    worker = _this_worker()
-    if worker is None or not (limit := worker.memory_manager.memory_limit):
+    worker = worker_limits()
+    if worker is None or not (limit := worker.memory):
         return most
-    share = WORKER_MEMORY_SHARE / worker.state.nthreads
+    share = WORKER_MEMORY_SHARE / worker.threads
     if beside + least > share * limit:
         raise ValueError(
             f"A Dask worker's memory_limit is {format_size(limit)}, but this work needs more than "
@@ -67,51 +59,26 @@ def worker_threads(client: Client) -> int:
     return sum(client.nthreads().values())
 
 
+def submit_near(client: Client, workers: Collection[str], *call: Any) -> Future:
+    """Submit a function and its arguments, to one of these workers if any of them is alive."""
+    preference = {"workers": list(workers), "allow_other_workers": True} if workers else {}
+    return client.submit(*call, pure=False, **preference)
+
+
 def send(client: Client, value: Any, near: Collection[str] = ()) -> Future:
-    """Put a value on the cluster, on a worker of `near` if possible. It outlives any worker."""
+    """Put a value on one worker, of `near` if possible. A value for all workers is `Shared`.
+
+    Unlike `Client.scatter`, this leaves a copy with the scheduler, which outlives the worker.
+    """
     import cloudpickle
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
-        return client.submit(cloudpickle.loads, cloudpickle.dumps(value), **_preferring(near))
-
-
-def copy_near(client: Client, future: Future, near: Collection[str]) -> Future:
-    """Dask would drop a copy that it made itself, and fetch the value again at its next use."""
-    return client.submit(copy, future, **_preferring(near))
-
-
-def _preferring(workers: Collection[str]) -> dict[str, Any]:
-    loosely = {"workers": list(workers), "allow_other_workers": True}
-    return {"pure": False} | (loosely if workers else {})
-
-
-def settle(client: Client, futures: Collection[Future], check: Callable[[], None]) -> None:
-    """Wait for these, and forget where they were wanted.
-
-    If all workers died at once, Dask would keep such a task waiting for the one that it preferred.
-    """
-    wait_for(futures, check)
-    assert client.scheduler is not None
-    client.sync(client.scheduler.set_restrictions, worker={future.key: [] for future in futures})
-
-
-def on_each_worker(client: Client, task: Callable[[], Any], check: Callable[[], None]) -> list[Any]:
-    """A task's result on each worker. If there is none yet, this waits for the first."""
-    places = [[worker] for worker in client.nthreads()] or [[]]
-    futures = [client.submit(task, **_preferring(place)) for place in places]
-    wait_for(futures, check)
-    return client.gather(futures)
-
-
-def wait_for(futures: Iterable[Future], check: Callable[[], None]) -> None:
-    for future in futures:
-        while not (future.done() or ended([future])):
-            check()
+        return submit_near(client, near, cloudpickle.loads, cloudpickle.dumps(value))
 
 
 def ended(futures: Collection[Future]) -> list[Future]:
-    """Those that have ended, in any way, after waiting a moment for the first."""
+    """The futures that have finished, failed or been cancelled, after a short wait for one."""
     from distributed import wait
 
     if not futures:
@@ -123,7 +90,7 @@ def ended(futures: Collection[Future]) -> list[Future]:
 
 
 class Flag:
-    """A sign from the client to its running tasks, which may look at it as often as they like."""
+    """A signal from the client to its running tasks, which is cheap for them to poll."""
 
     def __init__(self) -> None:
         self._name = f"oocmkl-{uuid.uuid4().hex}"
@@ -143,26 +110,3 @@ class Flag:
         if not self._raised and time.monotonic() - self._asked_at > PATIENCE:
             self._raised, self._asked_at = Event(self._name).is_set(), time.monotonic()
         return self._raised
-
-
-def run_tasks(
-    client: Client, task: Callable[[Any], Any], arguments: Iterable, check: Callable[[], None]
-) -> Iterator[Any]:
-    """Run `task` on each argument, and yield the results in that order.
-
-    The scheduler runs the tasks of a killed worker again, so `task` must be idempotent.
-    """
-    arguments = iter(arguments)
-    queue: deque[Future] = deque()
-    try:
-        while True:
-            check()
-            free = TASKS_PER_THREAD * max(1, worker_threads(client)) - len(queue)
-            for argument in islice(arguments, max(free, 0)):
-                queue.append(client.submit(task, argument, pure=False))
-            if not queue:
-                return
-            if ended([queue[0]]):
-                yield queue.popleft().result()
-    finally:
-        client.cancel(list(queue))

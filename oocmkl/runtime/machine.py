@@ -4,7 +4,6 @@ import functools
 import multiprocessing
 import multiprocessing.dummy
 import os
-import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -12,6 +11,8 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import psutil
+
+from oocmkl.runtime.dask_internals import worker_limits
 
 MEMBERSHIP = Path("/proc/self/cgroup")
 CGROUP_ROOT = Path("/sys/fs/cgroup")
@@ -94,9 +95,9 @@ def _count_siblings(pid: int, period: float) -> int:
         return []
 
     with suppress(psutil.Error):
-        own = command(psutil.Process(pid))
+        own_command = command(psutil.Process(pid))
         siblings = psutil.Process(os.getppid()).children()
-        return max(1, sum(command(sibling) == own for sibling in siblings))
+        return max(1, sum(command(sibling) == own_command for sibling in siblings))
     return 1
 
 
@@ -105,7 +106,4 @@ def worker_threads() -> int:
     pool_thread = multiprocessing.dummy.DummyProcess
     if isinstance(threading.current_thread(), pool_thread):
         return sum(isinstance(thread, pool_thread) for thread in threading.enumerate())
-    if distributed := sys.modules.get("distributed"):
-        with suppress(ValueError):  # not inside a task
-            return distributed.get_worker().state.nthreads
-    return 1
+    return worker.threads if (worker := worker_limits()) else 1

@@ -14,6 +14,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from weakref import WeakKeyDictionary
 
+from oocmkl.runtime.dask_internals import is_connected
+
 if TYPE_CHECKING:
     from distributed import Client
 
@@ -38,7 +40,10 @@ class Recipe:
 
 
 class Shared(Generic[Value]):
-    """It pickles as a name. The scheduler keeps the value until `release`, or its client's end."""
+    """A handle to a value, which pickles as a short name.
+
+    The scheduler keeps the value until `release` is called or the client disconnects.
+    """
 
     def __init__(self, client: Client, value: Value | Recipe) -> None:
         import cloudpickle
@@ -50,7 +55,7 @@ class Shared(Generic[Value]):
         return {"_name": self._name}
 
     def get(self) -> Value:
-        """Call this in a task."""
+        """The value, in a task. A worker's first call fetches it from the scheduler."""
         from distributed import get_client
 
         with _fetching:
@@ -64,31 +69,34 @@ class Shared(Generic[Value]):
             return _values[self._name]
 
     def release(self, everywhere: bool = False) -> None:
-        """A worker drops its copy when it next fetches a value, or now if `everywhere`."""
+        """Drop the value. Workers drop their copies at their next fetch, or now if `everywhere`."""
         with suppress(OSError, RuntimeError):  # The cluster may be gone.
             self._client.run_on_scheduler(_discard, self._name)
             if everywhere:
                 self._client.run(_forget, self._name, on_error="ignore")
 
 
-def _kept_by(scheduler: Any) -> dict[str, tuple[bytes, str]]:
-    """Without those of clients that were killed."""
-    kept = _pickles.get(scheduler, {})
-    _pickles[scheduler] = {name: own for name, own in kept.items() if own[1] in scheduler.clients}
+def _pickles_of(scheduler: Any) -> dict[str, tuple[bytes, str]]:
+    """A scheduler's entry in `_pickles`, after dropping the values of clients that were killed."""
+    _pickles[scheduler] = {
+        name: (pickled, client)
+        for name, (pickled, client) in _pickles.get(scheduler, {}).items()
+        if is_connected(scheduler, client)
+    }
     return _pickles[scheduler]
 
 
 def _keep(name: str, pickled: bytes, client: str, dask_scheduler: Any = None) -> None:
-    _kept_by(dask_scheduler)[name] = pickled, client
+    _pickles_of(dask_scheduler)[name] = pickled, client
 
 
 def _look_up(name: str, dask_scheduler: Any = None) -> tuple[bytes | None, list[str]]:
-    kept = _kept_by(dask_scheduler)
-    return kept[name][0] if name in kept else None, list(kept)
+    pickles = _pickles_of(dask_scheduler)
+    return pickles[name][0] if name in pickles else None, list(pickles)
 
 
 def _discard(name: str, dask_scheduler: Any = None) -> None:
-    _kept_by(dask_scheduler).pop(name, None)
+    _pickles_of(dask_scheduler).pop(name, None)
 
 
 def _forget(name: str) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from oocmkl.storage.arrays.locations import pickled_by_location
 from oocmkl.storage.watch import Watch
 
 # Decoded chunks that one read may hold beside its result, unless a single chunk is larger. More
@@ -21,12 +22,15 @@ class ChunkedSource:
     sparse = False
 
     def __init__(self, array: Any, watch: Watch | None = None) -> None:
-        self._array, self._watch = array, watch
+        self.array, self._watch = array, watch
         self.shape: tuple[int, int] = (int(array.shape[0]), int(array.shape[1]))
         self._dtype = np.dtype(array.dtype).newbyteorder("=")
         self.row_bytes = self.shape[1] * self._dtype.itemsize
         self.band_edges, self._column_edges = map(_edges, array.chunks, self.shape)
         self._kept: tuple[int, np.ndarray] | None = None  # a band's first row, and its rows
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickled_by_location(ChunkedSource, self.array, self._watch)
 
     def read(self, start: int, stop: int) -> np.ndarray:
         if self._watch:
@@ -73,7 +77,7 @@ class ChunkedSource:
         return len(out)
 
     def _decode(self, rows: slice, columns: slice) -> Any:
-        part = self._array[rows, columns]
+        part = self.array[rows, columns]
         # One worker, because each would hold its own chunks and their inputs.
         return part.compute(num_workers=1) if hasattr(part, "compute") else part
 

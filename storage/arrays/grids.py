@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import mmap
 import os
 import sys
 from abc import ABC, abstractmethod
@@ -15,6 +14,7 @@ from scipy.sparse import issparse
 
 from oocmkl.runtime.cluster import active_client
 from oocmkl.storage import files
+from oocmkl.storage.arrays.locations import map_view, pickled_by_location
 from oocmkl.storage.arrays.paths import open_array
 from oocmkl.storage.arrays.read_only import read_only
 from oocmkl.storage.chunks import CHECKSUM_BYTES
@@ -74,21 +74,12 @@ class ArrayGrid(Grid):
         return np.asarray(self.array)
 
     def __reduce__(self) -> tuple:
-        """Pickle a mapped array as its place in its file, which NumPy would copy whole."""
-        root = self.array
-        while isinstance(root.base, np.ndarray):
-            root = root.base
-        mapped = isinstance(root.base, mmap.mmap)
-        if mapped and isinstance(root, np.memmap) and root.filename and root.mode != "c":
-            offset = root.offset + self.array.ctypes.data - root.ctypes.data
-            view = self.shape, self.dtype, offset, self.array.strides
-            return _map_again, (root.filename, *view), {"watch": self.watch}
-        return ArrayGrid, (self.array,)
+        return *pickled_by_location(ArrayGrid, self.array), {"watch": self.watch}
 
 
-def _map_again(file: str, shape: tuple, dtype: np.dtype, offset: int, strides: tuple) -> ArrayGrid:
-    whole = np.memmap(file, np.uint8, mode="r")
-    return ArrayGrid(np.ndarray(shape, dtype, whole, offset, strides))
+def _map_again(*location: Any) -> ArrayGrid:
+    """Pickles of released versions name this function."""
+    return ArrayGrid(map_view(*location))
 
 
 class DaskGrid(Grid):

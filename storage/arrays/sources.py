@@ -10,7 +10,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
+from oocmkl.runtime.cluster import is_dask
+from oocmkl.runtime.dask_internals import empty_chunk
 from oocmkl.storage.arrays.chunked import ChunkedSource
+from oocmkl.storage.arrays.locations import pickled_by_location
 from oocmkl.storage.arrays.paths import open_array
 from oocmkl.storage.arrays.read_only import read_only
 from oocmkl.storage.protocols import Block, Source
@@ -32,21 +35,24 @@ class ArraySource:
     sparse = False
 
     def __init__(self, array: np.ndarray, watch: Watch | None = None) -> None:
-        self._array, self._watch = array, watch
+        self.array, self._watch = array, watch
         self._dtype = np.dtype(float) if array.dtype == object else array.dtype.newbyteorder("=")
         self.shape: tuple[int, int] = (array.shape[0], array.shape[1])
         self.row_bytes = self.shape[1] * self._dtype.itemsize
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickled_by_location(ArraySource, self.array, self._watch)
+
     @property
     def is_plain(self) -> bool:
         """Whether it holds native floats row by row, so that compiled code can read it in place."""
-        flags = self._array.flags
-        return flags.c_contiguous and flags.aligned and self._array.dtype in (np.float32, float)
+        flags = self.array.flags
+        return flags.c_contiguous and flags.aligned and self.array.dtype in (np.float32, float)
 
     def read(self, start: int, stop: int) -> np.ndarray:
         if self._watch:
             self._watch.check()
-        return self._array[start:stop].astype(self._dtype, copy=False)
+        return self.array[start:stop].astype(self._dtype, copy=False)
 
 
 class SparseSource:
@@ -148,7 +154,7 @@ def _check_array(array: Any) -> None:
             f"X holds {array.dtype}, not numbers. Convert it, or pass a DataFrame or a CSV file, "
             "whose text columns are encoded."
         )
-    if issparse(getattr(array, "_meta", None)):
+    if is_dask(array) and issparse(empty_chunk(array)):
         raise ValueError("A Dask array must have dense chunks. Pass one SciPy sparse matrix.")
 
 

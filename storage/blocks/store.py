@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import combinations_with_replacement
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 from filelock import BaseFileLock
 from numpy.typing import DTypeLike
 
-from oocmkl.runtime.cluster import active_client, run_tasks, task_memory
+from oocmkl.runtime.cluster import active_client, task_memory
+from oocmkl.runtime.executor import ClusterExecutor
 from oocmkl.storage.arrays.entries import copy_entries, pick
 from oocmkl.storage.blocks.catalog import Request, stored_share
 from oocmkl.storage.blocks.grid import ChunkGrid, store_bytes
@@ -23,9 +24,6 @@ from oocmkl.storage.blocks.tiles import Band, BaseKernels, MakeBlock, write_chun
 from oocmkl.storage.chunks import Chunks
 from oocmkl.storage.files import is_locked
 from oocmkl.storage.rows.store import Rows, RowStore
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 __all__ = ["BlockStore", "NoSpace", "store_bytes", "stored_share"]
 
@@ -158,19 +156,24 @@ class BlockStore:
                 copy_entries(chunk, self._every_kernel, first, second, out)
         return out
 
-    def fill(self, progress: Callable[[float], None] | None = None) -> None:
-        """Write every missing or damaged chunk of these rows, reporting the share done."""
-        pairs = list(combinations_with_replacement(self._bands, 2))
-        client = active_client()
-        steps = self._fill_here(pairs) if client is None else self._fill_on_cluster(client, pairs)
-        for done, _ in enumerate(steps, 1):
-            if progress is not None:
-                progress(done / len(pairs))
-
-    @property
-    def filled(self) -> float:
-        """The share of these rows' chunks that exist."""
-        return self._filler.files.count_chunks(self._bands) / len(self._bands) ** 2
+    def fill(self) -> None:
+        """Write every missing or damaged chunk of these rows, on the cluster if there is one."""
+        filler, missing = self._filler, self._missing_pairs()
+        if (client := active_client()) is not None:
+            task = partial(
+                _fill_on_worker, filler.files, filler.layout, filler.kernels, self._memory
+            )
+            list(ClusterExecutor(client, self._check).map(task, missing))
+            return
+        # What another fit is writing comes last, so that fits divide the work between them.
+        taken = []
+        for pair in missing:
+            if is_locked(filler.lock_of(pair)):
+                taken.append(pair)
+            else:
+                self._compute(pair)
+        for pair in taken:
+            self._compute(pair)
 
     def close(self) -> None:
         """Let go of the maps and of the store, which may then be evicted."""
@@ -187,6 +190,12 @@ class BlockStore:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _missing_pairs(self) -> Iterator[Pair]:
+        for pair in combinations_with_replacement(self._bands, 2):
+            self._check()
+            if not self._filler.has(pair):
+                yield pair
+
     def _recover(self, coords: tuple[int, int, int]) -> np.ndarray:
         self._compute(coords[1:])
         chunk = self._filler.chunks.read(coords)
@@ -202,30 +211,3 @@ class BlockStore:
             self._filler.fill(pair, self._memory, self._threads, self._check)
         finally:
             self._computing.release()
-
-    def _fill_here(self, pairs: list[Pair]) -> Iterator[None]:
-        # What another fit is writing comes last, so that fits divide the work between them.
-        taken = []
-        for pair in pairs:
-            self._check()
-            if not self._filler.has(pair):
-                if is_locked(self._filler.lock_of(pair)):
-                    taken.append(pair)
-                    continue
-                self._compute(pair)
-            yield
-        for pair in taken:
-            self._compute(pair)
-            yield
-
-    def _fill_on_cluster(self, client: Client, pairs: list[Pair]) -> Iterator[None]:
-        filler = self._filler
-        missing = []
-        for pair in pairs:
-            self._check()
-            if filler.has(pair):
-                yield
-            else:
-                missing.append(pair)
-        task = partial(_fill_on_worker, filler.files, filler.layout, filler.kernels, self._memory)
-        yield from run_tasks(client, task, missing, self._check)

@@ -113,8 +113,8 @@ def write_chunks(
             chunk[:, down, across] = block
             if not (diagonal and top == left):
                 mirror[:, across, down] = block.swapaxes(1, 2)
+            check()
 
-        after_each_task = (None, None, None, lambda *_: check(), None)
         batch = BATCH_SIDE * tile
         for window in product(_split(first.rows, batch), _split(second.rows, batch)):
             lazy = kernels.lazy(first.source, second.source, window, tile)
@@ -124,8 +124,9 @@ def write_chunks(
                 left = window[1].start - second.rows.start + j * tile
                 if top <= left or not diagonal:
                     stores["store", i, j] = (partial(place, top, left), (lazy.name, 0, i, j))
-            graph = {**lazy.dask, **stores}
-            dask.threaded.get(graph, list(stores), pool=pool, callbacks=[after_each_task])
+            # A plain graph, since `to_delayed` triples the Python calls for each tile. No
+            # callbacks, so that the user's Dask progress bar does not show each batch.
+            dask.threaded.get({**lazy.dask, **stores}, list(stores), pool=pool, callbacks=())
 
 
 def _split(span: range, size: int) -> list[range]:

@@ -78,15 +78,17 @@ def folder_size(folder):
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
+def filled(folder):
+    return stored_share(folder, "rbf", MemoryRows(X))
+
+
 def test_zarr_reads_a_filled_store(tmp_path):
-    shares = []
     with open_store(tmp_path) as store:
-        store.fill(shares.append)
-        assert store.filled == 1
+        store.fill()
+        assert filled(tmp_path) == 1
     array = zarr.open(store.path, mode="r")
     np.testing.assert_allclose(array[...], reference(X, X), atol=1e-12)
     assert array.attrs["names"] == ["rbf 0.1", "rbf 1.0"]
-    assert shares == sorted(shares) and shares[-1] == 1
     assert folder_size(store.path / "c") == store_bytes(200, 2, np.float64)
     assert folder_size(tmp_path) < 1.05 * array.nbytes
 
@@ -103,9 +105,9 @@ def test_the_lazy_array_computes_only_what_is_asked():
 def test_it_fills_lazily_and_uses_symmetry(tmp_path):
     block = Gaussians()
     with open_store(tmp_path, block=block, memory=2000) as store:
-        assert store.filled == 0
+        assert filled(tmp_path) == 0
         store.read(np.array([0]), np.array([199]))
-        assert store.filled == 2 / 16 == stored_share(tmp_path, "rbf", MemoryRows(X))
+        assert filled(tmp_path) == 2 / 16
         assert_right(store)
     assert sum(block.pairs) < 0.52 * 200**2
 
@@ -185,7 +187,7 @@ def test_a_stop_keeps_finished_chunks(tmp_path):
         with pytest.raises(Stop):
             store.fill()
         assert len(block.pairs) <= 20 + 4
-        assert 0 < store.filled < 1
+        assert 0 < filled(tmp_path) < 1
     assert not list(store.path.glob(".*"))
     again = Gaussians()
     with open_store(tmp_path, block=again, memory=100_000) as store:
@@ -213,7 +215,7 @@ def test_a_killed_process_leaves_a_store_that_resumes(tmp_path):
     (path,) = stores(tmp_path)
     assert list(path.glob(".*"))
     with open_store(tmp_path) as store:
-        assert (store.path, store.filled) == (path, 5 / 16)
+        assert (store.path, filled(tmp_path)) == (path, 5 / 16)
         assert not list(path.glob(".*"))
         assert_right(store)
 

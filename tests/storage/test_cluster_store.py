@@ -6,7 +6,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from oocmkl.runtime.cluster import active_client, task_memory
-from oocmkl.storage.blocks.store import BlockStore
+from oocmkl.storage.blocks.store import BlockStore, stored_share
 from oocmkl.storage.rows.store import MemoryRows
 from tests.clusters import distributed, two_workers
 
@@ -26,6 +26,10 @@ def open_store(folder, block, check=lambda: None):
     return BlockStore.open(folder, "rbf", None, MemoryRows(X), 20, np.float32, block, **options)
 
 
+def filled(folder):
+    return stored_share(folder, "rbf", MemoryRows(X))
+
+
 def test_workers_fill_the_store_though_one_is_killed(client, tmp_path):
     log, gammas = tmp_path / "log", GAMMAS
     log.mkdir()
@@ -40,10 +44,10 @@ def test_workers_fill_the_store_though_one_is_killed(client, tmp_path):
                 pass
         return np.exp(-np.multiply.outer(gammas, ((A[:, None] - B) ** 2).sum(2)))
 
-    shares, every = [], np.arange(len(X))
+    every = np.arange(len(X))
     with open_store(tmp_path / "stores", block) as store:
-        store.fill(shares.append)
-        assert store.filled == 1 == shares[-1]
+        store.fill()
+        assert filled(tmp_path / "stores") == 1
         result = store.read(every, every)
     wanted = [np.exp(-gamma * cdist(X, X, "sqeuclidean")) for gamma in GAMMAS]
     np.testing.assert_allclose(result, wanted, atol=1e-6)
@@ -61,14 +65,13 @@ def test_an_error_on_a_worker_and_a_stop_reach_the_caller(client, tmp_path):
         store.fill()
 
     def check():
-        if shares:
+        if list(tmp_path.glob("b/**/c/0/*/[0-9]*")):
             raise KeyboardInterrupt
 
-    shares = []
     with open_store(tmp_path / "b", lambda A, B: np.ones((20, len(A), len(B))), check) as store:
         with pytest.raises(KeyboardInterrupt):
-            store.fill(shares.append)
-        assert 0 < store.filled < 1
+            store.fill()
+        assert 0 < filled(tmp_path / "b") < 1
 
 
 def test_a_task_keeps_to_its_workers_limit(client):

@@ -2,32 +2,28 @@
 
 from __future__ import annotations
 
-import mmap
 import pickle
 from collections.abc import Callable
 from copy import copy
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from oocmkl.data.calendar_features import WithCalendar
 from oocmkl.data.encoded import Encoded, SideBySide
 from oocmkl.data.missing_views import WithFlags
-from oocmkl.data.partitions import Partitioned, Partitions, Parts, is_dask
+from oocmkl.data.partitions import Partitioned, Partitions, Parts
 from oocmkl.runtime.budget import format_size
-from oocmkl.runtime.cluster import copy_near, on_each_worker, send, settle, wait_for, worker_threads
+from oocmkl.runtime.cluster import is_dask, send, submit_near, worker_threads
+from oocmkl.runtime.executor import ClusterExecutor
 from oocmkl.storage.arrays.chunked import ChunkedSource
-from oocmkl.storage.arrays.paths import open_array
+from oocmkl.storage.arrays.locations import opener_of
 from oocmkl.storage.arrays.read_only import read_only
 from oocmkl.storage.arrays.sources import ArraySource
 from oocmkl.storage.rows.store import RowStore
 from oocmkl.training.prepare.shards import Shard
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 # Dask counts the pages of a map against a worker's limit, so a file is opened anew after so many.
 MAPPED_BYTES = 16 << 20
@@ -73,7 +69,8 @@ class Portable:
     blocks for preparation, and for all work if the workers hold some of the rows.
     """
 
-    def __init__(self, given: Shard, client: Client, most_sent: int) -> None:
+    def __init__(self, given: Shard, executor: ClusterExecutor, most_sent: int) -> None:
+        self._executor, client = executor, executor.client
         self._client, self._check, self._room = client, given.check, most_sent
         self.n_rows, self.partitions = len(given), list[Partitions]()
         self.files: list[Any] = []  # the caller's own sources of what is read in place
@@ -101,6 +98,8 @@ class Portable:
         return edges if self.cuts is None else np.unique(self.cuts[self.cuts.searchsorted(edges)])
 
     def _source(self, source: Any) -> Any:
+        import cloudpickle
+
         if isinstance(source, SideBySide):
             return SideBySide([self._source(view) for view in source.sources])
         if isinstance(source, WithFlags):
@@ -111,16 +110,15 @@ class Portable:
             return source
         if isinstance(source, Partitioned):
             return self._noted(source)
-        opener: Callable[[], Any] | None = None
-        if isinstance(source, RowStore):
-            opener = partial(RowStore, source.path)
-        elif isinstance(source, ArraySource | ChunkedSource):
-            array: Any = source._array
+        is_in_file = isinstance(source, RowStore)
+        if isinstance(source, ArraySource | ChunkedSource):
+            array: Any = source.array
             if is_dask(array):
                 return self._dask(array.rechunk({1: -1}))
             if isinstance(source, ChunkedSource) and self.cuts is None:
                 self.cuts = source.band_edges
-            opener = (own := _opener_of(array)) and partial(_made_of, type(source), own)
+            is_in_file = opener_of(array) is not None
+        opener = partial(pickle.loads, cloudpickle.dumps(source)) if is_in_file else None
         if opener is not None and self._is_readable(found := Reopened(opener, source), source):
             self.files.append(source)
             return found
@@ -134,7 +132,7 @@ class Portable:
             whole = np.isin(self.edges, np.cumsum([0, *column.chunks[0]])).all()
             aligned = whole and not self.held
             return self._dask(column if aligned else column.rechunk((self._lengths,)))
-        opener = _opener_of(column)
+        opener = opener_of(column)
         if opener is not None and self._is_readable(found := Reopened(opener, column), column):
             return found
         return self._sent(column, column.dtype.itemsize, column.dtype)
@@ -161,7 +159,7 @@ class Portable:
 
         probe = partial(_ends_of_pickled, cloudpickle.dumps(theirs))
         expected = _ends_of(ours)
-        return all(ends == expected for ends in on_each_worker(self._client, probe, self._check))
+        return all(ends == expected for ends in self._executor.on_each_worker(probe))
 
     def _sent(self, rows: Any, row_bytes: int, dtype: np.dtype) -> Partitioned:
         if (size := self.n_rows * int(row_bytes)) > self._room:
@@ -175,7 +173,7 @@ class Portable:
             self._check()
             near = workers and [workers[number % len(workers)]]
             futures.append(send(self._client, _rows_of(rows, start, stop), near))
-        settle(self._client, futures, self._check)
+        self._executor.unpin(futures)
         partitions = Partitions(Parts(len(futures), futures=futures), self._lengths, int(row_bytes))
         sparse = getattr(rows, "sparse", False)
         return self._noted(Partitioned(partitions, rows.shape, dtype, row_bytes, sparse=sparse))
@@ -186,46 +184,16 @@ class Portable:
             return
         (first, *others), client = self.held, self._client
         for own in self.held:
-            wait_for(own.parts.futures, self._check)
+            self._executor.wait(own.parts.futures)
         places = client.who_has([future for own in self.held for future in own.parts.futures])
         for own in (own for own in others if np.array_equal(own.edges, first.edges)):
             futures = []
             for future, leader in zip(own.parts.futures, first.parts.futures, strict=True):
                 wanted = places.get(leader.key, ())
                 is_there = set(wanted) & set(places.get(future.key, ()))
-                futures.append(future if is_there else copy_near(client, future, wanted))
-            settle(client, futures, self._check)
+                futures.append(future if is_there else submit_near(client, wanted, copy, future))
+            self._executor.unpin(futures)
             own.parts = Parts(len(futures), futures=futures)
-
-
-def _opener_of(array: Any) -> Callable[[], Any] | None:
-    """What opens a mapped NumPy array or a Zarr array again. None if it is only in memory."""
-    if isinstance(array, np.ndarray):
-        base = array
-        while isinstance(base.base, np.ndarray):
-            base = base.base
-        is_map = isinstance(base, np.memmap) and isinstance(base.base, mmap.mmap)
-        if not (isinstance(base, np.memmap) and is_map and base.filename and base.mode != "c"):
-            return None
-        offset = base.offset + array.ctypes.data - base.ctypes.data
-        return partial(_mapped, base.filename, array.shape, array.dtype, offset, array.strides)
-    from zarr.storage import LocalStore, MemoryStore
-
-    if isinstance(array.store, LocalStore):  # Its own pickle would read absent chunks as zeros.
-        return partial(_stored, (array.store.root / array.path).absolute())
-    return None if isinstance(array.store, MemoryStore) else partial(copy, array)
-
-
-def _mapped(path: str, shape: Any, dtype: np.dtype, offset: int, strides: Any) -> np.ndarray:
-    return np.ndarray(shape, dtype, np.memmap(path, mode="r"), offset, strides)
-
-
-def _stored(path: Path) -> Any:
-    return open_array(path)[0]
-
-
-def _made_of(kind: Callable[[Any], Any], opener: Callable[[], Any]) -> Any:
-    return kind(opener())
 
 
 def _rows_of(rows: Any, start: int, stop: int) -> Any:

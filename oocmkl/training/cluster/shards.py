@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import pairwise
@@ -15,7 +15,7 @@ from oocmkl.context import Context, log
 from oocmkl.data.partitions import Partitions
 from oocmkl.data.read_context import ReadContext
 from oocmkl.data.remote import open_remote, remote_column
-from oocmkl.runtime.cluster import active_client, run_tasks, task_memory
+from oocmkl.runtime.cluster import active_client, task_memory
 from oocmkl.runtime.executor import ClusterExecutor
 from oocmkl.runtime.shared import Shared
 from oocmkl.runtime.workers import Result, Workers
@@ -60,8 +60,8 @@ class _Rows:
 class ClusterShards:
     def __init__(self, whole: Shard, client: Client, context: Context) -> None:
         self.whole, self.client = whole, client
-        self.portable = portable = Portable(whole, client, context.memory)
         self._executor = ClusterExecutor(client, context.check)
+        self.portable = portable = Portable(whole, self._executor, context.memory)
         self._rows = Shared(client, _Rows(portable.whole, portable.partitions))
         context.stack.callback(self._rows.release, everywhere=True)
 
@@ -71,10 +71,9 @@ class ClusterShards:
         return reduce(add, self.partial_sums(work, add, self.portable.edges))
 
     def chain(self, work: Callable[[Shard], Iterator[Result]]) -> Iterator[Result]:
-        with self._task(partial(_listed, work), list.__add__) as task:
-            blocks, check = self._blocks(self.portable.edges), self._executor.check
-            for results in run_tasks(self.client, task, blocks, check):
-                yield from results
+        task = partial(_on_block, self._rows, partial(_listed, work), list.__add__)
+        for results in self._executor.map(task, self._blocks(self.portable.edges)):
+            yield from results
 
     def partial_sums(
         self,
@@ -82,23 +81,13 @@ class ClusterShards:
         add: Callable[[Result, Result], Result],
         edges: np.ndarray,
     ) -> Generator[Result, None, None]:
-        """The work's results on the blocks between these edges, added up in runs of blocks."""
-        with self._task(work, add) as task:
-            yield from self._executor.partial_sums(task, self._blocks(edges), add)
-
-    @contextmanager
-    def _task(
-        self, work: Callable[[Shard], Result], add: Callable[[Result, Result], Result]
-    ) -> Iterator[Callable[[Block], Result]]:
-        for source in self.portable.files:
-            source.read(0, 0)  # This notices a file that was written over.
-        shared = Shared(self.client, work)
-        try:
-            yield partial(_on_block, self._rows, shared, add)
-        finally:
-            shared.release()
+        """The work's results on the blocks between these edges, added up in groups."""
+        task = partial(_on_block, self._rows, work, add)
+        return self._executor.partial_sums(task, self._blocks(edges), add)
 
     def _blocks(self, edges: np.ndarray) -> Iterator[Block]:
+        for source in self.portable.files:
+            source.read(0, 0)  # This notices a file that was written over.
         for start, stop in pairwise(edges.tolist()):
             held = [
                 [(i, own.parts.futures[i]) for i in own.numbers(start, stop) if own.parts.futures]
@@ -118,12 +107,12 @@ def _listed(work: Callable[[Shard], Iterator[Result]], shard: Shard) -> list[Res
 
 def _on_block(
     shared_rows: Shared[_Rows],
-    shared_work: Shared[Callable[[Shard], Result]],
+    work: Callable[[Shard], Result],
     add: Callable[[Result, Result], Result],
     block: Block,
 ) -> Result:
     """A shard lies within one partition, which is then decoded once for its rows and labels."""
-    rows, work, (start, stop, held) = shared_rows.get(), shared_work.get(), block
+    rows, (start, stop, held) = shared_rows.get(), block
     memory = worker_memory(sum(own.most_bytes for own in rows.partitions))
     cuts = rows.partitions[0].edges if rows.partitions else np.empty(0, int)
     edges = np.unique([start, *cuts[(start < cuts) & (cuts < stop)], stop]).tolist()
