@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.estimators.operations import row_contributions, task_labels
-
 try:
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator, PercentFormatter
@@ -78,7 +76,7 @@ def plot_contributions(
     estimator: Any, X: Any, *, row: int = 0, task: int | None = None, top: int = 20
 ) -> Figure:
     """What each view adds to one row's decision value: by default, that of the winning task."""
-    by_view = row_contributions(estimator, X, [row])
+    by_view = estimator.row_contributions(X, [row])
     parts = np.array([part[0] for part in by_view.values()])
     totals = parts.sum(axis=0) + estimator.intercept_
     task = int(totals.argmax()) if task is None else task
@@ -98,7 +96,7 @@ def plot_contributions(
     axes.set(xmargin=0.15, title=f"Row {row}: the parts add up to {totals[task]:.3g}")
     meaning = "Contribution"
     if hasattr(estimator, "classes_"):
-        meaning += f" towards {_short(task_labels(estimator)[task])}"
+        meaning += f" towards {_short(estimator.fitted_model.task_labels()[task])}"
     axes.set_xlabel(meaning, **_PLAIN)
     return figure
 

@@ -1,25 +1,37 @@
 """What every estimator has."""
 
 import warnings
-from collections.abc import Generator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
-from inspect import signature
-from typing import Any, ClassVar, Self, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from oocmkl.model.calibration import Link, link_of
 from oocmkl.model.centers import CenterModel
 from oocmkl.model.file import write_model
-from oocmkl.model.prediction import decisions
+from oocmkl.model.prediction import decision_batches, decisions
 from oocmkl.model.trained import Model
+from oocmkl.model_selection import cross_validation
+from oocmkl.model_selection.folds import Fold
 from oocmkl.model_selection.samples import Labelled
 from oocmkl.model_selection.scoring import check_scoring
 from oocmkl.model_selection.search import Search
+from oocmkl.model_selection.study import open_study
 from oocmkl.model_selection.tuning import Tuning, plan, train
 from oocmkl.solvers.spg.loop import Method
 from oocmkl.training.forecast import Plan
+from oocmkl.training.job.run import ENDINGS
 from oocmkl.training.job.supervisor import HISTORY_COLUMNS
+from oocmkl.training.parameter_values import BOOLEAN
+from oocmkl.training.parameters import (
+    PARAMETERS,
+    ModelParameters,
+    RunParameters,
+    declarations,
+    parameter,
+)
 from oocmkl.training.settings import Settings
 
 _ADVICE = {
@@ -35,66 +47,58 @@ _NO_WEIGHT = (
 
 _NOT_CALIBRATED = f"The model has no probabilities yet. {_ADVICE['max_time']}"
 
-# The parameters that are about more than one fit, and so never reach `Settings`.
-_OF_TUNING = ("scoring", "probability", "warm_start")
-
-Kind = TypeVar("Kind", bound=type["Learner"])
-
-
-def with_parameters(kind: Kind) -> Kind:
-    """Give the class its parameters' defaults, which serve a pickle that is older than they are."""
-    parameters = signature(kind).parameters
-    kind._parameter_names = tuple(parameters)
-    for name, parameter in parameters.items():
-        setattr(kind, name, parameter.default)
-    return kind
-
 
 def flat(values: np.ndarray) -> np.ndarray:
     return values[:, 0] if values.shape[1] == 1 else values
 
 
-class Learner:
+@dataclass(kw_only=True, eq=False, repr=False)
+class Learner(RunParameters, ModelParameters):
+    """The base of the estimators. Its fields are their parameters, which are stored unchecked."""
+
     _method = Method(accelerated=True)
     _name: ClassVar[str]  # for messages
     _regression: ClassVar[bool] = False
-    _parameter_names: ClassVar[tuple[str, ...]]
 
-    memory: Any
-    n_jobs: int | None
-    kernels: Any
-    warm_start: bool
+    warm_start: bool = parameter(
+        False,
+        BOOLEAN,
+        "Start the next `fit` from this model, after rows were added at the end or a parameter "
+        "changed. It solves the same problem as a new fit. With centres it is a new fit.",
+    )
 
-    def _keep(self, arguments: dict[str, Any]) -> None:
-        """Store a constructor's arguments unchanged, as scikit-learn wants."""
-        for name in self._parameter_names:
-            setattr(self, name, arguments[name])
+    @classmethod
+    def parameter_names(cls) -> list[str]:
+        """The names of the constructor's arguments."""
+        return list(declarations(cls))
+
+    def check_parameters(self) -> None:
+        """Raise the ValueError that `fit` would raise before it reads any data."""
+        self._settings()
 
     def _arguments(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self._parameter_names}
+        return {name: getattr(self, name) for name in self.parameter_names()}
 
-    def _like(self, **changes: Any) -> Self:
-        """An unfitted one with the same parameters, but for `changes`."""
+    def _with_parameters(self, **changes: Any) -> Self:
+        """An unfitted estimator with the same parameters, but for `changes`."""
         return type(self)(**self._arguments() | changes)
 
-    def _of_settings(self) -> dict[str, Any]:
-        return {k: value for k, value in self._arguments().items() if k not in _OF_TUNING}
-
     def _settings(self) -> Settings:
-        """Those of one fit. Where C is still to be chosen, they hold its default."""
-        arguments = self._of_settings()
+        """The settings of one fit. Where C is still to be chosen, they hold its default."""
+        arguments = {name: value for name, value in self._arguments().items() if name in PARAMETERS}
         if self._tuning().choose_cost:
             arguments["C"] = None if self._regression else 1.0
         return Settings(**arguments, method=self._method, regression=self._regression)
 
     def _tuning(self, validation: Labelled | None = None) -> Tuning:
+        """What is asked for beyond one fit, by the parameters that this estimator has."""
         arguments = self._arguments()
         cost, scoring = arguments.get("C"), arguments.get("scoring")
         if isinstance(cost, str) and cost != "auto":
             raise ValueError(f'C must be a number above 0 or "auto", not {cost!r}.')
-        for name in ("probability", "warm_start"):
-            if not isinstance(flag := arguments.get(name, False), bool | np.bool_):
-                raise ValueError(f"{name} must be True or False, not {flag!r}.")
+        for name, declaration in declarations(type(self)).items():
+            if name not in PARAMETERS:  # `Settings` checks the others.
+                declaration.values.check(name, arguments[name])
         check_scoring(scoring, self._regression)
         return Tuning(
             isinstance(cost, str), scoring, bool(arguments.get("probability")), validation
@@ -231,6 +235,61 @@ class Learner:
     def save(self, path: Any) -> None:
         """Write one self-contained file, which `oocmkl.load` reads."""
         write_model(path, replace(self._fitted, extras=self._extras), self._parameters)
+
+    # The command line and the pictures use the members below. They are not part of the public API.
+
+    def fit_in_stages(
+        self, X: Any, y: Any, sample_weight: Any, validation: Labelled | None = None
+    ) -> Iterator[None]:
+        """`fit`, with a pause whenever the estimator holds a better model than before.
+
+        The search for C and the calibration score the `validation` rows, if any, in place of folds.
+        """
+        yield from self._stages(X, y, sample_weight, validation)
+        self._warned()
+
+    def start_from(self, earlier: "Learner") -> None:
+        """Have the next fit begin at another estimator's model."""
+        self.warm_start = True
+        self._adopt(earlier._fitted, earlier._parameters)
+
+    def cross_validate(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        folds: Sequence[Fold],
+        costs: Sequence[float] | None,
+        norms: Sequence[float] | None,
+    ) -> list[dict[str, Any]]:
+        """The held-out scores for each C and p. None stands for the estimator's own value."""
+        with open_study(X, y, sample_weight, self._settings()) as study:
+            return cross_validation.cross_validate(study, folds, self._tuning(), costs, norms)
+
+    def decision_batches(
+        self, X: Any, labelled: bool = False
+    ) -> Iterator[tuple[np.ndarray, Any, Any]]:
+        """Batches of decision values (rows, tasks), with the file's labels and weights if asked."""
+        return decision_batches(self._fitted, X, labelled, self.memory, self.n_jobs, self._name)
+
+    @property
+    def fitted_model(self) -> Model:
+        return self._fitted
+
+    @property
+    def link(self) -> Link | None:
+        """From the fitted model's decision values to its probabilities, if it has any."""
+        return link_of(self._extras, self._parameters)
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether the fit has ended, as have the search for C and the calibration, if asked for."""
+        tuning = self._tuning()
+        return not (
+            self.stop_reason_ not in ENDINGS
+            or (tuning.choose_cost and "search" not in self._extras)
+            or (tuning.probability and self.link is None)
+        )
 
     def _outputs(self, X: Any, finish: Any) -> Any:
         return decisions(self._fitted, X, finish, self.memory, self.n_jobs, self._name)

@@ -1,14 +1,15 @@
 """The classifier."""
 
 from collections.abc import Callable
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
-from oocmkl.estimators.base import flat, with_parameters
+from oocmkl.estimators.base import flat
 from oocmkl.estimators.explaining import Explaining
 from oocmkl.model.calibration import Link, link_of
-from oocmkl.solvers.regularizers import Regularizer
 from oocmkl.tasks import coding_for
+from oocmkl.training.parameter_values import BOOLEAN
+from oocmkl.training.parameters import ClassifierParameters, SearchParameters, parameter
 
 
 class _NeedsProbabilities:
@@ -23,50 +24,16 @@ class _NeedsProbabilities:
         return self._method.__get__(classifier, kind)
 
 
-@with_parameters
-class Classifier(Explaining):
+@dataclass(kw_only=True, eq=False, repr=False)
+class Classifier(Explaining, SearchParameters, ClassifierParameters):
     _name = "MKLClassifier"
 
-    probability: bool
-    loss: str | None
-    n_centers: int | str | None
-
-    def __init__(
-        self,
-        kernels: Any = None,
-        *,
-        combine: str = "sum",
-        p: float = 2.0,
-        lam: float | None = None,
-        regularizer: Regularizer | None = None,
-        C: float | str = 1.0,
-        scoring: Any = None,
-        class_weight: Any = None,
-        multi_class: str = "ovr",
-        shared_weights: bool = False,
-        probability: bool = False,
-        n_centers: int | str | None = None,
-        loss: str | None = None,
-        missing_views: str = "fill",
-        tol: float = 1e-3,
-        scale: str | None = "auto",
-        normalize: str | None = "variance",
-        init: Any = "uniform",
-        max_kernels: int | None = None,
-        step: str = "auto",
-        warm_start: bool = False,
-        memory: str | int | None = None,
-        store: str = "auto",
-        store_dir: str | Path | None = None,
-        disk: str | int | None = None,
-        workdir: str | Path | None = None,
-        checkpoint_every: float = 60,
-        max_time: float | None = None,
-        n_jobs: int | None = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-    ) -> None:
-        self._keep(locals())
+    probability: bool = parameter(
+        False,
+        BOOLEAN,
+        "Give `predict_proba` and `predict_log_proba`, calibrated on the held-out values of up to "
+        "five more fits.",
+    )
 
     def decision_function(self, X: Any) -> Any:
         """Positive for `classes_[1]`; with more classes, a column for each."""

@@ -1,5 +1,6 @@
 """The methods that say what a fitted model has learned."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from numbers import Integral
@@ -151,6 +152,10 @@ class Explaining(Learner):
         With `intercept_` the parts add up to that value. A product's are Shapley values.
         """
         return {name: flat(part) for name, part in self._contributions(X, None).items()}
+
+    def row_contributions(self, X: Any, rows: Sequence[int]) -> dict[str, np.ndarray]:
+        """`view_contributions` as arrays (rows, tasks), for some ascending rows of X."""
+        return self._contributions(X, np.array(rows))
 
     def _contributions(self, X: Any, picked: np.ndarray | None) -> dict[str, np.ndarray]:
         stacked = self._fitted.description.stack_width is not None

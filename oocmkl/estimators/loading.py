@@ -32,5 +32,5 @@ def open_model(
         parameters |= {"C": "auto", "scoring": model.extras["search"]["scoring"]}
     classifier, regressor, one_class = kinds
     kind: Any = one_class if "nu" in saved else regressor if model.classes is None else classifier
-    parameters = {k: value for k, value in parameters.items() if k in kind._parameter_names}
+    parameters = {k: value for k, value in parameters.items() if k in kind.parameter_names()}
     return kind(specs, **resources, **parameters)._adopt(model, saved)

@@ -1,57 +1,29 @@
 """The novelty detector."""
 
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from oocmkl.estimators.base import flat, with_parameters
+from oocmkl.estimators.base import flat
 from oocmkl.estimators.explaining import Explaining
-from oocmkl.solvers.regularizers import Regularizer
 from oocmkl.tasks import coding_for
+from oocmkl.training.parameters import OneClassParameters
+from oocmkl.training.settings import Settings
 
 
-@with_parameters
-class OneClass(Explaining):
+@dataclass(kw_only=True, eq=False, repr=False)
+class OneClass(Explaining, OneClassParameters):
     _name = "MKLOneClass"
 
-    nu: float
+    nu: float = 0.5
+    tol: float = 1e-4
+    normalize: str | None = None
 
-    def __init__(
-        self,
-        kernels: Any = None,
-        *,
-        nu: float = 0.5,
-        combine: str = "sum",
-        p: float = 2.0,
-        lam: float | None = None,
-        regularizer: Regularizer | None = None,
-        n_centers: None = None,
-        missing_views: str = "fill",
-        tol: float = 1e-4,
-        scale: str | None = "auto",
-        normalize: str | None = None,
-        init: Any = "uniform",
-        max_kernels: int | None = None,
-        step: str = "auto",
-        warm_start: bool = False,
-        memory: str | int | None = None,
-        store: str = "auto",
-        store_dir: str | Path | None = None,
-        disk: str | int | None = None,
-        workdir: str | Path | None = None,
-        checkpoint_every: float = 60,
-        max_time: float | None = None,
-        n_jobs: int | None = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-    ) -> None:
-        self._keep(locals())
-
-    def _of_settings(self) -> dict[str, Any]:
+    def _settings(self) -> Settings:
         if self.nu is None:  # To `Settings` that would mean labelled classes.
             raise ValueError("nu must be a number above 0 and at most 1, not None.")
-        return super()._of_settings() | {"C": 1.0}
+        return super()._settings()
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the kernel weights and the region that holds most rows. y is ignored."""

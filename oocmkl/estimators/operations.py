@@ -9,6 +9,7 @@ import numpy as np
 from oocmkl.data import Schema
 from oocmkl.estimators.base import Learner
 from oocmkl.estimators.explaining import Explaining
+from oocmkl.estimators.paths import fit_path as fit_path
 from oocmkl.model import file
 from oocmkl.model.calibration import Link, link_of
 from oocmkl.model.prediction import decision_batches
@@ -16,37 +17,8 @@ from oocmkl.model_selection import cross_validation
 from oocmkl.model_selection.folds import Fold
 from oocmkl.model_selection.samples import Labelled
 from oocmkl.model_selection.study import open_study
-from oocmkl.model_selection.tuning import train_path
 from oocmkl.storage.archive import read_archive
 from oocmkl.training.job.run import ENDINGS
-
-
-def fit_path(
-    estimator: Any,
-    X: Any,
-    y: Any = None,
-    *,
-    C: Sequence[float] | None = None,
-    p: Sequence[float] | None = None,
-    sample_weight: Any = None,
-) -> list[Any]:
-    """A fitted copy of `estimator` for each C and, within it, each p.
-
-    The data is read once, stored kernels are shared, and each fit starts from the one before. With
-    a `workdir`, the same call goes on from where it stopped.
-    """
-    if not isinstance(estimator, Learner):
-        raise ValueError(
-            f"fit_path takes an MKLClassifier, MKLRegressor or MKLOneClass, not {estimator!r:.80}."
-        )
-    path = train_path(X, y, sample_weight, estimator._settings(), estimator._tuning(), C, p)
-    varied = {"C", "p"}.intersection(estimator._parameter_names)
-    return [
-        estimator._like(**{k: getattr(point, k) for k in varied})
-        ._adopt(model, point.to_json())
-        ._warned()
-        for model, point in path
-    ]
 
 
 def check_parameters(estimator: Learner) -> None:

@@ -1,6 +1,6 @@
 """The scikit-learn estimators."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 from sklearn.base import (
     BaseEstimator,
@@ -17,7 +17,7 @@ from oocmkl.estimators.docstrings import documented
 from oocmkl.estimators.kernel_parameters import PREFIX, with_parameter
 from oocmkl.estimators.loading import open_model
 from oocmkl.estimators.one_class import OneClass
-from oocmkl.estimators.operations import fit_path
+from oocmkl.estimators.paths import fit_path
 from oocmkl.estimators.regressor import Regressor
 
 __all__ = ["MKLClassifier", "MKLOneClass", "MKLRegressor", "fit_path", "load"]
@@ -39,6 +39,17 @@ class _Estimator(Learner, BaseEstimator):
         return self
 
 
+class _Absent:
+    def __get__(self, instance: object, owner: type) -> NoReturn:
+        raise AttributeError("An estimator is not a dataclass.")
+
+
+class _NotADataclass:
+    """Dask hashes and copies a dataclass by its fields alone, which would lose the fitted model."""
+
+    __dataclass_fields__: ClassVar[Any] = _Absent()
+
+
 class _AlignedScore:
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of a classifier, or the R² of a regressor."""
@@ -47,7 +58,7 @@ class _AlignedScore:
 
 
 @documented(without=("offset_",))
-class MKLClassifier(_AlignedScore, ClassifierMixin, Classifier, _Estimator):
+class MKLClassifier(_NotADataclass, _AlignedScore, ClassifierMixin, Classifier, _Estimator):
     """An SVM classifier that learns its kernel, by SPG-GMKL [1]_.
 
     More than two classes are trained one against the rest. Each such problem is a task.
@@ -64,7 +75,9 @@ class MKLClassifier(_AlignedScore, ClassifierMixin, Classifier, _Estimator):
 
 
 @documented(without=("classes_", "offset_"))
-class MKLRegressor(_AlignedScore, MultiOutputMixin, RegressorMixin, Regressor, _Estimator):
+class MKLRegressor(
+    _NotADataclass, _AlignedScore, MultiOutputMixin, RegressorMixin, Regressor, _Estimator
+):
     """Support vector regression that learns its kernel, by SPG-GMKL [1]_.
 
     With `C` and `epsilon` left at None they follow the spread of the targets. If y has several
@@ -81,7 +94,7 @@ class MKLRegressor(_AlignedScore, MultiOutputMixin, RegressorMixin, Regressor, _
 
 
 @documented()
-class MKLOneClass(OneClass, OutlierMixin, _Estimator):
+class MKLOneClass(_NotADataclass, OneClass, OutlierMixin, _Estimator):
     """A one-class SVM that learns its kernel, by SPG-GMKL [1]_, to detect novel rows.
 
     It is scaled as scikit-learn's `OneClassSVM` is. The weights favour wide kernels, so the widest
