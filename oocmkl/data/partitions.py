@@ -25,18 +25,22 @@ GRAPH_BYTES, TASK_BYTES = 1 << 16, 1 << 11
 
 
 @dataclass(frozen=True)
-class Parts:
-    """Values that any process can `load` by number, or else that the workers hold as `futures`."""
+class RawPartitions:
+    """Undecoded partitions: any process can `load` one by number, or workers hold `futures`."""
 
     count: int
     load: Callable[[int], Any] | None = None
     futures: Sequence[Future] = field(default=(), repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Parts, (self.count, self.load)  # A task is given the values that it needs.
+        return RawPartitions, (self.count, self.load)  # A task is given the values that it needs.
 
     @classmethod
-    def of_dask(cls, collection: Any, client: Client) -> Parts:
+    def held(cls, futures: Sequence[Future]) -> RawPartitions:
+        return cls(len(futures), futures=futures)
+
+    @classmethod
+    def of_dask(cls, collection: Any, client: Client) -> RawPartitions:
         """Chunks that can each be computed alone are computed at every use, and others are held."""
         from dask.core import istask
         from dask.optimization import cull
@@ -48,14 +52,14 @@ class Parts:
         if not futures_of(collection, client) and not _holds_data(graph):
             graphs, uses = [], Counter[Any]()
             for key in keys:
-                graphs.append(own := cull(graph, [key])[0])
-                uses.update(tasks := [name for name, value in own.items() if istask(value)])
+                graphs.append(needed := cull(graph, [key])[0])
+                uses.update(tasks := [name for name, value in needed.items() if istask(value)])
                 if any(uses[name] > 1 for name in tasks):
                     break
             else:
                 if len(keys) > 1:  # One chunk may be the end of a shuffle, which needs the cluster.
                     return cls(len(keys), partial(_computed, graphs, keys))
-        return cls(len(keys), futures=client.get(graph, keys, sync=False))
+        return cls.held(client.get(graph, keys, sync=False))
 
     def fold(
         self,
@@ -64,17 +68,17 @@ class Parts:
         add: Callable[[Result, Result], Result],
         lengths: Sequence[int] | None = None,
     ) -> Result:
-        """Add up `work(part, first_row)` on the workers. Without `lengths`, `first_row` is 0."""
+        """Add up `work(partition, first_row)` on the workers. `first_row` needs `lengths`."""
         first_rows = [0] * self.count if lengths is None else [0, *accumulate(lengths)]
         blocks = zip(self.futures or range(self.count), first_rows, strict=False)
-        return executor.map_reduce(partial(_on_part, self.load, work), blocks, add)
+        return executor.map_reduce(partial(_on_partition, self.load, work), blocks, add)
 
 
-def _on_part(
+def _on_partition(
     load: Callable[[int], Any] | None, work: Callable[[Any, int], Result], block: tuple[Any, int]
 ) -> Result:
-    part, first_row = block
-    return work(part if load is None else load(part), first_row)
+    partition, first_row = block  # the partition's number, if there is a `load`
+    return work(partition if load is None else load(partition), first_row)
 
 
 def _holds_data(graph: Mapping[Any, Any]) -> bool:
@@ -95,17 +99,17 @@ def _as_it_is(value: Any, first_row: int) -> Any:
 
 
 class Partitions:
-    """Part i has the rows from `edges[i]` on. Each thread keeps the last one that it decoded."""
+    """Decoded partitions, of which number i begins at row `edges[i]`. A thread caches its last."""
 
     def __init__(
         self,
-        parts: Parts,
+        raw: RawPartitions,
         lengths: Sequence[int] | np.ndarray,
         row_bytes: int,
         decode: Callable[[Any, int], Any] = _as_it_is,
     ) -> None:
-        """`row_bytes` is what a row takes while its part is loaded and decoded."""
-        self.parts, self._decode = parts, decode
+        """`row_bytes` is what a row takes while its partition is loaded and decoded."""
+        self.raw, self._decode = raw, decode
         self.edges = np.cumsum([0, *lengths], dtype=np.int64)
         self.most_bytes = int(max(lengths)) * row_bytes
         self._thread = threading.local()
@@ -117,26 +121,31 @@ class Partitions:
         vars(self).update(state, _thread=threading.local())
 
     def numbers(self, start: int, stop: int) -> list[int]:
-        """The parts that have some of these rows."""
+        """The partitions that have some of these rows."""
         first, last = self.edges.searchsorted([start, stop - 1], "right") - 1
         return [i for i in range(first, last + 1) if self.edges[i] < self.edges[i + 1]]
 
+    def futures_for(self, start: int, stop: int) -> list[tuple[int, Future]]:
+        """The held partitions that a task on these rows must be given, with their numbers."""
+        futures = self.raw.futures
+        return [(number, futures[number]) for number in self.numbers(start, stop) if futures]
+
     def __getitem__(self, number: int) -> Any:
-        kept = vars(self._thread)
-        if kept.get("number") != number:
-            kept["number"] = kept["value"] = None  # frees it before the next is loaded
-            if self.parts.load is not None:
-                value = self.parts.load(number)
+        cache = vars(self._thread)
+        if cache.get("number") != number:
+            cache["number"] = cache["value"] = None  # frees it before the next is loaded
+            if self.raw.load is not None:
+                value = self.raw.load(number)
             else:
-                given = kept.get("given")
-                value = self.parts.futures[number].result() if given is None else given[number]
-            kept["value"], kept["number"] = self._decode(value, int(self.edges[number])), number
-        return kept["value"]
+                held = cache.get("held")
+                value = self.raw.futures[number].result() if held is None else held[number]
+            cache["value"], cache["number"] = self._decode(value, int(self.edges[number])), number
+        return cache["value"]
 
     @contextmanager
-    def given(self, values: Mapping[int, Any]) -> Iterator[None]:
-        """For one task, which got the values of the futures that it needs."""
-        self._thread.given = values
+    def holding(self, values: Mapping[int, Any]) -> Iterator[None]:
+        """Let this thread's task read the values that it was given for `futures_for`."""
+        self._thread.held = values
         try:
             yield
         finally:

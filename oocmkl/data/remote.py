@@ -12,24 +12,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oocmkl.data.calendar_features import WithCalendar, learn_calendar
 from oocmkl.data.conversion import is_converted, stored
 from oocmkl.data.datafile import DataFile
-from oocmkl.data.dataset import Dataset, open_training, training_requests
-from oocmkl.data.encoding import encode, learn, report_near_twins
-from oocmkl.data.labels import VALUES_AT_ONCE, label_names, spans
+from oocmkl.data.dataset import (
+    Dataset,
+    learn_dataset,
+    open_training,
+    training_requests,
+    with_calendar,
+)
+from oocmkl.data.encoded import with_leaves
+from oocmkl.data.labels import VALUES_AT_ONCE, are_whole, label_decoder, label_names, spans
 from oocmkl.data.left_out import (
-    added,
     leaves_rows_out,
     recounted,
     report_unlabelled,
 )
-from oocmkl.data.partitions import Partitioned, Partitions, Parts
+from oocmkl.data.partitions import Partitioned, Partitions, RawPartitions
 from oocmkl.data.parts import is_array_path, is_list_of_paths, is_pipe, open_parts
 from oocmkl.data.read_context import ReadContext
 from oocmkl.data.readers.frames import is_frame
-from oocmkl.data.remote_tables import Decoder, RemoteTable, are_whole, frame_table, parquet_table
-from oocmkl.data.schema import Schema
+from oocmkl.data.remote_tables import PartitionDecoder, RemoteTable, frame_table, parquet_table
+from oocmkl.data.selection import Request
 from oocmkl.data.table import Piece, Raw, Table, require_memory_for
 from oocmkl.runtime.cluster import active_client, is_dask
 from oocmkl.runtime.dask_internals import empty_chunk
@@ -46,7 +50,7 @@ LABEL_PARTS = 256
 
 
 def open_remote(
-    X: Any, labelled: bool, workdir: Workdir | None, job: ReadContext, weights: Any = None
+    X: Any, labelled: bool, workdir: Workdir | None, context: ReadContext, weights: Any = None
 ) -> Any:
     """With a cluster, a Dataset for a Dask DataFrame, Parquet files or a converted store.
 
@@ -56,22 +60,22 @@ def open_remote(
     """
     if (client := active_client()) is None:
         return X
-    executor, table = ClusterExecutor(client, job.check), None
+    executor, table = ClusterExecutor(client, context.check), None
     if is_dask(X) and is_frame(X):
         (request,) = training_requests(False, workdir, 1)
-        table = frame_table(X, "X", executor, job, request.earlier)
+        table = frame_table(X, request, executor, context)
     elif isinstance(X, DataFile | str | os.PathLike) or is_list_of_paths(X):
         file = X if isinstance(X, DataFile) else DataFile(X)
         if is_array_path(file.path):
-            return _store(file, executor, workdir, weights, job) or X if labelled else X
+            return _open_store(file, executor, workdir, weights, context) or X if labelled else X
         if not any(map(is_pipe, file.paths)):
-            remarks: list[str] = []  # The usual reader would make them again.
-            with open_parts(file, replace(job, report=remarks.append)) as files:
+            remarks: list[str] = []  # The local reader would make them again.
+            with open_parts(file, replace(context, report=remarks.append)) as files:
                 (request,) = training_requests(labelled, workdir, 1)
-                table = parquet_table(replace(request, file=file), files, executor, job)
+                table = parquet_table(replace(request, file=file), files, executor, context)
             for remark in remarks if table else ():
-                job.report(remark)
-    return X if table is None else _dataset(table, executor, workdir, weights, job)
+                context.report(remark)
+    return X if table is None else _dataset(table, request, executor, weights, context)
 
 
 def remote_column(column: Any, check: Callable[[], None]) -> Any:
@@ -81,37 +85,39 @@ def remote_column(column: Any, check: Callable[[], None]) -> Any:
         return column
     if is_frame(column) and len(column.columns) != 1:
         return column
-    parts = Parts.of_dask(column, client)
-    lengths = parts.fold(ClusterExecutor(client, check), _length, operator.iadd)
+    raw = RawPartitions.of_dask(column, client)
+    lengths = raw.fold(ClusterExecutor(client, check), _length, operator.iadd)
     dtype = _values(empty_chunk(column), 0).dtype
-    partitions = Partitions(parts, lengths, dtype.itemsize, _values)
+    partitions = Partitions(raw, lengths, dtype.itemsize, _values)
     return Partitioned(partitions, (sum(lengths),), dtype, dtype.itemsize)
 
 
-def _length(part: Any, first_row: int) -> list[int]:
-    return [len(part)]
+def _length(partition: Any, first_row: int) -> list[int]:
+    return [len(partition)]
 
 
-def _values(part: Any, first_row: int) -> np.ndarray:
-    return np.asarray(part).ravel()
+def _values(partition: Any, first_row: int) -> np.ndarray:
+    return np.asarray(partition).ravel()
 
 
-class _Kept(NamedTuple):
-    """Of some partitions."""
+class _WeightedSummary(NamedTuple):
+    """What some partitions hold once the rows without a label or a weight are left out."""
 
-    table: Table  # the summary of the rows that have a label and a weight
+    table: Table
     n_unlabelled: int
-    stand_in: float  # their first label, or NaN
+    stand_in: float  # the first label, or NaN
 
-    def merged(self, other: _Kept) -> _Kept:
-        stand_in = other.stand_in if np.isnan(self.stand_in) else self.stand_in
-        count = self.n_unlabelled + other.n_unlabelled
-        return _Kept(added(self.table, other.table), count, stand_in)
+    def merge(self, later: _WeightedSummary) -> _WeightedSummary:
+        stand_in = later.stand_in if np.isnan(self.stand_in) else self.stand_in
+        n_unlabelled = self.n_unlabelled + later.n_unlabelled
+        return _WeightedSummary(self.table.merge(later.table), n_unlabelled, stand_in)
 
 
-def _kept(decoder: Decoder, weighted: np.ndarray | None, part: Any, first_row: int) -> _Kept:
-    """`weighted` has a bit for each row of the table, if the weights are not its own."""
-    piece = decoder(part, first_row)
+def _weighted_summary(
+    decoder: PartitionDecoder, weighted: np.ndarray | None, partition: Any, first_row: int
+) -> _WeightedSummary:
+    """Summarize one partition. `weighted` has a bit for each row, if the user gave weights."""
+    piece = decoder(partition, first_row)
     n_rows = len(piece.features)
     labels = np.zeros(n_rows) if piece.labels is None else piece.labels
     kept = has_label = ~np.isnan(labels)
@@ -121,11 +127,13 @@ def _kept(decoder: Decoder, weighted: np.ndarray | None, part: Any, first_row: i
     elif piece.weights is not None:
         kept = has_label & (piece.weights != 0)
     table = recounted(decoder.reader.table, [piece.features[kept]])
-    return _Kept(table, int(n_rows - has_label.sum()), next(iter(labels[has_label]), np.nan))
+    return _WeightedSummary(
+        table, int(n_rows - has_label.sum()), next(iter(labels[has_label]), np.nan)
+    )
 
 
-def _has_weight(part: Any, first_row: int) -> list[np.ndarray]:
-    return [_values(part, first_row) != 0]
+def _has_weight(partition: Any, first_row: int) -> list[np.ndarray]:
+    return [_values(partition, first_row) != 0]
 
 
 def _weighted_bits(weights: Any, n_rows: int, executor: ClusterExecutor) -> np.ndarray | None:
@@ -133,7 +141,7 @@ def _weighted_bits(weights: Any, n_rows: int, executor: ClusterExecutor) -> np.n
     if weights is None or np.shape(weights) != (n_rows,):
         return None
     if isinstance(weights, Partitioned):  # Only the workers can read them.
-        parts = weights.partitions.parts.fold(executor, _has_weight, operator.iadd)
+        parts = weights.partitions.raw.fold(executor, _has_weight, operator.iadd)
         weighted = np.concatenate(parts)
     else:
         weighted = np.asarray((weights if is_dask(weights) else np.asarray(weights)) != 0)
@@ -154,65 +162,55 @@ def _labelled_weights(piece: Piece) -> np.ndarray:
 
 def _dataset(
     remote: RemoteTable,
+    request: Request,
     executor: ClusterExecutor,
-    workdir: Workdir | None,
     weights: Any,
-    job: ReadContext,
+    context: ReadContext,
 ) -> Dataset:
-    summary = remote.summary(executor)
-    table, whole_labels, times = summary.table, summary.whole_labels, summary.times
-    reader, n_rows = remote.decoder.reader, table.n_rows
-    require_memory_for(table.vocabularies.values(), job.memory, title := reader.sheet.title)
-    # These two rows stand for all in the search for times of day.
-    raw, saved = Raw(title, MemoryRows(times), table), workdir and workdir.load()
-    earlier = Schema.from_json(saved.header["schema"]).layouts[0] if saved else None
-    kept, weighted = _Kept(table, 0, np.nan), _weighted_bits(weights, n_rows, executor)
+    """Summarize the table on the workers, and learn its encoding as for a local one."""
+    summary, reader = remote.summary(executor), remote.decoder.reader
+    table, n_rows, title = summary.table, summary.table.n_rows, reader.sheet.title
+    require_memory_for(table.vocabularies.values(), context.memory, title)
+    kept, weighted = _WeightedSummary(table, 0, np.nan), _weighted_bits(weights, n_rows, executor)
     if weighted is not None or summary.leaves_rows_out:
-        work = partial(_kept, remote.decoder.with_table(table), weighted)
-        kept = remote.parts.fold(executor, work, _Kept.merged, remote.lengths)
-        report_unlabelled(kept.n_unlabelled, n_rows, title, job)
-    layout = learn(raw, job.report, earlier, kept.table if kept.table.n_rows else None)
-    dated = learn_calendar(encode(raw, layout, lambda remark: None), layout, job)
-    if names := label_names(raw):
-        report_near_twins(names, f"{title}: the label column", job.report)
-    decode = _label_decoder(names, whole_labels)
-    unused = [column for column, values in layout.categories.items() if not values]
-    partitions = remote.partitions(table, unused, np.asarray)
+        work = partial(_weighted_summary, remote.decoder.with_table(table), weighted)
+        kept = remote.raw.fold(executor, work, _WeightedSummary.merge, remote.lengths)
+        report_unlabelled(kept.n_unlabelled, n_rows, title, context)
 
-    def column(pick: Callable[[Any], Any], dtype: np.dtype = FLOAT64, *width: int) -> Any:
+    # Two rows stand for all of them in the search for times of day.
+    sample = Raw(title, MemoryRows(summary.times), table)
+    counted = kept.table if kept.table.n_rows else table
+    data = with_calendar(learn_dataset([sample], [counted], [request], sample, context), context)
+    unused = [column for column, values in data.schema.layouts[0].categories.items() if not values]
+    partitions = remote.partitions(table, unused)
+
+    def column(pick: Callable[[Piece], Any], dtype: np.dtype = FLOAT64, *width: int) -> Any:
         return Partitioned(partitions, (n_rows, *width), dtype, 8 * max(width, default=1), pick)
 
     features = column(operator.attrgetter("features"), FLOAT64, table.count)
-    source = encode(replace(raw, source=features), layout, job.report)
     labels = weights = has_label = None
     if reader.selection.label is not None:
+        decode = label_decoder(data.schema.text_labels, summary.whole_labels)
         labels = column(partial(_labels, decode, kept.stand_in), decode(np.empty(0)).dtype)
     if reader.selection.weight is not None:
         weights = column(operator.attrgetter("weights"))
     if kept.n_unlabelled:
         weights, has_label = column(_labelled_weights), column(_has_label, np.dtype(bool))
-    source = WithCalendar(source, dated) if dated.calendar else source
-    return Dataset(source, Schema([dated], None, names), labels, weights, has_label=has_label)
+    source = with_leaves(data.source, lambda _: features)
+    return Dataset(source, data.schema, labels, weights, has_label)
 
 
-def _label_decoder(names: list[str] | None, whole: bool) -> Callable[[np.ndarray], np.ndarray]:
-    if names is not None:
-        return partial(_spelled, np.array(names))
-    return partial(np.asarray, dtype=np.int64 if whole else float)
-
-
-def _spelled(names: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    return names[codes.astype(np.intp)]
-
-
-def _store(
+def _open_store(
     file: DataFile,
     executor: ClusterExecutor,
     workdir: Workdir | None,
     weights: Any,
-    job: ReadContext,
+    context: ReadContext,
 ) -> Dataset | None:
-    """The usual reader would decode the labels into a copy that only the caller has."""
+    """A converted store whose labels the workers decode. None if the local reader must open it.
+
+    That reader would decode the labels into a copy that only this process has.
+    """
     path = Path(str(file.path)).absolute()
     if not (RowStore.is_complete(path) and (path / COLUMNS / "labels").exists()):
         return None
@@ -223,22 +221,22 @@ def _store(
     if any(np.isnan(codes[span]).any() for span in spans(codes)):
         return None  # Their stand-ins and weights are not in the store.
     data = open_training(
-        file, labelled=False, calendar=True, workdir=workdir, weights=weights, context=job
+        file, labelled=False, calendar=True, workdir=workdir, weights=weights, context=context
     )
     step = min(-(-len(codes) // LABEL_PARTS), VALUES_AT_ONCE)
     starts = range(0, len(codes), step)
     whole = all(are_whole(codes[start : start + step]) for start in starts)
-    decode = _label_decoder(names := label_names(raw), whole)
+    decode = label_decoder(names := label_names(raw), whole)
     load = partial(_labels_in_file, str(codes.filename), step, decode)
     dtype, lengths = decode(codes[:0]).dtype, np.diff([*starts, len(codes)])
-    partitions = Partitions(Parts(len(starts), load), lengths, dtype.itemsize)
+    partitions = Partitions(RawPartitions(len(starts), load), lengths, dtype.itemsize)
     labels: Any = Partitioned(partitions, codes.shape, dtype, dtype.itemsize)
     weights = None if data.weights is None else _mapped_column(path, "weights")
     return Dataset(data.source, replace(data.schema, text_labels=names), labels, weights)
 
 
 def _mapped_column(store: Path, name: str) -> np.memmap:
-    """Unlike the store's own map, this one knows its file."""
+    """A column of a store as a map that knows its file, which `RowStore.column` does not."""
     layout = Manifest.read(store / METADATA).arrays[f"{COLUMNS}/{name}"]
     return np.memmap(layout.file(store / COLUMNS / name), layout.dtype, "r", 0, tuple(layout.shape))
 

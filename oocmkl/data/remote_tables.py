@@ -1,6 +1,6 @@
 """Tables that a cluster's workers read, a partition at a time: Parquet files and Dask DataFrames.
 
-The readers are those of one machine. Each partition gives a `Table`, and the tables are merged.
+The readers are those of one machine. Each partition gives a `Table`, and the tables are merge.
 """
 
 from __future__ import annotations
@@ -19,8 +19,8 @@ import numpy as np
 from oocmkl.data.calendar_features import SECONDS_IN_DAY
 from oocmkl.data.cells import Kind
 from oocmkl.data.datafile import DataFile
-from oocmkl.data.labels import LARGEST_EXACT_INTEGER, refuse_missing
-from oocmkl.data.partitions import Partitions, Parts
+from oocmkl.data.labels import are_whole, refuse_missing
+from oocmkl.data.partitions import Partitions, RawPartitions
 from oocmkl.data.parts import PART_STRIDE, Part
 from oocmkl.data.read_context import ReadContext, arrow
 from oocmkl.data.readers.centuries import settle_first_year, short_years
@@ -28,9 +28,8 @@ from oocmkl.data.readers.formats import is_parquet, open_table
 from oocmkl.data.readers.frames import FrameSource, PandasSheet
 from oocmkl.data.readers.kinds import JUDGED_VALUES, kind_of_strings
 from oocmkl.data.readers.sheet import Block, Sheet, TableReader, Wanted, settle_day_first
-from oocmkl.data.schema import InputColumns
 from oocmkl.data.selection import Request
-from oocmkl.data.table import UNCOUNTED, Piece, Table
+from oocmkl.data.table import Piece, Table
 from oocmkl.runtime.cluster import task_memory
 from oocmkl.runtime.dask_internals import empty_chunk
 from oocmkl.runtime.executor import ClusterExecutor
@@ -50,38 +49,27 @@ def _nothing(*_: Any) -> None:
     pass
 
 
-# It can be pickled, and with it the readers that hold it.
-_WORKERS_JOB = ReadContext(READER_MEMORY, 1, _temporary_folder, _nothing, _nothing)
+# Unlike the caller's context, this can be pickled, and so can the readers that hold it.
+_WORKER_CONTEXT = ReadContext(READER_MEMORY, 1, _temporary_folder, _nothing, _nothing)
 
 
-def are_whole(values: np.ndarray) -> bool:
-    return bool(((np.abs(values) < LARGEST_EXACT_INTEGER) & (values == np.floor(values))).all())
+class TableSummary(NamedTuple):
+    """What one pass over some partitions learns."""
 
-
-class Summary(NamedTuple):
     table: Table
     whole_labels: bool
     # Two rows: the least and the greatest of each column's dates that have a time of day, or NaN.
     times: np.ndarray
     leaves_rows_out: bool  # whether a row has no label, or the weight 0
 
-    def merged(self, other: Summary) -> Summary:
-        """This alters the table."""
-        ours, theirs = self.table, other.table
-        ours.n_rows += theirs.n_rows
-        ours.sums = np.add(ours.sums, theirs.sums)  # type: ignore[arg-type]
-        ours.missing = np.add(ours.missing, theirs.missing)  # type: ignore[arg-type]
-        for column, words in ours.vocabularies.items():
-            more = theirs.vocabularies[column]
-            words.uncounted += more.uncounted
-            for value, count in zip(more.values, more.counts, strict=True):
-                if (code := words.admit(value)) == UNCOUNTED:
-                    words.uncounted += count
-                else:
-                    words.counts[int(code)] += count
-        times = _extremes(np.vstack([self.times, other.times]))
-        whole = self.whole_labels and other.whole_labels
-        return Summary(ours, whole, times, self.leaves_rows_out or other.leaves_rows_out)
+    def merge(self, later: TableSummary) -> TableSummary:
+        """Add the summary of later rows. This alters `table`."""
+        return TableSummary(
+            self.table.merge(later.table),
+            self.whole_labels and later.whole_labels,
+            _extremes(np.vstack([self.times, later.times])),
+            self.leaves_rows_out or later.leaves_rows_out,
+        )
 
 
 def _extremes(rows: np.ndarray) -> np.ndarray:
@@ -89,32 +77,31 @@ def _extremes(rows: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Decoder:
-    """`blocks` reads the wanted columns of one part."""
+class PartitionDecoder:
+    """Turns a raw partition into numbers. `blocks` reads the selected columns of one."""
 
     reader: TableReader
     blocks: Callable[[Sheet, Wanted, Any, int], Iterator[Block]]
     unused: Sequence[int] = ()  # text columns that give no feature, and are read as their code 0
-    decode_labels: Callable[[np.ndarray], np.ndarray] = np.asarray
 
-    def with_table(self, table: Table) -> Decoder:
+    def with_table(self, table: Table) -> PartitionDecoder:
         (reader := copy(self.reader)).table = table
         return replace(self, reader=reader)
 
-    def _pieces(self, part: Any, first_row: int) -> Iterator[Piece]:
+    def _pieces(self, partition: Any, first_row: int) -> Iterator[Piece]:
         wanted = self.reader.wanted()
         places = [place for place in range(len(wanted.columns)) if place not in self.unused]
         narrowed = wanted.narrowed(places, [wanted.columns[place] for place in places])
-        for block in self.blocks(self.reader.sheet, narrowed, part, first_row):
+        for block in self.blocks(self.reader.sheet, narrowed, partition, first_row):
             values = np.zeros((len(block.values), len(wanted.columns)))
             values[:, places] = block.values
             texts = {places[place]: words for place, words in block.texts.items()}
             yield self.reader.selection.piece(values, texts, block.end)
 
-    def summary(self, part: Any, first_row: int) -> Summary:
+    def summary(self, partition: Any, first_row: int) -> TableSummary:
         table, whole, leaves_rows_out = deepcopy(self.reader.table), True, False
         times = np.full((2, table.count), np.nan)
-        for piece in self.with_table(table)._pieces(part, first_row):
+        for piece in self.with_table(table)._pieces(partition, first_row):
             row = first_row + table.n_rows
             table.add(piece)
             if piece.weights is not None:
@@ -127,43 +114,42 @@ class Decoder:
             dates = piece.features[:, table.dates]
             dates[dates % SECONDS_IN_DAY == 0] = np.nan
             times[:, table.dates] = _extremes(np.vstack([times[:, table.dates], dates]))
-        return Summary(table, whole, times, leaves_rows_out)
+        return TableSummary(table, whole, times, leaves_rows_out)
 
-    def __call__(self, part: Any, first_row: int) -> Piece:
-        """All of a part's rows, with the codes that the table's vocabularies give to its text."""
-        table, pieces = self.reader.table, list(self._pieces(part, first_row))
+    def __call__(self, partition: Any, first_row: int) -> Piece:
+        """A partition's rows, with the codes that the table's vocabularies give to its text."""
+        table, pieces = self.reader.table, list(self._pieces(partition, first_row))
         for piece in pieces:
             for column, values in piece.texts.items():
                 if values is not (words := table.vocabularies[column]).values:
                     words.recode(piece.column(column), values, count=False)
         columns = zip(*((p.features, p.labels, p.weights) for p in pieces), strict=True)
         features, labels, weights = (None if c[0] is None else np.concatenate(c) for c in columns)
-        return Piece(features, None if labels is None else self.decode_labels(labels), weights)
+        return Piece(features, labels, weights)
 
 
 @dataclass(frozen=True)
 class RemoteTable:
-    parts: Parts
+    """A table's partitions, their numbers of rows, and how a worker decodes one."""
+
+    raw: RawPartitions
     lengths: list[int]
-    decoder: Decoder
+    decoder: PartitionDecoder
 
-    def summary(self, executor: ClusterExecutor) -> Summary:
-        return self.parts.fold(executor, self.decoder.summary, Summary.merged, self.lengths)
+    def summary(self, executor: ClusterExecutor) -> TableSummary:
+        return self.raw.fold(executor, self.decoder.summary, TableSummary.merge, self.lengths)
 
-    def partitions(
-        self, table: Table, unused: Sequence[int], decode_labels: Callable[[np.ndarray], np.ndarray]
-    ) -> Partitions:
+    def partitions(self, table: Table, unused: Sequence[int]) -> Partitions:
+        """The partitions as `Piece`s with the codes of `table`, skipping the `unused` columns."""
         row_bytes = CELL_BYTES * len(self.decoder.reader.selection.columns)
-        decoder = replace(
-            self.decoder.with_table(table), unused=unused, decode_labels=decode_labels
-        )
-        return Partitions(self.parts, self.lengths, row_bytes, decoder)
+        decoder = replace(self.decoder.with_table(table), unused=unused)
+        return Partitions(self.raw, self.lengths, row_bytes, decoder)
 
 
 def parquet_table(
-    request: Request, files: list[Part], executor: ClusterExecutor, job: ReadContext
+    request: Request, files: list[Part], executor: ClusterExecutor, context: ReadContext
 ) -> RemoteTable | None:
-    """A part is a row group. None unless all are Parquet files that the workers can read too."""
+    """Parquet files, with a partition for each row group. None unless the workers can read all."""
     if not all(map(is_parquet, (files[0], files[-1]))):
         return None
     files = [replace(f, location=f.location.absolute()) for f in files]
@@ -179,10 +165,12 @@ def parquet_table(
     if not groups:
         return None
     memory = min(executor.on_each_worker(partial(task_memory, READER_MEMORY)))
-    sheet = open_table(request, files, replace(_WORKERS_JOB, memory=memory))
-    reader = TableReader(request, sheet, job)
-    parts = Parts(len(groups), groups.__getitem__)
-    return RemoteTable(parts, [count for _, count in groups], Decoder(reader, _blocks_of_group))
+    sheet = open_table(request, files, replace(_WORKER_CONTEXT, memory=memory))
+    reader = TableReader(request, sheet, context)
+    raw = RawPartitions(len(groups), groups.__getitem__)
+    return RemoteTable(
+        raw, [count for _, count in groups], PartitionDecoder(reader, _blocks_of_group)
+    )
 
 
 def _sizes(*files: Part) -> list[int] | None:
@@ -193,7 +181,7 @@ def _sizes(*files: Part) -> list[int] | None:
 
 
 def _row_groups(file: Part) -> list[int] | None:
-    """The rows in each. None for a file that is left to the usual reader, and to its messages."""
+    """The length of each row group. None for a faulty file, which the local reader explains."""
     pa = arrow()
     from pyarrow.parquet import read_metadata
 
@@ -214,8 +202,8 @@ def _blocks_of_group(
             return
 
 
-class _Survey(NamedTuple):
-    """Of some partitions of a DataFrame."""
+class _FrameTypes(NamedTuple):
+    """What some partitions of a DataFrame show of its columns' types."""
 
     lengths: list[int]
     kinds: list[set[Kind | None]]  # by column, those of the partitions that have a value in it
@@ -225,11 +213,11 @@ class _Survey(NamedTuple):
     orders: dict[int, bool | ValueError]
     years: list[set[int]]  # by column, the years that are written with two digits
 
-    def merged(self, other: _Survey) -> _Survey:
+    def merge(self, other: _FrameTypes) -> _FrameTypes:
         told = {column: order for column, order in self.orders.items() if isinstance(order, bool)}
         kinds = [ours | theirs for ours, theirs in zip(self.kinds, other.kinds, strict=True)]
         strings = zip(self.strings, other.strings, strict=True)
-        return _Survey(
+        return _FrameTypes(
             self.lengths + other.lengths,
             kinds,
             self.types if any(self.lengths) else other.types,
@@ -247,16 +235,16 @@ class _Survey(NamedTuple):
         return kind if kind in kinds else Kind.TEXT
 
 
-def _survey(title: str, frame: Any, first_row: int) -> _Survey:
+def _frame_types(title: str, frame: Any, first_row: int) -> _FrameTypes:
     sheet, request = PandasSheet(title, frame), Request(DataFile(title), labelled=False)
     columns, orders = range(sheet.count), dict[int, bool | ValueError]()
     kinds = [None if sheet.is_empty(column) else sheet.kind(column) for column in columns]
     years = [set[int]() for _ in columns]
     for column in (column for column, kind in enumerate(kinds) if kind is Kind.DATE):
         if sheet.is_spelled(column):
-            (years[column],) = short_years(sheet.cells([column]), 1, _WORKERS_JOB)
+            (years[column],) = short_years(sheet.cells([column]), 1, _WORKER_CONTEXT)
         try:
-            if (order := settle_day_first(request, sheet, [column], _WORKERS_JOB)) is not None:
+            if (order := settle_day_first(request, sheet, [column], _WORKER_CONTEXT)) is not None:
                 orders[column] = order
         except ValueError as doubt:
             orders[column] = doubt
@@ -265,13 +253,13 @@ def _survey(title: str, frame: Any, first_row: int) -> _Survey:
         for column in columns
     ]
     types = list(map(sheet.declared_kind, columns))
-    return _Survey([len(frame)], [{kind} for kind in kinds], types, strings, orders, years)
+    return _FrameTypes([len(frame)], [{kind} for kind in kinds], types, strings, orders, years)
 
 
-class _Surveyed(Sheet):
+class _FrameHeading(Sheet):
     """A DataFrame's columns, without its rows."""
 
-    def __init__(self, title: str, names: list[str] | None, survey: _Survey) -> None:
+    def __init__(self, title: str, names: list[str] | None, survey: _FrameTypes) -> None:
         super().__init__(title, names, len(survey.kinds))
         self._kinds = list(map(survey.kind, range(self.count)))
 
@@ -279,38 +267,34 @@ class _Surveyed(Sheet):
         return self._kinds[column]
 
     def is_spelled(self, column: int) -> bool:
-        return False  # The survey has looked for the order of day and month.
+        return False  # `_frame_types` has looked for the order of day and month.
 
 
 def frame_table(
-    frame: Any,
-    title: str,
-    executor: ClusterExecutor,
-    job: ReadContext,
-    earlier: InputColumns | None = None,
+    frame: Any, request: Request, executor: ClusterExecutor, context: ReadContext
 ) -> RemoteTable | None:
-    """A part is a partition. None if the frame is empty. `earlier` is a resumed job's layout."""
-    parts = Parts.of_dask(frame, executor.client)
-    survey = parts.fold(executor, partial(_survey, title), _Survey.merged)
+    """A Dask DataFrame, read by its own partitions. None if it is empty."""
+    title, raw = request.file.title, RawPartitions.of_dask(frame, executor.client)
+    survey = raw.fold(executor, partial(_frame_types, title), _FrameTypes.merge)
     if not (sum(survey.lengths) and survey.kinds):
         return None
-    sheet = _Surveyed(title, PandasSheet(title, empty_chunk(frame)).names, survey)
+    sheet = _FrameHeading(title, PandasSheet(title, empty_chunk(frame)).names, survey)
     orders = [order for c, order in survey.orders.items() if sheet.kind(c) is Kind.DATE]
     day_first = next((order for order in orders if isinstance(order, bool)), None)
     if day_first is None and orders:
         raise ValueError(str(orders[0]))
-    request = Request(DataFile(title, day_first=day_first), labelled=False, earlier=earlier)
-    reader = TableReader(request, sheet, job)
-    for place in reader.table.dates if earlier is None else ():
+    request = replace(request, file=DataFile(title, day_first=day_first))
+    reader = TableReader(request, sheet, context)
+    for place in reader.table.dates if request.earlier is None else ():
         if years := survey.years[column := reader.selection.features[place]]:
             where = f"{title}, {sheet.describe(column)}"
             reader.table.first_years[place] = settle_first_year(years, where)
-    return RemoteTable(parts, survey.lengths, Decoder(reader, _blocks_of_frame))
+    return RemoteTable(raw, survey.lengths, PartitionDecoder(reader, _blocks_of_frame))
 
 
 def _blocks_of_frame(sheet: Sheet, wanted: Wanted, frame: Any, first_row: int) -> Iterator[Block]:
     source = FrameSource(PandasSheet(sheet.title, frame), wanted, first_row)
     texts = {place: words.values for place, words in wanted.vocabularies.items()}
-    step = max(1, _WORKERS_JOB.piece_size // len(wanted.columns))
+    step = max(1, _WORKER_CONTEXT.piece_size // len(wanted.columns))
     for start in range(0, len(frame), step):
         yield Block(source.read(start, start + step), texts, start + step)

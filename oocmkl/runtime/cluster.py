@@ -61,8 +61,8 @@ def worker_threads(client: Client) -> int:
 
 def submit_near(client: Client, workers: Collection[str], *call: Any) -> Future:
     """Submit a function and its arguments, to one of these workers if any of them is alive."""
-    preference = {"workers": list(workers), "allow_other_workers": True} if workers else {}
-    return client.submit(*call, pure=False, **preference)
+    preferred = list(workers) or None
+    return client.submit(*call, pure=False, workers=preferred, allow_other_workers=bool(preferred))
 
 
 def send(client: Client, value: Any, near: Collection[str] = ()) -> Future:

@@ -19,7 +19,7 @@ from oocmkl.runtime.cluster import active_client, task_memory
 from oocmkl.runtime.executor import ClusterExecutor
 from oocmkl.runtime.shared import Shared
 from oocmkl.runtime.workers import Result, Workers
-from oocmkl.training.cluster.portable import MAPPED_BYTES, OutOfReach, Portable
+from oocmkl.training.cluster.portable import MAPPED_BYTES, Placement, UnreachableRows
 from oocmkl.training.prepare.shards import OneShard, Shard, Shards
 
 if TYPE_CHECKING:
@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 # A task works through its rows in small batches, and more memory than this would not speed it.
 LEAST_TASK_MEMORY, MOST_TASK_MEMORY = 4 << 20, 128 << 20
 
-# The rows from one number to another, and for each `Partitions` the parts that they need.
-Block = tuple[int, int, list[list[tuple[int, Any]]]]
+# The first row, the end, and for each `Partitions` the held ones that these rows need, by number.
+RowBlock = tuple[int, int, list[list[tuple[int, Any]]]]
 
 
 def open_remote_inputs(X: Any, y: Any, weights: Any, context: Context) -> tuple[Any, Any, Any]:
@@ -40,17 +40,17 @@ def open_remote_inputs(X: Any, y: Any, weights: Any, context: Context) -> tuple[
 
 
 def shards_of(whole: Shard, context: Context) -> Shards:
-    """On the user's cluster, if there is one and it can reach the rows."""
+    """The rows as shards on the user's cluster if it can reach them, and otherwise as one shard."""
     if (client := active_client()) is not None:
         try:
             return ClusterShards(whole, client, context)
-        except OutOfReach as reason:
+        except UnreachableRows as reason:
             log.warning(f"{reason} This fit runs without the cluster.")
     return OneShard(whole)
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _WorkerRows:
     """What each worker knows of the data."""
 
     whole: Shard
@@ -58,11 +58,13 @@ class _Rows:
 
 
 class ClusterShards:
+    """`Shards` whose work is done by the workers, in a task for each block of rows."""
+
     def __init__(self, whole: Shard, client: Client, context: Context) -> None:
         self.whole, self.client = whole, client
         self._executor = ClusterExecutor(client, context.check)
-        self.portable = portable = Portable(whole, self._executor, context.memory)
-        self._rows = Shared(client, _Rows(portable.whole, portable.partitions))
+        self.portable = placement = Placement(whole, self._executor, context.memory)
+        self._rows = Shared(client, _WorkerRows(placement.whole, placement.partitions))
         context.stack.callback(self._rows.release, everywhere=True)
 
     def fold(
@@ -85,19 +87,15 @@ class ClusterShards:
         task = partial(_on_block, self._rows, work, add)
         return self._executor.partial_sums(task, self._blocks(edges), add)
 
-    def _blocks(self, edges: np.ndarray) -> Iterator[Block]:
+    def _blocks(self, edges: np.ndarray) -> Iterator[RowBlock]:
         for source in self.portable.files:
             source.read(0, 0)  # This notices a file that was written over.
         for start, stop in pairwise(edges.tolist()):
-            held = [
-                [(i, own.parts.futures[i]) for i in own.numbers(start, stop) if own.parts.futures]
-                for own in self.portable.partitions
-            ]
-            yield start, stop, held
+            yield start, stop, [rows.futures_for(start, stop) for rows in self.portable.partitions]
 
 
 def worker_memory(beside: int = 0) -> int:
-    """What a task may use for its work."""
+    """The bytes that a task may use for its work, if it already holds `beside` bytes."""
     return task_memory(MOST_TASK_MEMORY, beside + MAPPED_BYTES, LEAST_TASK_MEMORY)
 
 
@@ -106,18 +104,18 @@ def _listed(work: Callable[[Shard], Iterator[Result]], shard: Shard) -> list[Res
 
 
 def _on_block(
-    shared_rows: Shared[_Rows],
+    shared_rows: Shared[_WorkerRows],
     work: Callable[[Shard], Result],
     add: Callable[[Result, Result], Result],
-    block: Block,
+    block: RowBlock,
 ) -> Result:
-    """A shard lies within one partition, which is then decoded once for its rows and labels."""
+    """Work on a block, in shards that each lie in one partition, so that it is decoded once."""
     rows, (start, stop, held) = shared_rows.get(), block
-    memory = worker_memory(sum(own.most_bytes for own in rows.partitions))
+    memory = worker_memory(sum(partitions.most_bytes for partitions in rows.partitions))
     cuts = rows.partitions[0].edges if rows.partitions else np.empty(0, int)
     edges = np.unique([start, *cuts[(start < cuts) & (cuts < stop)], stop]).tolist()
     with ExitStack() as stack:
         stack.enter_context(Workers())  # which keeps BLAS to one thread
-        for own, values in zip(rows.partitions, held, strict=True):
-            stack.enter_context(own.given(dict(values)))
+        for partitions, values in zip(rows.partitions, held, strict=True):
+            stack.enter_context(partitions.holding(dict(values)))
         return reduce(add, (work(rows.whole.excerpt(*pair, memory)) for pair in pairwise(edges)))
