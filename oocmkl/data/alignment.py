@@ -17,10 +17,11 @@ import numpy as np
 from oocmkl.data.cells import category, plain_value
 from oocmkl.data.column import identifiers
 from oocmkl.data.datafile import DataFile
+from oocmkl.data.messages import listing
 from oocmkl.data.parts import is_pipe
 from oocmkl.data.read_context import ReadContext
 from oocmkl.data.readers.frames import is_pandas
-from oocmkl.data.schema import InputColumns, listing
+from oocmkl.data.schema import InputColumns
 
 # The memory that reading a file's `id` column by itself is planned with.
 ID_MEMORY = 16 << 20

@@ -14,7 +14,7 @@ from oocmkl.data.parts import PIPE_CHUNK, PIPE_PREFIX, Part
 from oocmkl.data.read_context import ReadContext, arrow
 from oocmkl.data.readers.parquet import BUFFER_BYTES
 from oocmkl.data.readers.typed import BATCH_ROWS
-from oocmkl.data.selection import Request
+from oocmkl.data.request import Request
 from oocmkl.data.table import Raw
 
 # A row group of the copy takes this share of the budget. Smaller ones make its footer long.

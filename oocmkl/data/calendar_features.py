@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from oocmkl.data.encoded import Change
+from oocmkl.data.messages import listing
 from oocmkl.data.read_context import ReadContext
-from oocmkl.data.schema import InputColumns, listing
+from oocmkl.data.schema import InputColumns
 from oocmkl.storage.arrays.sources import Source, batches
 
 SECONDS_IN_HOUR, SECONDS_IN_DAY = 3600, 86400

@@ -11,17 +11,19 @@ import numpy as np
 
 from oocmkl.data.cells import MISSING, Kind, category
 from oocmkl.data.datafile import DataFile, option
+from oocmkl.data.folders import is_array_path
 from oocmkl.data.labels import refuse_missing, whole_if_possible
 from oocmkl.data.left_out import with_stand_ins
-from oocmkl.data.parts import Part, is_array_path, open_parts
+from oocmkl.data.parts import Part, open_parts
 from oocmkl.data.read_context import ReadContext
 from oocmkl.data.readers import text
 from oocmkl.data.readers.centuries import first_years
 from oocmkl.data.readers.dialect import sniff
 from oocmkl.data.readers.formats import open_table
-from oocmkl.data.readers.sheet import Sheet, Wanted, settle_day_first
+from oocmkl.data.readers.sheet import Sheet, settle_day_first
+from oocmkl.data.request import Request
 from oocmkl.data.schema import InputColumns
-from oocmkl.data.selection import Request, feature_kind
+from oocmkl.data.selection import Selection, feature_kind
 from oocmkl.data.table import Vocabulary
 from oocmkl.storage.arrays.paths import open_array
 
@@ -35,12 +37,12 @@ def table_column(file: DataFile, column: int | str, job: ReadContext) -> np.ndar
         kind = Kind.TEXT if is_text else feature_kind(sheet, position)
         day_first = settle_day_first(request, sheet, [position] * (kind is Kind.DATE), job)
         words, parts = Vocabulary(most=sys.maxsize), []
-        wanted = Wanted([position], [kind], {0: words} if kind is Kind.TEXT else {}, day_first)
+        wanted = Selection([position], [kind], {0: words} if kind is Kind.TEXT else {}, day_first)
         if kind is Kind.DATE:
             wanted = replace(wanted, first_years=first_years(request, sheet, {0: position}, job))
         for block in sheet.blocks(wanted, 0):
             job.check()
-            parts.append(np.array(block.values[:, 0]))
+            parts.append(np.array(block.features[:, 0]))
             if kind is Kind.TEXT:
                 words.recode(parts[-1], block.texts[0], count=False)
         values = np.concatenate(parts)
@@ -75,7 +77,7 @@ def _open_sheet(request: Request, job: ReadContext) -> Iterator[Sheet]:
             f"{request.file.path} is an array or a converted store, which has no column to copy "
             "or to split by. Give the table itself."
         )
-    quiet = replace(job, report=lambda remark: None)  # Reading the features makes the same ones.
+    quiet = job.quiet()  # Reading the features makes the same ones.
     with open_parts(request.file, quiet) as parts:
         yield open_table(request, parts, quiet)
 

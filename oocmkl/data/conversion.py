@@ -16,12 +16,13 @@ import numpy as np
 import scipy.sparse
 
 from oocmkl.data.datafile import DataFile
-from oocmkl.data.parts import PIPE_PREFIX, Part, is_array_path, is_pipe, open_parts
+from oocmkl.data.folders import is_array_path
+from oocmkl.data.parts import PIPE_PREFIX, Part, is_pipe, open_parts
 from oocmkl.data.read_context import ReadContext
 from oocmkl.data.readers.formats import open_reader
-from oocmkl.data.schema import READING, InputColumns
-from oocmkl.data.selection import Request
-from oocmkl.data.table import LABEL, Piece, Raw, StartOver, Table, require_memory_for
+from oocmkl.data.request import Request
+from oocmkl.data.table import Piece, Raw, StartOver, Table
+from oocmkl.migrations.reading import ReadingRules
 from oocmkl.runtime.budget import claim
 from oocmkl.storage.arrays.sources import batches
 from oocmkl.storage.faults import explained
@@ -92,21 +93,12 @@ def _reader_for_store(
     request: Request, parts: list[Part], out: Path, job: ReadContext
 ) -> tuple[Reader, str]:
     """A reader and its key. Where an earlier version began `out`, its rules stay."""
-    earlier = _description_in(out)
-    if earlier is not None and "table" in earlier and earlier.get("reading", 1) < READING:
-        table = _table_in(earlier)
-        texts: dict[int, list[str]] = {c: [] for c in table.vocabularies if c != LABEL}
-        layout = InputColumns(
-            table.count, table.names, texts, table.dates, None, table.origin, reading=table.reading
-        )
-        resumed = replace(request, earlier=layout, text_labels=LABEL in table.vocabularies)
-        # Version 0.1 read more as text, and wrote no `day_first`.
-        for places in [None] if "day_first" in earlier else [set(texts), None]:
-            with suppress(ValueError):  # Then the file is another, and the error is its own below.
-                quiet = replace(job, report=lambda remark: None)
-                reader = open_reader(replace(resumed, text_places=places), parts, quiet)
-                if (key := _key(request, parts, reader)) == earlier.get("key"):
-                    return reader, key
+    description = _description_in(out) or {}
+    for rules in ReadingRules.of_store(description):
+        with suppress(ValueError):  # If the file is another, it raises its own error below.
+            reader = open_reader(replace(request, earlier=rules), parts, job.quiet())
+            if (key := _key(request, parts, reader)) == description.get("key"):
+                return reader, key
     reader = open_reader(request, parts, job)
     return reader, _key(request, parts, reader)
 
@@ -178,10 +170,7 @@ def _collect(reader: Reader, file: DataFile, job: ReadContext, limit: int) -> Ra
     """All the rows in memory, or None once they take more than `limit` bytes."""
     pieces, size = [], 0
     try:
-        for piece in reader.pieces(0):
-            job.check()
-            reader.table.add(piece)
-            require_memory_for(reader.table.vocabularies.values(), job.memory, file.title)
+        for piece in reader.table.add_each(reader.pieces(0), file.title, job):
             pieces.append(replace(piece, texts={}))
             entries = piece.features.size * (2 if reader.table.sparse else 1)
             size += 8 * (entries + 2 * piece.features.shape[0])
@@ -239,17 +228,15 @@ def _write(
         return {"version": VERSION, "key": key, "table": table.to_json(), **beside, **more}
 
     committed = time.monotonic()
+    start = writer.progress["end"] if writer.progress else 0
     try:
-        for piece in reader.pieces(writer.progress["end"] if writer.progress else 0):
-            table.add(piece)
-            require_memory_for(table.vocabularies.values(), job.memory, file.title)
+        for piece in table.add_each(reader.pieces(start), file.title, job):
             writer.append(piece.features, **_columns(piece))
             if time.monotonic() - committed >= COMMIT_EVERY:
                 writer.commit(description(end=piece.end))
                 committed = time.monotonic()
             if progress is not None:
                 progress(table.n_rows)
-            job.check()
     except StartOver:
         RowStore.remove(out)
         return _write(reader, key, out, file, job, progress)

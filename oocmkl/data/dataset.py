@@ -1,9 +1,9 @@
 """Open what the user brings, for training or for prediction."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -16,17 +16,20 @@ from oocmkl.data.column import id_name
 from oocmkl.data.conversion import is_converted, read_file, stored
 from oocmkl.data.datafile import DataFile
 from oocmkl.data.encoded import Change, Encoded, SideBySide, side_by_side
-from oocmkl.data.encoding import adapt, encode, first_text_places, learn, report_near_twins
+from oocmkl.data.encoding import adapt, encode, learn_layout, report_near_twins
+from oocmkl.data.folders import is_array_path
 from oocmkl.data.labels import decode_labels, label_names, refuse_missing, spans
 from oocmkl.data.left_out import weighted_table, with_stand_ins, zero_where_unlabelled
+from oocmkl.data.messages import listing
 from oocmkl.data.missing_views import WithFlags
-from oocmkl.data.parts import copy_of_pipe, is_array_path, is_list_of_paths, is_pipe
+from oocmkl.data.parts import copy_of_pipe, is_list_of_paths, is_pipe
 from oocmkl.data.read_context import ReadContext
 from oocmkl.data.readers.frames import is_frame, read_frame
-from oocmkl.data.schema import Schema, listing
-from oocmkl.data.selection import Request
+from oocmkl.data.request import Request
+from oocmkl.data.schema import Schema
 from oocmkl.data.table import Raw, Table
 from oocmkl.data.views import Views, names_of_views, refuse_list_of_views
+from oocmkl.migrations.reading import ReadingRules
 from oocmkl.storage.arrays.sources import Source, as_source
 from oocmkl.storage.checkpoint import Workdir
 
@@ -46,6 +49,8 @@ class Dataset:
     weights: np.ndarray | None = None
     # None if every row has a label. One that has none has a stand-in, and the weight 0.
     has_label: np.ndarray | None = None
+    # Columns that were read apart and are no features, such as groups or times for folds.
+    side_columns: Mapping[str, np.ndarray] = field(default_factory=dict)
     # Set by `with_rows`, after which `source` no longer shows where its columns came from.
     open_columns: Callable[[], Source] | None = None
 
@@ -149,7 +154,7 @@ def learn_dataset(
     `training_requests`. `holder` is the table with the labels. No row of features is read.
     """
     layouts = [
-        learn(raw, job.report, request.earlier, summary)
+        learn_layout(raw, summary, request.rules, job.report)
         for raw, request, summary in zip(raws, requests, summaries, strict=True)
     ]
     source = side_by_side([encode(*pair, job.report) for pair in zip(raws, layouts, strict=True)])
@@ -162,15 +167,12 @@ def learn_dataset(
 
 
 def training_requests(labelled: bool, workdir: Workdir | None, count: int) -> list[Request]:
-    """One for each of `count` inputs, with what the job in a workdir learned, if it has as many."""
+    """A request for each of `count` inputs, with the rules of any such job in `workdir`."""
     request, saved = Request(_UNNAMED, labelled), None if workdir is None else workdir.load()
-    if saved is None or len((schema := Schema.from_json(saved.header["schema"])).layouts) != count:
+    resumed = [] if saved is None else ReadingRules.of_job(saved.header["schema"])
+    if len(resumed) != count:
         return [request] * count
-    request = replace(request, text_labels=schema.text_labels is not None)
-    return [
-        replace(request, text_places=first_text_places(layout), earlier=layout)
-        for layout in schema.layouts
-    ]
+    return [replace(request, earlier=rules) for rules in resumed]
 
 
 def _sources(data: Dataset) -> Sequence[Source]:

@@ -2,16 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from oocmkl.data.cells import MISSING, Kind, loosely, plain_value
+from oocmkl.data.cells import MISSING, loosely, plain_value
 from oocmkl.data.datafile import DataFile
 from oocmkl.data.encoded import Encoded, Window
+from oocmkl.data.matching import Heading, match_columns
+from oocmkl.data.messages import Report, listing
 from oocmkl.data.readers.centuries import first_years_to_keep
-from oocmkl.data.schema import InputColumns, listing
-from oocmkl.data.selection import UNSEEN_TO_REPORT, Heading, Report, Request, match_columns
+from oocmkl.data.request import Request
+from oocmkl.data.schema import InputColumns, Schema
+from oocmkl.data.selection import UNSEEN_TO_REPORT
 from oocmkl.data.table import LABEL, MOST_VALUES, Raw, Table, Vocabulary
+from oocmkl.migrations.reading import ReadingRules
 from oocmkl.storage.arrays.sources import Source
 
 # Features that one text column may become. More keep rarer values apart, and slow every kernel.
@@ -22,24 +27,23 @@ FEWEST_IDENTIFIERS = 20
 _MEAN, _COMMONEST = "are filled with the training mean", "are filled with the commonest category"
 
 
-def learn(
-    raw: Raw, report: Report, earlier: InputColumns | None = None, weighted: Table | None = None
-) -> InputColumns:
+def learn_layout(raw: Raw, weighted: Table, rules: ReadingRules, report: Report) -> InputColumns:
     """Choose each text column's categories, and what fills each column's missing cells.
 
-    `weighted` is the summary of the rows whose weight is not 0, if there are others. `earlier` is
-    what a job that is being resumed learned, which stays even if it was learned from all rows.
+    `weighted` is the summary of the rows whose weight is not 0. A resumed job keeps what it
+    learned, even if that was from all rows.
     """
-    if earlier and weighted is not None and weighted is not raw.table:
-        of_all = _learn(raw, lambda remark: None, earlier)
-        if (of_all.fills, of_all.categories) == (earlier.fills, earlier.categories):
-            weighted = None
-    return _learn(replace(raw, table=weighted or raw.table), report, earlier)
+    if rules.fills is not None and weighted is not raw.table:
+        of_all = _learn(raw, rules, lambda remark: None)
+        if (of_all.fills, of_all.categories) == (rules.fills, rules.categories):
+            weighted = raw.table
+    return _learn(replace(raw, table=weighted), rules, report)
 
 
-def _learn(raw: Raw, report: Report, earlier: InputColumns | None) -> InputColumns:
+def _learn(raw: Raw, rules: ReadingRules, report: Report) -> InputColumns:
     table = raw.table
-    reading = earlier.reading if earlier else table.reading
+    is_resumed = rules.n_columns is not None
+    reading = rules.version if is_resumed else table.reading
     if table.sums is None or table.missing is None:
         return InputColumns(table.count, table.names, origin=table.origin, reading=reading)
     fills = (table.sums / np.maximum(table.n_rows - table.missing, 1)).tolist()
@@ -47,7 +51,7 @@ def _learn(raw: Raw, report: Report, earlier: InputColumns | None) -> InputColum
     categories = {column: _categories(words) for column, words in texts.items()}
     pooled = [c for c, kept in categories.items() if 0 < len(kept) < len(_counts(texts[c]))]
     empty = [column for column in texts if table.missing[column] == table.n_rows]
-    missing_is_category = bool(texts) and not first_text_places(earlier)
+    missing_is_category = bool(texts) and not rules.has_first_text_rules
     for column, kept in categories.items():
         if not missing_is_category:
             fills[column] = _commonest(kept, texts[column])
@@ -56,10 +60,11 @@ def _learn(raw: Raw, report: Report, earlier: InputColumns | None) -> InputColum
             kept.insert(0, "")
         # A DataFrame may have spelled it "?", and a file for prediction then has it as missing.
         fills[column] = next((i for i, value in enumerate(kept) if value in ("", *MISSING)), -1)
-    if earlier and earlier.fills and len(earlier.fills) == len(fills):
+    if rules.fills and len(rules.fills) == len(fills):
         # A mean's last digits depend on how the rows were divided, and a job's identity on those.
-        pairs = zip(earlier.fills, fills, strict=True)
+        pairs = zip(rules.fills, fills, strict=True)
         fills = [old if np.isclose(old, new, 1e-9, 1e-12) else new for old, new in pairs]
+    first_years = rules.first_years
     layout = InputColumns(
         table.count,
         table.names,
@@ -70,7 +75,7 @@ def _learn(raw: Raw, report: Report, earlier: InputColumns | None) -> InputColum
         missing_is_category,
         table.day_first,
         reading=reading,
-        first_years=earlier.first_years if earlier else first_years_to_keep(table, fills),
+        first_years=first_years_to_keep(table, fills) if first_years is None else dict(first_years),
     )
     if layout.n_features == 0:
         raise ValueError(
@@ -92,13 +97,6 @@ def _learn(raw: Raw, report: Report, earlier: InputColumns | None) -> InputColum
     for column, kept in categories.items():
         report_near_twins(kept, f"{raw.title}: {layout.name(column)!r}", report)
     return layout
-
-
-def first_text_places(layout: InputColumns | None) -> list[int] | None:
-    """Its text columns, if version 0.1 learned them: that took more for text, and filled it."""
-    if layout is None or layout.missing_is_category:
-        return None
-    return list(layout.categories) or None
 
 
 def report_near_twins(values: Sequence[str], where: str, report: Report) -> None:
@@ -133,7 +131,7 @@ def adapt(
         return _by_index(raw, layout, report)
     columns: Sequence[int] = range(layout.count)
     if table.names and layout.names:
-        request = Request(DataFile(raw.title), labelled=False, owner=owner)
+        request = Request(DataFile(raw.title), labelled=False, expected=layout, owner=owner)
         columns, _, _ = match_columns(
             request, layout, Heading(raw.title, table.names, table.count), report
         )
@@ -150,7 +148,7 @@ def adapt(
             )
         return raw.source
     for place, column in enumerate(columns):
-        given, wanted = _kind(table, column), _kind(layout, place)
+        given, wanted = table.kind(column), layout.kind(place)
         if given is not wanted and table.missing[column] < table.n_rows:
             raise ValueError(
                 f"{raw.title} holds {given.value} in {layout.name(place)!r}, which held "
@@ -181,12 +179,6 @@ def _categories(words: Vocabulary) -> list[str]:
 def _commonest(kept: list[str], words: Vocabulary) -> int:
     counts = _counts(words)
     return int(np.argmax([counts[value] for value in kept])) if kept else -1
-
-
-def _kind(columns: Table | InputColumns, column: int) -> Kind:
-    if column in (columns.vocabularies if isinstance(columns, Table) else columns.categories):
-        return Kind.TEXT
-    return Kind.DATE if column in columns.dates else Kind.NUMBER
 
 
 def _encoded(
@@ -249,3 +241,8 @@ def _by_index(raw: Raw, layout: InputColumns, report: Report) -> Source:
     if first == 0 and raw.table.count == layout.count:
         return raw.source
     return Window(raw.source, first, layout.count)
+
+
+def learn(raw: Raw, report: Report, earlier: Any, weighted: Table | None) -> InputColumns:
+    rules = ReadingRules.of_job(Schema([earlier]).to_json())[0] if earlier else ReadingRules()
+    return learn_layout(raw, weighted or raw.table, rules, report)

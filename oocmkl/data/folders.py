@@ -4,12 +4,11 @@ import fnmatch
 import os
 import re
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from oocmkl.data.schema import listing
-from oocmkl.data.table_formats import refuse_logged_tables
+from oocmkl.data.messages import listing
 from oocmkl.storage.rows.manifest import DENSE_ARRAY, JOURNAL
 from oocmkl.storage.zarr_format import METADATA
 
@@ -19,6 +18,15 @@ DATA_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq", ".arff", ".svm", ".libsvm", 
 ARRAY_MARKS = (METADATA, ".zarray", ".zgroup", JOURNAL, f"{DENSE_ARRAY}/c", "indptr/c")
 # Where Hadoop and Spark keep the output of tasks that are unfinished, or that failed.
 UNCOMMITTED = "_temporary"
+
+# v3.metadata.json, or 00003-<uuid>.metadata.json from a catalogue. Either may be compressed.
+ICEBERG_METADATA = re.compile(r"(v\d+|\d+-.+?)(\.gz)?\.metadata\.json(\.gz)?")
+# For each format, Python that gives some columns of a table's live rows.
+LIVE_ROW_READERS = {
+    "Delta Lake": "deltalake.DeltaTable(folder).to_pyarrow_dataset().scanner(columns=features)",
+    "Iceberg": "pyiceberg's table.scan(selected_fields=features).to_arrow()",
+    "Hudi": 'Spark\'s spark.read.format("hudi").load(folder).select(features).toPandas()',
+}
 
 
 def is_array_path(path: Any) -> bool:
@@ -172,3 +180,25 @@ def _is_pattern(path: str) -> bool:
 def _natural_order(path: Path) -> list[Any]:
     """So that part-2 comes before part-10."""
     return [int(run) if i % 2 else run for i, run in enumerate(re.split(r"([0-9]+)", str(path)))]
+
+
+def refuse_logged_tables(folders: Iterable[Path]) -> None:
+    """Refuse folders in a Delta Lake, Iceberg or Hudi table, whose log says which rows are live."""
+    places = {place for f in set(folders) for place in (Path(os.path.abspath(f)), f.resolve())}  # noqa: PTH100 (it drops "..")
+    for folder in sorted({above for place in places for above in (place, *place.parents)}):
+        if name := _logged_format(folder):
+            raise ValueError(
+                f"{folder} is a table of {name}, whose files may include deleted rows. Export its "
+                "live rows as plain Parquet to a folder outside it. In Python you can also pass "
+                f"{LIVE_ROW_READERS[name]} as X, and the labels as y."
+            )
+
+
+def _logged_format(folder: Path) -> str | None:
+    # `os.path.isdir` and `glob` pass over a folder that may not be read.
+    if os.path.isdir(folder / "_delta_log"):  # noqa: PTH112
+        return "Delta Lake"
+    if os.path.isdir(folder / ".hoodie"):  # noqa: PTH112
+        return "Hudi"
+    logs = (folder / "metadata").glob("*.metadata.json*")
+    return "Iceberg" if any(ICEBERG_METADATA.fullmatch(log.name) for log in logs) else None

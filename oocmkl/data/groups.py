@@ -17,9 +17,9 @@ import numpy as np
 from oocmkl.context import log
 from oocmkl.data import Schema
 from oocmkl.data.cells import category
+from oocmkl.data.messages import listing
 from oocmkl.data.parts import Part
 from oocmkl.data.readers.text import open_text
-from oocmkl.data.schema import listing
 from oocmkl.kernels.specs import Kernel
 from oocmkl.kernels.validation import as_list
 
@@ -123,21 +123,14 @@ class _Columns:
 
     def __init__(self, schema: Schema, index: Any) -> None:
         self._count, self._names = schema.n_inputs, schema.input_names
-        self._named: dict[Any, list[int]] = defaultdict(list)
+        self._column_names = schema.column_names
+        # For a MultiIndex: the columns by first level or by whole label, and by last level.
         self._levels: dict[Any, list[int]] = defaultdict(list)
-        first = 0
-        for view, layout in zip(schema.view_names or [""], schema.layouts, strict=True):
-            for column, name in enumerate(layout.names or (), first):
-                self._named[name].append(column)
-                if view:
-                    self._named[f"{view}/{name}"].append(column)
-            if view:
-                self._named[view] = list(range(first, first + layout.count))
-            first += layout.count
+        self._last_levels: dict[Any, list[int]] = defaultdict(list)
         for column, label in enumerate(index if _is_multi_index(index) else ()):
             self._levels[label[0]].append(column)
             self._levels[label].append(column)
-            self._named[label[-1]].append(column)
+            self._last_levels[label[-1]].append(column)
 
     def of_groups(self, groups: Mapping[Any, Any]) -> dict[str, list[Any]]:
         """Members that X lacks are skipped, and so is a group that is then empty."""
@@ -205,8 +198,10 @@ class _Columns:
             return [int(member) % self._count]
         if not isinstance(member, str | tuple):  # such as the NaN that pads a table of sets
             return []
-        name = category(member) if isinstance(member, str) else member
-        return self._levels.get(member) or self._named.get(name, [])
+        if member in self._levels or isinstance(member, tuple):
+            return self._levels.get(member) or self._last_levels.get(member, [])
+        name = category(member)
+        return self._column_names.named(name) + self._last_levels.get(name, [])
 
     def _spelled(self, columns: list[int]) -> list[Any]:
         """Names where there are any, which stay right when a refit has the columns rearranged."""

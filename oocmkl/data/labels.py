@@ -7,9 +7,8 @@ import numpy as np
 
 from oocmkl.data.cells import loosely
 from oocmkl.data.datafile import option
+from oocmkl.data.messages import Report, listing
 from oocmkl.data.read_context import ReadContext
-from oocmkl.data.schema import listing
-from oocmkl.data.selection import Report
 from oocmkl.data.table import LABEL, MOST_LABELS, Raw
 from oocmkl.storage.spill import Spill
 

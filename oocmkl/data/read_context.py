@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -33,6 +33,10 @@ class ReadContext:
         """The part of a fit's or a prediction's resources that reading gets."""
         memory = call.memory // READER_DIVISOR
         return cls(memory, call.threads, call.input_folder, call.check, log.warning)
+
+    def quiet(self) -> "ReadContext":
+        """The same resources, with remarks dropped."""
+        return replace(self, report=lambda remark: None)
 
     @property
     def piece_size(self) -> int:

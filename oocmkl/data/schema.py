@@ -1,7 +1,5 @@
 """What training learned about the columns, and where each one lies after encoding."""
 
-import difflib
-import fnmatch
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from oocmkl.data.cells import MISSING, Kind, loose_value, plain_value
+from oocmkl.data.messages import listing, suggestion
+from oocmkl.data.names import ColumnNames
+from oocmkl.migrations.reading import READING, layout_state
+
+__all__ = ["InputColumns", "Origin", "Schema", "listing", "suggestion"]
 
 # Each `to_json` below spells out its keys: they are part of the model format, and stay whatever
 # the fields are called. A key added since format 1 is written only when it is in use.
-
-# The version of the rules by which cells are read. A model or a job keeps those that it began with.
-READING = 2
 
 
 @dataclass(frozen=True)
@@ -77,8 +77,7 @@ class InputColumns:
     first_years: dict[int, int] = field(default_factory=dict)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle from before these fields were added was read by the first rules."""
-        vars(self).update({"reading": 1, "first_years": {}} | state)
+        vars(self).update(layout_state(state))
 
     def to_json(self) -> dict[str, Any]:
         saved = {
@@ -282,13 +281,21 @@ class Schema:
         """The input column that each encoded column comes from."""
         return np.repeat(np.arange(self.n_inputs), self._widths())
 
+    @cached_property
+    def column_names(self) -> ColumnNames:
+        names = ColumnNames()
+        views: Sequence[str | None] = self.view_names or [None] * len(self.layouts)
+        for view, layout in zip(views, self.layouts, strict=True):
+            names.add(view, layout.names, layout.count)
+        return names
+
     def positions(self, features: Any) -> np.ndarray:
         """The encoded columns that `features` picks, in the order given.
 
         It is an input column's position, a column's or view's name, a glob pattern, a slice, or
         a sequence of those.
         """
-        positions = self._encoded(self._inputs(features))
+        positions = self._encoded(self.column_names.positions(features))
         if len(positions) == 0:
             raise ValueError(f"features={features!r} picks no column that is used in training.")
         return positions
@@ -307,74 +314,9 @@ class Schema:
     def _starts(self) -> np.ndarray:
         return np.concatenate([[0], np.cumsum(self._widths())])
 
-    @cached_property
-    def _named(self) -> dict[str, list[int]]:
-        """The input columns that each name stands for. A view's prefix may be left off."""
-        named: dict[str, list[int]] = {}
-        for prefix, layout, first in self._parts():
-            for column, name in enumerate(layout.names or (), first):
-                for spelling in {name, prefix + name}:
-                    named.setdefault(spelling, []).append(column)
-        return named
-
     def _encoded(self, inputs: np.ndarray) -> np.ndarray:
         if not any(layout.expansions for layout in self.layouts):
             return inputs
         starts = self._starts[inputs]
         widths = self._starts[inputs + 1] - starts
         return np.repeat(starts - (np.cumsum(widths) - widths), widths) + np.arange(widths.sum())
-
-    def _inputs(self, features: Any) -> np.ndarray:
-        if isinstance(features, str):
-            return self._inputs_named(features)
-        if isinstance(features, slice):
-            return np.arange(*features.indices(self.n_inputs))
-        if isinstance(features, list | tuple) and not all(type(f) is int for f in features):
-            return np.concatenate([self._inputs(each) for each in features])
-        inputs = np.atleast_1d(np.asarray(features))
-        if inputs.dtype.kind in "OU" and np.ndim(features) == 1:
-            return self._inputs(inputs.tolist())
-        if inputs.ndim != 1 or (inputs.size and inputs.dtype.kind not in "iu"):
-            raise ValueError(
-                f"features takes column positions, names, patterns or slices, not {features!r}."
-            )
-        inputs, count = inputs.astype(np.intp), self.n_inputs
-        outside = inputs[(inputs < -count) | (inputs >= count)]
-        if len(outside):
-            raise ValueError(
-                f"features asks for column {outside[0]}, but X has {count} feature(s), "
-                f"numbered from 0."
-            )
-        return inputs % count
-
-    def _inputs_named(self, name: str) -> np.ndarray:
-        views = {
-            prefix[:-1]: range(first, first + layout.count)
-            for prefix, layout, first in self._parts()
-            if prefix
-        }
-        if name in views:
-            return np.arange(views[name].start, views[name].stop)
-        if name in self._named:
-            if len(self._named[name]) > 1:
-                raise ValueError(f"Several views have a column {name!r}. Write 'VIEW/{name}'.")
-            return np.array(self._named[name])
-        known: dict[str, Sequence[int]] = {**self._named, **views}
-        if not known:
-            raise ValueError(f"features names {name!r}, but X has no column names. Give positions.")
-        found = {c for each in known if fnmatch.fnmatchcase(each, name) for c in known[each]}
-        if not found:
-            raise ValueError(f"No column or view matches {name!r}. {suggestion(name, list(known))}")
-        return np.array(sorted(found))
-
-
-def suggestion(name: str, known: Sequence[str]) -> str:
-    """A sentence that offers the names nearest to a wrong one."""
-    near = difflib.get_close_matches(name, known)
-    return f"Did you mean {listing(near)}?" if near else f"The names are {listing(known)}."
-
-
-def listing(items: Sequence[Any], most: int = 8) -> str:
-    """The first few items, quoted, for a message."""
-    shown = ", ".join(repr(item) for item in items[:most])
-    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"

@@ -1,125 +1,84 @@
-"""Which of a table's columns are the features, the label and the weight."""
+"""The columns to read from a table, and how to read each."""
 
-import re
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from oocmkl.data.cells import ROW_WEIGHT, Kind, category, loosely
-from oocmkl.data.datafile import DataFile, option
-from oocmkl.data.schema import READING, InputColumns, Origin, listing, suggestion
+from oocmkl.data.cells import ROW_WEIGHT, Kind
+from oocmkl.data.matching import Heading, choose_columns, match_columns, names_as_trained
+from oocmkl.data.messages import Report
+from oocmkl.data.request import Request
+from oocmkl.data.schema import InputColumns, Origin
 from oocmkl.data.table import LABEL, MOST_LABELS, Piece, Table, Vocabulary
-
-Report = Callable[[str], None]
+from oocmkl.migrations.reading import ReadingRules
 
 # Values of each text column that training did not have, and that prediction keeps for its remark.
 UNSEEN_TO_REPORT = 8
 
 
 @dataclass(frozen=True)
-class Request:
-    """What is wanted of a table."""
-
-    file: DataFile
-    labelled: bool
-    expected: InputColumns | None = None  # from training, when the table is for prediction
-    text_labels: bool = False  # whether those of training were text
-    owner: str = "the model"
-    is_view: bool = False  # a view has labels only if their column is named
-    is_sequel: bool = False  # a later part of a table, for which `expected` is the first part
-    # The features that version 0.1 read as text, where its job or its store goes on.
-    text_places: Collection[int] | None = None
-    earlier: InputColumns | None = None  # from the job or the conversion that is being resumed
-
-    @property
-    def reading(self) -> int:
-        """The version of the rules to read cells by."""
-        layout = self.expected or self.earlier
-        return layout.reading if layout else READING
-
-    @cached_property
-    def known_names(self) -> set[str]:
-        """The names, loosely spelled, that the options and the model give to columns."""
-        file = self.file
-        named = [file.label, file.weight, file.id, *file.ignore, *file.categorical]
-        known = {n for n in named if isinstance(n, str) and not n.lstrip("-").isdigit()}
-        if self.expected is not None:
-            known.update(self.expected.names or ())
-        return set(map(loosely, known))
-
-    @property
-    def has_shifted_names(self) -> bool:
-        """Whether the model knows a column as "#", as version 0.1 read the header "# a b y"."""
-        expected = None if self.is_sequel else self.expected
-        return bool(expected and "#" in [*(expected.names or ()), *expected.origin.set_aside_names])
-
-
-class Heading:
-    """A table's columns, as they are known before its rows are read."""
-
-    decimal: str | None = None  # its decimal mark, if it could have had another
-    label: int | None = None  # the column that it declares to be the label
-    date_advice = "Pass --day-first or --month-first (in Python, DataFile(path, day_first=...))."
-
-    def __init__(self, title: str, names: list[str] | None, count: int) -> None:
-        self.title, self.names, self.count = title, names, count
-        self.own_count = count  # without the partition keys, which come last
-        self.left_out: dict[int, str] = {}  # the columns that are no features, each with why
-
-    def kind(self, column: int) -> Kind | None:
-        """What the column holds. None if no value was seen in it."""
-        raise NotImplementedError
-
-    def has_row_weights(self) -> bool:
-        """Whether rows carry weights beside their cells, to be read as the column ROW_WEIGHT."""
-        return False
-
-    def describe(self, column: int) -> str:
-        """A column as a message names it."""
-        return f"column {column + 1}" + (f" ({self.names[column]!r})" if self.names else "")
-
-    def position(self, column: int | str) -> int:
-        """The position of a column that the user gave by name or by number."""
-        names = self.names or []
-        if isinstance(column, str):
-            if category(column) in names:
-                return names.index(category(column))
-            if not re.fullmatch(r"-?\d+", column):
-                alike = [c for c, name in enumerate(names) if loosely(name) == loosely(column)]
-                if len(alike) == 1:
-                    return alike[0]
-                advice = (
-                    suggestion(column, names) if names else "It has no header: give a position."
-                )
-                raise ValueError(f"{self.title} has no column {column!r}. {advice}")
-        if not -self.own_count <= (number := int(column)) < self.count:
-            raise ValueError(
-                f"{self.title} has no column {column}: it has {self.count} columns, from 0 on."
-            )
-        return number + self.own_count * (number < 0)
-
-
-@dataclass(frozen=True)
 class Selection:
-    """The columns to read, by their position in the table."""
+    """Columns to read: the features, and then any label and any weight.
 
-    features: list[int]
-    label: int | None
-    weight: int | None
-    kinds: dict[int, Kind]  # of all of those
+    A place is a position in `columns`, and in the rows that result.
+    """
+
+    columns: list[int]  # by place: the position in the table
+    kinds: list[Kind]
+    vocabularies: dict[int, Vocabulary] = field(default_factory=dict)  # by place, for text
+    day_first: bool | None = None
+    first_years: dict[int, int] = field(default_factory=dict)  # by place, for two-digit years
+    label: int | None = None  # its place. A row may lack its label.
+    weight: int | None = None  # its place. A row may not lack its weight.
+    sparse: bool = False
+    rules: ReadingRules = field(default_factory=ReadingRules)
 
     @property
-    def columns(self) -> list[int]:
-        return self.features + [c for c in (self.label, self.weight) if c is not None]
+    def features(self) -> list[int]:
+        return self.columns[: len(self.columns) - (self.label is not None) - len(self.required)]
 
-    def piece(self, values: Any, texts: dict[int, list[str]], end: int) -> Piece:
-        """Split a block whose columns are `columns`; `texts` is keyed by the block's columns."""
+    @property
+    def required(self) -> list[int]:
+        """The places where no cell may be missing."""
+        return [] if self.weight is None else [self.weight]
+
+    def for_table(self, table: Table) -> "Selection":
+        """With the vocabularies and the rules of the summary that the rows will be added to."""
+        return replace(
+            self,
+            vocabularies={
+                table.count if place == LABEL else place: vocabulary
+                for place, vocabulary in table.vocabularies.items()
+            },
+            day_first=table.day_first,
+            first_years=table.first_years,
+            sparse=table.sparse,
+            rules=ReadingRules(table.reading),
+        )
+
+    def narrowed(self, places: Sequence[int], columns: list[int]) -> "Selection":
+        """Only these places, which another sheet has in `columns`."""
+
+        def moved(by_place: dict[int, Any]) -> dict[int, Any]:
+            return {new: by_place[old] for new, old in enumerate(places) if old in by_place}
+
+        return replace(
+            self,
+            columns=columns,
+            kinds=[self.kinds[place] for place in places],
+            vocabularies=moved(self.vocabularies),
+            first_years=moved(self.first_years),
+            label=places.index(self.label) if self.label in places else None,
+            weight=places.index(self.weight) if self.weight in places else None,
+        )
+
+    def split(self, piece: Piece) -> Piece:
+        """Move the label and the weight out of a piece that has all selected columns."""
         count = len(self.features)
-        features, rest = values[:, :count], values[:, count:]
-        if isinstance(values, np.ndarray):
+        features, rest = piece.features[:, :count], piece.features[:, count:]
+        if isinstance(features, np.ndarray):
             features = np.ascontiguousarray(features)
         else:
             rest = rest.toarray()
@@ -127,27 +86,32 @@ class Selection:
             features,
             None if self.label is None else rest[:, 0].copy(),
             None if self.weight is None else rest[:, -1].copy(),
-            {(LABEL if place == count else place): words for place, words in texts.items()},
-            end,
+            {LABEL if place == count else place: values for place, values in piece.texts.items()},
+            piece.end,
         )
+
+    def piece(self, values: Any, texts: dict[int, list[str]], end: int) -> Piece:
+        return self.split(Piece(values, texts=texts, end=end))
 
 
 def select(request: Request, heading: Heading, report: Report) -> tuple[Selection, Table]:
     """Choose the columns to read, and start the summary of them."""
-    expected = request.expected
-    names = names_as_trained(heading.names, expected or request.earlier)
+    expected, rules = request.expected, request.rules
+    names = names_as_trained(heading.names, rules)
     if expected is None:
-        features, label, weight = _for_training(request, heading, report)
-        forced = {heading.position(column) for column in request.file.categorical}
-        forced |= {c for place, c in enumerate(features) if place in (request.text_places or ())}
-        kinds = {c: Kind.TEXT if c in forced else feature_kind(heading, c) for c in features}
-        text_label = label in forced
-        earlier = request.earlier
-        if earlier and earlier.reading < READING and earlier.count == len(features):
-            kinds, text_label = _kinds_in(earlier, features), text_label or request.text_labels
+        features, label, weight = choose_columns(request, heading, report)
+        as_text = {heading.position(column) for column in request.file.categorical}
+        if rules.has_first_text_rules:
+            as_text |= {c for place, c in enumerate(features) if place in rules.text_places}
+        kinds = {c: Kind.TEXT if c in as_text else feature_kind(heading, c) for c in features}
+        text_label = label in as_text
+        if rules.keeps_kinds(len(features)):
+            kinds = _known_kinds(features, rules.date_places, rules.text_places)
+            text_label |= rules.text_labels
     else:
         features, label, weight = match_columns(request, expected, heading, report)
-        kinds, text_label = _kinds_in(expected, features), request.text_labels
+        kinds = _known_kinds(features, expected.dates, expected.categories)
+        text_label = request.text_labels
     aside = [column for column in range(heading.count) if column not in kinds]
     origin = Origin(
         label=label,
@@ -182,15 +146,24 @@ def select(request: Request, heading: Heading, report: Report) -> tuple[Selectio
         origin=origin,
         sums=np.zeros(len(features)),
         missing=np.zeros(len(features), dtype=np.int64),
-        reading=request.reading,
+        reading=rules.version,
     )
-    return Selection(features, label, weight, kinds), table
+    columns = features + [column for column in (label, weight) if column is not None]
+    selection = Selection(
+        columns,
+        [kinds[column] for column in columns],
+        label=None if label is None else len(features),
+        weight=None if weight is None else len(columns) - 1,
+    )
+    return selection, table
 
 
-def _kinds_in(layout: InputColumns, features: list[int]) -> dict[int, Kind]:
+def _known_kinds(
+    features: list[int], date_places: Iterable[int], text_places: Iterable[int]
+) -> dict[int, Kind]:
     kinds = dict.fromkeys(features, Kind.NUMBER)
-    kinds |= {features[place]: Kind.DATE for place in layout.dates}
-    return kinds | {features[place]: Kind.TEXT for place in layout.categories}
+    kinds |= {features[place]: Kind.DATE for place in date_places}
+    return kinds | {features[place]: Kind.TEXT for place in text_places}
 
 
 def feature_kind(heading: Heading, column: int) -> Kind:
@@ -203,156 +176,3 @@ def _known_values(expected: InputColumns, column: int) -> Vocabulary:
     known = [value for value in expected.categories[column] if value]
     find = expected.place_finder(column)
     return Vocabulary(known, len(known) + UNSEEN_TO_REPORT, lambda value: find(value) >= 0)
-
-
-def column_names(cells: Iterable[str]) -> list[str]:
-    """Names that are tidy and distinct: a blank one becomes "x3", and a second "a" "a.2".
-
-    A made-up name that a later column really has gets a "_" at its end.
-    """
-    written = list(map(category, cells))
-    real = set(written)
-    names: dict[str, None] = {}
-    repeats: dict[str, int] = {}
-    for column, cell in enumerate(written):
-        name = first = cell or f"x{column}"
-        while name in names:
-            repeats[first] = repeats.get(first, 1) + 1
-            name = f"{first}.{repeats[first]}"
-        while name != cell and (name in real or name in names):
-            name += "_"
-        names[name] = None
-    return list(names)
-
-
-def names_as_trained(names: list[str] | None, trained: InputColumns | None) -> list[str] | None:
-    """A table's names as a model knows them.
-
-    Up to version 0.2 a made-up name could take a real one, whose column then became "x0.2".
-    """
-    if not (names and trained and trained.names):
-        return names
-    present = set(names)
-    former = column_names(n[:-1] if n[-1] == "_" and n[:-1] in present else n for n in names)
-    known = {*trained.names, *trained.origin.set_aside_names}
-    return former if known & (set(former) - present) else names
-
-
-def _named_by_user(
-    request: Request, heading: Heading, report: Report
-) -> tuple[list[int], int | None, int | None]:
-    """The columns that nothing sets aside, and the label and the weight."""
-    file = request.file
-    label, weight, identifier = (
-        None if column is None else heading.position(column)
-        for column in (file.label, file.weight, file.id)
-    )
-    if label is not None and label == weight:
-        raise ValueError(f"{heading.title}: one column cannot be both the label and the weight.")
-    if request.expected and request.expected.names and heading.names and identifier is not None:
-        is_feature = heading.names[identifier] in request.expected.names
-        identifier = None if is_feature else identifier
-    aside = {label, weight, identifier, *map(heading.position, file.ignore)}
-    for column, reason in heading.left_out.items():
-        if column not in aside:
-            report(f"{heading.title}: {reason}, and is left out.")
-    aside |= heading.left_out.keys()
-    return [column for column in range(heading.count) if column not in aside], label, weight
-
-
-def _for_training(
-    request: Request, heading: Heading, report: Report
-) -> tuple[list[int], int | None, int | None]:
-    features, label, weight = _named_by_user(request, heading, report)
-    own = [column for column in features if column < heading.own_count]
-    if request.labelled and label is None and own and not request.is_view:
-        label = heading.label if heading.label in own else own[-1]
-        features.remove(label)
-        if heading.names and features:
-            column = "declared output" if label == heading.label else "last column"
-            name = heading.names[label]
-            report(f"{heading.title}: the labels are taken from the {column}, {name!r}.")
-    if not features:
-        raise ValueError(
-            f"{heading.title} has {heading.count} column(s), which leaves no features. If its "
-            f"columns were not told apart, pass {option('delimiter')}."
-        )
-    return features, label, weight
-
-
-def match_columns(
-    request: Request, expected: InputColumns, heading: Heading, report: Report
-) -> tuple[list[int], int | None, int | None]:
-    """Find the training features, the label and the weight in a table for prediction."""
-    free, label, weight = _named_by_user(request, heading, report)
-    origin, names = expected.origin, names_as_trained(heading.names, expected)
-    needs_label = request.labelled and not request.is_view
-    if names and expected.names:
-        features = _by_name(request, expected.names, {names[column]: column for column in free})
-        used = set(features)
-        spare = {loosely(names[column]): column for column in free if column not in used}
-        aside = {
-            column: spare.pop(loosely(name), None)
-            for column, name in zip(origin.set_aside, origin.set_aside_names, strict=True)
-        }
-        extra = list(spare.values())
-    else:
-        features, aside, extra = _by_position(request, expected, free, heading.count)
-        if expected.names:
-            report(f"{heading.title} has no column names, so they are taken in training order.")
-    usual = heading.own_count - 1 if heading.label is None else heading.label
-    if label is None and origin.label is not None:
-        label = aside.get(origin.label)
-    elif label is None and needs_label and usual in extra:
-        label = extra.pop(extra.index(usual))
-    if weight is None and origin.weight is not None:
-        weight = aside.get(origin.weight)
-    if needs_label and label is None:
-        raise ValueError(f"{heading.title} has no label column. Name it with {option('label')}.")
-    if extra and names:
-        unused = listing([names[column] for column in extra])
-        report(f"{heading.title}: columns that training did not have are ignored: {unused}.")
-    return features, label, weight
-
-
-def _by_name(request: Request, wanted: list[str], columns: dict[str, int]) -> list[int]:
-    exact = set(wanted)
-    unseen = {loosely(name): name for name in columns if name not in exact}
-    found = {name: name if name in columns else unseen.pop(loosely(name), "") for name in wanted}
-    missing = [name for name in wanted if not found[name]]
-    if missing:
-        raise ValueError(
-            f"{request.file.title} lacks {len(missing)} of the {len(wanted)} columns that "
-            f"{request.owner} is expecting. "
-            "The feature names should match those that were passed during fit.\n"
-            + _bullets("Feature names unseen at fit time", unseen.values())
-            + _bullets("Feature names seen at fit time, yet now missing", missing)
-        )
-    return [columns[found[name]] for name in wanted]
-
-
-def _bullets(title: str, names: Iterable[str], most: int = 5) -> str:
-    lines = [f"- {name}\n" for name in sorted(names)]
-    return f"{title}:\n{''.join(lines[:most])}{'- ...' * (len(lines) > most)}" if lines else ""
-
-
-def _by_position(
-    request: Request, expected: InputColumns, free: list[int], count: int
-) -> tuple[list[int], dict[int, int | None], list[int]]:
-    """The features, where the columns that training set aside are now, and any others."""
-    origin = expected.origin
-    if len(free) == expected.count:
-        return free, {}, []
-    if request.labelled and not origin.set_aside and len(free) == expected.count + 1:
-        return free[:-1], {}, free[-1:]
-    trained = list(range(expected.count + len(origin.set_aside)))
-    if count == len(trained) - 1 and origin.label is not None:
-        trained.remove(origin.label)
-    if count != len(trained) or len(free) < expected.count:
-        raise ValueError(
-            f"{request.file.title} has {len(free)} features, but {request.owner} is expecting "
-            f"{expected.count} features as input."
-        )
-    now: dict[int, int | None] = {column: i for i, column in enumerate(trained)}
-    aside = {column: now.pop(column, None) for column in origin.set_aside}
-    return [i for i, column in enumerate(trained) if column in now], aside, []

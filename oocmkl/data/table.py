@@ -1,12 +1,15 @@
 """Rows as every reader gives them: numbers, with codes for text and NaN for missing cells."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from oocmkl.data.schema import READING, Origin
+from oocmkl.data.cells import Kind
+from oocmkl.data.read_context import ReadContext
+from oocmkl.data.schema import Origin
+from oocmkl.migrations.reading import READING
 from oocmkl.runtime.budget import READER_DIVISOR, require_memory
 from oocmkl.storage.arrays.sources import Source
 
@@ -46,6 +49,10 @@ class Piece:
         if column == LABEL and self.labels is not None:
             return self.labels
         return self.features[:, column]
+
+    @property
+    def values(self) -> Any:
+        return self.features
 
 
 class Vocabulary:
@@ -151,6 +158,14 @@ class Table:
         self.recode(piece, count=True)
         self.add_numbers(piece.features)
 
+    def add_each(self, pieces: Iterable[Piece], title: str, job: ReadContext) -> Iterator[Piece]:
+        """The loop that reads a table: add each piece, and hand it on to be kept or written."""
+        for piece in pieces:
+            self.add(piece)
+            require_memory_for(self.vocabularies.values(), job.memory, title)
+            yield piece
+            job.check()
+
     def add_numbers(self, features: Any) -> None:
         self.n_rows += features.shape[0]
         self.count = max(self.count, features.shape[1])
@@ -171,6 +186,11 @@ class Table:
     def recode(self, piece: Piece, count: bool = False) -> None:
         for column, values in piece.texts.items():
             self.vocabularies[column].recode(piece.column(column), values, count)
+
+    def kind(self, column: int) -> Kind:
+        if column in self.vocabularies:
+            return Kind.TEXT
+        return Kind.DATE if column in self.dates else Kind.NUMBER
 
     def to_json(self) -> dict[str, Any]:
         """These keys, in this order, are part of a store's format and of its key."""

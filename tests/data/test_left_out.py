@@ -8,12 +8,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oocmkl import DataFile, MKLClassifier, MKLRegressor
 from oocmkl.data import convert
 from oocmkl.data.column import read_column, read_labels
-from oocmkl.data.encoding import learn
+from oocmkl.data.encoding import learn_layout
 from oocmkl.data.left_out import weighted_table
 from oocmkl.data.read_context import ReadContext
 from oocmkl.data.readers.arff import MOST_DENSE_ATTRIBUTES
 from oocmkl.data.readers.frames import read_frame
-from oocmkl.data.selection import Request
+from oocmkl.data.request import Request
+from oocmkl.data.schema import Schema
+from oocmkl.migrations.reading import ReadingRules
 
 RANDOM = np.random.default_rng(0)
 KEPT = np.arange(60) % 6 != 0
@@ -91,10 +93,13 @@ def test_a_job_resumes_with_fills_from_all_rows(desk):
     job = ReadContext(2**26, 1, lambda: desk.scratch, lambda: None, print)
     raw = read_frame(FEATURES, Request(DataFile("X"), labelled=False), job)
     weighted = weighted_table(raw, KEPT, job)
-    of_all, of_kept = learn(raw, print), learn(raw, print, None, weighted)
+    of_all, of_kept = (
+        learn_layout(raw, table, ReadingRules(), print) for table in (raw.table, weighted)
+    )
     assert of_all != of_kept
     for earlier in of_all, of_kept:
-        assert learn(raw, print, earlier, weighted) == earlier
+        (rules,) = ReadingRules.of_job(Schema([earlier]).to_json())
+        assert learn_layout(raw, weighted, rules, print) == earlier
 
 
 def test_scoring_gives_no_weight_to_rows_without_a_label(desk):

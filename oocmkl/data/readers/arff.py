@@ -17,16 +17,16 @@ from scipy.sparse import csr_array
 
 from oocmkl.data.cells import ROW_WEIGHT, Kind, NumberStyle, category
 from oocmkl.data.dates import full_year
+from oocmkl.data.matching import column_names
+from oocmkl.data.messages import listing
 from oocmkl.data.parts import Part
 from oocmkl.data.read_context import ReadContext
 from oocmkl.data.readers import text
 from oocmkl.data.readers.delimited import DelimitedSheet, Texts, require_memory_for_columns
 from oocmkl.data.readers.dialect import Dialect
 from oocmkl.data.readers.kinds import CellReader
-from oocmkl.data.readers.sheet import Wanted
 from oocmkl.data.readers.syntax import Row, Syntax
-from oocmkl.data.schema import listing
-from oocmkl.data.selection import column_names
+from oocmkl.data.selection import Selection
 
 MISSING = ("?", "<null>")
 # Sparse rows of up to this many attributes are read as dense ones are, and so give their model.
@@ -185,7 +185,7 @@ class ArffSheet(DelimitedSheet):
 
         return as_declared
 
-    def piece_size(self, wanted: Wanted) -> int:
+    def piece_size(self, wanted: Selection) -> int:
         """Sparse text may stand for far more cells than it has characters."""
         if self._characters_in_row is None or wanted.sparse:
             return self.job.piece_size
@@ -211,7 +211,7 @@ class ArffSheet(DelimitedSheet):
     def check_length(self, row: Row) -> None:
         super().check_length(Row(row.line, row.cells[:ROW_WEIGHT]))
 
-    def parse(self, piece: str, first: int, wanted: Wanted) -> tuple[Any, Texts]:
+    def parse(self, piece: str, first: int, wanted: Selection) -> tuple[Any, Texts]:
         if wanted.sparse:
             values, texts = self._sparse_rows(piece, first, wanted)
         elif ROW_WEIGHT in wanted.columns:
@@ -226,7 +226,7 @@ class ArffSheet(DelimitedSheet):
                         raise ValueError(self._undeclared(line, cells[column], column))
         return values, texts
 
-    def fault(self, line: int, cell: str, value: float, wanted: Wanted, place: int) -> str:
+    def fault(self, line: int, cell: str, value: float, wanted: Selection, place: int) -> str:
         column = wanted.columns[place]
         if column in self._allowed and cell not in self._allowed[column]:
             return self._undeclared(line, cell, column)
@@ -239,11 +239,11 @@ class ArffSheet(DelimitedSheet):
             "@attribute line, or pass --missing if it marks a missing value."
         )
 
-    def _sparse_rows(self, piece: str, first: int, wanted: Wanted) -> tuple[Any, Texts]:
+    def _sparse_rows(self, piece: str, first: int, wanted: Selection) -> tuple[Any, Texts]:
         readers, words = self.cell_readers(wanted)
         places = {column: place for place, column in enumerate(wanted.columns)}
         omitted = [*self._omitted, "1"]
-        always = [p for p in (wanted.label, *wanted.required) if p is not None]
+        always = [p for p in (wanted.label, wanted.weight) if p is not None]
         defaults = {c: omitted[c] for c in map(wanted.columns.__getitem__, always)}
         values, indices, indptr = array("d"), array("q"), array("q", [0])
         for line, content, weight in _contents(piece, first):
@@ -263,8 +263,10 @@ class ArffSheet(DelimitedSheet):
         rows.eliminate_zeros()
         return rows.sorted_indices(), {place: list(seen) for place, seen in words.items()}
 
-    def _sparse_fault(self, line: int, cell: str, value: float, wanted: Wanted, place: int) -> str:
-        if math.isinf(value) or place in wanted.required:
+    def _sparse_fault(
+        self, line: int, cell: str, value: float, wanted: Selection, place: int
+    ) -> str:
+        if math.isinf(value) or place == wanted.weight:
             return self.fault(line, cell, value, wanted, place)
         return (
             f"{self.title}, line {line}, {self.describe(wanted.columns[place])}: sparse rows of "

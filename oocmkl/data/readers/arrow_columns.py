@@ -8,10 +8,10 @@ from uuid import UUID
 import numpy as np
 
 from oocmkl.data.cells import Kind
+from oocmkl.data.matching import column_names
 from oocmkl.data.read_context import arrow
-from oocmkl.data.readers.sheet import Wanted
 from oocmkl.data.readers.typed import TypedSheet
-from oocmkl.data.selection import column_names
+from oocmkl.data.selection import Selection
 
 TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 PERIOD, INTERVAL = "pandas.period", "pandas.interval"
@@ -96,16 +96,16 @@ class ArrowSheet(TypedSheet):
         """Only pandas knows the dates of its periods. Without it, their numbers serve."""
         return self._extensions[column][0] == PERIOD and find_spec("pandas") is not None
 
-    def read(self, cells: Any, wanted: Wanted, place: int, first_row: int) -> np.ndarray:
+    def read(self, cells: Any, wanted: Selection, place: int, first_row: int) -> np.ndarray:
         if wanted.kinds[place] is Kind.NUMBER and self._is_period(wanted.columns[place]):
             return floats(_storage(_whole(cells)))  # The model learned them as numbers.
         stored = _storage(cells.type)
         if (
-            wanted.reading == 1
+            wanted.rules.casts_decimals
             and wanted.kinds[place] is Kind.NUMBER
             and arrow().types.is_decimal(stored)
         ):
-            return floats(_storage(_whole(cells)))  # Its job knows the rows by their last digit.
+            return floats(_storage(_whole(cells)))
         return super().read(cells, wanted, place, first_row)
 
     def declared_kind(self, column: int) -> Kind | None:

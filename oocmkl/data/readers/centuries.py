@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from oocmkl.data.datafile import option
 from oocmkl.data.dates import POSIX_FIRST_YEAR, full_year, short_year
 from oocmkl.data.read_context import ReadContext
-from oocmkl.data.selection import Request
+from oocmkl.data.request import Request
 from oocmkl.data.table import Table
 
 if TYPE_CHECKING:
@@ -33,8 +33,8 @@ def first_years(
     """
     if request.file.first_year is not None:
         return dict.fromkeys(dates, request.file.first_year)
-    if (known := request.expected or request.earlier) is not None:
-        return dict(known.first_years)
+    if request.rules.first_years is not None:
+        return dict(request.rules.first_years)
     spelled = {place: column for place, column in dates.items() if sheet.is_spelled(column)}
     if not spelled:
         return {}

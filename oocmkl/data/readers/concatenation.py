@@ -10,14 +10,17 @@ from itertools import islice
 import numpy as np
 
 from oocmkl.data.cells import EXACT_DIGITS, ROW_WEIGHT, Kind, NumberStyle, category, loosely
+from oocmkl.data.messages import listing
 from oocmkl.data.parts import PART_STRIDE, Part
 from oocmkl.data.readers.arff import ArffSheet
 from oocmkl.data.readers.kinds import CellReader, kind_of_cells
-from oocmkl.data.readers.sheet import Block, Sheet, Wanted
+from oocmkl.data.readers.sheet import Sheet
 from oocmkl.data.readers.text import NoRows
 from oocmkl.data.readers.typed import TypedSheet
-from oocmkl.data.schema import InputColumns, Origin, listing
-from oocmkl.data.selection import Request
+from oocmkl.data.request import Request
+from oocmkl.data.schema import InputColumns, Origin
+from oocmkl.data.selection import Selection
+from oocmkl.data.table import Piece
 
 # The parts that have a say in what each column holds. One alone may have only a row.
 JUDGED_PARTS = 8
@@ -54,7 +57,7 @@ class Concatenation(Sheet):
             # One part's key cannot be mended as one cell can.
             unread = any(v and NumberStyle().read(v) is None for v in values)
             # Labels that a model or a job has learned as numbers stay numbers.
-            is_new = self._request.expected is None and self._request.reading > 1
+            is_new = self._request.expected is None and self._request.rules.keeps_partition_codes
             return Kind.TEXT if unread or (is_new and any(map(CODE.fullmatch, values))) else kind
         # Where no part has a value, the columns' types are all that there is to go by.
         voters = self._voters(column) or [(sheet, at[column]) for sheet, at in self._first_sheets]
@@ -111,7 +114,7 @@ class Concatenation(Sheet):
             for cells in sheet.cells([positions[0 if c in keys else c] for c in columns]):
                 yield [keys.get(c, cell) for c, cell in zip(columns, cells, strict=True)]
 
-    def blocks(self, wanted: Wanted, start: int) -> Iterator[Block]:
+    def blocks(self, wanted: Selection, start: int) -> Iterator[Piece]:
         own = [place for place, column in enumerate(wanted.columns) if column < self.own_count]
         first, resumed = divmod(start, PART_STRIDE)
         for number, sheet, positions in self._sheets(first):
@@ -123,14 +126,14 @@ class Concatenation(Sheet):
             else:  # Only the number of rows is needed, which one block of no columns gives.
                 is_done = number == first and resumed > 0
                 count = 0 if is_done else sum(1 for _ in sheet.cells([0]))
-                blocks = iter([Block(np.empty((count, 0)), {}, 1)])
+                blocks = iter([Piece(np.empty((count, 0)), end=1)])
             for block in blocks:
-                values = block.values
+                values = block.features
                 if len(own) < len(keys):
                     values = np.tile(keys, (len(values), 1))
-                    values[:, own] = block.values
+                    values[:, own] = block.features
                 texts = {own[place]: words for place, words in block.texts.items()} | key_texts
-                yield Block(values, texts, number * PART_STRIDE + block.end)
+                yield Piece(values, texts=texts, end=number * PART_STRIDE + block.end)
 
     def _find_first(self) -> tuple[int, Sheet]:
         for number, part in enumerate(self._parts):
@@ -150,7 +153,7 @@ class Concatenation(Sheet):
         like = InputColumns(first.count, first.names, origin=Origin(decimal=first.decimal))
         for number in range(max(start, self._first_number + 1), len(self._parts)):
             request = replace(
-                self._request, file=self._parts[number], expected=like, is_sequel=True
+                self._request, file=self._parts[number], expected=like, is_later_part=True
             )
             try:
                 sheet = self._open(request)
@@ -176,7 +179,7 @@ class Concatenation(Sheet):
     def _key_value(self, part: Part, column: int) -> str:
         return category({**part.outer_keys, **part.keys}.get(self._keys[column - self.own_count]))
 
-    def _key_row(self, part: Part, wanted: Wanted) -> tuple[np.ndarray, dict[int, list[str]]]:
+    def _key_row(self, part: Part, wanted: Selection) -> tuple[np.ndarray, dict[int, list[str]]]:
         """A row with the part's keys in their places, and the text among them."""
         row, texts = np.zeros(len(wanted.columns)), {}
         for place, (column, kind) in enumerate(zip(wanted.columns, wanted.kinds, strict=True)):

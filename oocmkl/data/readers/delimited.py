@@ -23,9 +23,11 @@ from oocmkl.data.readers import text
 from oocmkl.data.readers.arrow_columns import coded, floats
 from oocmkl.data.readers.dialect import Dialect, sniff
 from oocmkl.data.readers.kinds import JUDGED_VALUES, CellReader, are_codes, kind_of_cells
-from oocmkl.data.readers.sheet import Block, Sheet, Wanted
+from oocmkl.data.readers.sheet import Sheet
 from oocmkl.data.readers.syntax import DELIMITERS, Row, squeeze
-from oocmkl.data.selection import Request
+from oocmkl.data.request import Request
+from oocmkl.data.selection import Selection
+from oocmkl.data.table import Piece
 from oocmkl.runtime.budget import READER_DIVISOR, format_size
 
 # Arrow's cost for each column of each piece outweighs its speed in a table wider than this.
@@ -35,7 +37,7 @@ FEWEST_ARROW_CHARACTERS = 2**16
 # Bytes of memory for each column's name, summary and sampled cells.
 COLUMN_COST = 768
 # The lines that the form of a table's later file is worked out from, since the first is known.
-SEQUEL_HEAD_LINES = 200
+LATER_PART_HEAD_LINES = 200
 # How far letters are looked for among digits. To the end, most files would be read twice.
 CODE_SEARCH_CHARACTERS = 2**26
 
@@ -52,7 +54,7 @@ def require_memory_for_columns(count: int, file: Part, job: ReadContext) -> None
 
 
 def open_delimited(file: Part, request: Request, job: ReadContext) -> "DelimitedSheet":
-    head = text.head(file, job)[: SEQUEL_HEAD_LINES if request.is_sequel else None]
+    head = text.head(file, job)[: LATER_PART_HEAD_LINES if request.is_later_part else None]
     marks = max(line.count(mark) for line in head for mark in file.delimiter or DELIMITERS)
     require_memory_for_columns(marks + 1, file, job)
     return DelimitedSheet(file, sniff(head, request, job.report), job)
@@ -82,11 +84,12 @@ class DelimitedSheet(Sheet):
         is_undecided = column in self.dialect.undecided
         return self._late_kinds[column] if is_undecided else self.dialect.kinds[column]
 
-    def blocks(self, wanted: Wanted, start: int) -> Iterator[Block]:
+    def blocks(self, wanted: Selection, start: int) -> Iterator[Piece]:
         """The rows after line `start`."""
 
-        def block(piece: str, line: int) -> Block:
-            return Block(*self.parse(piece, line, wanted), line - 1 + piece.count("\n"))
+        def block(piece: str, line: int) -> Piece:
+            values, texts = self.parse(piece, line, wanted)
+            return Piece(values, texts=texts, end=line - 1 + piece.count("\n"))
 
         return self.job.parse_in_order(block, self._pieces(start, self.piece_size(wanted)))
 
@@ -95,7 +98,7 @@ class DelimitedSheet(Sheet):
             for row in self._rows(self._tidied(piece, line), line):
                 yield [row.cells[column] for column in columns]
 
-    def piece_size(self, wanted: Wanted) -> int:
+    def piece_size(self, wanted: Selection) -> int:
         return self.job.piece_size
 
     def inside_quotes(self, piece: str) -> bool:
@@ -107,7 +110,7 @@ class DelimitedSheet(Sheet):
         rows = self.dialect.syntax.rows(io.StringIO(piece), first)
         return (row for row in rows if self.dialect.is_data(row.cells))
 
-    def parse(self, piece: str, first: int, wanted: Wanted) -> tuple[Any, Texts]:
+    def parse(self, piece: str, first: int, wanted: Selection) -> tuple[Any, Texts]:
         piece = self._tidied(piece, first)
         parsed = self._with_arrow(piece, wanted) if self.suits_arrow(piece) else None
         return parsed or self._cell_by_cell(piece, first, wanted)
@@ -131,7 +134,7 @@ class DelimitedSheet(Sheet):
             )
 
     def cell_readers(
-        self, wanted: Wanted
+        self, wanted: Selection
     ) -> tuple[list[Callable[[str], float]], dict[int, dict[str, int]]]:
         """A reader for each wanted column, and where those of text collect their values."""
         missing = self.dialect.missing
@@ -151,14 +154,13 @@ class DelimitedSheet(Sheet):
         """What reads the cells of a column of numbers or dates."""
         return reader.number if kind is Kind.NUMBER else reader.date
 
-    def fault(self, line: int, cell: str, value: float, wanted: Wanted, place: int) -> str:
+    def fault(self, line: int, cell: str, value: float, wanted: Selection, place: int) -> str:
         """The message for a cell that is missing (NaN) or could not be read (infinity)."""
         where = f"{self.title}, line {line}, {self.describe(wanted.columns[place])}"
         if math.isnan(value):
-            role = wanted.required[place]
             return (
-                f"{where}: the {role} is missing. Fill it in or remove the row, or name another "
-                f"column with {option(role)}."
+                f"{where}: the weight is missing. Fill it in or remove the row, or name another "
+                f"column with {option('weight')}."
             )
         kind = wanted.kinds[place]
         is_first = line == self.dialect.skip + 1 and self.names is None
@@ -202,15 +204,13 @@ class DelimitedSheet(Sheet):
         if not self.suits_arrow(piece):
             return False
         try:
-            table = self._read_csv(
-                piece.encode(), Wanted(columns, [Kind.NUMBER] * len(columns), {})
-            )
+            table = self._read_csv(piece.encode(), Selection(columns, [Kind.NUMBER] * len(columns)))
         except arrow().ArrowInvalid:
             return False
         empty = (column for column in columns if self.dialect.kinds[column] is None)
         return all(table.column(str(column)).null_count == table.num_rows for column in empty)
 
-    def _reader(self, wanted: Wanted, place: int) -> CellReader:
+    def _reader(self, wanted: Selection, place: int) -> CellReader:
         dialect, first_year = self.dialect, wanted.first_years.get(place)
         return CellReader(dialect.style, dialect.missing, wanted.day_first, first_year)
 
@@ -237,12 +237,13 @@ class DelimitedSheet(Sheet):
         except csv.Error as error:
             raise ValueError(f"{self.title}, near line {line}: {error}.") from None
 
-    def _cell_by_cell(self, piece: str, first: int, wanted: Wanted) -> tuple[np.ndarray, Texts]:
+    def _cell_by_cell(self, piece: str, first: int, wanted: Selection) -> tuple[np.ndarray, Texts]:
         readers, words = self.cell_readers(wanted)
         pairs, values = list(zip(readers, wanted.columns, strict=True)), array("d")
+        required = wanted.required
         for line, cells in self._rows(piece, first):
             read = [reader(cells[column]) for reader, column in pairs]
-            faults = [place for place in wanted.required if math.isnan(read[place])]
+            faults = [place for place in required if math.isnan(read[place])]
             if faults or math.inf in read:
                 place = read.index(math.inf) if math.inf in read else faults[0]
                 cell = cells[wanted.columns[place]]
@@ -251,7 +252,7 @@ class DelimitedSheet(Sheet):
         texts = {place: list(seen) for place, seen in words.items()}
         return np.frombuffer(values).reshape(-1, len(pairs)), texts
 
-    def _with_arrow(self, piece: str, wanted: Wanted) -> tuple[np.ndarray, Texts] | None:
+    def _with_arrow(self, piece: str, wanted: Selection) -> tuple[np.ndarray, Texts] | None:
         """The values and texts of a piece, or None if it has anything out of the ordinary."""
         pa, header = arrow(), self.dialect.header
         try:
@@ -276,12 +277,12 @@ class DelimitedSheet(Sheet):
                 lookup = list(map(self.value_reader(reader, column, kind), words))
             values[:, place] = np.array(lookup)[places]
         missing = np.isnan(values)
-        incomplete = missing[:, list(wanted.required)].any() or missing.all(axis=1).any()
+        incomplete = missing[:, wanted.required].any() or missing.all(axis=1).any()
         return (
             None if incomplete or may_repeat_header or np.isinf(values).any() else (values, texts)
         )
 
-    def _read_csv(self, data: bytes, wanted: Wanted) -> Any:
+    def _read_csv(self, data: bytes, wanted: Selection) -> Any:
         pa, dialect = arrow(), self.dialect
         import pyarrow.csv
 

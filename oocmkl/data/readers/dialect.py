@@ -6,10 +6,12 @@ from itertools import islice, takewhile
 
 from oocmkl.data.cells import MISSING, Kind, NumberStyle
 from oocmkl.data.datafile import option
+from oocmkl.data.matching import column_names
+from oocmkl.data.messages import Report
 from oocmkl.data.readers.header import Top
 from oocmkl.data.readers.syntax import NUMERAL, TRIAL_SIZE, Row, Syntax, find_syntax, usual_length
 from oocmkl.data.readers.text import NoRows
-from oocmkl.data.selection import Report, Request, column_names
+from oocmkl.data.request import Request
 
 _PLAIN = NumberStyle()
 _STYLES = (_PLAIN, NumberStyle(","), NumberStyle(".", True), NumberStyle(",", True))
@@ -46,10 +48,11 @@ def sniff(lines: list[str], request: Request, report: Report) -> Dialect:
             f"{file.path} is not {file.encoding} text: its first line has a zero byte. If it is "
             f"text in another encoding, pass {option('encoding')}."
         )
-    above = [] if request.has_shifted_names else list(takewhile(_NO_ROW.match, lines))
+    above = [] if request.rules.has_shifted_names else list(takewhile(_NO_ROW.match, lines))
     if not (body := lines[len(above) :]):
         raise NoRows(f"{file.path} has no rows, only comments.")
-    syntax = find_syntax(body, file.delimiter, single_quotes=request.text_places is None)
+    single_quotes = not request.rules.has_first_text_rules
+    syntax = find_syntax(body, file.delimiter, single_quotes)
     if not (rows := syntax.sample(body, len(above) + 1)):
         raise NoRows(f"{file.path} has no rows.")
     cells = usual_length(rows)

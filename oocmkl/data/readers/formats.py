@@ -14,7 +14,7 @@ from oocmkl.data.readers.delimited import open_delimited
 from oocmkl.data.readers.libsvm import LibsvmReader, looks_like_libsvm
 from oocmkl.data.readers.parquet import ParquetSheet
 from oocmkl.data.readers.sheet import Sheet, TableReader
-from oocmkl.data.selection import Request
+from oocmkl.data.request import Request
 
 LIBSVM_SUFFIXES = {".svm", ".libsvm", ".svmlight"}
 # A column may be named PAR1. In Parquet, Thrift follows, with bytes that no text has.

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from oocmkl.data.cells import Kind
+from oocmkl.data.matching import column_names
 from oocmkl.data.read_context import ReadContext, arrow
 from oocmkl.data.readers.arrow_columns import ArrowSheet
-from oocmkl.data.readers.sheet import TableReader, Wanted
+from oocmkl.data.readers.sheet import TableReader
 from oocmkl.data.readers.typed import BATCH_ROWS, TypedSheet
-from oocmkl.data.selection import Request, column_names
-from oocmkl.data.table import Piece, Raw, require_memory_for
+from oocmkl.data.request import Request
+from oocmkl.data.selection import Selection
+from oocmkl.data.table import Piece, Raw
 
 NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
 DATE_OBJECTS = {"date", "datetime", "datetime64", "period"}
@@ -54,14 +56,9 @@ def read_frame(frame: Any, request: Request, job: ReadContext) -> Raw:
         )
     sheet = (PandasSheet if is_pandas(frame, "DataFrame") else ArrowTableSheet)(title, frame)
     reader = TableReader(request, sheet, job)
-    table, wanted = reader.table, reader.wanted()
-    source = FrameSource(sheet, wanted)
-    texts = {place: words.values for place, words in wanted.vocabularies.items()}
-    step = max(1, job.piece_size // table.count)
-    for start in range(0, len(frame), step):
-        job.check()
-        table.add(Piece(source.read(start, start + step), texts=texts))
-        require_memory_for(table.vocabularies.values(), job.memory, title)
+    table, source = reader.table, FrameSource(sheet, reader.selection)
+    for _ in table.add_each(source.pieces(job.piece_size), title, job):
+        pass
     return Raw(title, source, table)
 
 
@@ -141,7 +138,7 @@ class FrameSource:
     sparse = False
 
     def __init__(
-        self, sheet: PandasSheet | ArrowTableSheet, wanted: Wanted, first_row: int = 0
+        self, sheet: PandasSheet | ArrowTableSheet, wanted: Selection, first_row: int = 0
     ) -> None:
         """Messages count from `first_row`, for a frame that is a partition of a longer one."""
         self._sheet, self._wanted, self._first_row = sheet, wanted, first_row
@@ -151,6 +148,13 @@ class FrameSource:
         pairs = zip(wanted.columns, wanted.kinds, strict=True)
         self._plain = np.array([kind is Kind.NUMBER and sheet.is_plain(c) for c, kind in pairs])
         self._plain_columns = np.array(wanted.columns)[self._plain].tolist()
+
+    def pieces(self, size: int) -> Iterator[Piece]:
+        """All rows, about `size` cells at a time."""
+        texts = {place: words.values for place, words in self._wanted.vocabularies.items()}
+        step = max(1, size // self.shape[1])
+        for start in range(0, self.shape[0], step):
+            yield Piece(self.read(start, start + step), texts=texts, end=start + step)
 
     def read(self, start: int, stop: int) -> np.ndarray:
         sheet, wanted, stop = self._sheet, self._wanted, min(stop, self.shape[0])

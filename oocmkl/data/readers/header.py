@@ -6,9 +6,10 @@ from itertools import pairwise
 from oocmkl.data.cells import Kind, NumberStyle, loosely
 from oocmkl.data.datafile import option
 from oocmkl.data.dates import is_date
+from oocmkl.data.messages import Report
 from oocmkl.data.readers.kinds import DECORATED, kind_of_cells
 from oocmkl.data.readers.syntax import Row, Syntax
-from oocmkl.data.selection import Report, Request
+from oocmkl.data.request import Request
 
 # Rows that a title and a header may take up.
 MOST_LEADING_ROWS = 50
@@ -66,7 +67,7 @@ class Top:
             whole = self._is_full(leading[place])
             if not (whole and (file.header or self._has_unclear_header(place, request, report))):
                 return None, first_full
-        if self._overflows(leading[place]) and not request.has_shifted_names:
+        if self._overflows(leading[place]) and not request.rules.has_shifted_names:
             raise self._miscount(request, leading[place])
         start = place + 1
         while start < first_data and self._is_note(leading[start]):

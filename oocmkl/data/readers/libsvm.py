@@ -18,8 +18,8 @@ from oocmkl.data.parts import PART_STRIDE, Part
 from oocmkl.data.read_context import ReadContext, arrow
 from oocmkl.data.readers import text
 from oocmkl.data.readers.arrow_columns import floats
+from oocmkl.data.request import Request
 from oocmkl.data.schema import Origin
-from oocmkl.data.selection import Request
 from oocmkl.data.table import Piece, StartOver, Table
 
 # Training keeps a few numbers for each feature, whether or not any row has it.

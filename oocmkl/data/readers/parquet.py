@@ -15,10 +15,10 @@ from oocmkl.data.labels import refuse_missing
 from oocmkl.data.parts import Part
 from oocmkl.data.read_context import ReadContext, arrow
 from oocmkl.data.readers.arrow_columns import ArrowSheet
-from oocmkl.data.readers.sheet import Block, Wanted
 from oocmkl.data.readers.text import open_bytes
 from oocmkl.data.readers.typed import BATCH_ROWS, FRAME_ADVICE
-from oocmkl.data.table import require_memory_for
+from oocmkl.data.selection import Selection
+from oocmkl.data.table import Piece, require_memory_for
 from oocmkl.storage.spill import Spill
 
 # Without a buffer Arrow loads a row group's whole column.
@@ -41,7 +41,7 @@ class ParquetSheet(ArrowSheet):
             self._metadata = parquet.metadata  # A wide file's takes long to parse.
             super().__init__(file.title, parquet.schema_arrow)
 
-    def blocks(self, wanted: Wanted, start: int) -> Iterator[Block]:
+    def blocks(self, wanted: Selection, start: int) -> Iterator[Piece]:
         step = max(1, self.job.piece_size // len(wanted.columns))
         texts = {place: words.values for place, words in wanted.vocabularies.items()}
         with self._open() as parquet:
@@ -54,7 +54,7 @@ class ParquetSheet(ArrowSheet):
                 for row in range(max(start, first), end, step):
                     block = np.array(values[:, row - first : row - first + step].T)
                     self._refuse_faults(block, row, wanted)
-                    yield Block(block, texts, row + len(block))
+                    yield Piece(block, texts=texts, end=row + len(block))
                 del values  # before the next group is read
 
     def batches(self, column: int) -> Iterator[Any]:
@@ -103,7 +103,7 @@ class ParquetSheet(ArrowSheet):
             self.job.check()
             yield batch.column(name)
 
-    def _read_group(self, parquet: Any, group: int, rows: range, wanted: Wanted) -> np.ndarray:
+    def _read_group(self, parquet: Any, group: int, rows: range, wanted: Selection) -> np.ndarray:
         """A row group as columns by rows, on disk if it is large."""
         spill = Spill(int(self.job.memory * GROUP_SHARE), self.job.folder)
         values = spill.zeros((len(wanted.columns), len(rows)), np.float64)
@@ -116,12 +116,12 @@ class ParquetSheet(ArrowSheet):
                 require_memory_for(wanted.vocabularies.values(), self.job.memory, self.title)
         return values
 
-    def _refuse_faults(self, block: np.ndarray, first_row: int, wanted: Wanted) -> None:
+    def _refuse_faults(self, block: np.ndarray, first_row: int, wanted: Selection) -> None:
         if np.isinf(block).any():
             row, place = np.argwhere(np.isinf(block))[0]
             column = self.describe(wanted.columns[place])
             raise ValueError(
                 f"{self.title}, row {first_row + row + 1}, {column}: infinity is not allowed."
             )
-        for place, role in wanted.required.items():
-            refuse_missing(block[:, place], role, self.title, first_row)
+        for place in wanted.required:
+            refuse_missing(block[:, place], "weight", self.title, first_row)

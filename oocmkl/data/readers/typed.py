@@ -10,7 +10,8 @@ import numpy as np
 
 from oocmkl.data.cells import MISSING, Kind, NumberStyle, category
 from oocmkl.data.readers.kinds import CellReader, kind_of_strings
-from oocmkl.data.readers.sheet import Sheet, Wanted
+from oocmkl.data.readers.sheet import Sheet
+from oocmkl.data.selection import Selection
 
 # Cells decoded at once: enough to hide the cost of a call, few enough that long text is no burden.
 BATCH_ROWS = 2**13
@@ -84,7 +85,7 @@ class TypedSheet(Sheet):
     def cells(self, columns: Sequence[int]) -> Iterator[Sequence[str]]:
         return zip(*map(self._as_text, columns), strict=True)
 
-    def read(self, cells: Any, wanted: Wanted, place: int, first_row: int) -> np.ndarray:
+    def read(self, cells: Any, wanted: Selection, place: int, first_row: int) -> np.ndarray:
         """One column's cells as it is wanted. Text takes the codes of its vocabulary."""
         column, kind = wanted.columns[place], wanted.kinds[place]
         held = self.declared_kind(column)
@@ -93,8 +94,7 @@ class TypedSheet(Sheet):
             if held not in (kind, None) and not np.isnan(values).all():
                 raise ValueError(self._mismatch(column, kind) + ".")
             return values
-        # The first rules of reading spelled bytes and decimals as Python prints them: b'yes', 1.00.
-        is_printed = kind is Kind.TEXT and wanted.reading == 1
+        is_printed = kind is Kind.TEXT and wanted.rules.prints_typed_text
         places, words = self._words(cells, column, category if is_printed else spelling)
         if kind is Kind.TEXT:
             return np.array([*map(wanted.vocabularies[place].admit, words), np.nan])[places]
