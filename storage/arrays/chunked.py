@@ -27,7 +27,7 @@ class ChunkedSource:
         self._dtype = np.dtype(array.dtype).newbyteorder("=")
         self.row_bytes = self.shape[1] * self._dtype.itemsize
         self.band_edges, self._column_edges = map(_edges, array.chunks, self.shape)
-        self._kept: tuple[int, np.ndarray] | None = None  # a band's first row, and its rows
+        self._cached_band: tuple[int, np.ndarray] | None = None  # a band's first row, and its rows
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pickled_by_location(ChunkedSource, self.array, self._watch)
@@ -44,18 +44,18 @@ class ChunkedSource:
 
     def _read_some(self, row: int, out: np.ndarray) -> int:
         """Fill the start of `out` with the rows from `row` on, and return how many."""
-        kept, self._kept = self._kept, None
-        if kept is None or not kept[0] <= row < kept[0] + len(kept[1]):
-            kept = None  # frees the old band before the next is decoded
+        band, self._cached_band = self._cached_band, None
+        if band is None or not band[0] <= row < band[0] + len(band[1]):
+            band = None  # frees the old band before the next is decoded
             top, bottom = self._bands_from(row, row + len(out))
             small = (bottom - top) * self.row_bytes <= DECODED_BYTES
             if not small and len(self._column_edges) > 2:
                 return self._read_across(row, out[: bottom - row], bottom - top)
-            kept = top, np.asarray(self._decode(slice(top, bottom), slice(None)))
-        rows = kept[1][row - kept[0] :]
+            band = top, np.asarray(self._decode(slice(top, bottom), slice(None)))
+        rows = band[1][row - band[0] :]
         out[: len(rows)] = rows[: len(out)]
         if len(rows) > len(out):
-            self._kept = kept
+            self._cached_band = band
         return min(len(rows), len(out))
 
     def _bands_from(self, start: int, stop: int) -> tuple[int, int]:

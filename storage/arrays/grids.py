@@ -1,4 +1,4 @@
-"""The user's arrays as grids of blocks, each of which can be had without loading the rest."""
+"""The user's arrays as grids of blocks, each of which can be read without loading the rest."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Grid(ABC):
     dtype: np.dtype
     edges: list[np.ndarray]
     scratch_bytes: int = 0  # 0: a block is a view, and takes no memory
-    watch: Watch | None = None  # on the file, if the array was given by its path
+    watch: Watch | None = None  # on the file, if the array was opened by its path
 
     @abstractmethod
     def block(self, coords: tuple[int, ...]) -> np.ndarray: ...

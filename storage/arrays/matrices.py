@@ -33,7 +33,7 @@ class Matrix:
         self.shape: tuple[int, int] = grids[0].shape[0], grids[0].shape[1]
         self.count = int(self._kernel_edges[-1])
         self.scratch_bytes = INDEX_BYTES + max(grid.scratch_bytes for grid in grids)
-        self._kept_block = lru_cache(MAX_OPEN_MAPS)(_block)
+        self._cached_block = lru_cache(MAX_OPEN_MAPS)(_block)
 
     def __reduce__(self) -> tuple:
         return Matrix, (self._grids,)
@@ -48,8 +48,8 @@ class Matrix:
             np.arange(self.count) if which is None else which, self.count, "matrix"
         )
         out = np.empty((len(which), len(first), len(second)), dtype)
-        for held in pick(which, self._kernel_edges):
-            self._read_grid(held, first, second, out)
+        for matrices in pick(which, self._kernel_edges):
+            self._read_grid(matrices, first, second, out)
         return out
 
     def fingerprint(self) -> str:
@@ -60,18 +60,18 @@ class Matrix:
         return xxh3_128_hexdigest(f"{self.shape} {self.count}".encode() + sample.tobytes())
 
     def _read_grid(
-        self, held: Picks, first: np.ndarray, second: np.ndarray, out: np.ndarray
+        self, matrices: Picks, first: np.ndarray, second: np.ndarray, out: np.ndarray
     ) -> None:
         """Copy the matrices that one array holds to their places in `out`, a block at a time."""
-        grid = self._grids[held.chunk]
+        grid = self._grids[matrices.chunk]
         if grid.watch:
             grid.watch.check()
         kernel_edges = grid.edges[2] if len(grid.shape) == 3 else np.arange(2)
         layers = [
-            layer._replace(places=held.places[layer.places])
-            for layer in pick(held.offsets.view(np.intp), kernel_edges)
+            layer._replace(places=matrices.places[layer.places])
+            for layer in pick(matrices.offsets.view(np.intp), kernel_edges)
         ]
-        block_at = _block if grid.scratch_bytes else self._kept_block
+        block_at = _block if grid.scratch_bytes else self._cached_block
         for down, across, layer in product(
             pick(first, grid.edges[0]), pick(second, grid.edges[1]), layers
         ):

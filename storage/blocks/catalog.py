@@ -52,24 +52,24 @@ class DistinctRows:
 
 
 @dataclass(frozen=True)
-class Placement:
-    """Where a fit's distinct rows would lie in one store."""
+class StoreCandidate:
+    """A store that a fit could use, and where the fit's distinct rows would lie in it."""
 
     files: StoreFiles
-    layout: ChunkGrid  # once the unseen rows are added
+    grid: ChunkGrid  # once the unseen rows are added
     positions: np.ndarray
     unseen: np.ndarray  # the distinct rows that the store lacks
-    n_touched: int  # chunks
-    n_stored: int
+    n_touched: int  # the chunks that the fit reads
+    n_stored: int  # how many of those exist
 
     @property
     def missing_pairs(self) -> int:
-        return (self.n_touched - self.n_stored) * self.layout.side**2
+        return (self.n_touched - self.n_stored) * self.grid.side**2
 
 
 @dataclass(frozen=True)
-class Request:
-    """What a fit wants from the folder."""
+class StoreRequest:
+    """The kernel store that a fit needs, and the folder to find or start it in."""
 
     folder: Path
     key: str
@@ -81,51 +81,53 @@ class Request:
     check: Callable[[], None]
 
     def acquire(self) -> tuple[StoreFiles, ChunkGrid, np.ndarray, BaseFileLock]:
-        """A store with all the rows, its layout, each row's position, and the hold on it."""
+        """A store with all the rows, its grid, each row's position, and the hold on it."""
         distinct = DistinctRows.of(self.rows, self.check)
         self.folder.mkdir(parents=True, exist_ok=True)
         with locked(self.folder / FOLDER_LOCK, self.check):
             _tidy(self.folder)
             self._adopt_released()
-            placement = self._join(distinct) or self._start(distinct)
-            hold = placement.files.hold()
-        return placement.files, placement.layout, placement.positions[distinct.inverse], hold
+            candidate = self._join(distinct) or self._start(distinct)
+            hold = candidate.files.hold()
+        return candidate.files, candidate.grid, candidate.positions[distinct.inverse], hold
 
     def _adopt_released(self) -> None:
-        """Move stores from a key that an edited kernel would share to the one that it does not."""
+        """Rename stores from their released key, which misses some edits to a kernel's code."""
         if not isinstance(self.key, Fingerprint):
             return
         for files in StoreFiles.all_in(self.folder):
             idle = files.has_key(self.key.released) and not files.is_held()
-            if idle and (layout := files.layout()) is not None:
-                files.rename(self.key, self.names, layout)
+            if idle and (grid := files.grid()) is not None:
+                files.rename(self.key, self.names, grid)
 
-    def _join(self, distinct: DistinctRows) -> Placement | None:
-        for placement in _placements(self.folder, self.key, distinct):
-            files, layout = placement.files, placement.layout
-            if (layout.n_kernels, layout.dtype) != (self.n_kernels, self.dtype):
+    def _join(self, distinct: DistinctRows) -> StoreCandidate | None:
+        for candidate in _candidates(self.folder, self.key, distinct):
+            files, grid = candidate.files, candidate.grid
+            if (grid.n_kernels, grid.dtype) != (self.n_kernels, self.dtype):
                 continue
             # A store that cannot grow gives way to a new, smaller one.
             with suppress(NoSpace, DamagedStore):
-                self._settle(placement, distinct, files.layout())
-                return placement
+                self._add_rows(candidate, distinct, files.grid())
+                return candidate
         return None
 
-    def _start(self, distinct: DistinctRows) -> Placement:
+    def _start(self, distinct: DistinctRows) -> StoreCandidate:
         every = np.arange(len(distinct.hashes))
-        layout = ChunkGrid.new(len(every), self.n_kernels, self.dtype)
+        grid = ChunkGrid.new(len(every), self.n_kernels, self.dtype)
         files = StoreFiles.new_in(self.folder, self.key)
-        placement = Placement(files, layout, every, every, layout.n_bands**2, 0)
-        self._settle(placement, distinct, None)
-        return placement
+        candidate = StoreCandidate(files, grid, every, every, grid.n_bands**2, 0)
+        self._add_rows(candidate, distinct, None)
+        return candidate
 
-    def _settle(self, placement: Placement, distinct: DistinctRows, old: ChunkGrid | None) -> None:
+    def _add_rows(
+        self, candidate: StoreCandidate, distinct: DistinctRows, old: ChunkGrid | None
+    ) -> None:
         """Make space for the whole store and add the unseen rows to it."""
-        files, layout, unseen = placement.files, placement.layout, placement.unseen
+        files, grid, unseen = candidate.files, candidate.grid, candidate.unseen
         if old is not None:
             files.remove_unfinished_segments(old)
             files.verify_rows(old, self.check)
-        needed = files.full_size(layout)
+        needed = files.full_size(grid)
         if len(unseen):
             row_bytes = self.rows.row_bytes * (SPARSE_GROWTH if self.rows.sparse else 1)
             needed += len(unseen) * (row_bytes + ROW_OVERHEAD) + SEGMENT_OVERHEAD
@@ -134,8 +136,8 @@ class Request:
         make_space(self.folder, files, needed, self.disk)
         if len(unseen):
             index, hashes = distinct.index[unseen], distinct.hashes[unseen]
-            files.write_segment(layout.segments[-1].start, self.rows, index, hashes, self.check)
-            files.describe(layout, self.key, self.names)
+            files.write_segment(grid.segments[-1].start, self.rows, index, hashes, self.check)
+            files.describe(grid, self.key, self.names)
 
 
 def stored_share(folder: str | Path, key: str, rows: Rows) -> float:
@@ -144,46 +146,48 @@ def stored_share(folder: str | Path, key: str, rows: Rows) -> float:
     keys = [k for k in (key, as_released(key)) if any(files.has_key(k) for files in stores)]
     if not keys:
         return 0.0
-    best = _placements(Path(folder), keys[0], DistinctRows.of(rows, lambda: None))
+    best = _candidates(Path(folder), keys[0], DistinctRows.of(rows, lambda: None))
     return best[0].n_stored / best[0].n_touched if best else 0.0
 
 
-def _placements(folder: Path, key: str, distinct: DistinctRows) -> list[Placement]:
+def _candidates(folder: Path, key: str, distinct: DistinctRows) -> list[StoreCandidate]:
     """The stores worth joining, first the one that leaves least to compute."""
     n_rows = len(distinct.hashes)
     worthwhile = (
-        placement
-        for placement in _all_placements(folder, key, distinct)
-        if n_rows - len(placement.unseen) >= LEAST_OVERLAP * n_rows
-        and placement.missing_pairs <= MOST_EXTRA_WORK * n_rows**2
-        and placement.layout.n_bands <= MOST_GROWN_BANDS
+        candidate
+        for candidate in _all_candidates(folder, key, distinct)
+        if n_rows - len(candidate.unseen) >= LEAST_OVERLAP * n_rows
+        and candidate.missing_pairs <= MOST_EXTRA_WORK * n_rows**2
+        and candidate.grid.n_bands <= MOST_GROWN_BANDS
     )
-    return sorted(worthwhile, key=lambda placement: placement.missing_pairs)
+    return sorted(worthwhile, key=lambda candidate: candidate.missing_pairs)
 
 
-def _all_placements(folder: Path, key: str, distinct: DistinctRows) -> Iterator[Placement]:
+def _all_candidates(folder: Path, key: str, distinct: DistinctRows) -> Iterator[StoreCandidate]:
     for files in StoreFiles.all_in(folder):
-        if not files.has_key(key) or (layout := files.layout()) is None:
+        if not files.has_key(key) or (grid := files.grid()) is None:
             continue
         try:
-            positions = files.positions_of(distinct.hashes, layout)
+            positions = files.positions_of(distinct.hashes, grid)
         except (DamagedStore, FileNotFoundError):
             continue
         unseen = np.flatnonzero(positions < 0)
-        positions[unseen] = layout.next_start + np.arange(len(unseen))
-        bands = layout.bands_of(positions)
-        grown = layout.extended(len(unseen))
-        yield Placement(files, grown, positions, unseen, len(bands) ** 2, files.count_chunks(bands))
+        positions[unseen] = grid.next_start + np.arange(len(unseen))
+        bands = grid.bands_of(positions)
+        grown = grid.extended(len(unseen))
+        yield StoreCandidate(
+            files, grown, positions, unseen, len(bands) ** 2, files.count_chunks(bands)
+        )
 
 
 def _tidy(folder: Path) -> None:
     """Clear away what killed fits left."""
     for files in StoreFiles.all_in(folder):
         with suppress(NewerStore):
-            layout = files.layout()
+            grid = files.grid()
             if files.is_held():
                 continue
-            if layout is None:
+            if grid is None:
                 files.remove()
             else:
                 files.remove_unfinished_chunks()

@@ -37,7 +37,7 @@ class ChunkGrid:
 
     @classmethod
     def new(cls, n_rows: int, n_kernels: int, dtype: DTypeLike) -> ChunkGrid:
-        """The layout of a store that starts with `n_rows` rows."""
+        """The grid of a store that starts with `n_rows` rows."""
         size = n_kernels * n_rows**2 * np.dtype(dtype).itemsize
         bands = min(math.isqrt(size // CHUNK_BYTES), n_rows // WIDE_SIDE)
         bands = max(bands, math.isqrt(size // LARGE_CHUNK_BYTES), LEAST_BANDS)
@@ -45,7 +45,7 @@ class ChunkGrid:
         return cls(n_kernels, np.dtype(dtype), side, (range(n_rows),))
 
     def extended(self, n_rows: int) -> ChunkGrid:
-        """This layout with `n_rows` more rows."""
+        """This grid with `n_rows` more rows."""
         added = (range(self.next_start, self.next_start + n_rows),) if n_rows else ()
         return ChunkGrid(self.n_kernels, self.dtype, self.side, self.segments + added)
 

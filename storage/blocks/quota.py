@@ -22,13 +22,13 @@ def make_space(folder: Path, store: StoreFiles, needed: int, disk: int | None) -
         if other == store:
             continue
         try:
-            layout = other.layout()
+            grid = other.grid()
         except NewerStore:  # whether it is in use cannot be known
             busy += other.size()
             continue
         if other.is_held():  # it may fill all its chunks yet
             size = other.size()
-            final = max(size, other.full_size(layout)) if layout else size
+            final = max(size, other.full_size(grid)) if grid else size
             busy += final
             promised += final - size
         elif disk is not None:

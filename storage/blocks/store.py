@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 from oocmkl.runtime.cluster import active_client, task_memory
 from oocmkl.runtime.executor import ClusterExecutor
 from oocmkl.storage.arrays.entries import copy_entries, pick
-from oocmkl.storage.blocks.catalog import Request, stored_share
+from oocmkl.storage.blocks.catalog import StoreRequest, stored_share
 from oocmkl.storage.blocks.grid import ChunkGrid, store_bytes
 from oocmkl.storage.blocks.quota import NoSpace
 from oocmkl.storage.blocks.store_files import PATIENCE, StoreFiles, locked
@@ -34,18 +34,18 @@ Pair = tuple[int, int]
 
 
 class ChunkFiller:
-    """Makes chunks exist, in this process or on a worker."""
+    """Computes and writes a store's missing chunks, in this process or on a worker."""
 
-    def __init__(self, files: StoreFiles, layout: ChunkGrid, kernels: BaseKernels) -> None:
-        self.files, self.layout, self.kernels = files, layout, kernels
+    def __init__(self, files: StoreFiles, grid: ChunkGrid, kernels: BaseKernels) -> None:
+        self.files, self.grid, self.kernels = files, grid, kernels
         self.chunks = Chunks(files.array)
-        self._segments = {rows: RowStore(files.segment(rows.start)) for rows in layout.segments}
+        self._segments = {rows: RowStore(files.segment(rows.start)) for rows in grid.segments}
 
     @property
     def mapped_bytes(self) -> int:
         """What one `fill` maps: two chunks and two bands of rows."""
         row_bytes = max(rows.row_bytes for rows in self._segments.values())
-        return 2 * (self.layout.chunk_bytes + self.layout.side * row_bytes)
+        return 2 * (self.grid.chunk_bytes + self.grid.side * row_bytes)
 
     def has(self, pair: Pair) -> bool:
         """Whether the chunk between two bands and its mirror image are both sound."""
@@ -71,21 +71,21 @@ class ChunkFiller:
                 )
 
     def _band(self, number: int) -> Band:
-        position = number * self.layout.side
+        position = number * self.grid.side
         segment = next(segment for segment in self._segments if position in segment)
-        rows = range(position - segment.start, len(segment))[: self.layout.side]
+        rows = range(position - segment.start, len(segment))[: self.grid.side]
         return Band(number, self._segments[segment], rows)
 
 
 def _fill_on_worker(
-    files: StoreFiles, layout: ChunkGrid, kernels: BaseKernels, memory: int, pair: Pair
+    files: StoreFiles, grid: ChunkGrid, kernels: BaseKernels, memory: int, pair: Pair
 ) -> None:
     if not files.array.is_dir():
         raise FileNotFoundError(
             f"A Dask worker cannot see {files.path}. "
             "Put store_dir on a file system that the workers share."
         )
-    filler = ChunkFiller(files, layout, kernels)
+    filler = ChunkFiller(files, grid, kernels)
     filler.fill(pair, task_memory(memory, filler.mapped_bytes), 1, lambda: None)
 
 
@@ -101,14 +101,14 @@ class BlockStore:
         threads: int,
         check: Callable[[], None],
     ) -> None:
-        layout = filler.layout
+        grid = filler.grid
         self.path = filler.files.array
         self.positions = positions
         self._filler, self._hold = filler, hold
         self._memory, self._threads, self._check = memory, threads, check
-        self._bands = layout.bands_of(positions)
-        self._edges = np.arange(layout.n_bands + 1) * layout.side
-        (self._every_kernel,) = pick(np.arange(layout.n_kernels), np.array([0, layout.n_kernels]))
+        self._bands = grid.bands_of(positions)
+        self._edges = np.arange(grid.n_bands + 1) * grid.side
+        (self._every_kernel,) = pick(np.arange(grid.n_kernels), np.array([0, grid.n_kernels]))
         self._computing = threading.Lock()
 
     @classmethod
@@ -134,18 +134,18 @@ class BlockStore:
         """
         kernels = BaseKernels(make_block, n_kernels, np.dtype(dtype))
         folder = Path(folder).absolute()
-        request = Request(folder, key, names, rows, n_kernels, kernels.dtype, disk, check)
-        files, layout, positions, hold = request.acquire()
+        request = StoreRequest(folder, key, names, rows, n_kernels, kernels.dtype, disk, check)
+        files, grid, positions, hold = request.acquire()
         try:
-            return cls(ChunkFiller(files, layout, kernels), positions, hold, memory, threads, check)
+            return cls(ChunkFiller(files, grid, kernels), positions, hold, memory, threads, check)
         except BaseException:
             hold.release()
             raise
 
     def read(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The kernels' entries, with shape (n_kernels, len(columns), len(rows))."""
-        layout, chunks = self._filler.layout, self._filler.chunks
-        out = np.empty((layout.n_kernels, len(columns), len(rows)), layout.dtype)
+        grid, chunks = self._filler.grid, self._filler.chunks
+        out = np.empty((grid.n_kernels, len(columns), len(rows)), grid.dtype)
         row_picks = pick(self.positions[rows], self._edges)
         for first in pick(self.positions[columns], self._edges):
             for second in row_picks:
@@ -160,9 +160,7 @@ class BlockStore:
         """Write every missing or damaged chunk of these rows, on the cluster if there is one."""
         filler, missing = self._filler, self._missing_pairs()
         if (client := active_client()) is not None:
-            task = partial(
-                _fill_on_worker, filler.files, filler.layout, filler.kernels, self._memory
-            )
+            task = partial(_fill_on_worker, filler.files, filler.grid, filler.kernels, self._memory)
             list(ClusterExecutor(client, self._check).map(task, missing))
             return
         # What another fit is writing comes last, so that fits divide the work between them.

@@ -74,9 +74,9 @@ class StoreFiles:
     def has_key(self, key: str) -> bool:
         return self.path.name.startswith(_prefix(key))
 
-    def rename(self, key: str, names: list[str] | None, layout: ChunkGrid) -> None:
+    def rename(self, key: str, names: list[str] | None, grid: ChunkGrid) -> None:
         """Give the store another key. No fit may hold it."""
-        self.describe(layout, key, names)
+        self.describe(grid, key, names)
         self.path.rename(self.new_in(self.path.parent, key).path)
 
     @property
@@ -93,8 +93,8 @@ class StoreFiles:
     def segment(self, start: int) -> Path:
         return self.path / f"rows-{start}.zarr"
 
-    def layout(self) -> ChunkGrid | None:
-        """The store's layout, or None if its description is missing or damaged."""
+    def grid(self) -> ChunkGrid | None:
+        """The store's grid, or None if its description is missing or damaged."""
         try:
             attributes = json.loads((self.array / METADATA).read_bytes())["attributes"]
             if attributes["version"] > VERSION:
@@ -111,19 +111,19 @@ class StoreFiles:
         except (FileNotFoundError, KeyError, TypeError, ValueError):
             return None
 
-    def describe(self, layout: ChunkGrid, key: str, names: list[str] | None) -> None:
+    def describe(self, grid: ChunkGrid, key: str, names: list[str] | None) -> None:
         """Create or grow the array. This one atomic write makes a new segment part of the store."""
         create_array(
             self.array,
-            (layout.n_kernels, layout.length, layout.length),
-            (layout.n_kernels, layout.side, layout.side),
-            layout.dtype,
+            (grid.n_kernels, grid.length, grid.length),
+            (grid.n_kernels, grid.side, grid.side),
+            grid.dtype,
             {
                 "format": FORMAT,
                 "version": VERSION,
                 "key": key,
                 "names": names,
-                "segments": [[segment.start, segment.stop] for segment in layout.segments],
+                "segments": [[segment.start, segment.stop] for segment in grid.segments],
             },
         )
 
@@ -144,18 +144,18 @@ class StoreFiles:
             writer.append(rows.take(index[batch]), hash=hashes[batch])
         writer.finish({})
 
-    def positions_of(self, hashes: np.ndarray, layout: ChunkGrid) -> np.ndarray:
+    def positions_of(self, hashes: np.ndarray, grid: ChunkGrid) -> np.ndarray:
         """The position of the row with each hash, or -1 where the store lacks it."""
         positions = np.full(len(hashes), -1, np.int64)
-        for segment in layout.segments:
+        for segment in grid.segments:
             stored = RowStore(self.segment(segment.start)).column("hash")
-            _, wanted, found = np.intersect1d(hashes, stored, True, return_indices=True)
-            positions[wanted] = segment.start + found
+            _, rows, offsets = np.intersect1d(hashes, stored, True, return_indices=True)
+            positions[rows] = segment.start + offsets
         return positions
 
-    def verify_rows(self, layout: ChunkGrid, check: Callable[[], None]) -> None:
+    def verify_rows(self, grid: ChunkGrid, check: Callable[[], None]) -> None:
         """Read the store's rows, which raises if they are damaged."""
-        for segment in layout.segments:
+        for segment in grid.segments:
             for _ in batches(RowStore(self.segment(segment.start)), ROW_BATCH_BYTES):
                 check()
 
@@ -168,9 +168,9 @@ class StoreFiles:
     def size(self) -> int:
         return _size(self.path)
 
-    def full_size(self, layout: ChunkGrid) -> int:
+    def full_size(self, grid: ChunkGrid) -> int:
         """The size once every chunk is there."""
-        return sum(map(_size, (self.array / METADATA, *self._segments()))) + layout.kernel_bytes
+        return sum(map(_size, (self.array / METADATA, *self._segments()))) + grid.kernel_bytes
 
     def hold(self) -> BaseFileLock:
         """Keep the store from being evicted until the lock returned is released."""
@@ -197,13 +197,13 @@ class StoreFiles:
         for path in self.array.glob(TEMPORARY_PATTERN):
             path.unlink(missing_ok=True)
 
-    def remove_unfinished_segments(self, layout: ChunkGrid) -> None:
+    def remove_unfinished_segments(self, grid: ChunkGrid) -> None:
         """Delete rows that the array does not list, and chunks that were computed from them."""
         for path in self.array.glob("c/0/*/*"):
             bands = path.parent.name, path.name
-            if all(map(str.isdigit, bands)) and max(map(int, bands)) >= layout.n_bands:
+            if all(map(str.isdigit, bands)) and max(map(int, bands)) >= grid.n_bands:
                 path.unlink()
-        for path in set(self._segments()) - {self.segment(rows.start) for rows in layout.segments}:
+        for path in set(self._segments()) - {self.segment(rows.start) for rows in grid.segments}:
             shutil.rmtree(path)
 
     def remove(self) -> None:

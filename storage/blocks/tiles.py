@@ -1,4 +1,4 @@
-"""Base kernel blocks as lazy Dask arrays, and their way into the chunks of a store."""
+"""Computing base kernel blocks as lazy Dask arrays, and writing them to a store's chunks."""
 
 from __future__ import annotations
 
