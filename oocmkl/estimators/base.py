@@ -2,12 +2,15 @@
 
 import warnings
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from oocmkl.data import Dataset
+from oocmkl.data.groups import has_groups
+from oocmkl.data.input import Input, open_for_fits
 from oocmkl.model.calibration import Link, link_of
 from oocmkl.model.centers import CenterModel
 from oocmkl.model.file import write_model
@@ -102,6 +105,16 @@ class Learner(RunParameters, ModelParameters):
         check_scoring(scoring, self._regression)
         return Tuning(
             isinstance(cost, str), scoring, bool(arguments.get("probability")), validation
+        )
+
+    def _needs_model_selection(self, X: Any) -> bool:
+        """Whether C, the kernels or a calibration must be found from the data, beside one fit."""
+        tuning, chooses_kernels = self._tuning(), self._settings().chooses_kernels
+        return (
+            tuning.choose_cost
+            or tuning.probability
+            or chooses_kernels
+            or has_groups(self.kernels, X)
         )
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -252,6 +265,13 @@ class Learner(RunParameters, ModelParameters):
         """Have the next fit begin at another estimator's model."""
         self.warm_start = True
         self._adopt(earlier._fitted, earlier._parameters)
+
+    def opened(self, X: Input, many_fits: bool = False) -> AbstractContextManager[Dataset]:
+        """X, read once as `fit` would read it. With `many_fits` it also serves folds and paths."""
+        settings = self._settings()
+        is_one_fit = not (many_fits or self._needs_model_selection(X.files))
+        resources = self.memory, self.n_jobs, self.workdir
+        return open_for_fits(X, settings.nu is None, settings.on_centers and is_one_fit, *resources)
 
     def cross_validate(
         self,
