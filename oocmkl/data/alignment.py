@@ -86,7 +86,7 @@ def refuse_other_ids(
     inputs: Mapping[str, Any],
     trained: Sequence[InputColumns | None],
     id_names: Sequence[str | None],
-    job: ReadContext,
+    context: ReadContext,
 ) -> None:
     """Compare the views' `id` columns, and any DataFrame's index with them, as they stream."""
     with ExitStack() as stack:
@@ -94,16 +94,18 @@ def refuse_other_ids(
         indexes: dict[str, Iterator[str]] = {}
         for (title, data), layout, name in zip(inputs.items(), trained, id_names, strict=True):
             if isinstance(data, DataFile) and (data.id is not None or name is not None):
-                streams[title] = stack.enter_context(closing(identifiers(data, layout, job, name)))
+                streams[title] = stack.enter_context(
+                    closing(identifiers(data, layout, context, name))
+                )
             elif is_pandas(data, "DataFrame") and name is not None and name in data.columns:
                 streams[title] = map(category, data[name])
             elif is_pandas(data, "DataFrame") and not _is_numbering(data.index):
                 indexes[title] = map(category, data.index)
         if streams and len(streams | indexes) > 1:
-            _refuse_difference(streams | indexes, job)
+            _refuse_difference(streams | indexes, context)
 
 
-def _refuse_difference(streams: dict[str, Iterator[str]], job: ReadContext) -> None:
+def _refuse_difference(streams: dict[str, Iterator[str]], context: ReadContext) -> None:
     # A file for prediction may lack the column, and then has no names.
     heads = {title: head for title, ids in streams.items() if (head := next(ids, None)) is not None}
     titles, row = list(heads), 1
@@ -117,7 +119,7 @@ def _refuse_difference(streams: dict[str, Iterator[str]], job: ReadContext) -> N
                     "DataFrames with the id as their index, which are joined on it."
                 )
         if (row := row + 1) % ROWS_BETWEEN_CHECKS == 0:
-            job.check()
+            context.check()
         cells = [next(streams[title], None) for title in titles]
 
 
@@ -133,8 +135,8 @@ def row_names(X: Any, other: Any) -> Any:
     if not files or _is_bare(other) or not (index is None or _is_numbering(index)):
         return index
     folder = Path(tempfile.gettempdir())
-    job = ReadContext(ID_MEMORY, 1, lambda: folder, lambda: None, lambda remark: None)
-    return _index(map(category, identifiers(files[0], None, job)))
+    context = ReadContext(ID_MEMORY, 1, lambda: folder, lambda: None, lambda remark: None)
+    return _index(map(category, identifiers(files[0], None, context)))
 
 
 def _places(names: Any, other: Any, owner: str, title: str) -> np.ndarray | None:

@@ -10,12 +10,12 @@ from typing import Any
 import xxhash
 
 from oocmkl.data.conversion import read_file
-from oocmkl.data.parts import PIPE_CHUNK, PIPE_PREFIX, Part
+from oocmkl.data.parts import PIPE_CHUNK, PIPE_PREFIX, FilePart
 from oocmkl.data.read_context import ReadContext, arrow
 from oocmkl.data.readers.parquet import BUFFER_BYTES
 from oocmkl.data.readers.typed import BATCH_ROWS
-from oocmkl.data.request import Request
-from oocmkl.data.table import Raw
+from oocmkl.data.request import ReadRequest
+from oocmkl.data.table import RawTable
 
 # A row group of the copy takes this share of the budget. Smaller ones make its footer long.
 GROUP_SHARE = 1 / 8
@@ -27,24 +27,30 @@ def is_arrow_dataset(X: object) -> bool:
     return module is not None and isinstance(X, module.Dataset | module.Scanner)
 
 
-def read_arrow_dataset(dataset: Any, request: Request, job: ReadContext, share: float) -> Raw:
+def read_arrow_dataset(
+    dataset: Any, request: ReadRequest, context: ReadContext, share: float
+) -> RawTable:
     """The rows that pass its filter, with its partition columns. `share` is as for `read_file`."""
-    (folder := job.folder()).mkdir(parents=True, exist_ok=True)
+    (folder := context.folder()).mkdir(parents=True, exist_ok=True)
     for left_by_a_kill in folder.glob(f"{PIPE_PREFIX}*"):
         left_by_a_kill.unlink()
     with tempfile.NamedTemporaryFile(prefix=PIPE_PREFIX, dir=folder, delete=False) as empty:
         copy = Path(empty.name)
     try:
-        _write(_scanner(dataset, job), copy, job)
-        part = Part.of(
-            request.file, copy, path=request.file.title, digest=_digest(copy, job), is_frame=True
+        _write(_scanner(dataset, context), copy, context)
+        part = FilePart.of(
+            request.file,
+            copy,
+            path=request.file.title,
+            digest=_digest(copy, context),
+            is_frame=True,
         )
-        return read_file(replace(request, file=part), job, share)
+        return read_file(replace(request, file=part), context, share)
     finally:
         copy.unlink(missing_ok=True)
 
 
-def _scanner(dataset: Any, job: ReadContext) -> Any:
+def _scanner(dataset: Any, context: ReadContext) -> Any:
     """One that reads little ahead. Arrow's default holds several whole files."""
     from pyarrow.dataset import ParquetFileFormat, ParquetFragmentScanOptions, Scanner
 
@@ -61,7 +67,7 @@ def _scanner(dataset: Any, job: ReadContext) -> Any:
             decryption_config=getattr(defaults, "parquet_decryption_config", None),
         )
     return dataset.scanner(
-        batch_size=max(1, min(BATCH_ROWS, job.piece_size // max(1, len(dataset.schema)))),
+        batch_size=max(1, min(BATCH_ROWS, context.piece_size // max(1, len(dataset.schema)))),
         batch_readahead=0,
         fragment_readahead=0,
         fragment_scan_options=options,
@@ -69,30 +75,30 @@ def _scanner(dataset: Any, job: ReadContext) -> Any:
     )
 
 
-def _write(scanner: Any, copy: Path, job: ReadContext) -> None:
+def _write(scanner: Any, copy: Path, context: ReadContext) -> None:
     from pyarrow.parquet import ParquetWriter
 
     with ParquetWriter(copy, scanner.projected_schema) as writer:
-        for group in _row_groups(scanner, job):
+        for group in _row_groups(scanner, context):
             writer.write_table(arrow().Table.from_batches(group, scanner.projected_schema))
 
 
-def _row_groups(scanner: Any, job: ReadContext) -> Iterator[list[Any]]:
+def _row_groups(scanner: Any, context: ReadContext) -> Iterator[list[Any]]:
     group, size = [], 0
     for batch in scanner.to_batches():
-        job.check()
+        context.check()
         group.append(batch)
-        if (size := size + batch.get_total_buffer_size()) >= job.memory * GROUP_SHARE:
+        if (size := size + batch.get_total_buffer_size()) >= context.memory * GROUP_SHARE:
             yield group
             group, size = [], 0
     if group:
         yield group
 
 
-def _digest(copy: Path, job: ReadContext) -> str:
+def _digest(copy: Path, context: ReadContext) -> str:
     digest = xxhash.xxh3_128()
     with copy.open("rb") as stream:
         while chunk := stream.read(PIPE_CHUNK):
-            job.check()
+            context.check()
             digest.update(chunk)
     return digest.hexdigest()

@@ -30,14 +30,14 @@ PARTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-def learn_calendar(encoded: Source, layout: InputColumns, job: ReadContext) -> InputColumns:
+def learn_calendar(encoded: Source, layout: InputColumns, context: ReadContext) -> InputColumns:
     """The layout with the calendar of each date column; the hour only where there are times."""
     if not layout.dates or layout.fills is None:
         return layout
     places, fills = _date_features(layout), np.array(layout.fills)[layout.dates]
     has_times = np.zeros(len(places), bool)
-    for _, block in batches(encoded, min(SEARCH_BYTES, job.memory // 4)):
-        job.check()
+    for _, block in batches(encoded, min(SEARCH_BYTES, context.memory // 4)):
+        context.check()
         seconds = block[:, places]
         has_times |= ((seconds % SECONDS_IN_DAY != 0) & (seconds != fills)).any(axis=0)
         if has_times.all():
@@ -47,7 +47,7 @@ def learn_calendar(encoded: Source, layout: InputColumns, job: ReadContext) -> I
         for column, timed in zip(layout.dates, has_times, strict=True)
     }
     names = [f"{layout.name(c)}:{part}" for c, parts in calendar.items() for part in parts]
-    job.report(f"Dates also give the features {listing(names)}.")
+    context.report(f"Dates also give the features {listing(names)}.")
     return replace(layout, calendar=calendar)
 
 

@@ -14,34 +14,38 @@ from oocmkl.data.datafile import DataFile, option
 from oocmkl.data.folders import is_array_path
 from oocmkl.data.labels import refuse_missing, whole_if_possible
 from oocmkl.data.left_out import with_stand_ins
-from oocmkl.data.parts import Part, open_parts
+from oocmkl.data.parts import FilePart, open_parts
 from oocmkl.data.read_context import ReadContext
 from oocmkl.data.readers import text
 from oocmkl.data.readers.centuries import first_years
 from oocmkl.data.readers.dialect import sniff
 from oocmkl.data.readers.formats import open_table
 from oocmkl.data.readers.sheet import Sheet, settle_day_first
-from oocmkl.data.request import Request
+from oocmkl.data.request import ReadRequest
 from oocmkl.data.schema import InputColumns
 from oocmkl.data.selection import Selection, feature_kind
 from oocmkl.data.table import Vocabulary
 from oocmkl.storage.arrays.paths import open_array
 
 
-def table_column(file: DataFile, column: int | str, job: ReadContext) -> np.ndarray:
+def table_column(file: DataFile, column: int | str, context: ReadContext) -> np.ndarray:
     """A table's column as numbers, as seconds since 1970 or as text. No cell may be missing."""
-    request = Request(file, labelled=False)
-    with _open_sheet(request, job) as sheet:
+    request = ReadRequest(file, labelled=False)
+    with _open_sheet(request, context) as sheet:
         position = sheet.position(column)
         is_text = position in map(sheet.position, file.categorical)
         kind = Kind.TEXT if is_text else feature_kind(sheet, position)
-        day_first = settle_day_first(request, sheet, [position] * (kind is Kind.DATE), job)
+        day_first = settle_day_first(request, sheet, [position] * (kind is Kind.DATE), context)
         words, parts = Vocabulary(most=sys.maxsize), []
-        wanted = Selection([position], [kind], {0: words} if kind is Kind.TEXT else {}, day_first)
+        selection = Selection(
+            [position], [kind], {0: words} if kind is Kind.TEXT else {}, day_first
+        )
         if kind is Kind.DATE:
-            wanted = replace(wanted, first_years=first_years(request, sheet, {0: position}, job))
-        for block in sheet.blocks(wanted, 0):
-            job.check()
+            selection = replace(
+                selection, first_years=first_years(request, sheet, {0: position}, context)
+            )
+        for block in sheet.blocks(selection, 0):
+            context.check()
             parts.append(np.array(block.features[:, 0]))
             if kind is Kind.TEXT:
                 words.recode(parts[-1], block.texts[0], count=False)
@@ -51,50 +55,50 @@ def table_column(file: DataFile, column: int | str, job: ReadContext) -> np.ndar
 
 
 def identifiers(
-    file: DataFile, expected: InputColumns | None, job: ReadContext, name: str | None = None
+    file: DataFile, expected: InputColumns | None, context: ReadContext, name: str | None = None
 ) -> Generator[str, None, None]:
     """The cells of the `id` column as they are written; or else of the column `name`, if any."""
     if file.id is None and is_array_path(file.path):
         return
-    with _open_sheet(Request(file, False, expected), job) as sheet:
+    with _open_sheet(ReadRequest(file, False, expected), context) as sheet:
         column = name if file.id is None and name in (sheet.names or ()) else file.id
         if column is not None:
             yield from (cell for (cell,) in sheet.cells([sheet.position(column)]))
 
 
-def id_name(file: DataFile, job: ReadContext) -> str | None:
+def id_name(file: DataFile, context: ReadContext) -> str | None:
     """What the header calls the `id` column, if the table has both."""
     if file.id is None:
         return None
-    with _open_sheet(Request(file, labelled=False), job) as sheet:
+    with _open_sheet(ReadRequest(file, labelled=False), context) as sheet:
         return sheet.names[sheet.position(file.id)] if sheet.names else None
 
 
 @contextmanager
-def _open_sheet(request: Request, job: ReadContext) -> Iterator[Sheet]:
+def _open_sheet(request: ReadRequest, context: ReadContext) -> Iterator[Sheet]:
     if is_array_path(request.file.path):
         raise ValueError(
             f"{request.file.path} is an array or a converted store, which has no column to copy "
             "or to split by. Give the table itself."
         )
-    quiet = job.quiet()  # Reading the features makes the same ones.
+    quiet = context.quiet()  # Reading the features makes the same ones.
     with open_parts(request.file, quiet) as parts:
         yield open_table(request, parts, quiet)
 
 
 def read_labels(
-    path: Path, n_rows: int, encoding: str, job: ReadContext
+    path: Path, n_rows: int, encoding: str, context: ReadContext
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """A label file's labels, and which rows have one unless all do. The others have a stand-in."""
     if is_array_path(path):
-        return read_column(path, n_rows, encoding, job, several=True), None
-    values, names = _lines(path, n_rows, encoding, job)
-    values, has_label = with_stand_ins(values, str(path), job)
-    return _spelled(values, names) if names else whole_if_possible(values, job), has_label
+        return read_column(path, n_rows, encoding, context, several=True), None
+    values, names = _lines(path, n_rows, encoding, context)
+    values, has_label = with_stand_ins(values, str(path), context)
+    return _spelled(values, names) if names else whole_if_possible(values, context), has_label
 
 
 def read_column(
-    path: Path, n_rows: int, encoding: str, job: ReadContext, several: bool = False
+    path: Path, n_rows: int, encoding: str, context: ReadContext, several: bool = False
 ) -> np.ndarray:
     """One value for each of `n_rows`, from a `.npy` file, a Zarr array or lines of text.
 
@@ -103,7 +107,7 @@ def read_column(
     if is_array_path(path):
         values = _array(path, encoding)
     else:
-        values, names = _lines(path, n_rows, encoding, job)
+        values, names = _lines(path, n_rows, encoding, context)
         refuse_missing(values, "value", str(path))
         values = _spelled(values, names)
     if (
@@ -118,7 +122,9 @@ def read_column(
             f"{path} must hold one value for each of {n_rows:,} rows, but its shape is "
             f"{values.shape}."
         )
-    return whole_if_possible(values.ravel(), job) if values.dtype.kind == "f" else values.ravel()
+    return (
+        whole_if_possible(values.ravel(), context) if values.dtype.kind == "f" else values.ravel()
+    )
 
 
 def _array(path: Path, encoding: str) -> np.ndarray:
@@ -136,10 +142,10 @@ def _spelled(values: np.ndarray, names: list[str] | None) -> np.ndarray:
 
 
 def _lines(
-    path: Path, n_rows: int, encoding: str, job: ReadContext
+    path: Path, n_rows: int, encoding: str, context: ReadContext
 ) -> tuple[np.ndarray, list[str] | None]:
     """A table of one column: its numbers, or places in its words, with NaN where it has none."""
-    with text.open_text(Part(path, encoding=encoding, location=path)) as lines:
+    with text.open_text(FilePart(path, encoding=encoding, location=path)) as lines:
         cells = [category(line.strip().strip('"')) for line in lines]
     written = [cell for cell in cells if cell]
     if written and all(set(cell) & set(",;\t") for cell in written):
@@ -148,7 +154,7 @@ def _lines(
         )
     header = written[: _lines_above_data(path, written)]
     if header:
-        job.report(f"{path}: {header[-1]!r} is taken for a header.")
+        context.report(f"{path}: {header[-1]!r} is taken for a header.")
         ends = (line for line, cell in enumerate(cells, 1) if cell)
         cells, written = cells[list(islice(ends, len(header)))[-1] :], written[len(header) :]
     # Empty lines are missing values only if the rows are too few without them.
@@ -180,7 +186,7 @@ def _lines_above_data(path: Path, cells: list[str]) -> int:
     # A first value that comes again, however late, is no name.
     head = cells[: text.HEAD_LINES] + cells[:1] * (cells.count(cells[0]) > 1)
     lines = [cell.replace("\t", " ").replace('"', "") + "\n" for cell in head]
-    request = Request(DataFile(path, delimiter="\t", decimal="."), labelled=False)
+    request = ReadRequest(DataFile(path, delimiter="\t", decimal="."), labelled=False)
     return sniff(lines, request, lambda remark: None).skip
 
 

@@ -17,11 +17,11 @@ import scipy.sparse
 
 from oocmkl.data.datafile import DataFile
 from oocmkl.data.folders import is_array_path
-from oocmkl.data.parts import PIPE_PREFIX, Part, is_pipe, open_parts
+from oocmkl.data.parts import PIPE_PREFIX, FilePart, is_pipe, open_parts
 from oocmkl.data.read_context import ReadContext
 from oocmkl.data.readers.formats import open_reader
-from oocmkl.data.request import Request
-from oocmkl.data.table import Piece, Raw, StartOver, Table
+from oocmkl.data.request import ReadRequest
+from oocmkl.data.table import Piece, RawTable, StartOver, TableSummary
 from oocmkl.migrations.reading import ReadingRules
 from oocmkl.runtime.budget import claim
 from oocmkl.storage.arrays.sources import batches
@@ -40,8 +40,8 @@ MEMORY_SHARE, MOST_IN_MEMORY = 1 / 8, 2**25
 COMMIT_EVERY = 2.0
 
 
-class Reader(Protocol):
-    table: Table
+class PieceReader(Protocol):
+    table: TableSummary
 
     def pieces(self, start: int) -> Iterator[Piece]:
         """The rows from the start of the file (0), or from the `end` of an earlier piece."""
@@ -76,61 +76,61 @@ def convert(
     if is_array_path(file.path):
         raise ValueError(f"{file.path} is read in place, and needs no conversion.")
     with explained(out), claim(memory, n_jobs) as resources:
-        job = ReadContext(resources.memory, resources.threads, lambda: out, check, report)
-        with open_parts(file, job) as parts:
-            reader, key = _reader_for_store(Request(file, labelled), parts, out, job)
+        context = ReadContext(resources.memory, resources.threads, lambda: out, check, report)
+        with open_parts(file, context) as parts:
+            reader, key = _reader_for_store(ReadRequest(file, labelled), parts, out, context)
             out.mkdir(parents=True, exist_ok=True)
             if (lock := try_lock(out / ".lock")) is None:
                 raise OSError(f"Another process is writing {out}. Wait for it to finish.")
             try:
-                _write(reader, key, out, file, job, progress)
+                _write(reader, key, out, file, context, progress)
             finally:
                 lock.release()
     return out
 
 
 def _reader_for_store(
-    request: Request, parts: list[Part], out: Path, job: ReadContext
-) -> tuple[Reader, str]:
+    request: ReadRequest, parts: list[FilePart], out: Path, context: ReadContext
+) -> tuple[PieceReader, str]:
     """A reader and its key. Where an earlier version began `out`, its rules stay."""
     description = _description_in(out) or {}
     for rules in ReadingRules.of_store(description):
         with suppress(ValueError):  # If the file is another, it raises its own error below.
-            reader = open_reader(replace(request, earlier=rules), parts, job.quiet())
+            reader = open_reader(replace(request, earlier=rules), parts, context.quiet())
             if (key := _key(request, parts, reader)) == description.get("key"):
                 return reader, key
-    reader = open_reader(request, parts, job)
+    reader = open_reader(request, parts, context)
     return reader, _key(request, parts, reader)
 
 
-def read_file(request: Request, job: ReadContext, share: float) -> Raw:
+def read_file(request: ReadRequest, context: ReadContext, share: float) -> RawTable:
     """The rows of a file, of which up to `share` of the usual amount may stay in memory."""
     file = request.file
-    if not isinstance(file, Part) and any(map(is_pipe, file.paths)):
-        for left_by_a_kill in job.folder().glob(f"{PIPE_PREFIX}*"):
+    if not isinstance(file, FilePart) and any(map(is_pipe, file.paths)):
+        for left_by_a_kill in context.folder().glob(f"{PIPE_PREFIX}*"):
             left_by_a_kill.unlink()
-    with open_parts(file, job) as parts:
-        reader = open_reader(request, parts, job)
+    with open_parts(file, context) as parts:
+        reader = open_reader(request, parts, context)
         key, empty = _key(request, parts, reader), deepcopy(reader.table)
-        limit = int(share * min(job.memory * MEMORY_SHARE, MOST_IN_MEMORY))
+        limit = int(share * min(context.memory * MEMORY_SHARE, MOST_IN_MEMORY))
         size = sum(part.location.stat().st_size for part in parts)
-        if size < 2 * limit and (raw := _collect(reader, file, job, limit)):
+        if size < 2 * limit and (raw := _collect(reader, file, context, limit)):
             return raw
         reader.table = empty
-        out = job.folder() / f"text-{key}"
-        if RowStore.is_complete(out) and not _is_sound(out, file, job):
-            job.report(f"The converted copy of {file.title} is damaged, and is made again.")
+        out = context.folder() / f"text-{key}"
+        if RowStore.is_complete(out) and not _is_sound(out, file, context):
+            context.report(f"The converted copy of {file.title} is damaged, and is made again.")
             shutil.rmtree(out)
         elif out.exists() and not RowStore.is_complete(out) and not (out / JOURNAL).exists():
             shutil.rmtree(out)  # Its description is lost.
-        return stored(_write(reader, key, out, file, job, None), file)
+        return stored(_write(reader, key, out, file, context, None), file)
 
 
-def _is_sound(out: Path, file: DataFile, job: ReadContext) -> bool:
+def _is_sound(out: Path, file: DataFile, context: ReadContext) -> bool:
     """Whether an earlier call's store still matches its checksums, which reading verifies."""
     try:
-        for _ in batches(stored(RowStore(out), file).source, job.memory // 4):
-            job.check()
+        for _ in batches(stored(RowStore(out), file).source, context.memory // 4):
+            context.check()
     except DamagedStore:
         return False
     return True
@@ -140,25 +140,25 @@ def is_converted(source: object) -> TypeGuard[RowStore]:
     return isinstance(source, RowStore) and "table" in source.attributes
 
 
-def stored(store: RowStore, file: DataFile) -> Raw:
+def stored(store: RowStore, file: DataFile) -> RawTable:
     """The rows of a converted store."""
     _check_version(store.attributes, store.path)
     labels, weights = (
         store.column(name) if name in store.columns else None for name in ("labels", "weights")
     )
-    return Raw(file.title, store, _table_in(store.attributes), labels, weights)
+    return RawTable(file.title, store, _table_in(store.attributes), labels, weights)
 
 
-def _table_in(description: dict[str, Any]) -> Table:
+def _table_in(description: dict[str, Any]) -> TableSummary:
     return replace(
-        Table.from_json(description["table"]),
+        TableSummary.from_json(description["table"]),
         day_first=description.get("day_first"),
         reading=description.get("reading", 1),
         first_years=dict(description.get("first_years", ())),
     )
 
 
-def _key(request: Request, parts: list[Part], reader: Reader) -> str:
+def _key(request: ReadRequest, parts: list[FilePart], reader: PieceReader) -> str:
     """What a conversion depends on: each file's size and date, the options and the columns."""
     (path, size, date), *others = (part.identity() for part in parts)
     options = {"path": path, **request.file.options_to_json()}
@@ -166,11 +166,13 @@ def _key(request: Request, parts: list[Part], reader: Reader) -> str:
     return hashlib.sha256(json.dumps(facts, default=str).encode()).hexdigest()[:16]
 
 
-def _collect(reader: Reader, file: DataFile, job: ReadContext, limit: int) -> Raw | None:
+def _collect(
+    reader: PieceReader, file: DataFile, context: ReadContext, limit: int
+) -> RawTable | None:
     """All the rows in memory, or None once they take more than `limit` bytes."""
     pieces, size = [], 0
     try:
-        for piece in reader.table.add_each(reader.pieces(0), file.title, job):
+        for piece in reader.table.add_each(reader.pieces(0), file.title, context):
             pieces.append(replace(piece, texts={}))
             entries = piece.features.size * (2 if reader.table.sparse else 1)
             size += 8 * (entries + 2 * piece.features.shape[0])
@@ -178,7 +180,7 @@ def _collect(reader: Reader, file: DataFile, job: ReadContext, limit: int) -> Ra
                 return None
     except StartOver:
         pieces.clear()
-        return _collect(reader, file, job, limit)
+        return _collect(reader, file, context, limit)
     table = reader.table
     _check_rows(table, file)
     blocks = [piece.features for piece in pieces]
@@ -187,15 +189,15 @@ def _collect(reader: Reader, file: DataFile, job: ReadContext, limit: int) -> Ra
             block.resize(block.shape[0], table.count)
     rows = scipy.sparse.vstack(blocks, format="csr") if table.sparse else np.concatenate(blocks)
     columns = {n: np.concatenate([_columns(p)[n] for p in pieces]) for n in _columns(pieces[0])}
-    return Raw(file.title, MemoryRows(rows), table, **columns)
+    return RawTable(file.title, MemoryRows(rows), table, **columns)
 
 
 def _write(
-    reader: Reader,
+    reader: PieceReader,
     key: str,
     out: Path,
     file: DataFile,
-    job: ReadContext,
+    context: ReadContext,
     progress: Callable[[int], None] | None,
 ) -> RowStore:
     """Write the store, or go on with it, or just open it if it is finished."""
@@ -214,7 +216,7 @@ def _write(
     writer = RowWriter(out, None if table.sparse else table.count, np.float64, table.sparse)
     if earlier is not None and writer.progress is None:  # its files were lost
         RowStore.remove(out)
-        return _write(reader, key, out, file, job, progress)
+        return _write(reader, key, out, file, context, progress)
     reader.table = table
 
     def description(**more: int) -> dict[str, Any]:
@@ -230,7 +232,7 @@ def _write(
     committed = time.monotonic()
     start = writer.progress["end"] if writer.progress else 0
     try:
-        for piece in table.add_each(reader.pieces(start), file.title, job):
+        for piece in table.add_each(reader.pieces(start), file.title, context):
             writer.append(piece.features, **_columns(piece))
             if time.monotonic() - committed >= COMMIT_EVERY:
                 writer.commit(description(end=piece.end))
@@ -239,7 +241,7 @@ def _write(
                 progress(table.n_rows)
     except StartOver:
         RowStore.remove(out)
-        return _write(reader, key, out, file, job, progress)
+        return _write(reader, key, out, file, context, progress)
     except ValueError:
         RowStore.remove(out)  # the file has to change, so these rows could never be continued
         raise
@@ -264,7 +266,7 @@ def _columns(piece: Piece) -> dict[str, np.ndarray]:
     return {name: values for name, values in columns.items() if values is not None}
 
 
-def _check_rows(table: Table, file: DataFile) -> None:
+def _check_rows(table: TableSummary, file: DataFile) -> None:
     if table.n_rows == 0:
         raise ValueError(f"{file.title} has no rows.")
 

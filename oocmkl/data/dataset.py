@@ -25,9 +25,9 @@ from oocmkl.data.missing_views import WithFlags
 from oocmkl.data.parts import copy_of_pipe, is_list_of_paths, is_pipe
 from oocmkl.data.read_context import ReadContext
 from oocmkl.data.readers.frames import is_frame, read_frame
-from oocmkl.data.request import Request
+from oocmkl.data.request import ReadRequest
 from oocmkl.data.schema import Schema
-from oocmkl.data.table import Raw, Table
+from oocmkl.data.table import RawTable, TableSummary
 from oocmkl.data.views import Views, names_of_views, refuse_list_of_views
 from oocmkl.migrations.reading import ReadingRules
 from oocmkl.storage.arrays.sources import Source, as_source
@@ -113,40 +113,41 @@ def open_training(
     Rows of weight 0 play no part in the schema. `weights`, or a function from the number of rows to
     them, take the place of the table's own for that.
     """
-    job = context
-    data = X if isinstance(X, Dataset) else _read_training(X, labelled, workdir, weights, job)
-    return with_calendar(data, job) if calendar and data.schema.format_version == 1 else data
+    data = X if isinstance(X, Dataset) else _read_training(X, labelled, workdir, weights, context)
+    return with_calendar(data, context) if calendar and data.schema.format_version == 1 else data
 
 
-def with_calendar(data: Dataset, job: ReadContext) -> Dataset:
+def with_calendar(data: Dataset, context: ReadContext) -> Dataset:
     """Training rows in which each date also gives its hour, weekday and day of the year."""
     pairs = zip(_sources(data), data.schema.layouts, strict=True)
-    layouts = [learn_calendar(source, layout, job) for source, layout in pairs]
+    layouts = [learn_calendar(source, layout, context) for source, layout in pairs]
     return _with_additions(data, replace(data.schema, layouts=layouts))
 
 
 def _read_training(
-    X: Any, labelled: bool, workdir: Workdir | None, weights: Any, job: ReadContext
+    X: Any, labelled: bool, workdir: Workdir | None, weights: Any, context: ReadContext
 ) -> Dataset:
     view_names = names_of_views(X)
     requests = training_requests(labelled, workdir, len(view_names or [X]))
-    raws, id_names = _open_all(X, view_names, requests, None, job)
-    holder, has_label = _holder_of_labels(raws, job) if labelled else (None, None)
-    table_weights = zero_where_unlabelled(_weights(raws), has_label, job)
+    raws, id_names = _open_all(X, view_names, requests, None, context)
+    holder, has_label = _holder_of_labels(raws, context) if labelled else (None, None)
+    table_weights = zero_where_unlabelled(_weights(raws), has_label, context)
     weights = weights(raws[0].source.shape[0]) if callable(weights) else weights
-    weights = table_weights if weights is None else zero_where_unlabelled(weights, has_label, job)
-    summaries = [weighted_table(raw, weights, job) for raw in raws]
-    data = learn_dataset(raws, summaries, requests, holder, job)
+    weights = (
+        table_weights if weights is None else zero_where_unlabelled(weights, has_label, context)
+    )
+    summaries = [weighted_table(raw, weights, context) for raw in raws]
+    data = learn_dataset(raws, summaries, requests, holder, context)
     schema = replace(data.schema, view_names=view_names, id_names=id_names)
     return replace(data, schema=schema, weights=table_weights, has_label=has_label)
 
 
 def learn_dataset(
-    raws: Sequence[Raw],
-    summaries: Sequence[Table],
-    requests: Sequence[Request],
-    holder: Raw | None,
-    job: ReadContext,
+    raws: Sequence[RawTable],
+    summaries: Sequence[TableSummary],
+    requests: Sequence[ReadRequest],
+    holder: RawTable | None,
+    context: ReadContext,
 ) -> Dataset:
     """Learn how to encode opened tables, and return their encoded rows and decoded labels.
 
@@ -154,21 +155,23 @@ def learn_dataset(
     `training_requests`. `holder` is the table with the labels. No row of features is read.
     """
     layouts = [
-        learn_layout(raw, summary, request.rules, job.report)
+        learn_layout(raw, summary, request.rules, context.report)
         for raw, request, summary in zip(raws, requests, summaries, strict=True)
     ]
-    source = side_by_side([encode(*pair, job.report) for pair in zip(raws, layouts, strict=True)])
+    source = side_by_side(
+        [encode(*pair, context.report) for pair in zip(raws, layouts, strict=True)]
+    )
     if holder is None:
         return Dataset(source, Schema(layouts))
     if text_labels := label_names(holder):
-        report_near_twins(text_labels, f"{holder.title}: the label column", job.report)
-    labels = decode_labels(holder, None, job)
+        report_near_twins(text_labels, f"{holder.title}: the label column", context.report)
+    labels = decode_labels(holder, None, context)
     return Dataset(source, Schema(layouts, text_labels=text_labels), labels)
 
 
-def training_requests(labelled: bool, workdir: Workdir | None, count: int) -> list[Request]:
+def training_requests(labelled: bool, workdir: Workdir | None, count: int) -> list[ReadRequest]:
     """A request for each of `count` inputs, with the rules of any such job in `workdir`."""
-    request, saved = Request(_UNNAMED, labelled), None if workdir is None else workdir.load()
+    request, saved = ReadRequest(_UNNAMED, labelled), None if workdir is None else workdir.load()
     resumed = [] if saved is None else ReadingRules.of_job(saved.header["schema"])
     if len(resumed) != count:
         return [request] * count
@@ -189,10 +192,10 @@ def _with_additions(data: Dataset, schema: Schema) -> Dataset:
     return replace(data, source=side_by_side(sources), schema=schema)
 
 
-def with_optional_views(data: Dataset, views: list[list[int]], job: ReadContext) -> Dataset:
+def with_optional_views(data: Dataset, views: list[list[int]], context: ReadContext) -> Dataset:
     """Training rows with a flag for each of these groups of input columns."""
     schema = replace(data.schema, optional_views=views)
-    (source := WithFlags(_sources(data), schema)).learn_stand_ins(job)
+    (source := WithFlags(_sources(data), schema)).learn_stand_ins(context)
     return replace(data, source=source, schema=schema)
 
 
@@ -214,7 +217,7 @@ def open_prediction(
 
 
 def _read_prediction(
-    X: Any, schema: Schema, labelled: bool, owner: str, job: ReadContext
+    X: Any, schema: Schema, labelled: bool, owner: str, context: ReadContext
 ) -> Dataset:
     """Encoded by `schema.as_read()`."""
     may_lack, schema = bool(schema.optional_views), schema.as_read()
@@ -222,17 +225,19 @@ def _read_prediction(
     if set(given or ()) != set(wanted or ()):
         raise ValueError(f"X has {_views(given)}, but {owner} is expecting {_views(wanted)}.")
     text_labels = schema.text_labels is not None
-    requests = [Request(_UNNAMED, labelled, known, text_labels, owner) for known in schema.layouts]
-    raws, _ = _open_all(X, wanted, requests, schema.id_names, job)
+    requests = [
+        ReadRequest(_UNNAMED, labelled, known, text_labels, owner) for known in schema.layouts
+    ]
+    raws, _ = _open_all(X, wanted, requests, schema.id_names, context)
     pairs = zip(raws, schema.layouts, strict=True)
     source = side_by_side(
-        [adapt(raw, layout, owner, job.report, may_lack) for raw, layout in pairs]
+        [adapt(raw, layout, owner, context.report, may_lack) for raw, layout in pairs]
     )
     if not labelled:
         return Dataset(source, schema)
-    holder, has_label = _holder_of_labels(raws, job)
-    labels = decode_labels(holder, schema.text_labels, job) if holder else None
-    weights = zero_where_unlabelled(_weights(raws), has_label, job)
+    holder, has_label = _holder_of_labels(raws, context)
+    labels = decode_labels(holder, schema.text_labels, context) if holder else None
+    weights = zero_where_unlabelled(_weights(raws), has_label, context)
     return Dataset(source, schema, labels, weights, has_label=has_label)
 
 
@@ -243,49 +248,49 @@ def _views(names: list[str] | None) -> str:
 def _open_all(
     X: Any,
     view_names: list[str] | None,
-    requests: list[Request],
+    requests: list[ReadRequest],
     id_names: list[str | None] | None,
-    job: ReadContext,
-) -> tuple[list[Raw], list[str | None] | None]:
+    context: ReadContext,
+) -> tuple[list[RawTable], list[str | None] | None]:
     """Each input as its request says, and the names of the views' `id` columns if several have one.
 
     The requests have yet to be given their files. `id_names` are those of training.
     """
     if view_names is None:
         refuse_list_of_views(X)
-        return _open_each({"X": X}, requests, False, job), None
+        return _open_each({"X": X}, requests, False, context), None
     views = X if isinstance(X, Views) else joined(X)[0]
     inputs = {f"View {name!r}": _as_file(views[name]) or views[name] for name in view_names}
     trained = [request.expected for request in requests]
     with ExitStack() as stack:
         for title, file in inputs.items():  # Its names are read apart from its features.
             if isinstance(file, DataFile) and file.id is not None and is_pipe(file.path):
-                inputs[title] = stack.enter_context(copy_of_pipe(file, job))
+                inputs[title] = stack.enter_context(copy_of_pipe(file, context))
         known = [
             None if isinstance(data, DataFile) and any(map(is_pipe, data.paths)) else name
             for data, name in zip(inputs.values(), id_names or [None] * len(inputs), strict=True)
         ]
-        raws = _open_each(inputs, requests, True, job)
-        refuse_other_ids(inputs, trained, known, job)
+        raws = _open_each(inputs, requests, True, context)
+        refuse_other_ids(inputs, trained, known, context)
         if any(trained):
             return raws, id_names
-        names = [id_name(f, job) if isinstance(f, DataFile) else None for f in inputs.values()]
+        names = [id_name(f, context) if isinstance(f, DataFile) else None for f in inputs.values()]
     return raws, names if sum(name is not None for name in names) > 1 else None
 
 
 def _open_each(
-    inputs: dict[str, Any], requests: list[Request], are_views: bool, job: ReadContext
-) -> list[Raw]:
+    inputs: dict[str, Any], requests: list[ReadRequest], are_views: bool, context: ReadContext
+) -> list[RawTable]:
     raws = []
     for (title, data), request in zip(inputs.items(), requests, strict=True):
         request = replace(request, is_view=are_views)
         unlabelled = replace(request, file=DataFile(title), labelled=False)
         if file := _as_file(data):
-            raws.append(_open_path(replace(request, file=file), job, 1 / len(inputs)))
+            raws.append(_open_path(replace(request, file=file), context, 1 / len(inputs)))
         elif is_arrow_dataset(data):
-            raws.append(read_arrow_dataset(data, unlabelled, job, 1 / len(inputs)))
+            raws.append(read_arrow_dataset(data, unlabelled, context, 1 / len(inputs)))
         elif is_frame(data):
-            raws.append(read_frame(data, unlabelled, job))
+            raws.append(read_frame(data, unlabelled, context))
         else:
             raws.append(_array(as_source(data), title))
     lengths = {title: raw.source.shape[0] for title, raw in zip(inputs, raws, strict=True)}
@@ -307,10 +312,10 @@ def _as_file(data: Any) -> DataFile | None:
     return None
 
 
-def _open_path(request: Request, job: ReadContext, share: float) -> Raw:
+def _open_path(request: ReadRequest, context: ReadContext, share: float) -> RawTable:
     file = request.file
     if not is_array_path(file.path):
-        return read_file(request, job, share)
+        return read_file(request, context, share)
     source = as_source(file.path)
     raw = stored(source, file) if is_converted(source) else _array(source, file.title)
     origin = raw.table.origin
@@ -323,11 +328,13 @@ def _open_path(request: Request, job: ReadContext, share: float) -> Raw:
     return raw
 
 
-def _array(source: Source, title: str) -> Raw:
-    return Raw(title, source, Table(source.shape[1]))
+def _array(source: Source, title: str) -> RawTable:
+    return RawTable(title, source, TableSummary(source.shape[1]))
 
 
-def _holder_of_labels(raws: list[Raw], job: ReadContext) -> tuple[Raw | None, np.ndarray | None]:
+def _holder_of_labels(
+    raws: list[RawTable], context: ReadContext
+) -> tuple[RawTable | None, np.ndarray | None]:
     """The first input with labels, with stand-ins for those missing, and which rows have one.
 
     Other inputs that have labels must agree, or their rows differ.
@@ -346,11 +353,11 @@ def _holder_of_labels(raws: list[Raw], job: ReadContext) -> tuple[Raw | None, np
                     f"{span.start + differs.argmax() + 1}. Views must have the same rows in the "
                     "same order."
                 )
-    labels, has_label = with_stand_ins(first.labels, first.title, job)
+    labels, has_label = with_stand_ins(first.labels, first.title, context)
     return replace(first, labels=labels), has_label
 
 
-def _some_labels(raw: Raw, span: slice) -> tuple[np.ndarray, np.ndarray]:
+def _some_labels(raw: RawTable, span: slice) -> tuple[np.ndarray, np.ndarray]:
     """Those of these rows, as text or numbers, and which of them are not missing."""
     assert raw.labels is not None
     values, names = raw.labels[span], label_names(raw)
@@ -358,7 +365,7 @@ def _some_labels(raw: Raw, span: slice) -> tuple[np.ndarray, np.ndarray]:
     return labels, ~np.isnan(values)
 
 
-def _weights(raws: list[Raw]) -> np.ndarray | None:
+def _weights(raws: list[RawTable]) -> np.ndarray | None:
     for raw in raws:
         if raw.weights is not None:
             refuse_missing(raw.weights, "weight", raw.title)

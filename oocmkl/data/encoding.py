@@ -12,10 +12,10 @@ from oocmkl.data.encoded import Encoded, Window
 from oocmkl.data.matching import Heading, match_columns
 from oocmkl.data.messages import Report, listing
 from oocmkl.data.readers.centuries import first_years_to_keep
-from oocmkl.data.request import Request
+from oocmkl.data.request import ReadRequest
 from oocmkl.data.schema import InputColumns, Schema
 from oocmkl.data.selection import UNSEEN_TO_REPORT
-from oocmkl.data.table import LABEL, MOST_VALUES, Raw, Table, Vocabulary
+from oocmkl.data.table import LABEL, MOST_VALUES, RawTable, TableSummary, Vocabulary
 from oocmkl.migrations.reading import ReadingRules
 from oocmkl.storage.arrays.sources import Source
 
@@ -27,7 +27,9 @@ FEWEST_IDENTIFIERS = 20
 _MEAN, _COMMONEST = "are filled with the training mean", "are filled with the commonest category"
 
 
-def learn_layout(raw: Raw, weighted: Table, rules: ReadingRules, report: Report) -> InputColumns:
+def learn_layout(
+    raw: RawTable, weighted: TableSummary, rules: ReadingRules, report: Report
+) -> InputColumns:
     """Choose each text column's categories, and what fills each column's missing cells.
 
     `weighted` is the summary of the rows whose weight is not 0. A resumed job keeps what it
@@ -40,7 +42,7 @@ def learn_layout(raw: Raw, weighted: Table, rules: ReadingRules, report: Report)
     return _learn(replace(raw, table=weighted), rules, report)
 
 
-def _learn(raw: Raw, rules: ReadingRules, report: Report) -> InputColumns:
+def _learn(raw: RawTable, rules: ReadingRules, report: Report) -> InputColumns:
     table = raw.table
     is_resumed = rules.n_columns is not None
     reading = rules.version if is_resumed else table.reading
@@ -108,7 +110,7 @@ def report_near_twins(values: Sequence[str], where: str, report: Report) -> None
             return
 
 
-def encode(raw: Raw, layout: InputColumns, report: Report) -> Source:
+def encode(raw: RawTable, layout: InputColumns, report: Report) -> Source:
     """The rows of the table that `layout` was learned from."""
     places = {}
     for column, kept in layout.categories.items():
@@ -118,7 +120,7 @@ def encode(raw: Raw, layout: InputColumns, report: Report) -> Source:
 
 
 def adapt(
-    raw: Raw, layout: InputColumns, owner: str, report: Report, may_lack: bool = False
+    raw: RawTable, layout: InputColumns, owner: str, report: Report, may_lack: bool = False
 ) -> Source:
     """The rows of another table, as the features of `layout`. `may_lack` a view, or not."""
     table = raw.table
@@ -131,7 +133,7 @@ def adapt(
         return _by_index(raw, layout, report)
     columns: Sequence[int] = range(layout.count)
     if table.names and layout.names:
-        request = Request(DataFile(raw.title), labelled=False, expected=layout, owner=owner)
+        request = ReadRequest(DataFile(raw.title), labelled=False, expected=layout, owner=owner)
         columns, _, _ = match_columns(
             request, layout, Heading(raw.title, table.names, table.count), report
         )
@@ -182,7 +184,7 @@ def _commonest(kept: list[str], words: Vocabulary) -> int:
 
 
 def _encoded(
-    raw: Raw,
+    raw: RawTable,
     layout: InputColumns,
     columns: Sequence[int],
     places: dict[int, list[int]],
@@ -205,7 +207,7 @@ def _encoded(
 
 
 def _matched_places(
-    raw: Raw, layout: InputColumns, columns: Sequence[int], report: Report
+    raw: RawTable, layout: InputColumns, columns: Sequence[int], report: Report
 ) -> dict[int, list[int]]:
     """The training category of each value of a later table's text columns, or -1."""
     places, unseen, respelled = {}, [], []
@@ -229,7 +231,7 @@ def _matched_places(
     return places
 
 
-def _by_index(raw: Raw, layout: InputColumns, report: Report) -> Source:
+def _by_index(raw: RawTable, layout: InputColumns, report: Report) -> Source:
     """LIBSVM rows, whose indices mean what they did in training whatever their range."""
     start, trained_start = raw.table.origin.first_index or 0, layout.origin.first_index
     first = 0 if trained_start is None else trained_start - start
@@ -243,6 +245,8 @@ def _by_index(raw: Raw, layout: InputColumns, report: Report) -> Source:
     return Window(raw.source, first, layout.count)
 
 
-def learn(raw: Raw, report: Report, earlier: Any, weighted: Table | None) -> InputColumns:
+def learn(
+    raw: RawTable, report: Report, earlier: Any, weighted: TableSummary | None
+) -> InputColumns:
     rules = ReadingRules.of_job(Schema([earlier]).to_json())[0] if earlier else ReadingRules()
     return learn_layout(raw, weighted or raw.table, rules, report)

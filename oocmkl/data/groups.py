@@ -18,7 +18,7 @@ from oocmkl.context import log
 from oocmkl.data import Schema
 from oocmkl.data.cells import category
 from oocmkl.data.messages import listing
-from oocmkl.data.parts import Part
+from oocmkl.data.parts import FilePart
 from oocmkl.data.readers.text import open_text
 from oocmkl.kernels.specs import Kernel
 from oocmkl.kernels.validation import as_list
@@ -101,7 +101,7 @@ def _groups_in(features: Any) -> Mapping[Any, Any]:
 def read_gmt(path: Path) -> dict[str, list[str]]:
     """Each line holds a name, a description and the members, with tabs between."""
     groups: dict[str, list[str]] = {}
-    with open_text(Part(path, location=path), "Save it as UTF-8.") as text:
+    with open_text(FilePart(path, location=path), "Save it as UTF-8.") as text:
         lines = list(text)
     for number, line in enumerate(lines, 1):
         if not line.strip():

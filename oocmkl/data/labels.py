@@ -9,7 +9,7 @@ from oocmkl.data.cells import loosely
 from oocmkl.data.datafile import option
 from oocmkl.data.messages import Report, listing
 from oocmkl.data.read_context import ReadContext
-from oocmkl.data.table import LABEL, MOST_LABELS, Raw
+from oocmkl.data.table import LABEL, MOST_LABELS, RawTable
 from oocmkl.storage.spill import Spill
 
 LARGEST_EXACT_INTEGER = 2**53
@@ -19,7 +19,7 @@ VALUES_AT_ONCE = 2**16
 LABEL_SHARE = 1 / 4
 
 
-def label_names(raw: Raw) -> list[str] | None:
+def label_names(raw: RawTable) -> list[str] | None:
     """The values of a column of text labels."""
     words = raw.table.vocabularies.get(LABEL)
     if words is not None and words.uncounted:
@@ -30,16 +30,18 @@ def label_names(raw: Raw) -> list[str] | None:
     return None if words is None else list(words.values)
 
 
-def decode_labels(raw: Raw, trained: Sequence[str] | None, job: ReadContext) -> np.ndarray | None:
+def decode_labels(
+    raw: RawTable, trained: Sequence[str] | None, context: ReadContext
+) -> np.ndarray | None:
     """Labels, none missing, as text, integers or floats. Text is spelled as in training."""
     values, names = raw.labels, label_names(raw)
     if values is None:
         return None
     if names is None:
-        return whole_if_possible(values, job)
+        return whole_if_possible(values, context)
     if trained is not None:
-        names = _respell(names, trained, raw.title, job.report)
-    return mapped(values, label_decoder(names, whole=False), job)
+        names = _respell(names, trained, raw.title, context.report)
+    return mapped(values, label_decoder(names, whole=False), context)
 
 
 def label_decoder(names: list[str] | None, whole: bool) -> Callable[[np.ndarray], np.ndarray]:
@@ -58,11 +60,11 @@ def are_whole(values: np.ndarray) -> bool:
     return bool(((np.abs(values) < LARGEST_EXACT_INTEGER) & (values == np.floor(values))).all())
 
 
-def whole_if_possible(values: np.ndarray, job: ReadContext) -> np.ndarray:
+def whole_if_possible(values: np.ndarray, context: ReadContext) -> np.ndarray:
     """The values as integers if all are whole, and otherwise as they are."""
     if not all(are_whole(values[span]) for span in spans(values)):
         return values
-    return mapped(values, label_decoder(None, whole=True), job)
+    return mapped(values, label_decoder(None, whole=True), context)
 
 
 def refuse_missing(values: np.ndarray, role: str, title: str, first_row: int = 0) -> None:
@@ -77,13 +79,13 @@ def spans(values: np.ndarray) -> Iterator[slice]:
 
 
 def mapped(
-    values: np.ndarray, function: Callable[[np.ndarray], np.ndarray], job: ReadContext
+    values: np.ndarray, function: Callable[[np.ndarray], np.ndarray], context: ReadContext
 ) -> np.ndarray:
     """The function's results, on disk if they are many."""
-    spill = Spill(int(job.memory * LABEL_SHARE), job.folder)
+    spill = Spill(int(context.memory * LABEL_SHARE), context.folder)
     results = spill.zeros(len(values), function(values[:0]).dtype)
     for span in spans(values):
-        job.check()
+        context.check()
         results[span] = function(values[span])
     return results
 

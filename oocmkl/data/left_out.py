@@ -8,7 +8,7 @@ import numpy as np
 
 from oocmkl.data.labels import LABEL_SHARE, mapped, spans
 from oocmkl.data.read_context import ReadContext
-from oocmkl.data.table import LABEL, UNCOUNTED, Raw, Table
+from oocmkl.data.table import LABEL, UNCOUNTED, RawTable, TableSummary
 from oocmkl.storage.arrays.sources import batches
 from oocmkl.storage.spill import Spill
 
@@ -17,7 +17,7 @@ BATCH_BYTES = 1 << 20
 
 
 def with_stand_ins(
-    labels: np.ndarray, title: str, job: ReadContext
+    labels: np.ndarray, title: str, context: ReadContext
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The labels with a real one in place of each NaN; and which rows had one, unless all did.
 
@@ -26,28 +26,32 @@ def with_stand_ins(
     count = sum(int(np.isnan(labels[span]).sum()) for span in spans(labels))
     if not count:
         return labels, None
-    report_unlabelled(count, len(labels), title, job)
+    report_unlabelled(count, len(labels), title, context)
     parts = (labels[span] for span in spans(labels))
     stand_in = next(real[0] for part in parts if len(real := part[~np.isnan(part)]))
-    filled = mapped(labels, lambda part: np.where(np.isnan(part), stand_in, part), job)
-    return filled, mapped(labels, lambda part: ~np.isnan(part), job)
+    filled = mapped(labels, lambda part: np.where(np.isnan(part), stand_in, part), context)
+    return filled, mapped(labels, lambda part: ~np.isnan(part), context)
 
 
-def report_unlabelled(count: int, n_rows: int, title: str, job: ReadContext) -> None:
+def report_unlabelled(count: int, n_rows: int, title: str, context: ReadContext) -> None:
     if count == n_rows:
         raise ValueError(f"{title}: the label is missing in every row. Name another column.")
     if count:
-        job.report(f"{title}: {count:,} of {n_rows:,} rows have no label, and are left out.")
+        context.report(f"{title}: {count:,} of {n_rows:,} rows have no label, and are left out.")
 
 
-def zero_where_unlabelled(weights: Any, has_label: Any, job: ReadContext | None = None) -> Any:
+def zero_where_unlabelled(weights: Any, has_label: Any, context: ReadContext | None = None) -> Any:
     """Row weights, with 0 where there is no label. With a `job`, they are on disk if many."""
     if has_label is None:
         return weights
     n_rows, weights = len(has_label), np.asarray(1.0 if weights is None else weights)
     if weights.shape not in ((), (n_rows,)):
         return weights  # Its shape is refused later.
-    zeros = np.zeros if job is None else Spill(int(job.memory * LABEL_SHARE), job.folder).zeros
+    zeros = (
+        np.zeros
+        if context is None
+        else Spill(int(context.memory * LABEL_SHARE), context.folder).zeros
+    )
     weights, result = np.broadcast_to(weights, n_rows), zeros(n_rows, float)
     for span in spans(result):
         result[span] = np.where(has_label[span], weights[span], 0)
@@ -61,7 +65,7 @@ def leaves_rows_out(weights: np.ndarray, n_rows: int) -> bool:
     return 0 < sum(int(np.count_nonzero(weights[span])) for span in spans(weights)) < n_rows
 
 
-def weighted_table(raw: Raw, weights: Any, job: ReadContext) -> Table:
+def weighted_table(raw: RawTable, weights: Any, context: ReadContext) -> TableSummary:
     """The summary of the rows whose weight is not 0. It takes a pass, if any weight is."""
     if raw.table.sums is None or weights is None:
         return raw.table
@@ -69,14 +73,14 @@ def weighted_table(raw: Raw, weights: Any, job: ReadContext) -> Table:
         return raw.table
 
     def kept() -> Iterable[np.ndarray]:
-        for start, block in batches(raw.source, min(BATCH_BYTES, job.memory // 4)):
-            job.check()
+        for start, block in batches(raw.source, min(BATCH_BYTES, context.memory // 4)):
+            context.check()
             yield block[weights[start : start + len(block)] != 0]
 
     return recounted(raw.table, kept())
 
 
-def recounted(table: Table, blocks: Iterable[np.ndarray]) -> Table:
+def recounted(table: TableSummary, blocks: Iterable[np.ndarray]) -> TableSummary:
     """The table, with the summary of only these rows, whose text has the table's codes."""
     table = deepcopy(table)
     texts = {column: words for column, words in table.vocabularies.items() if column != LABEL}
@@ -94,7 +98,7 @@ def recounted(table: Table, blocks: Iterable[np.ndarray]) -> Table:
     return table
 
 
-def added(table: Table, other: Table) -> Table:
+def added(table: TableSummary, other: TableSummary) -> TableSummary:
     """Two results of `recounted` for one table. This alters the first."""
     table.n_rows += other.n_rows
     table.sums = np.add(table.sums, other.sums)  # type: ignore[arg-type]

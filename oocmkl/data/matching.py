@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from oocmkl.data.cells import Kind, category, loosely
 from oocmkl.data.datafile import option
 from oocmkl.data.messages import Report, listing, suggestion
-from oocmkl.data.request import Request
+from oocmkl.data.request import ReadRequest
 from oocmkl.data.schema import InputColumns
 from oocmkl.migrations.reading import ReadingRules
 
@@ -23,7 +23,7 @@ class Heading:
 
     def __init__(self, title: str, names: list[str] | None, count: int) -> None:
         self.title, self.names, self.count = title, names, count
-        self.own_count = count  # without the partition keys, which come last
+        self.file_count = count  # without the partition keys, which come last
         self.left_out: dict[int, str] = {}  # the columns that are no features, each with why
 
     def kind(self, column: int) -> Kind | None:
@@ -52,11 +52,11 @@ class Heading:
                     suggestion(column, names) if names else "It has no header: give a position."
                 )
                 raise ValueError(f"{self.title} has no column {column!r}. {advice}")
-        if not -self.own_count <= (number := int(column)) < self.count:
+        if not -self.file_count <= (number := int(column)) < self.count:
             raise ValueError(
                 f"{self.title} has no column {column}: it has {self.count} columns, from 0 on."
             )
-        return number + self.own_count * (number < 0)
+        return number + self.file_count * (number < 0)
 
 
 def column_names(cells: Iterable[str]) -> list[str]:
@@ -91,7 +91,7 @@ def names_as_trained(names: list[str] | None, rules: ReadingRules) -> list[str] 
     return former if rules.names & (set(former) - present) else names
 
 
-def _named_by_user(request: Request, heading: Heading, report: Report) -> Roles:
+def _named_by_user(request: ReadRequest, heading: Heading, report: Report) -> Roles:
     """The columns that nothing sets aside, and the label and the weight."""
     file = request.file
     label, weight, identifier = (
@@ -111,10 +111,10 @@ def _named_by_user(request: Request, heading: Heading, report: Report) -> Roles:
     return [column for column in range(heading.count) if column not in aside], label, weight
 
 
-def choose_columns(request: Request, heading: Heading, report: Report) -> Roles:
+def choose_columns(request: ReadRequest, heading: Heading, report: Report) -> Roles:
     """Choose the features, the label and the weight in a table for training."""
     features, label, weight = _named_by_user(request, heading, report)
-    own = [column for column in features if column < heading.own_count]
+    own = [column for column in features if column < heading.file_count]
     if request.labelled and label is None and own and not request.is_view:
         label = heading.label if heading.label in own else own[-1]
         features.remove(label)
@@ -131,7 +131,7 @@ def choose_columns(request: Request, heading: Heading, report: Report) -> Roles:
 
 
 def match_columns(
-    request: Request, expected: InputColumns, heading: Heading, report: Report
+    request: ReadRequest, expected: InputColumns, heading: Heading, report: Report
 ) -> Roles:
     """Find the training features, the label and the weight in a table for prediction."""
     free, label, weight = _named_by_user(request, heading, report)
@@ -150,7 +150,7 @@ def match_columns(
         features, aside, extra = _by_position(request, expected, free, heading.count)
         if expected.names:
             report(f"{heading.title} has no column names, so they are taken in training order.")
-    usual = heading.own_count - 1 if heading.label is None else heading.label
+    usual = heading.file_count - 1 if heading.label is None else heading.label
     if label is None and origin.label is not None:
         label = aside.get(origin.label)
     elif label is None and needs_label and usual in extra:
@@ -165,7 +165,7 @@ def match_columns(
     return features, label, weight
 
 
-def _by_name(request: Request, wanted: list[str], columns: dict[str, int]) -> list[int]:
+def _by_name(request: ReadRequest, wanted: list[str], columns: dict[str, int]) -> list[int]:
     exact = set(wanted)
     unseen = {loosely(name): name for name in columns if name not in exact}
     found = {name: name if name in columns else unseen.pop(loosely(name), "") for name in wanted}
@@ -187,7 +187,7 @@ def _bullets(title: str, names: Iterable[str], most: int = 5) -> str:
 
 
 def _by_position(
-    request: Request, expected: InputColumns, free: list[int], count: int
+    request: ReadRequest, expected: InputColumns, free: list[int], count: int
 ) -> tuple[list[int], dict[int, int | None], list[int]]:
     """The features, where the columns that training set aside are now, and any others."""
     origin = expected.origin

@@ -75,13 +75,13 @@ class WithFlags:
                     flags[:, k] &= cells is not None and cells[:, own].all(axis=1)
         return blocks, flags
 
-    def learn_stand_ins(self, job: ReadContext) -> None:
+    def learn_stand_ins(self, context: ReadContext) -> None:
         """Each column's first value, which keeps its range. Refuse a view that no row has."""
         found = np.full(len(self.stand_ins), np.nan)
         seen = np.zeros(len(self._views), bool)
-        step = max(1, min(SEARCH_BYTES, job.memory // 4) // int(self.row_bytes))
+        step = max(1, min(SEARCH_BYTES, context.memory // 4) // int(self.row_bytes))
         for start in range(0, self.shape[0], step):
-            job.check()
+            context.check()
             blocks, flags = self._read(start, min(start + step, self.shape[0]))
             seen |= ~flags.all(axis=0)
             for block, own in zip(blocks, np.split(found, self._first_feature[1:-1]), strict=True):

@@ -19,6 +19,7 @@ from oocmkl.data.read_context import ReadContext
 __all__ = [
     "PART_STRIDE",
     "PIPE_PREFIX",
+    "FilePart",
     "Part",
     "copy_of_pipe",
     "files_at",
@@ -35,7 +36,7 @@ PIPE_PREFIX, PIPE_CHUNK = ".piped-", 1 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
-class Part(DataFile):
+class FilePart(DataFile):
     """One file to open. Its `path` is what messages call it."""
 
     location: Path
@@ -46,7 +47,7 @@ class Part(DataFile):
     is_frame: bool = False  # a copy of an object in Python, to which no option of files applies
 
     @classmethod
-    def of(cls, file: DataFile, location: Path, **more: Any) -> "Part":
+    def of(cls, file: DataFile, location: Path, **more: Any) -> "FilePart":
         """The file at `location`, with the options of `file`."""
         options = {option.name: getattr(file, option.name) for option in fields(DataFile)}
         options.update({"path": str(location), **more})
@@ -81,27 +82,27 @@ def is_pipe(path: Any) -> bool:
 
 
 @contextmanager
-def open_parts(file: DataFile, job: ReadContext) -> Iterator[list[Part]]:
+def open_parts(file: DataFile, context: ReadContext) -> Iterator[list[FilePart]]:
     """The table's files in order. The copies of any pipes last as long as the block."""
-    if isinstance(file, Part):
+    if isinstance(file, FilePart):
         yield [file]
         return
     with ExitStack() as stack:
-        parts: list[Part] = []
-        files = table_files([path for path in file.paths if not is_pipe(path)], job.report)
+        parts: list[FilePart] = []
+        files = table_files([path for path in file.paths if not is_pipe(path)], context.report)
         root = Path(os.path.commonpath(list(map(_root, files)))) if files else Path()
         for path in dict.fromkeys(file.paths):
             if is_pipe(path):
-                parts.append(stack.enter_context(copy_of_pipe(replace(file, path=path), job)))
+                parts.append(stack.enter_context(copy_of_pipe(replace(file, path=path), context)))
             else:
                 parts += [_partitioned(file, location, root) for location in files.get(path, ())]
         yield parts
 
 
 @contextmanager
-def copy_of_pipe(file: DataFile, job: ReadContext) -> Iterator[Part]:
+def copy_of_pipe(file: DataFile, context: ReadContext) -> Iterator[FilePart]:
     """Save what comes through a pipe, since a table is read more than once."""
-    (path,), folder, digest = file.paths, job.folder(), xxhash.xxh3_128()
+    (path,), folder, digest = file.paths, context.folder(), xxhash.xxh3_128()
     folder.mkdir(parents=True, exist_ok=True)
     descriptor, name = tempfile.mkstemp(prefix=PIPE_PREFIX, dir=folder)
     try:
@@ -111,10 +112,10 @@ def copy_of_pipe(file: DataFile, job: ReadContext) -> Iterator[Part]:
             nullcontext(sys.stdin.buffer) if is_standard else Path(path).open("rb") as pipe,
         ):
             while chunk := pipe.read(PIPE_CHUNK):
-                job.check()
+                context.check()
                 copy.write(chunk)
                 digest.update(chunk)
-        yield Part.of(file, Path(name), path=file.title, digest=digest.hexdigest())
+        yield FilePart.of(file, Path(name), path=file.title, digest=digest.hexdigest())
     finally:
         Path(name).unlink(missing_ok=True)
 
@@ -127,10 +128,12 @@ def _root(path: str) -> Path:
     return root
 
 
-def _partitioned(file: DataFile, location: Path, root: Path) -> Part:
+def _partitioned(file: DataFile, location: Path, root: Path) -> FilePart:
     folders = location.absolute().parent.parts
     depth = len(root.parts)
-    return Part.of(file, location, keys=_keys(folders[depth:]), outer_keys=_keys(folders[:depth]))
+    return FilePart.of(
+        file, location, keys=_keys(folders[depth:]), outer_keys=_keys(folders[:depth])
+    )
 
 
 def _keys(folders: Sequence[str]) -> dict[str, str]:
@@ -140,3 +143,6 @@ def _keys(folders: Sequence[str]) -> dict[str, str]:
         for key, sign, value in pairs
         if key and sign
     }
+
+
+Part = FilePart

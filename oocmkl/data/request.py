@@ -10,7 +10,7 @@ from oocmkl.migrations.reading import ReadingRules
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadRequest:
     """A table to read, with its options and its purpose."""
 
     file: DataFile
@@ -38,3 +38,6 @@ class Request:
         if self.expected is not None:
             known.update(self.expected.names or ())
         return set(map(loosely, known))
+
+
+Request = ReadRequest

@@ -9,9 +9,12 @@ import numpy as np
 from oocmkl.data.cells import ROW_WEIGHT, Kind
 from oocmkl.data.matching import Heading, choose_columns, match_columns, names_as_trained
 from oocmkl.data.messages import Report
-from oocmkl.data.request import Request
+from oocmkl.data.request import (
+    ReadRequest,
+    Request,  # noqa: F401
+)
 from oocmkl.data.schema import InputColumns, Origin
-from oocmkl.data.table import LABEL, MOST_LABELS, Piece, Table, Vocabulary
+from oocmkl.data.table import LABEL, MOST_LABELS, Piece, TableSummary, Vocabulary
 from oocmkl.migrations.reading import ReadingRules
 
 # Values of each text column that training did not have, and that prediction keeps for its remark.
@@ -44,7 +47,7 @@ class Selection:
         """The places where no cell may be missing."""
         return [] if self.weight is None else [self.weight]
 
-    def for_table(self, table: Table) -> "Selection":
+    def for_table(self, table: TableSummary) -> "Selection":
         """With the vocabularies and the rules of the summary that the rows will be added to."""
         return replace(
             self,
@@ -94,7 +97,9 @@ class Selection:
         return self.split(Piece(values, texts=texts, end=end))
 
 
-def select(request: Request, heading: Heading, report: Report) -> tuple[Selection, Table]:
+def select(
+    request: ReadRequest, heading: Heading, report: Report
+) -> tuple[Selection, TableSummary]:
     """Choose the columns to read, and start the summary of them."""
     expected, rules = request.expected, request.rules
     names = names_as_trained(heading.names, rules)
@@ -138,7 +143,7 @@ def select(request: Request, heading: Heading, report: Report) -> tuple[Selectio
             vocabularies[LABEL] = Vocabulary(most=MOST_LABELS)
     if weight is not None:
         kinds[weight] = Kind.NUMBER
-    table = Table(
+    table = TableSummary(
         count=len(features),
         names=[names[column] for column in features] if names else None,
         dates=[place for place, column in enumerate(features) if kinds[column] is Kind.DATE],

@@ -135,7 +135,7 @@ def require_memory_for(texts: Collection[Vocabulary], memory: int, title: str) -
 
 
 @dataclass
-class Table:
+class TableSummary:
     """What is known of a table's features, and a running summary of the rows read so far."""
 
     count: int
@@ -158,13 +158,15 @@ class Table:
         self.recode(piece, count=True)
         self.add_numbers(piece.features)
 
-    def add_each(self, pieces: Iterable[Piece], title: str, job: ReadContext) -> Iterator[Piece]:
+    def add_each(
+        self, pieces: Iterable[Piece], title: str, context: ReadContext
+    ) -> Iterator[Piece]:
         """The loop that reads a table: add each piece, and hand it on to be kept or written."""
         for piece in pieces:
             self.add(piece)
-            require_memory_for(self.vocabularies.values(), job.memory, title)
+            require_memory_for(self.vocabularies.values(), context.memory, title)
             yield piece
-            job.check()
+            context.check()
 
     def add_numbers(self, features: Any) -> None:
         self.n_rows += features.shape[0]
@@ -173,7 +175,7 @@ class Table:
             self.missing += np.isnan(features).sum(axis=0)
             self.sums += features.sum(axis=0, where=np.isfinite(features))
 
-    def merge(self, later: "Table") -> "Table":
+    def merge(self, later: "TableSummary") -> "TableSummary":
         """Add the summary of later rows of the same columns to this table, and return it."""
         self.n_rows += later.n_rows
         self.count = max(self.count, later.count)
@@ -210,7 +212,7 @@ class Table:
         }
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "Table":
+    def from_json(cls, saved: dict[str, Any]) -> "TableSummary":
         return cls(
             count=saved["count"],
             names=saved["names"],
@@ -230,11 +232,17 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Raw:
+class RawTable:
     """One array, DataFrame or file, opened but not yet encoded."""
 
     title: str  # what messages call it
     source: Source
-    table: Table
+    table: TableSummary
     labels: np.ndarray | None = None
     weights: np.ndarray | None = None
+
+
+Table = TableSummary
+
+
+Raw = RawTable

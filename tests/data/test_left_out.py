@@ -13,7 +13,7 @@ from oocmkl.data.left_out import weighted_table
 from oocmkl.data.read_context import ReadContext
 from oocmkl.data.readers.arff import MOST_DENSE_ATTRIBUTES
 from oocmkl.data.readers.frames import read_frame
-from oocmkl.data.request import Request
+from oocmkl.data.request import ReadRequest
 from oocmkl.data.schema import Schema
 from oocmkl.migrations.reading import ReadingRules
 
@@ -91,7 +91,7 @@ def test_a_cluster_leaves_out_the_same_rows(tmp_path):
 
 def test_a_job_resumes_with_fills_from_all_rows(desk):
     job = ReadContext(2**26, 1, lambda: desk.scratch, lambda: None, print)
-    raw = read_frame(FEATURES, Request(DataFile("X"), labelled=False), job)
+    raw = read_frame(FEATURES, ReadRequest(DataFile("X"), labelled=False), job)
     weighted = weighted_table(raw, KEPT, job)
     of_all, of_kept = (
         learn_layout(raw, table, ReadingRules(), print) for table in (raw.table, weighted)

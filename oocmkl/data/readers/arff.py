@@ -19,7 +19,7 @@ from oocmkl.data.cells import ROW_WEIGHT, Kind, NumberStyle, category
 from oocmkl.data.dates import full_year
 from oocmkl.data.matching import column_names
 from oocmkl.data.messages import listing
-from oocmkl.data.parts import Part
+from oocmkl.data.parts import FilePart
 from oocmkl.data.read_context import ReadContext
 from oocmkl.data.readers import text
 from oocmkl.data.readers.delimited import DelimitedSheet, Texts, require_memory_for_columns
@@ -89,9 +89,9 @@ class _Header:
         self.omitted.append(values[0] if values else _OMITTED[kind])
 
 
-def _read_header(file: Part, job: ReadContext) -> _Header:
+def _read_header(file: FilePart, context: ReadContext) -> _Header:
     header = _Header()
-    for number, line in enumerate(text.lines(file, job), 1):
+    for number, line in enumerate(text.lines(file, context), 1):
         if not (line := _without_comment(line)):
             continue
         if header.lines:
@@ -101,7 +101,7 @@ def _read_header(file: Part, job: ReadContext) -> _Header:
         keyword, where = keyword.lower(), f"{file.path}, line {number}"
         if keyword == "@attribute":
             header.add_attribute(rest, where)
-            require_memory_for_columns(len(header.names), file, job)
+            require_memory_for_columns(len(header.names), file, context)
         elif keyword in ("@input", "@inputs", "@output", "@outputs"):
             header.roles[keyword.strip("@s")] = _split(rest, 0)
         elif keyword == "@data" and header.names:
@@ -116,8 +116,8 @@ class ArffSheet(DelimitedSheet):
 
     advice = "Mend it, or pass --missing if it marks a missing value."
 
-    def __init__(self, file: Part, job: ReadContext) -> None:
-        header = _read_header(file, job)
+    def __init__(self, file: FilePart, context: ReadContext) -> None:
+        header = _read_header(file, context)
         count = len(header.names)
         self._omitted, self._date_formats = header.omitted, header.date_formats
         is_sparse = header.first_row.startswith("{")
@@ -133,7 +133,7 @@ class ArffSheet(DelimitedSheet):
             cells=count,
             skip=header.lines,
         )
-        super().__init__(file, dialect, job)
+        super().__init__(file, dialect, context)
         self._nominals = header.nominals
         self._allowed = {c: {*values, *dialect.missing} for c, values in header.nominals.items()}
         outputs = [
@@ -152,8 +152,8 @@ class ArffSheet(DelimitedSheet):
         return "the weight in braces" if column == ROW_WEIGHT else super().describe(column)
 
     def has_row_weights(self) -> bool:
-        for piece, first in self._pieces(0, self.job.piece_size):
-            self.job.check()
+        for piece, first in self._pieces(0, self.context.piece_size):
+            self.context.check()
             if "{" in piece and any(weight is not None for *_, weight in _contents(piece, first)):
                 return True
         return False
@@ -185,11 +185,13 @@ class ArffSheet(DelimitedSheet):
 
         return as_declared
 
-    def piece_size(self, wanted: Selection) -> int:
+    def piece_size(self, selection: Selection) -> int:
         """Sparse text may stand for far more cells than it has characters."""
-        if self._characters_in_row is None or wanted.sparse:
-            return self.job.piece_size
-        return max(1, self.job.piece_size * min(self._characters_in_row, self.count) // self.count)
+        if self._characters_in_row is None or selection.sparse:
+            return self.context.piece_size
+        return max(
+            1, self.context.piece_size * min(self._characters_in_row, self.count) // self.count
+        )
 
     def inside_quotes(self, piece: str) -> bool:
         return False  # A line break in a value is escaped.
@@ -211,26 +213,26 @@ class ArffSheet(DelimitedSheet):
     def check_length(self, row: Row) -> None:
         super().check_length(Row(row.line, row.cells[:ROW_WEIGHT]))
 
-    def parse(self, piece: str, first: int, wanted: Selection) -> tuple[Any, Texts]:
-        if wanted.sparse:
-            values, texts = self._sparse_rows(piece, first, wanted)
-        elif ROW_WEIGHT in wanted.columns:
-            values, texts = self._cell_by_cell(piece, first, wanted)
+    def parse(self, piece: str, first: int, selection: Selection) -> tuple[Any, Texts]:
+        if selection.sparse:
+            values, texts = self._sparse_rows(piece, first, selection)
+        elif ROW_WEIGHT in selection.columns:
+            values, texts = self._cell_by_cell(piece, first, selection)
         else:
-            values, texts = super().parse(piece, first, wanted)
+            values, texts = super().parse(piece, first, selection)
         for place, words in texts.items():
-            allowed = self._allowed.get(column := wanted.columns[place])
+            allowed = self._allowed.get(column := selection.columns[place])
             if allowed is not None and not allowed.issuperset(words):
                 for line, cells in self._rows(piece, first):
                     if category(cells[column]) not in allowed:
                         raise ValueError(self._undeclared(line, cells[column], column))
         return values, texts
 
-    def fault(self, line: int, cell: str, value: float, wanted: Selection, place: int) -> str:
-        column = wanted.columns[place]
+    def fault(self, line: int, cell: str, value: float, selection: Selection, place: int) -> str:
+        column = selection.columns[place]
         if column in self._allowed and cell not in self._allowed[column]:
             return self._undeclared(line, cell, column)
-        return super().fault(line, cell, value, wanted, place)
+        return super().fault(line, cell, value, selection, place)
 
     def _undeclared(self, line: int, cell: str, column: int) -> str:
         return (
@@ -239,12 +241,12 @@ class ArffSheet(DelimitedSheet):
             "@attribute line, or pass --missing if it marks a missing value."
         )
 
-    def _sparse_rows(self, piece: str, first: int, wanted: Selection) -> tuple[Any, Texts]:
-        readers, words = self.cell_readers(wanted)
-        places = {column: place for place, column in enumerate(wanted.columns)}
+    def _sparse_rows(self, piece: str, first: int, selection: Selection) -> tuple[Any, Texts]:
+        readers, words = self.cell_readers(selection)
+        places = {column: place for place, column in enumerate(selection.columns)}
         omitted = [*self._omitted, "1"]
-        always = [p for p in (wanted.label, wanted.weight) if p is not None]
-        defaults = {c: omitted[c] for c in map(wanted.columns.__getitem__, always)}
+        always = [p for p in (selection.label, selection.weight) if p is not None]
+        defaults = {c: omitted[c] for c in map(selection.columns.__getitem__, always)}
         values, indices, indptr = array("d"), array("q"), array("q", [0])
         for line, content, weight in _contents(piece, first):
             cells = defaults | self._entries(content, line)
@@ -253,8 +255,8 @@ class ArffSheet(DelimitedSheet):
             for column, cell in cells.items():
                 if (place := places.get(column)) is not None:
                     value = readers[place](cell)
-                    if math.isinf(value) or (math.isnan(value) and place != wanted.label):
-                        raise ValueError(self._sparse_fault(line, cell, value, wanted, place))
+                    if math.isinf(value) or (math.isnan(value) and place != selection.label):
+                        raise ValueError(self._sparse_fault(line, cell, value, selection, place))
                     values.append(value)
                     indices.append(place)
             indptr.append(len(values))
@@ -264,12 +266,12 @@ class ArffSheet(DelimitedSheet):
         return rows.sorted_indices(), {place: list(seen) for place, seen in words.items()}
 
     def _sparse_fault(
-        self, line: int, cell: str, value: float, wanted: Selection, place: int
+        self, line: int, cell: str, value: float, selection: Selection, place: int
     ) -> str:
-        if math.isinf(value) or place == wanted.weight:
-            return self.fault(line, cell, value, wanted, place)
+        if math.isinf(value) or place == selection.weight:
+            return self.fault(line, cell, value, selection, place)
         return (
-            f"{self.title}, line {line}, {self.describe(wanted.columns[place])}: sparse rows of "
+            f"{self.title}, line {line}, {self.describe(selection.columns[place])}: sparse rows of "
             f"over {MOST_DENSE_ATTRIBUTES:,} attributes can have no missing value. Fill it in."
         )
 

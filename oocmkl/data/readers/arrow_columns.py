@@ -96,17 +96,17 @@ class ArrowSheet(TypedSheet):
         """Only pandas knows the dates of its periods. Without it, their numbers serve."""
         return self._extensions[column][0] == PERIOD and find_spec("pandas") is not None
 
-    def read(self, cells: Any, wanted: Selection, place: int, first_row: int) -> np.ndarray:
-        if wanted.kinds[place] is Kind.NUMBER and self._is_period(wanted.columns[place]):
+    def read(self, cells: Any, selection: Selection, place: int, first_row: int) -> np.ndarray:
+        if selection.kinds[place] is Kind.NUMBER and self._is_period(selection.columns[place]):
             return floats(_storage(_whole(cells)))  # The model learned them as numbers.
         stored = _storage(cells.type)
         if (
-            wanted.rules.casts_decimals
-            and wanted.kinds[place] is Kind.NUMBER
+            selection.rules.casts_decimals
+            and selection.kinds[place] is Kind.NUMBER
             and arrow().types.is_decimal(stored)
         ):
             return floats(_storage(_whole(cells)))
-        return super().read(cells, wanted, place, first_row)
+        return super().read(cells, selection, place, first_row)
 
     def declared_kind(self, column: int) -> Kind | None:
         types, name = arrow().types, self._extensions[column][0]

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from oocmkl.data.datafile import option
 from oocmkl.data.dates import POSIX_FIRST_YEAR, full_year, short_year
 from oocmkl.data.read_context import ReadContext
-from oocmkl.data.request import Request
-from oocmkl.data.table import Table
+from oocmkl.data.request import ReadRequest
+from oocmkl.data.table import TableSummary
 
 if TYPE_CHECKING:
     from oocmkl.data.readers.sheet import Sheet
@@ -25,7 +25,7 @@ SECONDS_IN_YEAR = 365.2425 * 86400
 
 
 def first_years(
-    request: Request, sheet: Sheet, dates: dict[int, int], job: ReadContext
+    request: ReadRequest, sheet: Sheet, dates: dict[int, int], context: ReadContext
 ) -> dict[int, int]:
     """The earliest year that two digits stand for: as the option says, as in training, or settled.
 
@@ -39,24 +39,24 @@ def first_years(
     if not spelled:
         return {}
     settled = {}
-    by_column = short_years(sheet.cells(list(spelled.values())), len(spelled), job)
+    by_column = short_years(sheet.cells(list(spelled.values())), len(spelled), context)
     for (place, column), years in zip(spelled.items(), by_column, strict=True):
         if years:
             where = f"{sheet.title}, {sheet.describe(column)}"
             settled[place] = settle_first_year(years, where)
             full = [full_year(year, settled[place]) for year in years]
-            job.report(f"{where}: years of two digits are read as {min(full)} to {max(full)}.")
+            context.report(f"{where}: years of two digits are read as {min(full)} to {max(full)}.")
     return settled
 
 
-def first_years_to_keep(table: Table, means: Sequence[float]) -> dict[int, int]:
+def first_years_to_keep(table: TableSummary, means: Sequence[float]) -> dict[int, int]:
     """Those that a model keeps. A column of full years gets one too: a later file may cut them."""
     middles = {place: 1970 + int(means[place] // SECONDS_IN_YEAR) for place in table.dates}
     years = {place: _first_year_around(middle) for place, middle in middles.items()}
     return {p: year for p, year in (years | table.first_years).items() if year != POSIX_FIRST_YEAR}
 
 
-def short_years(rows: Iterable[Sequence[str]], count: int, job: ReadContext) -> list[set[int]]:
+def short_years(rows: Iterable[Sequence[str]], count: int, context: ReadContext) -> list[set[int]]:
     """The years of two digits in each of `count` columns."""
     years: list[set[int]] = [set() for _ in range(count)]
     filled = [0] * count
@@ -66,7 +66,7 @@ def short_years(rows: Iterable[Sequence[str]], count: int, job: ReadContext) -> 
             if (year := short_year(cell)) is not None:
                 years[place].add(year)
         if number % SAMPLE_DATES == 0:
-            job.check()
+            context.check()
             if not any(years) and all(filled):
                 break
     return years

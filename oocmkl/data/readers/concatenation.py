@@ -11,13 +11,13 @@ import numpy as np
 
 from oocmkl.data.cells import EXACT_DIGITS, ROW_WEIGHT, Kind, NumberStyle, category, loosely
 from oocmkl.data.messages import listing
-from oocmkl.data.parts import PART_STRIDE, Part
+from oocmkl.data.parts import PART_STRIDE, FilePart
 from oocmkl.data.readers.arff import ArffSheet
 from oocmkl.data.readers.kinds import CellReader, kind_of_cells
 from oocmkl.data.readers.sheet import Sheet
 from oocmkl.data.readers.text import NoRows
 from oocmkl.data.readers.typed import TypedSheet
-from oocmkl.data.request import Request
+from oocmkl.data.request import ReadRequest
 from oocmkl.data.schema import InputColumns, Origin
 from oocmkl.data.selection import Selection
 from oocmkl.data.table import Piece
@@ -35,7 +35,10 @@ class Concatenation(Sheet):
     """
 
     def __init__(
-        self, request: Request, parts: list[Part], open_sheet: Callable[[Request], Sheet]
+        self,
+        request: ReadRequest,
+        parts: list[FilePart],
+        open_sheet: Callable[[ReadRequest], Sheet],
     ) -> None:
         self._request, self._parts, self._open = request, parts, open_sheet
         self._first_number, self._first = self._find_first()
@@ -46,10 +49,10 @@ class Concatenation(Sheet):
             names = [*(names or (f"x{column}" for column in range(first.count))), *self._keys]
         super().__init__(request.file.title, names, first.count + len(self._keys))
         self.decimal, self.left_out, self.label = first.decimal, first.left_out, first.label
-        self.own_count, self.sparse = first.count, first.sparse and not self._keys
+        self.file_count, self.sparse = first.count, first.sparse and not self._keys
 
     def kind(self, column: int) -> Kind | None:
-        if column >= self.own_count:
+        if column >= self.file_count:
             values = [self._key_value(part, column) for part in self._parts]
             kind = kind_of_cells(list(filter(None, values)), NumberStyle())
             if kind is not Kind.NUMBER:
@@ -66,7 +69,7 @@ class Concatenation(Sheet):
         return max(votes, key=votes.__getitem__, default=None)
 
     def is_spelled(self, column: int) -> bool:
-        if column >= self.own_count or self._first.is_spelled(column):
+        if column >= self.file_count or self._first.is_spelled(column):
             return True
         return any(sheet.is_spelled(position) for sheet, position in self._voters(column))
 
@@ -96,7 +99,7 @@ class Concatenation(Sheet):
         """For the columns that the first parts leave empty, in one pass over the others."""
         voters: dict[int, list[tuple[Sheet, int]]] = {
             column: []
-            for column in range(self.own_count)
+            for column in range(self.file_count)
             if all(_is_empty(sheet, positions[column]) for sheet, positions in self._first_sheets)
         }
         for _, sheet, positions in self._sheets(self._first_number + len(self._first_sheets)):
@@ -110,17 +113,19 @@ class Concatenation(Sheet):
     def cells(self, columns: Sequence[int]) -> Iterator[Sequence[str]]:
         for number, sheet, positions in self._sheets(0):
             part = self._parts[number]
-            keys = {c: self._key_value(part, c) for c in columns if c >= self.own_count}
+            keys = {c: self._key_value(part, c) for c in columns if c >= self.file_count}
             for cells in sheet.cells([positions[0 if c in keys else c] for c in columns]):
                 yield [keys.get(c, cell) for c, cell in zip(columns, cells, strict=True)]
 
-    def blocks(self, wanted: Selection, start: int) -> Iterator[Piece]:
-        own = [place for place, column in enumerate(wanted.columns) if column < self.own_count]
+    def blocks(self, selection: Selection, start: int) -> Iterator[Piece]:
+        own = [place for place, column in enumerate(selection.columns) if column < self.file_count]
         first, resumed = divmod(start, PART_STRIDE)
         for number, sheet, positions in self._sheets(first):
             positions = [*positions, ROW_WEIGHT]  # which is -1, and so stays itself
-            narrowed = wanted.narrowed(own, [positions[wanted.columns[place]] for place in own])
-            keys, key_texts = self._key_row(self._parts[number], wanted)
+            narrowed = selection.narrowed(
+                own, [positions[selection.columns[place]] for place in own]
+            )
+            keys, key_texts = self._key_row(self._parts[number], selection)
             if own:
                 blocks = sheet.blocks(narrowed, resumed * (number == first))
             else:  # Only the number of rows is needed, which one block of no columns gives.
@@ -176,27 +181,31 @@ class Concatenation(Sheet):
         inside = set(self._first.names or ())
         return [key for key in dict.fromkeys([*outer, *first.keys]) if key not in inside]
 
-    def _key_value(self, part: Part, column: int) -> str:
-        return category({**part.outer_keys, **part.keys}.get(self._keys[column - self.own_count]))
+    def _key_value(self, part: FilePart, column: int) -> str:
+        return category({**part.outer_keys, **part.keys}.get(self._keys[column - self.file_count]))
 
-    def _key_row(self, part: Part, wanted: Selection) -> tuple[np.ndarray, dict[int, list[str]]]:
+    def _key_row(
+        self, part: FilePart, selection: Selection
+    ) -> tuple[np.ndarray, dict[int, list[str]]]:
         """A row with the part's keys in their places, and the text among them."""
-        row, texts = np.zeros(len(wanted.columns)), {}
-        for place, (column, kind) in enumerate(zip(wanted.columns, wanted.kinds, strict=True)):
-            if column < self.own_count:
+        row, texts = np.zeros(len(selection.columns)), {}
+        for place, (column, kind) in enumerate(
+            zip(selection.columns, selection.kinds, strict=True)
+        ):
+            if column < self.file_count:
                 continue
             value = self._key_value(part, column)
             if kind is Kind.TEXT:
                 texts[place] = [value]
                 continue
             reader = CellReader(
-                NumberStyle(), {""}, wanted.day_first, wanted.first_years.get(place)
+                NumberStyle(), {""}, selection.day_first, selection.first_years.get(place)
             )
             row[place] = reader.number(value) if kind is Kind.NUMBER else reader.date(value)
             if np.isinf(row[place]):
                 raise ValueError(
                     f"{part.path}: the partition {value!r} of {self.describe(column)} is not "
-                    f"{reader.wanted(kind, value)}. Rename its folder, or pass --categorical."
+                    f"{reader.expectation(kind, value)}. Rename its folder, or pass --categorical."
                 )
         return row, texts
 

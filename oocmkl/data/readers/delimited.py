@@ -17,7 +17,7 @@ import numpy as np
 
 from oocmkl.data.cells import Kind, category
 from oocmkl.data.datafile import option
-from oocmkl.data.parts import Part
+from oocmkl.data.parts import FilePart
 from oocmkl.data.read_context import ReadContext, arrow
 from oocmkl.data.readers import text
 from oocmkl.data.readers.arrow_columns import coded, floats
@@ -25,7 +25,7 @@ from oocmkl.data.readers.dialect import Dialect, sniff
 from oocmkl.data.readers.kinds import JUDGED_VALUES, CellReader, are_codes, kind_of_cells
 from oocmkl.data.readers.sheet import Sheet
 from oocmkl.data.readers.syntax import DELIMITERS, Row, squeeze
-from oocmkl.data.request import Request
+from oocmkl.data.request import ReadRequest
 from oocmkl.data.selection import Selection
 from oocmkl.data.table import Piece
 from oocmkl.runtime.budget import READER_DIVISOR, format_size
@@ -44,8 +44,8 @@ CODE_SEARCH_CHARACTERS = 2**26
 Texts = dict[int, list[str]]
 
 
-def require_memory_for_columns(count: int, file: Part, job: ReadContext) -> None:
-    if (count - 1) * COLUMN_COST > max(job.memory, 2**20):
+def require_memory_for_columns(count: int, file: FilePart, context: ReadContext) -> None:
+    if (count - 1) * COLUMN_COST > max(context.memory, 2**20):
         needed = READER_DIVISOR * ((count - 1) * COLUMN_COST + 2**20)
         raise ValueError(
             f"{file.path} has about {count:,} columns, which need a memory budget of "
@@ -53,11 +53,11 @@ def require_memory_for_columns(count: int, file: Part, job: ReadContext) -> None
         )
 
 
-def open_delimited(file: Part, request: Request, job: ReadContext) -> "DelimitedSheet":
-    head = text.head(file, job)[: LATER_PART_HEAD_LINES if request.is_later_part else None]
+def open_delimited(file: FilePart, request: ReadRequest, context: ReadContext) -> "DelimitedSheet":
+    head = text.head(file, context)[: LATER_PART_HEAD_LINES if request.is_later_part else None]
     marks = max(line.count(mark) for line in head for mark in file.delimiter or DELIMITERS)
-    require_memory_for_columns(marks + 1, file, job)
-    return DelimitedSheet(file, sniff(head, request, job.report), job)
+    require_memory_for_columns(marks + 1, file, context)
+    return DelimitedSheet(file, sniff(head, request, context.report), context)
 
 
 class DelimitedSheet(Sheet):
@@ -67,9 +67,9 @@ class DelimitedSheet(Sheet):
         "(in Python, the same options of DataFile)."
     )
 
-    def __init__(self, file: Part, dialect: Dialect, job: ReadContext) -> None:
+    def __init__(self, file: FilePart, dialect: Dialect, context: ReadContext) -> None:
         super().__init__(file.title, dialect.names, len(dialect.kinds))
-        self.file, self.dialect, self.job = file, dialect, job
+        self.file, self.dialect, self.context = file, dialect, context
         delimiter, quote = dialect.syntax.delimiter, dialect.syntax.quote
         self.decimal = dialect.style.decimal if delimiter != "," else None
         if dialect.header and not dialect.header[0]:  # as pandas and R write their row names
@@ -84,22 +84,22 @@ class DelimitedSheet(Sheet):
         is_undecided = column in self.dialect.undecided
         return self._late_kinds[column] if is_undecided else self.dialect.kinds[column]
 
-    def blocks(self, wanted: Selection, start: int) -> Iterator[Piece]:
+    def blocks(self, selection: Selection, start: int) -> Iterator[Piece]:
         """The rows after line `start`."""
 
         def block(piece: str, line: int) -> Piece:
-            values, texts = self.parse(piece, line, wanted)
+            values, texts = self.parse(piece, line, selection)
             return Piece(values, texts=texts, end=line - 1 + piece.count("\n"))
 
-        return self.job.parse_in_order(block, self._pieces(start, self.piece_size(wanted)))
+        return self.context.parse_in_order(block, self._pieces(start, self.piece_size(selection)))
 
     def cells(self, columns: Sequence[int]) -> Iterator[Sequence[str]]:
         for piece, line in self._pieces(0, FEWEST_ARROW_CHARACTERS + 1):
             for row in self._rows(self._tidied(piece, line), line):
                 yield [row.cells[column] for column in columns]
 
-    def piece_size(self, wanted: Selection) -> int:
-        return self.job.piece_size
+    def piece_size(self, selection: Selection) -> int:
+        return self.context.piece_size
 
     def inside_quotes(self, piece: str) -> bool:
         is_odd = piece.count(self.dialect.syntax.quote) % 2 == 1
@@ -110,10 +110,10 @@ class DelimitedSheet(Sheet):
         rows = self.dialect.syntax.rows(io.StringIO(piece), first)
         return (row for row in rows if self.dialect.is_data(row.cells))
 
-    def parse(self, piece: str, first: int, wanted: Selection) -> tuple[Any, Texts]:
+    def parse(self, piece: str, first: int, selection: Selection) -> tuple[Any, Texts]:
         piece = self._tidied(piece, first)
-        parsed = self._with_arrow(piece, wanted) if self.suits_arrow(piece) else None
-        return parsed or self._cell_by_cell(piece, first, wanted)
+        parsed = self._with_arrow(piece, selection) if self.suits_arrow(piece) else None
+        return parsed or self._cell_by_cell(piece, first, selection)
 
     def suits_arrow(self, piece: str) -> bool:
         dialect = self.dialect
@@ -134,40 +134,42 @@ class DelimitedSheet(Sheet):
             )
 
     def cell_readers(
-        self, wanted: Selection
+        self, selection: Selection
     ) -> tuple[list[Callable[[str], float]], dict[int, dict[str, int]]]:
-        """A reader for each wanted column, and where those of text collect their values."""
+        """A reader for each selected column, and where those of text collect their values."""
         missing = self.dialect.missing
 
         def place_in(seen: dict[str, int], cell: str) -> float:
             return math.nan if cell in missing else seen.setdefault(category(cell), len(seen))
 
-        words: dict[int, dict[str, int]] = {place: {} for place in wanted.vocabularies}
+        words: dict[int, dict[str, int]] = {place: {} for place in selection.vocabularies}
         return [
             partial(place_in, words[place])
             if kind is Kind.TEXT
-            else self.value_reader(self._reader(wanted, place), column, kind)
-            for place, (column, kind) in enumerate(zip(wanted.columns, wanted.kinds, strict=True))
+            else self.value_reader(self._reader(selection, place), column, kind)
+            for place, (column, kind) in enumerate(
+                zip(selection.columns, selection.kinds, strict=True)
+            )
         ], words
 
     def value_reader(self, reader: CellReader, column: int, kind: Kind) -> Callable[[str], float]:
         """What reads the cells of a column of numbers or dates."""
         return reader.number if kind is Kind.NUMBER else reader.date
 
-    def fault(self, line: int, cell: str, value: float, wanted: Selection, place: int) -> str:
+    def fault(self, line: int, cell: str, value: float, selection: Selection, place: int) -> str:
         """The message for a cell that is missing (NaN) or could not be read (infinity)."""
-        where = f"{self.title}, line {line}, {self.describe(wanted.columns[place])}"
+        where = f"{self.title}, line {line}, {self.describe(selection.columns[place])}"
         if math.isnan(value):
             return (
                 f"{where}: the weight is missing. Fill it in or remove the row, or name another "
                 f"column with {option('weight')}."
             )
-        kind = wanted.kinds[place]
+        kind = selection.kinds[place]
         is_first = line == self.dialect.skip + 1 and self.names is None
         hints = ["--header if this line holds names, "] * is_first
         hints += ["--day-first or --month-first for the order, "] * (kind is Kind.DATE)
         advice = self.advice.format("".join(hints))
-        needed = self._reader(wanted, place).wanted(kind, cell)
+        needed = self._reader(selection, place).expectation(kind, cell)
         return f"{where}: {cell[:40]!r} is not {needed}. {advice}"
 
     @cached_property
@@ -176,8 +178,8 @@ class DelimitedSheet(Sheet):
         kinds, missing, style = self.dialect.kinds, self.dialect.missing, self.dialect.style
         samples: dict[int, list[str]] = {column: [] for column in self.dialect.undecided}
         watched, size = list(samples), 0
-        for piece, line in self._pieces(0, self.job.piece_size):
-            self.job.check()
+        for piece, line in self._pieces(0, self.context.piece_size):
+            self.context.check()
             piece, size = self._tidied(piece, line), size + len(piece)
             for _, cells in () if self._tells_nothing(piece, watched) else self._rows(piece, line):
                 for column in watched:
@@ -210,13 +212,13 @@ class DelimitedSheet(Sheet):
         empty = (column for column in columns if self.dialect.kinds[column] is None)
         return all(table.column(str(column)).null_count == table.num_rows for column in empty)
 
-    def _reader(self, wanted: Selection, place: int) -> CellReader:
-        dialect, first_year = self.dialect, wanted.first_years.get(place)
-        return CellReader(dialect.style, dialect.missing, wanted.day_first, first_year)
+    def _reader(self, selection: Selection, place: int) -> CellReader:
+        dialect, first_year = self.dialect, selection.first_years.get(place)
+        return CellReader(dialect.style, dialect.missing, selection.day_first, first_year)
 
     def _pieces(self, start: int, size: int) -> Iterator[tuple[str, int]]:
         quoting = text.Quoting(self.dialect.syntax.quote, self.inside_quotes)
-        return text.pieces(self.file, self.job, max(start, self.dialect.skip), size, quoting)
+        return text.pieces(self.file, self.context, max(start, self.dialect.skip), size, quoting)
 
     def _tidied(self, piece: str, first: int) -> str:
         if self.dialect.syntax.delimiter == " ":
@@ -237,32 +239,36 @@ class DelimitedSheet(Sheet):
         except csv.Error as error:
             raise ValueError(f"{self.title}, near line {line}: {error}.") from None
 
-    def _cell_by_cell(self, piece: str, first: int, wanted: Selection) -> tuple[np.ndarray, Texts]:
-        readers, words = self.cell_readers(wanted)
-        pairs, values = list(zip(readers, wanted.columns, strict=True)), array("d")
-        required = wanted.required
+    def _cell_by_cell(
+        self, piece: str, first: int, selection: Selection
+    ) -> tuple[np.ndarray, Texts]:
+        readers, words = self.cell_readers(selection)
+        pairs, values = list(zip(readers, selection.columns, strict=True)), array("d")
+        required = selection.required
         for line, cells in self._rows(piece, first):
             read = [reader(cells[column]) for reader, column in pairs]
             faults = [place for place in required if math.isnan(read[place])]
             if faults or math.inf in read:
                 place = read.index(math.inf) if math.inf in read else faults[0]
-                cell = cells[wanted.columns[place]]
-                raise ValueError(self.fault(line, cell, read[place], wanted, place))
+                cell = cells[selection.columns[place]]
+                raise ValueError(self.fault(line, cell, read[place], selection, place))
             values.extend(read)
         texts = {place: list(seen) for place, seen in words.items()}
         return np.frombuffer(values).reshape(-1, len(pairs)), texts
 
-    def _with_arrow(self, piece: str, wanted: Selection) -> tuple[np.ndarray, Texts] | None:
+    def _with_arrow(self, piece: str, selection: Selection) -> tuple[np.ndarray, Texts] | None:
         """The values and texts of a piece, or None if it has anything out of the ordinary."""
         pa, header = arrow(), self.dialect.header
         try:
-            table = self._read_csv(piece.encode(), wanted)
+            table = self._read_csv(piece.encode(), selection)
         except pa.ArrowInvalid:
             return None
-        values = np.empty((table.num_rows, len(wanted.columns)), order="F")
+        values = np.empty((table.num_rows, len(selection.columns)), order="F")
         texts, may_repeat_header = {}, header is not None
-        for place, (column, kind) in enumerate(zip(wanted.columns, wanted.kinds, strict=True)):
-            cells, reader = table.column(str(column)), self._reader(wanted, place)
+        for place, (column, kind) in enumerate(
+            zip(selection.columns, selection.kinds, strict=True)
+        ):
+            cells, reader = table.column(str(column)), self._reader(selection, place)
             if pa.types.is_floating(cells.type):
                 values[:, place], may_repeat_header = floats(cells), False
                 values[np.isin(values[:, place], reader.missing_numbers), place] = np.nan
@@ -277,12 +283,12 @@ class DelimitedSheet(Sheet):
                 lookup = list(map(self.value_reader(reader, column, kind), words))
             values[:, place] = np.array(lookup)[places]
         missing = np.isnan(values)
-        incomplete = missing[:, wanted.required].any() or missing.all(axis=1).any()
+        incomplete = missing[:, selection.required].any() or missing.all(axis=1).any()
         return (
             None if incomplete or may_repeat_header or np.isinf(values).any() else (values, texts)
         )
 
-    def _read_csv(self, data: bytes, wanted: Selection) -> Any:
+    def _read_csv(self, data: bytes, selection: Selection) -> Any:
         pa, dialect = arrow(), self.dialect
         import pyarrow.csv
 
@@ -290,7 +296,7 @@ class DelimitedSheet(Sheet):
             str(column): pa.float64()
             if kind is Kind.NUMBER and dialect.kinds[column] is not Kind.BOOLEAN
             else pa.string()
-            for column, kind in zip(wanted.columns, wanted.kinds, strict=True)
+            for column, kind in zip(selection.columns, selection.kinds, strict=True)
         }
         types |= {str(column): pa.null() for column in range(self.count, dialect.cells)}
         return pyarrow.csv.read_csv(

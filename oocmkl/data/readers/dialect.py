@@ -8,10 +8,10 @@ from oocmkl.data.cells import MISSING, Kind, NumberStyle
 from oocmkl.data.datafile import option
 from oocmkl.data.matching import column_names
 from oocmkl.data.messages import Report
-from oocmkl.data.readers.header import Top
+from oocmkl.data.readers.header import FirstRows
 from oocmkl.data.readers.syntax import NUMERAL, TRIAL_SIZE, Row, Syntax, find_syntax, usual_length
 from oocmkl.data.readers.text import NoRows
-from oocmkl.data.request import Request
+from oocmkl.data.request import ReadRequest
 
 _PLAIN = NumberStyle()
 _STYLES = (_PLAIN, NumberStyle(","), NumberStyle(".", True), NumberStyle(",", True))
@@ -41,7 +41,7 @@ class Dialect:
         return cells != self.header or all(kind is Kind.TEXT for kind in self.kinds)
 
 
-def sniff(lines: list[str], request: Request, report: Report) -> Dialect:
+def sniff(lines: list[str], request: ReadRequest, report: Report) -> Dialect:
     file = request.file
     if "\0" in lines[0]:
         raise ValueError(
@@ -59,7 +59,7 @@ def sniff(lines: list[str], request: Request, report: Report) -> Dialect:
     width = _width(rows, cells, request)
     missing = frozenset({"", *(MISSING if file.missing is None else file.missing)})
     style = _number_style([r for r in rows if len(r.cells) >= width], syntax.delimiter, request)
-    top = Top(rows, width, missing, style)
+    top = FirstRows(rows, width, missing, style)
     comments = [Row(i, [line]) for i, line in enumerate(above, 1) if re.search(r"\w", line)]
     header = top.header_in_comment(comments[-1], syntax, request) if comments else None
     header, start = (header, 0) if header else top.find_header(request, report)
@@ -87,7 +87,7 @@ def _lines(numbers: list[int]) -> str:
     return f"line {', '.join(map(str, numbers))}"
 
 
-def _width(rows: list[Row], cells: int, request: Request) -> int:
+def _width(rows: list[Row], cells: int, request: ReadRequest) -> int:
     """The number of columns, without those that a delimiter at the end of each line makes."""
     width = cells
     while width > 1 and not any(len(row.cells) >= width and row.cells[width - 1] for row in rows):
@@ -101,7 +101,7 @@ def _width(rows: list[Row], cells: int, request: Request) -> int:
     return width
 
 
-def _number_style(rows: list[Row], delimiter: str, request: Request) -> NumberStyle:
+def _number_style(rows: list[Row], delimiter: str, request: ReadRequest) -> NumberStyle:
     """The style that reads the most cells, unless another reads as many but differently."""
     file = request.file
     if file.decimal is not None:

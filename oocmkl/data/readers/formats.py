@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from oocmkl.data.parts import Part
+from oocmkl.data.parts import FilePart
 from oocmkl.data.read_context import ReadContext
 from oocmkl.data.readers import text
 from oocmkl.data.readers.arff import ArffSheet, looks_like_arff
@@ -14,7 +14,7 @@ from oocmkl.data.readers.delimited import open_delimited
 from oocmkl.data.readers.libsvm import LibsvmReader, looks_like_libsvm
 from oocmkl.data.readers.parquet import ParquetSheet
 from oocmkl.data.readers.sheet import Sheet, TableReader
-from oocmkl.data.request import Request
+from oocmkl.data.request import ReadRequest
 
 LIBSVM_SUFFIXES = {".svm", ".libsvm", ".svmlight"}
 # A column may be named PAR1. In Parquet, Thrift follows, with bytes that no text has.
@@ -34,37 +34,37 @@ UNREADABLE = {
 
 
 def open_reader(
-    request: Request, parts: list[Part], job: ReadContext
+    request: ReadRequest, parts: list[FilePart], context: ReadContext
 ) -> TableReader | LibsvmReader:
     for part in parts:
         with suppress(text.NoRows):  # An empty part says nothing of the format.
-            if _format(part, job) == "libsvm":
-                return LibsvmReader(request, parts, job)
+            if _format(part, context) == "libsvm":
+                return LibsvmReader(request, parts, context)
             break
-    return TableReader(request, open_table(request, parts, job), job)
+    return TableReader(request, open_table(request, parts, context), context)
 
 
-def open_table(request: Request, parts: list[Part], job: ReadContext) -> Sheet:
+def open_table(request: ReadRequest, parts: list[FilePart], context: ReadContext) -> Sheet:
     if len(parts) == 1 and not (parts[0].keys or parts[0].outer_keys):
-        return _open_sheet(replace(request, file=parts[0]), job)
-    return Concatenation(request, parts, partial(_open_sheet, job=job))
+        return _open_sheet(replace(request, file=parts[0]), context)
+    return Concatenation(request, parts, partial(_open_sheet, context=context))
 
 
-def _open_sheet(request: Request, job: ReadContext) -> Sheet:
+def _open_sheet(request: ReadRequest, context: ReadContext) -> Sheet:
     file = request.file
-    assert isinstance(file, Part)
-    job.check()
-    match _format(file, job):
+    assert isinstance(file, FilePart)
+    context.check()
+    match _format(file, context):
         case "parquet":
-            return ParquetSheet(file, job)
+            return ParquetSheet(file, context)
         case "arff":
-            return ArffSheet(file, job)
+            return ArffSheet(file, context)
         case "libsvm":
             raise ValueError(f"{file.path} is LIBSVM text, where a table with columns is needed.")
-    return open_delimited(file, request, job)
+    return open_delimited(file, request, context)
 
 
-def is_parquet(file: Part) -> bool:
+def is_parquet(file: FilePart) -> bool:
     if file.format is not None:
         return file.format == "parquet"
     start = _start(file)
@@ -72,19 +72,19 @@ def is_parquet(file: Part) -> bool:
     return start.startswith(b"PAR1") if is_named else PARQUET_START.match(start) is not None
 
 
-def _start(file: Part) -> bytes:
+def _start(file: FilePart) -> bytes:
     with text.open_bytes(file) as stream:
         return stream.read(START_BYTES)
 
 
-def _format(file: Part, job: ReadContext) -> str:
+def _format(file: FilePart, context: ReadContext) -> str:
     if is_parquet(file):
         return "parquet"
     start = _start(file)
     for magic, advice in UNREADABLE.items():
         if start.startswith(magic):
             raise ValueError(f"{file.path} is {advice}.")
-    head = text.head(file, job)
+    head = text.head(file, context)
     suffixes = {suffix.lower() for suffix in file.location.suffixes}
     if file.format is not None:
         return file.format

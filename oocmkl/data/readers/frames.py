@@ -12,9 +12,9 @@ from oocmkl.data.read_context import ReadContext, arrow
 from oocmkl.data.readers.arrow_columns import ArrowSheet
 from oocmkl.data.readers.sheet import TableReader
 from oocmkl.data.readers.typed import BATCH_ROWS, TypedSheet
-from oocmkl.data.request import Request
+from oocmkl.data.request import ReadRequest
 from oocmkl.data.selection import Selection
-from oocmkl.data.table import Piece, Raw
+from oocmkl.data.table import Piece, RawTable
 
 NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
 DATE_OBJECTS = {"date", "datetime", "datetime64", "period"}
@@ -36,7 +36,7 @@ def is_frame(X: object) -> bool:
     return is_pandas(X, "DataFrame") or ("columns" in offers and has_rows)
 
 
-def read_frame(frame: Any, request: Request, job: ReadContext) -> Raw:
+def read_frame(frame: Any, request: ReadRequest, context: ReadContext) -> RawTable:
     """Summarize the frame in one pass."""
     title = request.file.title
     if hasattr(type(frame), "collect"):
@@ -55,11 +55,11 @@ def read_frame(frame: Any, request: Request, job: ReadContext) -> Raw:
             f"Found array with 0 {unit}(s) (shape={frame.shape}) while a minimum of 1 is required."
         )
     sheet = (PandasSheet if is_pandas(frame, "DataFrame") else ArrowTableSheet)(title, frame)
-    reader = TableReader(request, sheet, job)
+    reader = TableReader(request, sheet, context)
     table, source = reader.table, FrameSource(sheet, reader.selection)
-    for _ in table.add_each(source.pieces(job.piece_size), title, job):
+    for _ in table.add_each(source.pieces(context.piece_size), title, context):
         pass
-    return Raw(title, source, table)
+    return RawTable(title, source, table)
 
 
 class PandasSheet(TypedSheet):
@@ -133,37 +133,37 @@ class ArrowTableSheet(ArrowSheet):
 
 
 class FrameSource:
-    """The wanted columns as float64, with codes for text and NaN for missing cells."""
+    """The selected columns as float64, with codes for text and NaN for missing cells."""
 
     sparse = False
 
     def __init__(
-        self, sheet: PandasSheet | ArrowTableSheet, wanted: Selection, first_row: int = 0
+        self, sheet: PandasSheet | ArrowTableSheet, selection: Selection, first_row: int = 0
     ) -> None:
         """Messages count from `first_row`, for a frame that is a partition of a longer one."""
-        self._sheet, self._wanted, self._first_row = sheet, wanted, first_row
-        self.shape: tuple[int, int] = (len(sheet.frame), len(wanted.columns))
-        self.row_bytes = 8 * len(wanted.columns)
+        self._sheet, self._selection, self._first_row = sheet, selection, first_row
+        self.shape: tuple[int, int] = (len(sheet.frame), len(selection.columns))
+        self.row_bytes = 8 * len(selection.columns)
         # These are converted together, which is far quicker in a wide frame.
-        pairs = zip(wanted.columns, wanted.kinds, strict=True)
+        pairs = zip(selection.columns, selection.kinds, strict=True)
         self._plain = np.array([kind is Kind.NUMBER and sheet.is_plain(c) for c, kind in pairs])
-        self._plain_columns = np.array(wanted.columns)[self._plain].tolist()
+        self._plain_columns = np.array(selection.columns)[self._plain].tolist()
 
     def pieces(self, size: int) -> Iterator[Piece]:
         """All rows, about `size` cells at a time."""
-        texts = {place: words.values for place, words in self._wanted.vocabularies.items()}
+        texts = {place: words.values for place, words in self._selection.vocabularies.items()}
         step = max(1, size // self.shape[1])
         for start in range(0, self.shape[0], step):
             yield Piece(self.read(start, start + step), texts=texts, end=start + step)
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        sheet, wanted, stop = self._sheet, self._wanted, min(stop, self.shape[0])
+        sheet, selection, stop = self._sheet, self._selection, min(stop, self.shape[0])
         values = np.empty((stop - start, self.shape[1]))
         if self._plain_columns and len(values):
             values[:, self._plain] = sheet.plain_block(self._plain_columns, start, stop)
         for place in np.flatnonzero(~self._plain).tolist():
-            cells = sheet.slice(wanted.columns[place], start, stop)
-            values[:, place] = sheet.read(cells, wanted, place, self._first_row + start)
+            cells = sheet.slice(selection.columns[place], start, stop)
+            values[:, place] = sheet.read(cells, selection, place, self._first_row + start)
         return values
 
 

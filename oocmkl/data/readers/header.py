@@ -9,7 +9,7 @@ from oocmkl.data.dates import is_date
 from oocmkl.data.messages import Report
 from oocmkl.data.readers.kinds import DECORATED, kind_of_cells
 from oocmkl.data.readers.syntax import Row, Syntax
-from oocmkl.data.request import Request
+from oocmkl.data.request import ReadRequest
 
 # Rows that a title and a header may take up.
 MOST_LEADING_ROWS = 50
@@ -21,7 +21,7 @@ _COMMENT_MARK = re.compile(r"^\s*#+(\s+(?!of )|$)")
 _LONG_DIGITS = re.compile(r"\d{4,}")
 
 
-class Top:
+class FirstRows:
     """The first rows of a file, below any comments."""
 
     def __init__(
@@ -43,7 +43,7 @@ class Top:
             if all(_LONG_DIGITS.fullmatch(cell) for cell in self._column(rows, column))
         )
 
-    def find_header(self, request: Request, report: Report) -> tuple[Row | None, int]:
+    def find_header(self, request: ReadRequest, report: Report) -> tuple[Row | None, int]:
         """The header, if there is one, and the place of the first row of data."""
         file = request.file
         leading = self.rows[:MOST_LEADING_ROWS]
@@ -74,7 +74,7 @@ class Top:
             start += 1
         return leading[place], start
 
-    def header_in_comment(self, comment: Row, syntax: Syntax, request: Request) -> Row | None:
+    def header_in_comment(self, comment: Row, syntax: Syntax, request: ReadRequest) -> Row | None:
         """The names in a comment, whose one cell is its line, if data follows directly."""
         if request.file.header is False or (self.numeric and not self._is_data(self.rows[0])):
             return None
@@ -94,7 +94,7 @@ class Top:
             raise self._miscount(request, words)
         return None
 
-    def _short_header(self, request: Request) -> tuple[Row, int] | None:
+    def _short_header(self, request: ReadRequest) -> tuple[Row, int] | None:
         """A header with no name for the row names, as R's `write.table` has it, and its end."""
         start = next(i for i, row in enumerate(self.rows) if self._is_full(row))
         if not 0 < start <= MOST_LEADING_ROWS or self._is_title(above := self.rows[start - 1]):
@@ -109,7 +109,7 @@ class Top:
             raise self._miscount(request, above)
         return Row(above.line, ["", *above.cells]), start
 
-    def _miscount(self, request: Request, header: Row) -> ValueError:
+    def _miscount(self, request: ReadRequest, header: Row) -> ValueError:
         count = max(i for i, cell in enumerate(header.cells, 1) if cell)
         return ValueError(
             f"{request.file.path}, line {header.line}: the header has {count} names, but the rows "
@@ -165,19 +165,19 @@ class Top:
         numbers, words = self._tally(row)
         return numbers == 0 and words > 0
 
-    def _has_known_names(self, row: Row, request: Request) -> bool:
+    def _has_known_names(self, row: Row, request: ReadRequest) -> bool:
         """Whether the row has most of the names that the options or the model use."""
         known = request.known_names
         return 2 * len(known.intersection(map(loosely, row.cells))) > len(known)
 
-    def _place_of_known_names(self, request: Request) -> int | None:
+    def _place_of_known_names(self, request: ReadRequest) -> int | None:
         leading = enumerate(self.rows[:MOST_LEADING_ROWS] if request.known_names else ())
         return next(
             (i for i, row in leading if self._is_full(row) and self._has_known_names(row, request)),
             None,
         )
 
-    def _has_unclear_header(self, place: int, request: Request, report: Report) -> bool:
+    def _has_unclear_header(self, place: int, request: ReadRequest, report: Report) -> bool:
         """Decide on a first row that has no words above numbers to give it away."""
         if request.expected is not None:
             return False

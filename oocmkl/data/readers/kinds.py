@@ -128,7 +128,7 @@ class CellReader:
         seconds = read_date(cell, self._day_first, self.first_year)
         return math.inf if seconds is None else seconds
 
-    def wanted(self, kind: Kind, cell: str) -> str:
+    def expectation(self, kind: Kind, cell: str) -> str:
         """What a cell that could not be read should have been, for a message."""
         if kind is Kind.NUMBER:
             mark = self._style.decimal

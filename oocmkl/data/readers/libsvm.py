@@ -14,13 +14,13 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from oocmkl.data.datafile import option
-from oocmkl.data.parts import PART_STRIDE, Part
+from oocmkl.data.parts import PART_STRIDE, FilePart
 from oocmkl.data.read_context import ReadContext, arrow
 from oocmkl.data.readers import text
 from oocmkl.data.readers.arrow_columns import floats
-from oocmkl.data.request import Request
+from oocmkl.data.request import ReadRequest
 from oocmkl.data.schema import Origin
-from oocmkl.data.table import Piece, StartOver, Table
+from oocmkl.data.table import Piece, StartOver, TableSummary
 
 # Training keeps a few numbers for each feature, whether or not any row has it.
 HIGHEST_INDEX = 100_000_000
@@ -42,16 +42,16 @@ def looks_like_libsvm(head: list[str]) -> bool:
 class LibsvmReader:
     """Takes the file for dense and one-based until a row shows that it is not."""
 
-    def __init__(self, request: Request, parts: list[Part], job: ReadContext) -> None:
-        self.parts, self.job, self.labelled = parts, job, request.labelled
+    def __init__(self, request: ReadRequest, parts: list[FilePart], context: ReadContext) -> None:
+        self.parts, self.context, self.labelled = parts, context, request.labelled
         self.zero_based = request.file.zero_based
         if request.file.label is not None or request.file.names_columns:
             raise ValueError(
                 f"{request.file.title} is LIBSVM text, where each line starts with its label. The "
                 "options label, weight, id, ignore and categorical are for tables."
             )
-        part = next(part for part in parts if text.has_text(part, job))
-        head = text.head(part, job)
+        part = next(part for part in parts if text.has_text(part, context))
+        head = text.head(part, context)
         filled = [i for i, line in enumerate(head) if line.partition("#")[0].strip()] or [0]
         rows = self._parse(part, head[filled[0]].rstrip("\n") + "\n", filled[0] + 1).features
         if request.expected is None and self.zero_based is None and (rows.indices == 0).any():
@@ -59,15 +59,17 @@ class LibsvmReader:
         trained = request.expected and request.expected.origin.first_index
         first_index = 0 if self.zero_based or (self.zero_based is None and trained == 0) else 1
         origin = Origin(first_index=first_index)
-        self.table = Table(max(0, rows.shape[1] - first_index), origin=origin)
+        self.table = TableSummary(max(0, rows.shape[1] - first_index), origin=origin)
         self.table = self._table_for(rows)
 
     def pieces(self, start: int) -> Iterator[Piece]:
         """The rows after a line of one of the parts."""
         first, line = divmod(start, PART_STRIDE)
         for number, part in enumerate(self.parts[first:], first):
-            texts = text.pieces(part, self.job, line * (number == first), self.job.piece_size)
-            for piece in self.job.parse_in_order(partial(self._parse, part), texts):
+            texts = text.pieces(
+                part, self.context, line * (number == first), self.context.piece_size
+            )
+            for piece in self.context.parse_in_order(partial(self._parse, part), texts):
                 yield replace(self._fitted(piece), end=number * PART_STRIDE + piece.end)
 
     def _fitted(self, piece: Piece) -> Piece:
@@ -83,7 +85,7 @@ class LibsvmReader:
         rows.eliminate_zeros()
         return replace(piece, features=rows)
 
-    def _refuse_kernel(self, part: Part, head: str) -> None:
+    def _refuse_kernel(self, part: FilePart, head: str) -> None:
         """LIBSVM's precomputed layout has each row's number at index 0, and then a kernel's row."""
         rows = self._parse(part, head, 1).features
         numbers, width = rows[:, [0]].toarray().ravel(), rows.shape[1] - 1
@@ -101,7 +103,7 @@ class LibsvmReader:
                 f"{option('zero_based')}."
             )
 
-    def _table_for(self, rows: csr_array) -> Table:
+    def _table_for(self, rows: csr_array) -> TableSummary:
         """The present table if these rows fit it, or else an empty one that they do fit."""
         table = self.table
         first = 0 if (rows.indices == 0).any() else table.origin.first_index or 0
@@ -113,9 +115,9 @@ class LibsvmReader:
         if full and same_start:
             return table
         origin = replace(table.origin, first_index=first)
-        return Table(count, origin=origin, sparse=table.sparse or not full)
+        return TableSummary(count, origin=origin, sparse=table.sparse or not full)
 
-    def _parse(self, part: Part, piece: str, line: int) -> Piece:
+    def _parse(self, part: FilePart, piece: str, line: int) -> Piece:
         """The rows with their indices as written."""
         try:
             labels, rows = _parse(piece)
@@ -129,7 +131,7 @@ class LibsvmReader:
             raise ValueError(self._fault(part, piece, line))
         return Piece(rows, labels if self.labelled else None, end=line - 1 + piece.count("\n"))
 
-    def _fault(self, part: Part, piece: str, first_line: int) -> str | None:
+    def _fault(self, part: FilePart, piece: str, first_line: int) -> str | None:
         for line, row in enumerate(piece.split("\n"), first_line):
             seen: set[int] = set()
             for place, word in enumerate(re.finditer(r"\S+", row.partition("#")[0], re.ASCII)):

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from oocmkl.data.labels import refuse_missing
-from oocmkl.data.parts import Part
+from oocmkl.data.parts import FilePart
 from oocmkl.data.read_context import ReadContext, arrow
 from oocmkl.data.readers.arrow_columns import ArrowSheet
 from oocmkl.data.readers.text import open_bytes
@@ -33,27 +33,27 @@ FILE_ADVICE = (
 
 
 class ParquetSheet(ArrowSheet):
-    def __init__(self, file: Part, job: ReadContext) -> None:
-        self.file, self.job, self.missing = file, job, file.missing
+    def __init__(self, file: FilePart, context: ReadContext) -> None:
+        self.file, self.context, self.missing = file, context, file.missing
         self.advice = FRAME_ADVICE if file.is_frame else FILE_ADVICE
         self._metadata: Any = None
         with self._open() as parquet:
             self._metadata = parquet.metadata  # A wide file's takes long to parse.
             super().__init__(file.title, parquet.schema_arrow)
 
-    def blocks(self, wanted: Selection, start: int) -> Iterator[Piece]:
-        step = max(1, self.job.piece_size // len(wanted.columns))
-        texts = {place: words.values for place, words in wanted.vocabularies.items()}
+    def blocks(self, selection: Selection, start: int) -> Iterator[Piece]:
+        step = max(1, self.context.piece_size // len(selection.columns))
+        texts = {place: words.values for place, words in selection.vocabularies.items()}
         with self._open() as parquet:
             end = 0
             for group in range(parquet.num_row_groups):
                 first, end = end, end + parquet.metadata.row_group(group).num_rows
                 if end <= max(start, first):
                     continue
-                values = self._read_group(parquet, group, range(first, end), wanted)
+                values = self._read_group(parquet, group, range(first, end), selection)
                 for row in range(max(start, first), end, step):
                     block = np.array(values[:, row - first : row - first + step].T)
-                    self._refuse_faults(block, row, wanted)
+                    self._refuse_faults(block, row, selection)
                     yield Piece(block, texts=texts, end=row + len(block))
                 del values  # before the next group is read
 
@@ -100,28 +100,32 @@ class ParquetSheet(ArrowSheet):
     def _batches(self, parquet: Any, groups: list[int] | None, column: int) -> Iterator[Any]:
         name = self.fields[column].name
         for batch in parquet.iter_batches(BATCH_ROWS, groups, [name], use_threads=False):
-            self.job.check()
+            self.context.check()
             yield batch.column(name)
 
-    def _read_group(self, parquet: Any, group: int, rows: range, wanted: Selection) -> np.ndarray:
+    def _read_group(
+        self, parquet: Any, group: int, rows: range, selection: Selection
+    ) -> np.ndarray:
         """A row group as columns by rows, on disk if it is large."""
-        spill = Spill(int(self.job.memory * GROUP_SHARE), self.job.folder)
-        values = spill.zeros((len(wanted.columns), len(rows)), np.float64)
-        for place, column in enumerate(wanted.columns):
+        spill = Spill(int(self.context.memory * GROUP_SHARE), self.context.folder)
+        values = spill.zeros((len(selection.columns), len(rows)), np.float64)
+        for place, column in enumerate(selection.columns):
             row = 0
             for cells in self._batches(parquet, [group], column):
-                values[place, row : row + len(cells)] = self.read(cells, wanted, place, rows[row])
+                values[place, row : row + len(cells)] = self.read(
+                    cells, selection, place, rows[row]
+                )
                 row += len(cells)
-            if place in wanted.vocabularies:
-                require_memory_for(wanted.vocabularies.values(), self.job.memory, self.title)
+            if place in selection.vocabularies:
+                require_memory_for(selection.vocabularies.values(), self.context.memory, self.title)
         return values
 
-    def _refuse_faults(self, block: np.ndarray, first_row: int, wanted: Selection) -> None:
+    def _refuse_faults(self, block: np.ndarray, first_row: int, selection: Selection) -> None:
         if np.isinf(block).any():
             row, place = np.argwhere(np.isinf(block))[0]
-            column = self.describe(wanted.columns[place])
+            column = self.describe(selection.columns[place])
             raise ValueError(
                 f"{self.title}, row {first_row + row + 1}, {column}: infinity is not allowed."
             )
-        for place in wanted.required:
+        for place in selection.required:
             refuse_missing(block[:, place], "weight", self.title, first_row)

@@ -8,7 +8,7 @@ from oocmkl.data.dates import possible_orders, read_date
 from oocmkl.data.matching import Heading
 from oocmkl.data.read_context import ReadContext
 from oocmkl.data.readers.centuries import first_years
-from oocmkl.data.request import Request
+from oocmkl.data.request import ReadRequest
 from oocmkl.data.selection import Selection, select
 from oocmkl.data.table import LABEL, Piece
 
@@ -21,7 +21,7 @@ class Sheet(Heading):
 
     sparse = False  # whether it is better read as sparse rows, if its features are all numbers
 
-    def blocks(self, wanted: Selection, start: int) -> Iterator[Piece]:
+    def blocks(self, selection: Selection, start: int) -> Iterator[Piece]:
         """The rows from the first (0), or from the `end` of an earlier piece.
 
         The label and the weight are still among the features, and `texts` is keyed by place.
@@ -40,13 +40,13 @@ class Sheet(Heading):
 class TableReader:
     """The features, labels and weights of a sheet, with a running summary of them."""
 
-    def __init__(self, request: Request, sheet: Sheet, job: ReadContext) -> None:
+    def __init__(self, request: ReadRequest, sheet: Sheet, context: ReadContext) -> None:
         self.sheet = sheet
-        self._selection, table = select(request, sheet, job.report)
+        self._selection, table = select(request, sheet, context.report)
         dates = [self._selection.columns[place] for place in table.dates]
-        table.day_first = settle_day_first(request, sheet, dates, job)
+        table.day_first = settle_day_first(request, sheet, dates, context)
         columns = dict(zip(table.dates, dates, strict=True))
-        table.first_years = first_years(request, sheet, columns, job)
+        table.first_years = first_years(request, sheet, columns, context)
         if sheet.sparse and not table.dates and not table.vocabularies.keys() - {LABEL}:
             table = replace(table, sparse=True, sums=None, missing=None)
         self.table = table
@@ -65,7 +65,7 @@ class TableReader:
 
 
 def settle_day_first(
-    request: Request, sheet: Sheet, dates: list[int], job: ReadContext
+    request: ReadRequest, sheet: Sheet, dates: list[int], context: ReadContext
 ) -> bool | None:
     """The order of day and month: as the option says, as a cell shows, or as in training."""
     columns = [column for column in dates if sheet.is_spelled(column)]
@@ -82,7 +82,7 @@ def settle_day_first(
             if orders and doubt is None and read_date(cell) is None:
                 doubt = f"{sheet.describe(column)}: cannot tell day from month in {cell!r}"
         if row % DATE_SAMPLE_ROWS == 0:
-            job.check()
+            context.check()
             if trained is not None or not matters:
                 break
     if doubt and trained is None:

@@ -13,7 +13,7 @@ from itertools import islice
 from typing import IO, Any, NamedTuple
 
 from oocmkl.data.datafile import option
-from oocmkl.data.parts import Part
+from oocmkl.data.parts import FilePart
 from oocmkl.data.read_context import ReadContext
 from oocmkl.runtime.budget import READER_DIVISOR
 
@@ -41,7 +41,7 @@ class Quoting(NamedTuple):
 
 
 @contextmanager
-def open_bytes(file: Part) -> Iterator[IO[bytes]]:
+def open_bytes(file: FilePart) -> Iterator[IO[bytes]]:
     """The file's bytes, decompressed."""
     with file.location.open("rb") as raw:
         start = raw.peek(10)
@@ -61,7 +61,7 @@ def open_bytes(file: Part) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def open_text(file: Part, cure: str = _NAME_ENCODING) -> Iterator[IO[str]]:
+def open_text(file: FilePart, cure: str = _NAME_ENCODING) -> Iterator[IO[str]]:
     """The file's text, with every kind of line end read as a newline.
 
     `cure` says what to do about a file in another encoding.
@@ -74,21 +74,21 @@ def open_text(file: Part, cure: str = _NAME_ENCODING) -> Iterator[IO[str]]:
             raise ValueError(f"{file.path} is not {file.encoding} text ({error}). {cure}") from None
 
 
-def lines(file: Part, job: ReadContext) -> Iterator[str]:
+def lines(file: FilePart, context: ReadContext) -> Iterator[str]:
     with open_text(file) as text:
-        while line := _line(text, file, job):
+        while line := _line(text, file, context):
             yield line
 
 
-def has_text(file: Part, job: ReadContext) -> bool:
-    return any(not line.isspace() for line in lines(file, job))
+def has_text(file: FilePart, context: ReadContext) -> bool:
+    return any(not line.isspace() for line in lines(file, context))
 
 
-def head(file: Part, job: ReadContext) -> list[str]:
+def head(file: FilePart, context: ReadContext) -> list[str]:
     """The first lines."""
     first: list[str] = []
     size = filled = 0
-    for line in lines(file, job):
+    for line in lines(file, context):
         first.append(line)
         size += len(line)
         filled += not line.isspace()
@@ -103,29 +103,29 @@ def head(file: Part, job: ReadContext) -> list[str]:
 
 
 def pieces(
-    file: Part, job: ReadContext, skip: int, size: int, quoting: Quoting | None = None
+    file: FilePart, context: ReadContext, skip: int, size: int, quoting: Quoting | None = None
 ) -> Iterator[tuple[str, int]]:
     """Whole rows after `skip` lines, about `size` characters at a time, with their first line."""
     with open_text(file) as text:
         for done in range(0, skip, LINES_BETWEEN_CHECKS):
-            job.check()
+            context.check()
             for _ in islice(text, min(LINES_BETWEEN_CHECKS, skip - done)):
                 pass
         line = skip + 1
-        while piece := text.read(size) + _line(text, file, job):
+        while piece := text.read(size) + _line(text, file, context):
             if quoting is not None and quoting.is_open(piece):
-                piece += _rest_of_quotes(text, quoting, file, job)
+                piece += _rest_of_quotes(text, quoting, file, context)
             if not piece.endswith("\n"):
                 piece += "\n"
             yield piece, line
             line += piece.count("\n")
 
 
-def _rest_of_quotes(text: IO[str], quoting: Quoting, file: Part, job: ReadContext) -> str:
+def _rest_of_quotes(text: IO[str], quoting: Quoting, file: FilePart, context: ReadContext) -> str:
     """The lines that finish a quoted cell. One that never ends is left for the parser to name."""
     rest: list[str] = []
     size = 0
-    while size < job.piece_size and (line := _line(text, file, job)):
+    while size < context.piece_size and (line := _line(text, file, context)):
         rest.append(line)
         size += len(line)
         if not quoting.is_open(quoting.mark + line):
@@ -133,8 +133,8 @@ def _rest_of_quotes(text: IO[str], quoting: Quoting, file: Part, job: ReadContex
     return "".join(rest)
 
 
-def _line(text: IO[str], file: Part, job: ReadContext) -> str:
-    longest = max(job.memory // ROW_COST, HEAD_CHARACTERS)
+def _line(text: IO[str], file: FilePart, context: ReadContext) -> str:
+    longest = max(context.memory // ROW_COST, HEAD_CHARACTERS)
     line = text.readline(longest + 1)
     if len(line) > longest:
         raise ValueError(

@@ -85,28 +85,30 @@ class TypedSheet(Sheet):
     def cells(self, columns: Sequence[int]) -> Iterator[Sequence[str]]:
         return zip(*map(self._as_text, columns), strict=True)
 
-    def read(self, cells: Any, wanted: Selection, place: int, first_row: int) -> np.ndarray:
-        """One column's cells as it is wanted. Text takes the codes of its vocabulary."""
-        column, kind = wanted.columns[place], wanted.kinds[place]
+    def read(self, cells: Any, selection: Selection, place: int, first_row: int) -> np.ndarray:
+        """One column's cells as the selection says. Text takes the codes of its vocabulary."""
+        column, kind = selection.columns[place], selection.kinds[place]
         held = self.declared_kind(column)
         if kind is not Kind.TEXT and held is not Kind.TEXT:
             values = self.numbers(cells, column)
             if held not in (kind, None) and not np.isnan(values).all():
                 raise ValueError(self._mismatch(column, kind) + ".")
             return values
-        is_printed = kind is Kind.TEXT and wanted.rules.prints_typed_text
+        is_printed = kind is Kind.TEXT and selection.rules.prints_typed_text
         places, words = self._words(cells, column, category if is_printed else spelling)
         if kind is Kind.TEXT:
-            return np.array([*map(wanted.vocabularies[place].admit, words), np.nan])[places]
+            return np.array([*map(selection.vocabularies[place].admit, words), np.nan])[places]
         marks = {"", *(MISSING if self.missing is None else self.missing)}
-        reader = CellReader(NumberStyle(), marks, wanted.day_first, wanted.first_years.get(place))
+        reader = CellReader(
+            NumberStyle(), marks, selection.day_first, selection.first_years.get(place)
+        )
         read = reader.number if kind is Kind.NUMBER else reader.date
         values = np.array([*map(read, words), np.nan])[places]
         if (unread := np.isinf(values)).any():
             word = words[places[unread.argmax()]]
             raise ValueError(
                 f"{self._mismatch(column, kind)}: {word[:40]!r} in row "
-                f"{first_row + unread.argmax() + 1} is not {reader.wanted(kind, word)}. "
+                f"{first_row + unread.argmax() + 1} is not {reader.expectation(kind, word)}. "
                 f"{self.advice}"
             )
         return values
