@@ -44,7 +44,7 @@ def test_the_parameters_and_defaults_are_those_of_the_docs(cls):
 
 @pytest.mark.parametrize("cls", ESTIMATORS)
 def test_every_attribute_and_method_is_described(cls):
-    public = [name for name in dir(cls().fit(*problem())) if name[0] != "_"]
+    public = [name for name in object.__dir__(cls().fit(*problem())) if name[0] != "_"]
     attributes = {name for name in public if name.endswith("_")}
     assert set(entries(cls, "Attributes")) == attributes | {"feature_names_in_"}
     methods = [getattr(cls, name, None) for name in public]
