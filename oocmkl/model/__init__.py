@@ -1,6 +1,19 @@
-"""A trained model: its scaling, its file and its predictions."""
+"""Trained models: their kinds, their file and their predictions."""
 
-from oocmkl.model.moved import answer_to_old_names
+from typing import TYPE_CHECKING, Any
 
-# An estimator's pickle names its own class first, whose module imports this package.
-answer_to_old_names()
+from oocmkl.migrations.pickles import answer_to_old_names
+
+if TYPE_CHECKING:
+    from oocmkl.model.base import Arrays, Header, Model
+
+
+def restore_model(version: int, header: "Header", arrays: "Arrays", specs: list[Any]) -> "Model":
+    """Unpickle a model. Pickles name this function, so its name and arguments are a format."""
+    from oocmkl.model.file import model_in
+
+    return model_in(version, header, arrays, specs)
+
+
+# An estimator's pickle names the estimator's class first, whose module imports this package.
+answer_to_old_names(restore_model)

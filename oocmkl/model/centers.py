@@ -1,22 +1,28 @@
 """A model in which each base kernel has its own centres."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from oocmkl.kernels.combined import Sum
-from oocmkl.model.trained import Model, Pass
+from oocmkl.model.base import Arrays, Header
+from oocmkl.model.description import divides
+from oocmkl.model.kernel_model import KernelModel, Pass
 
 
-@dataclass(frozen=True)
-class CenterModel(Model):
+@dataclass(frozen=True, kw_only=True)
+class CenterModel(KernelModel):
     """f = sum over k of d_k K_k(x, centres of k) . coefficients of k + intercept.
 
     `vectors` and `support` have an entry for each centre, so a row that serves two kernels has two.
     """
 
+    marker, first_version = "centers.start", 2
+
     # Kernel k has the centres starts[k]:starts[k + 1]. A product counts as one kernel.
-    starts: np.ndarray = field(default_factory=lambda: np.zeros(1, np.int64))
+    starts: np.ndarray
 
     def centers(self) -> list[np.ndarray]:
         """For each kernel, its centres' row numbers in the user's X."""
@@ -29,21 +35,20 @@ class CenterModel(Model):
         folded = self.coefficients * np.repeat(self.weights, np.diff(self.starts), axis=1)
         return np.split(folded, self.starts[1:-1], axis=1)
 
-    def _with_centers(self) -> list[tuple[int, slice]]:
+    def _used_kernels(self) -> list[tuple[int, slice]]:
+        """Each kernel that has weight and centres, with the positions of its centres."""
         used = np.flatnonzero((np.diff(self.starts) > 0) & self.weights.any(axis=0))
         return [(k, slice(*self.starts[k : k + 2].tolist())) for k in used.tolist()]
 
     def _passes(self) -> list[Pass]:
         if not isinstance(self.kernel, Sum):
             return super()._passes()
-        weights, passes = (
-            np.broadcast_to(self.weights, (len(self.intercept), len(self.starts) - 1)),
-            [],
-        )
-        for k, own in self._with_centers():
+        weights = np.broadcast_to(self.weights, (len(self.intercept), len(self.starts) - 1))
+        passes = []
+        for k, centers in self._used_kernels():
             alone = np.zeros(weights.shape[1])
             alone[k] = 1
-            passes.append(Pass(self.kernel.evaluator(alone), slice(None), weights[:, [k]], own))
+            passes.append(Pass(self.kernel.evaluator(alone), slice(None), weights[:, [k]], centers))
         return passes
 
     def _linear_constant(self) -> np.ndarray:
@@ -52,9 +57,38 @@ class CenterModel(Model):
 
     def linear_coefficients(self) -> np.ndarray:
         total = np.zeros((len(self.intercept), self.vectors.shape[1]))
-        for k, own in self._with_centers():
+        for k, centers in self._used_kernels():
             weights, coefficients = np.zeros_like(self.weights), np.zeros_like(self.coefficients)
-            weights[:, k], coefficients[:, own] = self.weights[:, k], self.coefficients[:, own]
+            weights[:, k] = self.weights[:, k]
+            coefficients[:, centers] = self.coefficients[:, centers]
             alone = replace(self, weights=weights, coefficients=coefficients)
-            total += Model.linear_coefficients(alone)
+            total += KernelModel.linear_coefficients(alone)
         return total
+
+    @property
+    def is_one_class(self) -> bool:
+        return False
+
+    @property
+    def n_fitted_rows(self) -> int:
+        """Every row shapes the coefficients. Centres are a sample, so they span the row numbers."""
+        return int(self.support.max()) + 1
+
+    def _attributes(self) -> dict[str, Callable[[], Any]]:
+        attributes = super()._attributes()
+        del attributes["dual_coef_"]
+        return attributes | {"centers_": self.centers, "center_coef_": self.center_coefficients}
+
+    def _contents(self) -> tuple[Header, dict[str, Any]]:
+        header, arrays = super()._contents()
+        return header, arrays | {self.marker: self.starts}
+
+    @classmethod
+    def _fields_in(cls, header: Header, arrays: Arrays, specs: list[Any]) -> dict[str, Any]:
+        return super()._fields_in(header, arrays, specs) | {"starts": np.array(arrays[cls.marker])}
+
+    @classmethod
+    def is_consistent(cls, header: Header, arrays: Arrays) -> bool:
+        n_kernels = 1 if header["combine"] == "product" else len(arrays["kernel.parameter"])
+        covered = divides(arrays[cls.marker], n_kernels, len(arrays["support"]), least=0)
+        return covered and super().is_consistent(header, arrays)

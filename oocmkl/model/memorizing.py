@@ -5,15 +5,16 @@ little about a new row. The sign is that most of its squared entries, centred an
 vectors, lie on the diagonal: it has more effective dimensions than there are support vectors.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from oocmkl.context import open_context
 from oocmkl.kernels.external import FromMatrix
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
-from oocmkl.model.centers import CenterModel
-from oocmkl.model.trained import Model
+
+if TYPE_CHECKING:
+    from oocmkl.model.kernel_model import KernelModel
 
 # A kernel memorizes if more than this share of its squared entries is on the diagonal.
 MOST_ON_DIAGONAL = 0.5
@@ -29,15 +30,16 @@ PROBES, FEWEST_OTHERS, MOST_OTHERS = 64, 512, 8192
 FEWEST_VECTORS = 10
 
 
-def memorizing(model: Model, group_of: np.ndarray, memory: Any, n_jobs: int | None) -> np.ndarray:
+def memorizing(
+    model: "KernelModel", group_of: np.ndarray, memory: Any, n_jobs: int | None
+) -> np.ndarray:
     """For each group of base kernels: whether their weighted combination memorizes."""
     d, distinct = model.weights.mean(axis=0), np.unique(model.support, return_index=True)[1]
     totals = np.bincount(group_of, d)
     marks = np.zeros(len(totals), bool)
     if len(distinct) < FEWEST_VECTORS or not _holds_training_kernels(model):
         return marks
-    # Centres are a sample of the rows, all of which pull on the model; they span the row numbers.
-    n = int(model.support.max()) + 1 if isinstance(model, CenterModel) else len(distinct)
+    n = model.n_fitted_rows
     count = min(len(distinct), int(np.clip(n // 8, FEWEST_OTHERS, MOST_OTHERS)))
     random, kernel = np.random.default_rng(0), model.kernel
     others = np.sort(random.choice(distinct, count, replace=False))
@@ -51,20 +53,22 @@ def memorizing(model: Model, group_of: np.ndarray, memory: Any, n_jobs: int | No
     return marks
 
 
-def _holds_training_kernels(model: Model) -> bool:
+def _holds_training_kernels(model: "KernelModel") -> bool:
     """A stack is not kept after training, and a matrix given to `load` may be of new rows only."""
-    description = model.description
-    sources = description.catalogue.bank.externals.values()
+    sources = model.description.catalogue.bank.externals.values()
     shapes = [source.matrix.shape for source in sources if isinstance(source, FromMatrix)]
-    kept = description.stack_width is None or bool(shapes)
-    return kept and all(rows == columns for rows, columns in shapes)
+    has_matrices = model.stack_width is None or bool(shapes)
+    return has_matrices and all(rows == columns for rows, columns in shapes)
 
 
 def _share_on_diagonal(block: np.ndarray, probes: np.ndarray, n: int) -> float:
-    """Of the whole matrix of side n. Row i of `block` meets itself in the column probes[i]."""
-    own = np.arange(len(probes)), probes
-    diagonal, rounding = block[own], np.finfo(np.float32).eps * np.abs(block).max()
-    block[own] = np.nan
+    """Estimate the diagonal's share of the squared entries of a centred n by n kernel matrix.
+
+    `block` is a sample of that matrix, whose row i has its diagonal entry in the column probes[i].
+    """
+    on_diagonal = np.arange(len(probes)), probes
+    diagonal, rounding = block[on_diagonal], np.finfo(np.float32).eps * np.abs(block).max()
+    block[on_diagonal] = np.nan
     row_means, column_means = np.nanmean(block, axis=1), np.nanmean(block, axis=0)
     mean = row_means.mean()
     on = np.mean((diagonal - 2 * row_means + mean) ** 2)

@@ -1,13 +1,16 @@
 """A model with a task for each pair of classes, laid out as LIBSVM's."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
 from oocmkl.context import Context
-from oocmkl.model.trained import Model, Pass
-from oocmkl.storage.arrays.sources import Source
+from oocmkl.data import Dataset
+from oocmkl.model.base import Arrays, Header
+from oocmkl.model.description import divides
+from oocmkl.model.kernel_model import KernelModel, Pass
 
 
 def class_pairs(n_classes: int) -> np.ndarray:
@@ -18,28 +21,30 @@ def class_pairs(n_classes: int) -> np.ndarray:
 def votes(values: np.ndarray, n_classes: int) -> np.ndarray:
     """From values (rows, pairs) to each class's votes, plus less than a third to break ties.
 
-    That is the formula of scikit-learn's SVC, but that a value of 0 gives each class half a vote.
+    The formula is that of scikit-learn's SVC, except that a value of 0 gives half a vote each.
     """
     won, confidence = np.zeros((2, n_classes, len(values)))
-    for (first, second), own in zip(class_pairs(n_classes), values.T, strict=True):
-        share = (1 + np.sign(own)) / 2
+    for (first, second), pair_values in zip(class_pairs(n_classes), values.T, strict=True):
+        share = (1 + np.sign(pair_values)) / 2
         won[first] += share
         won[second] += 1 - share
-        confidence[first] += own
-        confidence[second] -= own
+        confidence[first] += pair_values
+        confidence[second] -= pair_values
     return (won + confidence / (3 * (np.abs(confidence) + 1))).T
 
 
-@dataclass(frozen=True)
-class PairModel(Model):
-    """`weights` and `intercept` have an entry for each pair.
+@dataclass(frozen=True, kw_only=True)
+class PairModel(KernelModel):
+    """A one-vs-one classifier. `weights` and `intercept` have an entry for each pair of classes.
 
     A support vector takes part only in the pairs of its class, so `coefficients` has a row for each
     of the other classes, in their order.
     """
 
+    marker, first_version = "pairs.start", 2
+
     # Class c has the support vectors starts[c]:starts[c + 1].
-    starts: np.ndarray = field(default_factory=lambda: np.zeros(1, np.int64))
+    starts: np.ndarray
     voting: bool = True  # whether `decisions` are by class, and not by pair
 
     @property
@@ -51,11 +56,16 @@ class PairModel(Model):
         pairs = self.classes[class_pairs(len(self.classes))]
         return np.array([f"{first} vs {second}" for first, second in pairs], object)
 
-    def by_task(self) -> "PairModel":
-        return replace(self, voting=False)
+    def only(self, kernels: np.ndarray) -> Self:
+        """Votes do not add up over kernels, so the result has an output for each pair."""
+        return replace(super().only(kernels), voting=False)
 
-    def decisions(self, source: Source, context: Context) -> Iterator[np.ndarray]:
-        for values in super().decisions(source, context):
+    @property
+    def is_one_class(self) -> bool:
+        return False
+
+    def decisions(self, data: Dataset, context: Context) -> Iterator[np.ndarray]:
+        for values in super().decisions(data, context):
             yield votes(values, self.n_outputs) if self.voting else values
 
     def _classes(self) -> Iterator[tuple[slice, np.ndarray]]:
@@ -65,27 +75,49 @@ class PairModel(Model):
             yield slice(*self.starts[c : c + 2].tolist()), np.flatnonzero((pairs == c).any(axis=1))
 
     def _passes(self) -> list[Pass]:
-        """One for each class if the pairs can share an evaluator, and else two for each pair."""
+        """A pass for each class if the pairs can share an evaluator, and else two for a pair."""
         if len(whole := super()._passes()) == 1:
             evaluator, mixture = whole[0].evaluator, whole[0].mixture
             return [
-                Pass(evaluator, slice(None), mixture[pairs], own, pairs)
-                for own, pairs in self._classes()
+                Pass(evaluator, slice(None), mixture[pairs], members, pairs)
+                for members, pairs in self._classes()
             ]
         return [
-            whole[pair]._replace(tasks=slice(row, row + 1), vectors=own, outputs=pairs[[row]])
-            for own, pairs in self._classes()
+            whole[pair]._replace(tasks=slice(row, row + 1), vectors=members, outputs=pairs[[row]])
+            for members, pairs in self._classes()
             for row, pair in enumerate(pairs)
         ]
 
     def coefficient_sums(self) -> np.ndarray:
         sums = np.zeros(len(self.intercept))
-        for own, pairs in self._classes():
-            sums[pairs] += self.coefficients[:, own].sum(axis=1)
+        for members, pairs in self._classes():
+            sums[pairs] += self.coefficients[:, members].sum(axis=1)
         return sums
 
     def _weighted_vectors(self, vectors: slice | None = None) -> np.ndarray:
         total = np.zeros((len(self.intercept), self.vectors.shape[1]))
-        for own, pairs in self._classes():
-            total[pairs] += super()._weighted_vectors(own)
+        for members, pairs in self._classes():
+            total[pairs] += super()._weighted_vectors(members)
         return total
+
+    def _contents(self) -> tuple[Header, dict[str, Any]]:
+        header, arrays = super()._contents()
+        return header, arrays | {self.marker: self.starts}
+
+    @classmethod
+    def _fields_in(cls, header: Header, arrays: Arrays, specs: list[Any]) -> dict[str, Any]:
+        return super()._fields_in(header, arrays, specs) | {"starts": np.array(arrays[cls.marker])}
+
+    @classmethod
+    def is_consistent(cls, header: Header, arrays: Arrays) -> bool:
+        n_classes = len(header["object_classes"] or arrays["classes"])
+        return (
+            divides(arrays[cls.marker], n_classes, len(arrays["support"]), least=0)
+            and len(arrays["intercept"]) == n_classes * (n_classes - 1) // 2
+            and super().is_consistent(header, arrays)
+        )
+
+    @classmethod
+    def _coefficient_rows(cls, arrays: Arrays) -> int:
+        n_classes = len(arrays[cls.marker]) - 1
+        return n_classes - 1

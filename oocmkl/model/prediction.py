@@ -2,74 +2,120 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from oocmkl.context import open_context
-from oocmkl.data import open_prediction
-from oocmkl.data.alignment import prediction_stack
+from oocmkl.context import Context, open_context
+from oocmkl.data import Dataset, open_prediction
 from oocmkl.data.read_context import ReadContext
-from oocmkl.kernels.external import FromMatrix
+from oocmkl.model.base import FIXED_MEMORY, Model
+from oocmkl.model.description import row_numbers as row_numbers
 from oocmkl.model.lazy import ChunkPredictor, map_chunks
-from oocmkl.model.trained import Model
+from oocmkl.model.learned_kernel import symmetrized
 from oocmkl.runtime.budget import require_memory
-from oocmkl.storage.arrays.matrices import open_matrix
+from oocmkl.storage.arrays.sources import Source, as_source
 
+# From a batch of decision values to what the caller wants of them, such as labels.
 Finish = Callable[[np.ndarray], np.ndarray]
 
-# The least memory to predict in: a fixed part, and bytes for each feature and for each kernel.
-LEAST_FIXED, PER_FEATURE, PER_KERNEL = 8 << 20, 100, 100
+
+@dataclass(frozen=True)
+class OpenRows:
+    """A model with rows that were read once, and can be predicted on again and again."""
+
+    model: Model
+    data: Dataset
+    context: Context
+    memory: int  # for the model and its work. A caller that holds much else may lower it.
+    stack_width: int | None  # as the model had it, before the stack became one of its kernels
+
+    @property
+    def threads(self) -> int:
+        return self.context.threads
+
+    def with_rows(self, source: Source) -> "OpenRows":
+        """With other encoded rows, such as a subset of these."""
+        return replace(self, data=replace(self.data, source=source))
+
+    def only(self, kernels: np.ndarray) -> "OpenRows":
+        """With no intercept, and no weight outside this mask of base kernels."""
+        return replace(self, model=self.model.only(kernels))
+
+    def batches(self) -> Iterator[tuple[np.ndarray, Any, Any]]:
+        """Batches of decision values (rows, outputs), with those rows' labels and weights."""
+        data, done = self.data, 0
+        for values in self.model.decisions(data, self._working_context()):
+            span, done = slice(done, done + len(values)), done + len(values)
+            labels, weights = (a if a is None else a[span] for a in (data.labels, data.weights))
+            yield values, labels, weights
+
+    def values(self) -> np.ndarray:
+        """All the decision values, as (rows, outputs)."""
+        return np.concatenate(list(self.model.decisions(self.data, self._working_context())))
+
+    def contributions(self) -> dict[str, np.ndarray]:
+        """Each view's part (rows, tasks) of the decision values. In a stack a view is a kernel."""
+        names, view_of = self.model.kernel_groups("kernel" if self.stack_width else "view")
+        parts = self.model.contributions(self.data, self._working_context(), view_of)
+        return dict(zip(names, parts, strict=True))
+
+    def kernel_matrix(self, weights: np.ndarray, other: "OpenRows | None" = None) -> np.ndarray:
+        """The learned kernel between these rows and `other`, or these rows themselves.
+
+        For a stack, the other side is always the training rows.
+        """
+        between = partial(self.model.kernel_matrix, weights=weights, context=self.context)
+        if self.stack_width is not None:
+            return between(self.data.source, as_source(row_numbers(self.stack_width)))
+        if other is None:
+            return symmetrized(between(self.data.source, self.data.source))
+        return between(self.data.source, other.data.source)
+
+    def _working_context(self) -> Context:
+        return _beside(self.model, self.context, self.memory)
 
 
-def row_numbers(count: int) -> np.ndarray:
-    """What stands in for X when the user gives a stack of kernels."""
-    return np.arange(float(count))[:, None]
+def _beside(model: Model, context: Context, memory: int) -> Context:
+    """The context, with the part of `memory` that the model's own size leaves free."""
+    require_memory(memory, model.least_memory, "this model")
+    context = copy(context)
+    context.memory = memory - (model.least_memory - FIXED_MEMORY)
+    return context
 
 
-def _least_memory(model: Model) -> int:
-    return LEAST_FIXED + PER_FEATURE * model.vectors.shape[1] + PER_KERNEL * model.weights.size
+@contextmanager
+def open_rows(
+    model: Model,
+    X: Any,
+    memory: Any,
+    n_jobs: int | None,
+    owner: str = "the model",
+    labelled: bool = False,
+) -> Iterator[OpenRows]:
+    """Read X as the model's training rows were read. Messages call the model `owner`.
 
-
-def with_stack(model: Model, X: Any, owner: str) -> tuple[Model, np.ndarray]:
-    description = model.description
-    matrix = open_matrix(prediction_stack(X, description.schema.row_names))
-    width, count = description.stack_width, len(description.scales)
-    if (matrix.shape[1], matrix.count) != (width, count):
-        raise ValueError(
-            f"X has {matrix.shape[1]} features, but {owner} is expecting {width} features as "
-            f"input: the shape must be (n_new, {width}, {count}), "
-            f"not {(*matrix.shape, matrix.count)}. It needs a column for each training row. If the "
-            "kernels lie along the first axis, pass list(X)."
+    With `labelled`, a file's labels and weights are read too.
+    """
+    with open_context(memory, n_jobs) as context:
+        reading, stack_width = _beside(model, context, context.memory), model.stack_width
+        model, X = model.with_stack(X, owner)
+        data = open_prediction(
+            X, model.schema, labelled=labelled, owner=owner, context=ReadContext.of(reading)
         )
-    source = FromMatrix(matrix, 0, "precomputed", cosine=False, symmetric=False)
-    description = description.with_bank(externals={0: source})
-    return replace(model, description=description), row_numbers(matrix.shape[0])
+        yield OpenRows(model, data, context, context.memory, stack_width)
 
 
 def decision_batches(
     model: Model, X: Any, labelled: bool, memory: Any, n_jobs: int | None, owner: str
 ) -> Iterator[tuple[np.ndarray, Any, Any]]:
-    """Decision values (rows, tasks), with the same rows' labels and weights if `labelled`."""
-    with open_context(memory, n_jobs) as context:
-        require_memory(context.memory, least := _least_memory(model), "this model")
-        if model.description.stack_width is not None:
-            model, X = with_stack(model, X, owner)
-        context.memory -= least - LEAST_FIXED
-        data = open_prediction(
-            X,
-            model.description.schema,
-            labelled=labelled,
-            owner=owner,
-            context=ReadContext.of(context),
-        )
-        done = 0
-        for values in model.decisions(data.source, context):
-            span, done = slice(done, done + len(values)), done + len(values)
-            labels, weights = (a if a is None else a[span] for a in (data.labels, data.weights))
-            yield values, labels, weights
+    """Open X, and yield its `OpenRows.batches`."""
+    with open_rows(model, X, memory, n_jobs, owner, labelled) as rows:
+        yield from rows.batches()
 
 
 def _outputs(
@@ -85,12 +131,12 @@ def decisions(
     """`finish` of the decision values: an array, or for a Dask array a lazy one."""
     outputs = partial(_outputs, model=model, finish=finish, owner=owner)
     da = sys.modules.get("dask.array")
-    if da is None or not isinstance(X, da.Array) or model.description.stack_width is not None:
+    if da is None or not isinstance(X, da.Array) or model.stack_width is not None:
         return outputs(X, memory, n_jobs=n_jobs)
-    width = model.description.schema.n_inputs
+    width = model.schema.n_inputs
     if X.ndim != 2 or X.shape[1] != width:
         raise ValueError(
             f"X has the shape {X.shape}, but {owner} is expecting {width} features as input."
         )
-    predictor = ChunkPredictor(partial(outputs, n_jobs=1), _least_memory(model), memory, n_jobs)
+    predictor = ChunkPredictor(partial(outputs, n_jobs=1), model.least_memory, memory, n_jobs)
     return map_chunks(X, predictor, finish(np.empty((0, model.n_outputs))))

@@ -7,12 +7,12 @@ import dask.array
 import numpy as np
 import pytest
 
-from oocmkl.model.trained import Model
+from oocmkl.model.kernel_model import KernelModel
 
 
 @pytest.mark.parametrize("memory", [12 << 20, 64 << 20])
 def test_chunks_keep_to_the_budget_together(case, monkeypatch, memory):
-    model, decisions = case.fit().set_params(memory=memory, n_jobs=3), Model.decisions
+    model, decisions = case.fit().set_params(memory=memory, n_jobs=3), KernelModel.decisions
     held, totals = {}, []
 
     def recorded(model, source, context):
@@ -22,7 +22,7 @@ def test_chunks_keep_to_the_budget_together(case, monkeypatch, memory):
         yield from decisions(model, source, context)
         del held[threading.get_ident()]
 
-    monkeypatch.setattr(Model, "decisions", recorded)
+    monkeypatch.setattr(KernelModel, "decisions", recorded)
     lazy = model.decision_function(dask.array.from_array(case.X, chunks=(25, 3)))
     assert not totals
     values = lazy.compute(scheduler="threads", num_workers=8)

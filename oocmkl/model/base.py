@@ -1,0 +1,353 @@
+"""What every kind of trained model has, whichever method trained it."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import InitVar, dataclass, field, replace
+from pathlib import Path
+from typing import Any, ClassVar, Self, TypedDict
+
+import numpy as np
+
+from oocmkl.context import Context
+from oocmkl.data import Dataset, Schema
+from oocmkl.kernels.specs import Precomputed
+from oocmkl.migrations.pickles import become_model
+from oocmkl.model import restore_model
+from oocmkl.model.calibration import Calibration, Link, Logistic
+from oocmkl.model.views import View
+from oocmkl.storage.archive import Streamed
+from oocmkl.storage.arrays.sources import Source
+
+Header = dict[str, Any]
+Arrays = Mapping[str, np.ndarray]
+
+# The reasons for which training is over, and is not merely paused.
+ENDINGS = ("converged", "stalled")
+
+# The ways to group base kernels: each alone, or those with the same `name` together.
+GROUPINGS = ("kernel", "view")
+
+# The part of the memory to predict in that does not grow with the model.
+FIXED_MEMORY = 8 << 20
+
+_NO_CENTERS = "Only a model that was trained with n_centers has centres."
+_WHY_ABSENT = {
+    "coef_": "coef_ exists only when every kernel is linear.",
+    "dual_coef_": "A model on centres has center_coef_ in place of dual_coef_.",
+    "centers_": _NO_CENTERS,
+    "center_coef_": _NO_CENTERS,
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How training ended."""
+
+    objective: float
+    gap: float
+    solves: int
+    reason: str
+    history: np.ndarray  # rows of (seconds, objective, gap, support vectors)
+    profile: dict[str, float] = field(default_factory=dict)  # where the time went; never saved
+
+    @classmethod
+    def of(cls, reason: str, objective: float, gap: float, solves: int, history: Any) -> Self:
+        """A solver's outcome. A paused solver has proved no objective or gap, so both are NaN."""
+        if reason not in ENDINGS:
+            objective = gap = np.nan
+        return cls(float(objective), float(gap), int(solves), reason, np.array(history))
+
+
+class SearchRecord(TypedDict):
+    """The search behind C="auto", under its keys in a file."""
+
+    C: list[float]
+    scores: list[list[float]]  # for each C, the score on each fold
+    scoring: Any
+
+
+class _Unchanged(dict[str, Any]):
+    """What `replace` passes for `extras` when its caller does not."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model(ABC):
+    """Kernel weights, and a decision function for each task. `file.KINDS` lists the subclasses."""
+
+    # An array whose presence in a file tells this kind from those after it in `file.KINDS`.
+    marker: ClassVar[str]
+
+    classes: np.ndarray | None
+    weights: np.ndarray  # (1 or tasks, base kernels)
+    intercept: np.ndarray  # (tasks,)
+    outcome: Outcome
+    calibration: Calibration | None = None
+    search: SearchRecord | None = None
+    # For each of GROUPINGS, the groups that memorize. Kept only if it cannot be worked out later.
+    memorizing: dict[str, list[int]] | None = None
+    extras: InitVar[Any] = property(lambda self: _Unchanged(self.extras_json()))
+
+    def __post_init__(self, extras: Any) -> None:
+        if type(extras) is dict:
+            vars(self).update(_extra_fields(extras))
+
+    # Inputs and kernels.
+
+    @property
+    @abstractmethod
+    def schema(self) -> Schema:
+        """The input columns, and how they are read."""
+
+    @property
+    def n_inputs(self) -> int:
+        """The number of columns that X must have."""
+        return self.stack_width or self.schema.n_inputs
+
+    @property
+    @abstractmethod
+    def kernel_specs(self) -> list[Any]:
+        """The kernels that training used. A spec may stand for several base kernels."""
+
+    @abstractmethod
+    def kernel_names(self) -> list[str]:
+        """The name of each base kernel."""
+
+    @abstractmethod
+    def kernel_views(self) -> tuple[list[str], np.ndarray]:
+        """The distinct names of the specs, and each base kernel's position among those names."""
+
+    def kernel_groups(self, by: str) -> tuple[list[str], np.ndarray]:
+        """The names of the groups under one of GROUPINGS, and the group of each base kernel."""
+        if by not in GROUPINGS:
+            raise ValueError(f'by must be "kernel" or "view", not {by!r}.')
+        if by == "view":
+            return self.kernel_views()
+        return self.kernel_names(), np.arange(self.weights.shape[1])
+
+    @property
+    def stack_width(self) -> int | None:
+        """With kernels="precomputed", where X is a stack of kernel matrices: their columns."""
+        return None
+
+    def with_stack(self, X: Any, owner: str) -> tuple[Self, Any]:
+        """The model and the rows to predict on. A stack moves into the model, as a kernel."""
+        return self, X
+
+    def without_stack(self, memory: Any, n_jobs: int | None) -> Self:
+        """The model for an estimator to keep, which holds no stack of training kernels."""
+        return self
+
+    # Prediction.
+
+    @property
+    def n_outputs(self) -> int:
+        """The number of columns of `decisions`."""
+        return len(self.intercept)
+
+    def task_labels(self) -> np.ndarray:
+        """For a classifier: the class that each task's positive values favour."""
+        assert self.classes is not None
+        return self.classes[-len(self.intercept) :]
+
+    @property
+    @abstractmethod
+    def least_memory(self) -> int:
+        """The bytes that prediction needs, FIXED_MEMORY included."""
+
+    @abstractmethod
+    def decisions(self, data: Dataset, context: Context) -> Iterator[np.ndarray]:
+        """Decision values of shape (rows, outputs), a batch at a time."""
+
+    def link(self, parameters: Header) -> Link | None:
+        """The map from decision values to probabilities, if the model has one."""
+        return self.calibration or (Logistic() if parameters.get("loss") == "logistic" else None)
+
+    # Explanation.
+
+    @property
+    def is_additive(self) -> bool:
+        """Whether a decision value is the intercept plus one term for each base kernel."""
+        return True
+
+    def only(self, kernels: np.ndarray) -> Self:
+        """The model with no intercept, and no weight outside this mask of base kernels."""
+        return replace(
+            self, weights=self.weights * kernels, intercept=np.zeros_like(self.intercept)
+        )
+
+    def contributions(self, data: Dataset, context: Context, group_of: np.ndarray) -> np.ndarray:
+        """Each group of base kernels' part of the decision values, as (groups, rows, tasks).
+
+        With `reported_intercept` the parts add up to each task's decision value.
+        """
+        parts = np.zeros((group_of.max() + 1, data.source.shape[0], len(self.intercept)))
+        for group in np.unique(group_of[self.weights.any(axis=0)]):
+            alone = self.only(group_of == group)
+            parts[group] = np.concatenate(list(alone.decisions(data, context)))
+            parts[group] -= alone.reported_intercept()
+        return parts
+
+    def reported_intercept(self) -> np.ndarray:
+        """The estimator's `intercept_`."""
+        return np.array(self.intercept)
+
+    @abstractmethod
+    def views(self) -> list[View]:
+        """The parts of the input whose importance can be measured."""
+
+    @abstractmethod
+    def importances(self) -> np.ndarray:
+        """For each input column, the summed weight of the kernels that read it."""
+
+    def memorizing_groups(self, by: str, memory: Any, n_jobs: int | None) -> np.ndarray:
+        """A mask of the `kernel_groups` that earn their weight by memorizing training rows."""
+        marked = [] if self.memorizing is None else self.memorizing[by]
+        return np.isin(np.arange(len(self.kernel_groups(by)[0])), marked)
+
+    def kernel_matrix(
+        self, rows: Source, columns: Source, weights: np.ndarray, context: Context
+    ) -> np.ndarray:
+        """The learned kernel with these weights, between two sets of encoded rows."""
+        raise ValueError("This kind of model has no kernel matrix.")
+
+    def _attributes(self) -> dict[str, Callable[[], Any]]:
+        """The estimator's fitted attributes that only this kind has, each as a function."""
+        return {}
+
+    def attribute(self, name: str) -> Any:
+        """A fitted attribute that only some kinds have. Other kinds raise AttributeError."""
+        if (compute := self._attributes().get(name)) is None:
+            raise AttributeError(_WHY_ABSENT.get(name, f"This kind of model has no {name}."))
+        return compute()
+
+    # Files and pickles (docs/formats/model.md).
+
+    @abstractmethod
+    def format_version(self, parameters: Header) -> int:
+        """The oldest version of the file that holds the model and its estimator's parameters."""
+
+    @abstractmethod
+    def _contents(self) -> tuple[Header, dict[str, Any]]:
+        """The header and the arrays of all but the fields of this base class."""
+
+    @classmethod
+    @abstractmethod
+    def _fields_in(cls, header: Header, arrays: Arrays, specs: list[Any]) -> dict[str, Any]:
+        """The inverse of `_contents`: the constructor's arguments that this kind adds."""
+
+    @classmethod
+    @abstractmethod
+    def specs_in(cls, header: Header, arrays: Arrays, user_kernels: Any) -> list[Any]:
+        """A file's `kernel_specs`. `user_kernels` are the matrices and objects that it lacks."""
+
+    @classmethod
+    @abstractmethod
+    def is_consistent(cls, header: Header, arrays: Arrays) -> bool:
+        """Whether a file's parts fit together. An error from a missing part also means no."""
+
+    def contents(self) -> tuple[Header, dict[str, Any]]:
+        """The header and the arrays of the model's file. Large arrays may be `Streamed`."""
+        outcome, (header, arrays) = self.outcome, self._contents()
+        class_header, class_arrays = describe_classes(self.classes)
+        header |= class_header | {
+            "objective": None if np.isnan(outcome.objective) else outcome.objective,
+            "gap": None if np.isnan(outcome.gap) else outcome.gap,
+            "solves": outcome.solves,
+            "reason": outcome.reason,
+            "extras": self.extras_json(),
+        }
+        shared = {"weights": self.weights, "intercept": self.intercept, "history": outcome.history}
+        return header, arrays | class_arrays | shared
+
+    @classmethod
+    def from_contents(cls, header: Header, arrays: Arrays, specs: list[Any]) -> Self:
+        return cls(**shared_fields_in(header, arrays), **cls._fields_in(header, arrays, specs))
+
+    def extras_json(self) -> Header:
+        """The calibration, search and memorizing groups, as a header's "extras" holds them."""
+        calibration = self.calibration and self.calibration.to_json()
+        extras = {"search": self.search, "calibration": calibration, "memorizing": self.memorizing}
+        return {key: value for key, value in extras.items() if value is not None}
+
+    def with_extras(self, extras: Header) -> Self:
+        """The model with whichever entries of `extras_json` are given."""
+        return replace(self, **_extra_fields(extras))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the file's contents, and so names no internal class.
+
+        Unlike a file it can hold any labels, and the user's own kernel objects and matrices.
+        """
+        header, arrays = replace(self, classes=None).contents()
+        arrays = {name: _in_memory(array) for name, array in arrays.items()}
+        if self.classes is not None:
+            arrays["classes"] = self.classes
+        specs = [_with_absolute_paths(spec) for spec in self.kernel_specs]
+        return restore_model, (self.format_version({}), header, arrays, specs)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Only the pickles of releases 0.1 and 0.2 hold a model's attributes."""
+        become_model(self, state, restore_model)
+
+
+def describe_classes(classes: np.ndarray | None) -> tuple[Header, dict[str, np.ndarray]]:
+    """The class labels in a file: an array, or a list in the header if they are Python objects."""
+    if classes is None or classes.dtype.kind in "biufSUmM":
+        return {"object_classes": None}, {} if classes is None else {"classes": classes}
+    labels = [label.item() if isinstance(label, np.generic) else label for label in classes]
+    for label in labels:
+        if not isinstance(label, str | int | float):
+            raise ValueError(
+                f"A file can hold labels that are text, numbers or booleans, not {label!r}. "
+                "Convert y, for example with y.astype(str), and fit again."
+            )
+    return {"object_classes": labels}, {}
+
+
+def classes_in(header: Header, arrays: Arrays) -> np.ndarray | None:
+    """The inverse of `describe_classes`."""
+    if (labels := header["object_classes"]) is not None:
+        return np.array(labels, object)
+    return np.array(arrays["classes"]) if "classes" in arrays else None
+
+
+def shared_fields_in(header: Header, arrays: Arrays) -> dict[str, Any]:
+    """The fields of `Model` itself, from a file's contents."""
+    objective, gap = np.array([header["objective"], header["gap"]], float).tolist()
+    return {
+        "classes": classes_in(header, arrays),
+        "weights": arrays["weights"],
+        "intercept": arrays["intercept"],
+        "outcome": Outcome(objective, gap, header["solves"], header["reason"], arrays["history"]),
+    } | _extra_fields(header["extras"])
+
+
+def _extra_fields(extras: Header) -> dict[str, Any]:
+    fields = {key: value for key, value in extras.items() if key in ("search", "memorizing")}
+    if "calibration" in extras:
+        fields["calibration"] = Calibration.from_json(extras["calibration"])
+    return fields
+
+
+def _in_memory(array: np.ndarray | Streamed) -> np.ndarray:
+    if not isinstance(array, Streamed):
+        return np.asarray(array)
+    whole, filled = np.empty(array.shape, array.dtype), 0
+    for block in array.blocks:
+        whole[filled : filled + len(block)] = block
+        filled += len(block)
+    return whole
+
+
+def _with_absolute_paths(spec: Any) -> Any:
+    """The process that loads a pickle opens its matrices again, perhaps from another folder."""
+
+    def absolute(source: Any) -> Any:
+        is_relative = isinstance(source, str | os.PathLike) and not Path(source).is_absolute()
+        return Path(source).absolute() if is_relative else source
+
+    if not isinstance(spec, Precomputed):
+        return spec
+    listed = isinstance(spec.source, list | tuple)
+    return replace(spec, source=[*map(absolute, spec.source)] if listed else absolute(spec.source))
