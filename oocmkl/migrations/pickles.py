@@ -7,6 +7,7 @@ nothing changes when a class is renamed or moved. Later pickles hold a file's co
 
 import os
 import sys
+from abc import ABC
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -67,7 +68,9 @@ class _Record:
 def answer_to_old_names(restore: Restore) -> None:
     """Let `pickle` find every old name that no module has any more."""
 
-    class OldModel:
+    class OldModel(ABC):  # noqa: B024
+        """It has the base of the real models, since only then may its objects change class."""
+
         def __setstate__(self, state: dict[str, Any]) -> None:
             become_model(self, state, restore)
 
@@ -97,6 +100,14 @@ def become_model(blank: Any, state: dict[str, Any], restore: Restore) -> None:
     model = restore(2, _header(state), _arrays(state), _specs(vars(description["catalogue"])))
     object.__setattr__(blank, "__class__", type(model))
     vars(blank).update(vars(model))
+
+
+def estimator_state(state: dict[str, Any]) -> dict[str, Any]:
+    """An old estimator's state, with the calibration and search that it held moved to its model."""
+    if "_extras" not in state:
+        return state
+    rest = {key: value for key, value in state.items() if key != "_extras"}
+    return rest | {"_model": state["_model"].with_extras(state["_extras"])}
 
 
 def _header(model: dict[str, Any]) -> dict[str, Any]:

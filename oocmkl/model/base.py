@@ -40,6 +40,10 @@ _WHY_ABSENT = {
 }
 
 
+class KernelsNeededError(ValueError):
+    """A file lacks the user's own kernels or matrices, and the caller did not supply them."""
+
+
 @dataclass(frozen=True)
 class Outcome:
     """How training ended."""
@@ -86,6 +90,8 @@ class Model(ABC):
     search: SearchRecord | None = None
     # For each of GROUPINGS, the groups that memorize. Kept only if it cannot be worked out later.
     memorizing: dict[str, list[int]] | None = None
+    # Any other entries of a file's "extras". The format promises to carry them unchanged.
+    foreign_extras: Header = field(default_factory=dict)
     extras: InitVar[Any] = property(lambda self: _Unchanged(self.extras_json()))
 
     def __post_init__(self, extras: Any) -> None:
@@ -268,7 +274,7 @@ class Model(ABC):
         """The calibration, search and memorizing groups, as a header's "extras" holds them."""
         calibration = self.calibration and self.calibration.to_json()
         extras = {"search": self.search, "calibration": calibration, "memorizing": self.memorizing}
-        return {key: value for key, value in extras.items() if value is not None}
+        return self.foreign_extras | {k: value for k, value in extras.items() if value is not None}
 
     def with_extras(self, extras: Header) -> Self:
         """The model with whichever entries of `extras_json` are given."""
@@ -324,10 +330,11 @@ def shared_fields_in(header: Header, arrays: Arrays) -> dict[str, Any]:
 
 
 def _extra_fields(extras: Header) -> dict[str, Any]:
-    fields = {key: value for key, value in extras.items() if key in ("search", "memorizing")}
-    if "calibration" in extras:
-        fields["calibration"] = Calibration.from_json(extras["calibration"])
-    return fields
+    foreign = dict(extras)
+    fields = {key: foreign.pop(key) for key in extras if key in ("search", "memorizing")}
+    if "calibration" in foreign:
+        fields["calibration"] = Calibration.from_json(foreign.pop("calibration"))
+    return fields | ({"foreign_extras": foreign} if foreign else {})
 
 
 def _in_memory(array: np.ndarray | Streamed) -> np.ndarray:

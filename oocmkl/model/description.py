@@ -20,7 +20,7 @@ from oocmkl.kernels.compute.evaluation_plan import Traits
 from oocmkl.kernels.external import FromMatrix
 from oocmkl.kernels.specs import BUILT_IN, Precomputed, is_external, label
 from oocmkl.kernels.validation import as_list
-from oocmkl.model.base import Arrays, Header, describe_classes
+from oocmkl.model.base import Arrays, Header, KernelsNeededError, describe_classes
 from oocmkl.model.base import classes_in as classes_in
 from oocmkl.model.scaling import Scaler
 from oocmkl.storage.archive import Streamed
@@ -206,7 +206,7 @@ def specs_in(header: Header, arrays: Arrays, user_kernels: Any) -> list[Any]:
     wanted = [entry for entry in header["kernels"] if entry["kind"] not in BUILT_IN]
     if [spec_json.kind_of(spec) for spec in supplied] != [entry["kind"] for entry in wanted]:
         listed = ", ".join(f"the {entry['kind']} {entry['name']!r}" for entry in wanted) or "none"
-        raise ValueError(
+        raise KernelsNeededError(
             "A model file holds no precomputed matrix and no class of yours, so give them again "
             f"as load(path, kernels=[...]). This one needs, in order: {listed}."
         )

@@ -8,6 +8,12 @@ import numpy as np
 import pytest
 
 from oocmkl.model.kernel_model import KernelModel
+from tests.training.conftest import Case
+
+
+@pytest.fixture
+def case():
+    return Case()
 
 
 @pytest.mark.parametrize("memory", [12 << 20, 64 << 20])

@@ -108,14 +108,21 @@ def test_labels_that_no_file_can_hold_are_refused_and_the_old_file_stays(path):
     assert path.read_bytes() == b"old"
 
 
-def test_named_views_and_extras(path):
+def test_named_views(path):
     X, y = problem(n=40)
     views = {"left": X[:, :2], "right": X[:, 2:]}
-    model = MKLClassifier().fit(views, y)
-    model._extras["note"] = [1.5, -0.25]
-    loaded = round_trip(model, views, path)
-    assert loaded._extras == {"note": [1.5, -0.25]}
-    assert loaded.fit(views, y)._extras == {}
+    round_trip(MKLClassifier().fit(views, y), views, path)
+
+
+def test_another_programs_extras_are_carried_until_the_next_fit(path):
+    X, y = problem(n=40)
+    MKLClassifier().fit(X, y).save(path)
+    saved, extras = read_archive(path, KIND, VERSION), {"note": [1.5, -0.25]}
+    write_archive(path, KIND, saved.version, saved.header | {"extras": extras}, saved.arrays)
+    (loaded := load(path)).save(path)
+    assert read_archive(path, KIND, VERSION).header["extras"] == extras
+    loaded.fit(X, y).save(path)
+    assert read_archive(path, KIND, VERSION).header["extras"] == {}
 
 
 def test_a_model_that_stopped_early(path):
