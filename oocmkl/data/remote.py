@@ -23,18 +23,14 @@ from oocmkl.data.dataset import (
 )
 from oocmkl.data.encoded import with_leaves
 from oocmkl.data.labels import VALUES_AT_ONCE, are_whole, label_decoder, label_names, spans
-from oocmkl.data.left_out import (
-    leaves_rows_out,
-    recounted,
-    report_unlabelled,
-)
+from oocmkl.data.left_out import leaves_rows_out, recounted, report_unlabelled
 from oocmkl.data.partitions import Partitioned, Partitions, RawPartitions
 from oocmkl.data.parts import is_array_path, is_list_of_paths, is_pipe, open_parts
 from oocmkl.data.read_context import ReadContext
 from oocmkl.data.readers.frames import is_frame
 from oocmkl.data.remote_tables import PartitionDecoder, RemoteTable, frame_table, parquet_table
-from oocmkl.data.selection import Request
-from oocmkl.data.table import Piece, Raw, Table, require_memory_for
+from oocmkl.data.request import ReadRequest
+from oocmkl.data.table import Piece, RawTable, TableSummary, require_memory_for
 from oocmkl.runtime.cluster import active_client, is_dask
 from oocmkl.runtime.dask_internals import empty_chunk
 from oocmkl.runtime.executor import ClusterExecutor
@@ -103,7 +99,7 @@ def _values(partition: Any, first_row: int) -> np.ndarray:
 class _WeightedSummary(NamedTuple):
     """What some partitions hold once the rows without a label or a weight are left out."""
 
-    table: Table
+    table: TableSummary
     n_unlabelled: int
     stand_in: float  # the first label, or NaN
 
@@ -162,7 +158,7 @@ def _labelled_weights(piece: Piece) -> np.ndarray:
 
 def _dataset(
     remote: RemoteTable,
-    request: Request,
+    request: ReadRequest,
     executor: ClusterExecutor,
     weights: Any,
     context: ReadContext,
@@ -178,7 +174,7 @@ def _dataset(
         report_unlabelled(kept.n_unlabelled, n_rows, title, context)
 
     # Two rows stand for all of them in the search for times of day.
-    sample = Raw(title, MemoryRows(summary.times), table)
+    sample = RawTable(title, MemoryRows(summary.times), table)
     counted = kept.table if kept.table.n_rows else table
     data = with_calendar(learn_dataset([sample], [counted], [request], sample, context), context)
     unused = [column for column, values in data.schema.layouts[0].categories.items() if not values]
