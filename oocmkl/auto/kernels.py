@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from oocmkl.auto.likelihood import PAIR_BYTES, Component, Posterior, learn_rates
-from oocmkl.auto.sample import draw_sample, row_bytes
+from oocmkl.auto.sample import draw_sample
 from oocmkl.context import Context, log
 from oocmkl.data import Dataset, Schema, open_training
 from oocmkl.data.read_context import ReadContext
@@ -17,10 +17,15 @@ from oocmkl.model.scaling import Statistics
 from oocmkl.runtime.budget import require_memory
 from oocmkl.storage.archive import DamagedFile, read_archive, write_archive
 from oocmkl.storage.arrays.sources import Source
+from oocmkl.storage.spill import Spill
+from oocmkl.training.exact.targets import Targets
 from oocmkl.training.job.fingerprints import digest
 from oocmkl.training.prepare import budget
+from oocmkl.training.prepare.budget import row_bytes_of
 from oocmkl.training.prepare.catalogue import default_kernels
-from oocmkl.training.prepare.label_checks import Targets
+from oocmkl.training.prepare.label_checks import several_targets_error
+from oocmkl.training.prepare.shards import OneShard
+from oocmkl.training.prepare.survey import Inputs, Survey
 from oocmkl.training.settings import Settings
 
 KIND, VERSION = "chosen kernels", 1
@@ -56,8 +61,8 @@ class Choice:
 
 
 def with_chosen_kernels(
-    data: Dataset, targets: Targets, settings: Settings, context: Context
-) -> Settings:
+    survey: Survey, settings: Settings, context: Context
+) -> tuple[Inputs, Settings]:
     """The settings with a list of kernels in place of "auto", and with what else the data decides.
 
     Rows of weight zero play no part.
@@ -66,19 +71,25 @@ def with_chosen_kernels(
         raise ValueError('kernels="auto" chooses a sum of kernels. Leave combine out.')
     if not isinstance(settings.init, str):
         raise ValueError('With kernels="auto" the number of weights is not known. Leave init out.')
-    if _moves_to_centers(n_rows := int(np.count_nonzero(targets.weights)), settings):
+    if survey.labels.classes is None and survey.labels.coding.n_tasks > 1:
+        raise several_targets_error('kernels="auto"')
+    if _moves_to_centers(n_rows := survey.labels.n_weighted, settings):
         log.warning(f'With {n_rows:,} rows, kernels="auto" trains on centres (n_centers="auto").')
         settings = replace(settings, n_centers="auto")
         # On centres a date also gives the parts of the calendar, which need scales too.
-        data = open_training(data, labelled=False, calendar=True, context=ReadContext.of(context))
-    choice = _remembered(data, targets, settings, context)
+        dated = open_training(
+            survey.data, labelled=False, calendar=True, context=ReadContext.of(context)
+        )
+        inputs = survey.inputs.with_data(dated)
+        survey = Survey(inputs, OneShard(inputs.rows), survey.labels, context.workdir is not None)
+    data, choice = survey.data, _remembered(survey, settings, context)
     kernels = _kernels(choice, data.schema, settings.scale is not None) if choice.columns else []
     if not choice.whole:
         kernels += default_kernels(data.schema, "sum")
     settings = replace(settings, kernels=kernels)
     if settings.loss_name == "epsilon_insensitive" and settings.epsilon is None and choice.columns:
         settings = replace(settings, epsilon=_rounded(EPSILON_SHARE * choice.residual))
-    return settings
+    return survey.inputs, settings
 
 
 def _moves_to_centers(n_rows: int, settings: Settings) -> bool:
@@ -93,15 +104,22 @@ def _moves_to_centers(n_rows: int, settings: Settings) -> bool:
     return True
 
 
-def _remembered(data: Dataset, targets: Targets, settings: Settings, context: Context) -> Choice:
+def _remembered(survey: Survey, settings: Settings, context: Context) -> Choice:
     """A job must resume with the kernels that it had, on any machine and with any budget."""
-    memory = _free_memory(data.source, context.memory)
-    stats = Statistics.of(data.source, targets.weights, memory // 2, context.check)
+    data, memory = survey.data, _free_memory(survey.source, context.memory)
+    stats = survey.statistics(memory // 2)
+    targets = Targets.of(survey, Spill(memory // 16, lambda: context.folder("spill")).zeros)
     choose = partial(_choose, data, targets, stats, settings.draw_seed(), memory, context)
     if context.workdir is None:
         return choose()
     seed = settings.to_json()["random_state"]
-    name = digest(stats.digest, targets.values, targets.weights, settings.regression, seed)
+    name = digest(
+        survey.ordered_digest(memory // 2),
+        targets.values,
+        targets.weights,
+        settings.regression,
+        seed,
+    )
     path = context.folder("chosen-kernels") / name
     with suppress(FileNotFoundError, DamagedFile):
         return Choice(**read_archive(path, KIND, VERSION).header)
@@ -112,7 +130,7 @@ def _remembered(data: Dataset, targets: Targets, settings: Settings, context: Co
 
 def _free_memory(source: Source, memory: int) -> int:
     held = budget.FIXED + budget.PER_FEATURE * source.shape[1]
-    least = held + max(budget.LEAST_FREE, budget.LEAST_ROWS * row_bytes(source))
+    least = held + max(budget.LEAST_FREE, budget.LEAST_ROWS * row_bytes_of(source))
     require_memory(memory, least, f"choosing kernels for {source.shape[1]:,} features")
     return budget.Budget(memory, held, least).free
 

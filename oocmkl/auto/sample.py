@@ -16,7 +16,8 @@ from oocmkl.kernels.compute.batch import dense
 from oocmkl.model.scaling import Roles, Scaler, Statistics
 from oocmkl.runtime.spans import spans
 from oocmkl.storage.arrays.sources import Source, small_batches
-from oocmkl.training.prepare.label_checks import Targets
+from oocmkl.training.exact.targets import Targets
+from oocmkl.training.prepare.budget import row_bytes_of
 
 # A block costs the cube of its rows, and a larger one sees finer structure. More blocks steady
 # the rates.
@@ -48,10 +49,6 @@ class Sample:
     whole: bool  # whether every column that varies on it is there
 
 
-def row_bytes(source: Source) -> int:
-    return int(source.row_bytes) if source.sparse else 4 * source.shape[1]
-
-
 def draw_sample(
     data: Dataset, targets: Targets, stats: Statistics, seed: int, memory: int, context: Context
 ) -> Sample | None:
@@ -60,7 +57,7 @@ def draw_sample(
     It leaves half of `memory` for the matrices of a block.
     """
     block_rows = min(BLOCK_ROWS, isqrt(memory // 2 // PAIR_BYTES))
-    most_rows = min(MOST_BLOCKS * block_rows, memory // 4 // row_bytes(data.source))
+    most_rows = min(MOST_BLOCKS * block_rows, memory // 4 // row_bytes_of(data.source))
     rows = _choose_rows(targets, most_rows, np.random.default_rng(seed))
     none = np.zeros(data.source.shape[1], bool)
     scaler = Scaler.learn(stats, Roles(none, none, none), standardize=True)

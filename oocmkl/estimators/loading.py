@@ -8,7 +8,7 @@ from oocmkl.estimators.one_class import OneClass
 from oocmkl.estimators.regressor import Regressor
 from oocmkl.model.file import read_model
 from oocmkl.model_selection.extras import with_extras_of_job
-from oocmkl.training.exact.results import model_from_workdir
+from oocmkl.training.fit import model_from_workdir
 from oocmkl.training.settings import parameters_in
 
 

@@ -1,4 +1,4 @@
-"""Column statistics from one pass, and the feature scaling made from them."""
+"""The scaling of features, which is learned from their statistics."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -6,13 +6,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import xxhash
 from scipy.sparse import csr_array
 
 from oocmkl.kernels.compute.batch import dense, stretched
 from oocmkl.kernels.compute.evaluation_plan import Traits
-from oocmkl.runtime.compiled import compiled
-from oocmkl.storage.arrays.sources import Source, small_batches
 
 # Columns of a batch that are worked on at once.
 SPAN_COLUMNS = 8192
@@ -27,7 +24,7 @@ FLOAT32_RANGE, LARGEST_FEATURE = (1e-15, 1e15), 1e140
 LARGEST_FLOAT32_CODE = 2**24
 
 
-def _column_spans(block: np.ndarray) -> Iterator[slice]:
+def column_spans(block: np.ndarray) -> Iterator[slice]:
     """A few very long rows are worked on in parts, each of which stays in the cache."""
     return (slice(first, first + SPAN_COLUMNS) for first in range(0, block.shape[1], SPAN_COLUMNS))
 
@@ -53,74 +50,9 @@ def refuse_non_finite(block: Any, start: int) -> None:
         )
 
 
-@compiled
-def _survey(
-    block: np.ndarray,
-    first: int,
-    origin: np.ndarray,
-    low: np.ndarray,
-    high: np.ndarray,
-    nonzeros: np.ndarray,
-    centred: np.ndarray,
-) -> None:
-    """For the columns from `first` on, update the bounds and counts, and subtract the origin."""
-    for i in range(len(block)):
-        row, out = block[i, first:], centred[i]
-        for j in range(len(out)):
-            x = row[j]
-            low[j] = x if x < low[j] else low[j]
-            high[j] = x if x > high[j] else high[j]
-            nonzeros[j] += x != 0
-            out[j] = x - origin[j]
-
-
-class _Tally:
-    """Running sums over each column. Blocks are float64, and rows have weights above zero."""
-
-    def __init__(self, width: int) -> None:
-        self.total, self.square, self.origin = np.zeros((3, width))
-        self.low, self.high = np.full(width, np.inf), np.full(width, -np.inf)
-        self.nonzeros, self.count = np.zeros(width, np.int64), 0
-
-    def add_dense(self, block: np.ndarray, weights: np.ndarray) -> None:
-        if self.count == 0:  # Sums about a real row keep the variance of large values.
-            self.origin = block[0].copy()
-        for span in _column_spans(block):
-            own = (self.origin, self.low, self.high, self.nonzeros)
-            part = np.empty(block[:, span].shape)
-            _survey(block, span.start, *(values[span] for values in own), part)
-            self.total[span] += weights @ part
-            self.square[span] += weights @ np.square(part, out=part)
-        self.count += len(block)
-
-    def add_sparse(self, block: csr_array, weights: np.ndarray) -> None:
-        columns, values = block.indices, block.data
-        weighted = values * np.repeat(weights, np.diff(block.indptr))
-        np.minimum.at(self.low, columns, values)
-        np.maximum.at(self.high, columns, values)
-        np.add.at(self.nonzeros, columns, 1)
-        np.add.at(self.total, columns, weighted)
-        np.add.at(self.square, columns, weighted * values)
-        self.count += block.shape[0]
-
-    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        """The least and greatest values, with the zeros that a sparse block does not store."""
-        has_zeros = self.nonzeros < self.count
-        low = np.minimum(self.low, 0, out=self.low, where=has_zeros)
-        return low, np.maximum(self.high, 0, out=self.high, where=has_zeros)
-
-
-def _bytes_of(block: Any) -> list[memoryview]:
-    """Streams whose digests do not depend on where the blocks were cut."""
-    if isinstance(block, np.ndarray):
-        return [block.data]
-    structure = (block.indices, np.diff(block.indptr))
-    return [block.data.data, *(part.astype(np.int64).data for part in structure)]
-
-
 @dataclass(frozen=True)
 class Statistics:
-    """Weighted by row. Rows of weight zero count only in the digest."""
+    """Each column's summary over the training rows, weighted by row."""
 
     mean: np.ndarray
     variance: np.ndarray
@@ -128,36 +60,6 @@ class Statistics:
     high: np.ndarray
     density: np.ndarray
     sparse: bool
-    digest: str
-
-    @classmethod
-    def of(
-        cls, source: Source, weights: np.ndarray, memory: int, check: Callable[[], None]
-    ) -> "Statistics":
-        tally = _Tally(source.shape[1])
-        add = tally.add_sparse if source.sparse else tally.add_dense
-        digests = [xxhash.xxh3_128(str(source.shape).encode()) for _ in range(3)]
-        for start, block in small_batches(source, memory // 4):
-            check()
-            block = block.astype(float) if source.sparse else np.array(block, float, order="C")
-            refuse_non_finite(block, start)
-            for digest, stream in zip(digests, _bytes_of(block), strict=False):
-                digest.update(stream)
-            own = weights[start : start + block.shape[0]]
-            if own.any():
-                with np.errstate(over="ignore", invalid="ignore"):  # Refused below.
-                    add(block if own.all() else block[own > 0], own[own > 0])
-        low, high = tally.bounds()
-        if (reach := np.maximum(high, -low)).max() > LARGEST_FEATURE:
-            raise ValueError(
-                f"Column {reach.argmax()} of X reaches {reach.max():.3g}, and the limit is "
-                f"{LARGEST_FEATURE:g}. Rescale it, or remove the value if it means 'missing'."
-            )
-        mean = tally.total / weights.sum()
-        variance = np.maximum(tally.square / weights.sum() - mean**2, 0)
-        density = (tally.nonzeros / tally.count).astype(np.float32)
-        joined = "".join(digest.hexdigest() for digest in digests)
-        return cls(tally.origin + mean, variance, low, high, density, source.sparse, joined)
 
 
 @dataclass(frozen=True)
@@ -214,7 +116,7 @@ class Scaler:
                 return dense(block).astype(dtype, order="C")
             block = dense(block)
             scaled = np.empty(block.shape, dtype)
-            for span in _column_spans(block):
+            for span in column_spans(block):
                 np.multiply(block[:, span] - self.offset[span], self.factor[span], scaled[:, span])
             return scaled
 

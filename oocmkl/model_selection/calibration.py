@@ -14,7 +14,6 @@ from oocmkl.model_selection.folds import Fold, Split
 from oocmkl.model_selection.samples import Labelled, pooled
 from oocmkl.model_selection.scoring import Scorer
 from oocmkl.model_selection.study import Study, Unfinished, is_unfinished
-from oocmkl.training.fit import fit
 
 # Training rows on which a fold's model is compared with the final one.
 COMPARED_ROWS = 1000
@@ -80,9 +79,9 @@ def _scorer(study: Study, folds: Sequence[Split], most: int) -> Scorer:
 
 
 def _fitted(study: Study, place: int) -> Model:
-    settings, data = study.settings, study.data
+    settings = study.settings
     workdir = settings.workdir and Path(settings.workdir, f"calibration-{place + 1}")
-    (model,) = fit(data.X, data.y, data.weights, [study.timed(replace(settings, workdir=workdir))])
+    (model,) = study.fit([replace(settings, workdir=workdir)])
     if is_unfinished(model):
         raise Unfinished(model, settings)
     return model

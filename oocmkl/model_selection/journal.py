@@ -7,42 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.context import open_context
-from oocmkl.kernels.catalogue import Catalogue
 from oocmkl.model.file import read_model, write_model
 from oocmkl.model.trained import Model
 from oocmkl.model_selection.study import Study
 from oocmkl.storage.archive import DamagedFile, read_archive, write_archive
 from oocmkl.storage.checkpoint import load_checkpoint, store_folder
 from oocmkl.storage.fingerprint import as_released
-from oocmkl.training.centers.problem import StreamedData
-from oocmkl.training.fit import open_data, open_labelled
-from oocmkl.training.job import checkpoint as resume
 from oocmkl.training.job.fingerprints import digest
-from oocmkl.training.prepare.catalogue import TrainingData
+from oocmkl.training.job.identity import refuse_changes
 from oocmkl.training.settings import Settings
 
 KIND, VERSION = "held-out values", 1
 
 
-def _identity(study: Study) -> tuple[dict[str, Any], Catalogue]:
-    """As a checkpoint of the study's fit would state it."""
-    data, settings = study.data, study.settings
-    with open_context(study.memory, study.threads) as context:
-        inputs = data.X, data.y, data.weights, settings, context
-        if not settings.on_centers:
-            given = TrainingData.of(*open_labelled(*inputs), settings, context)
-            return resume.identity_of(given, settings), given.catalogue
-        streamed = StreamedData.of(*open_data(*inputs), settings, context)
-    facts = resume.data_identity(streamed.stats.digest, *streamed.labels.digests)
-    return facts | resume.settings_identity(settings, streamed.catalogue), streamed.catalogue
-
-
 def refuse_another_job(study: Study) -> None:
     """The fit that follows a search would refuse a workdir that is not its own. Say so at once."""
     if (saved := load_checkpoint(study.settings.workdir)) is not None:
-        before, (now, _) = saved.header["identity"], _identity(study)
-        resume.refuse_changes(before, now | {"C": before["C"]}, study.settings)
+        before, now = saved.header["identity"], study.trainer().identity
+        refuse_changes(before, now | {"C": before["C"]}, study.settings)
 
 
 def cost_of_job(study: Study) -> float | None:
@@ -55,8 +37,9 @@ class Journal:
     """Each entry is named by a digest of all that decides it, so a stale one is never read."""
 
     def __init__(self, study: Study) -> None:
-        facts, catalogue = _identity(study)
-        self._folder, self._specs = store_folder(study.settings.workdir, "search"), catalogue.specs
+        facts = study.trainer().identity
+        self._folder = store_folder(study.settings.workdir, "search")
+        self._specs = None if isinstance(study.settings.kernels, str) else study.settings.kernels
         self._folder.mkdir(parents=True, exist_ok=True)
         self._problem = digest(sorted((facts | {"C": None, "p": None}).items()))
 

@@ -12,7 +12,6 @@ from oocmkl.model.trained import Model
 from oocmkl.model_selection.journal import Journal
 from oocmkl.model_selection.samples import Labelled
 from oocmkl.model_selection.study import Study, Unfinished, is_unfinished
-from oocmkl.training.fit import fit
 from oocmkl.training.settings import Settings
 
 
@@ -70,15 +69,13 @@ def _predicted(
 def _models(
     study: Study, points: Sequence[Settings], journal: Journal | None
 ) -> Generator[Model, None, None]:
-    data = study.data.X, study.data.y, study.data.weights
     if journal is None:
-        yield from fit(*data, [study.timed(point) for point in points])
+        yield from study.fit(points)
         return
     last = None
     for point in points:  # A checkpoint holds one problem, so each point is a job of its own.
         if (model := journal.model(point)) is None:
-            job = study.timed(replace(point, workdir=journal.workdir(point)))
-            (model,) = fit(*data, [job], start=last)
+            (model,) = study.fit([replace(point, workdir=journal.workdir(point))], last)
             if not is_unfinished(model):
                 journal.keep_model(point, model)
         last = model, point

@@ -57,7 +57,7 @@ class Search:
 def choose_cost(study: Study, folds: Sequence[Split], scoring: Any) -> tuple[float, Search | None]:
     """The best C, and the scores behind it. With no time for any, it is the default C."""
     settings, resumable = study.settings, study.settings.workdir is not None
-    default, classes = _default_cost(study), study.classes
+    default, classes = study.trainer().default_cost(), study.classes
     if not resumable and study.deadline < np.inf:
         now = time.monotonic()
         study = replace(study, deadline=now + SHARE_OF_TIME * (study.deadline - now))
@@ -96,13 +96,6 @@ def choose_cost(study: Study, folds: Sequence[Split], scoring: Any) -> tuple[flo
     multiples, table = _table(found, len(folds))
     costs, name = (default * multiples).tolist(), scoring if isinstance(scoring, str) else None
     return default * best(), Search(costs, table[:, :, 0].tolist(), name)
-
-
-def _default_cost(study: Study) -> float:
-    if study.settings.on_centers:  # Their losses are quadratic in the targets, as the norm is.
-        return 1.0
-    with study.with_settings(workdir=None).opened() as (_, targets, _):
-        return targets.cost(study.settings)
 
 
 def _table(

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,19 +16,20 @@ import numpy as np
 from oocmkl.auto.kernels import with_chosen_kernels
 from oocmkl.context import Context, cancellation, holding, open_context
 from oocmkl.data import Dataset
-from oocmkl.data.groups import has_groups, spelled_out
 from oocmkl.model.opened import open_rows
 from oocmkl.model.prediction import decision_batches
 from oocmkl.model.trained import Model
 from oocmkl.model_selection.folds import ENOUGH_ROWS
-from oocmkl.model_selection.reading import read_labelled, read_targets
+from oocmkl.model_selection.reading import labelled_rows
 from oocmkl.model_selection.samples import Labelled, PickedRows
 from oocmkl.runtime.cluster import active_client
 from oocmkl.storage.checkpoint import store_folder
 from oocmkl.tasks import coding_for
-from oocmkl.training.fit import open_data
-from oocmkl.training.prepare.label_checks import Targets
-from oocmkl.training.prepare.missing_views import with_flags
+from oocmkl.training.fit import fit, job_context
+from oocmkl.training.job.trainer import Start, Trainer
+from oocmkl.training.methods import trainer_for
+from oocmkl.training.opening import open_inputs, survey_of
+from oocmkl.training.prepare.survey import Inputs, Survey
 from oocmkl.training.settings import Settings
 
 Item = TypeVar("Item")
@@ -67,6 +69,27 @@ class Study:
     deadline: float  # on the monotonic clock
     seed: int  # of the folds
     auto_kernels: bool  # as the user asked; `settings` may hold the choice by now
+    inputs: Inputs
+    context: Context  # the study's own, which outlasts those of its fits
+
+    @cached_property
+    def survey(self) -> Survey:
+        """That of the rows which have a weight in `data`. It serves all their fits."""
+        inputs = (
+            self.inputs
+            if self.data.weights is None
+            else self.inputs.with_weights(self.data.weights)
+        )
+        return survey_of(inputs, self.settings, self.context)
+
+    def trainer(self) -> Trainer:
+        return trainer_for(self.survey, self.settings, self.context)
+
+    def fit(self, points: Sequence[Settings], start: Start | None = None) -> Iterator[Model]:
+        """A model for each of the points, in the time that is left."""
+        points = [self.timed(point) for point in points]
+        with job_context(points[0]) as context:
+            yield from fit(self.survey, points, context, start)
 
     def with_settings(self, **changes: Any) -> "Study":
         return replace(self, settings=replace(self.settings, **changes))
@@ -75,9 +98,9 @@ class Study:
         """With a list of kernels in place of "auto"."""
         if not self.settings.chooses_kernels:
             return self
-        with self.opened() as (data, targets, context):
-            chosen = with_chosen_kernels(data, targets, self.settings, context)
-        return replace(self, settings=chosen)
+        with open_context(self.memory, self.threads, self.settings.workdir) as context:
+            inputs, chosen = with_chosen_kernels(self.survey, self.settings, context)
+        return replace(self, inputs=inputs, settings=chosen)
 
     def of_fold(self, train: Labelled, place: int) -> "Study":
         """On a fold's rows. Kernels are chosen again, since the first choice saw the other rows."""
@@ -93,14 +116,6 @@ class Study:
         """These settings, with the time that is left."""
         left = max(self.deadline - time.monotonic(), 0.0)
         return point if self.deadline == np.inf else replace(point, max_time=left)
-
-    @contextmanager
-    def opened(self) -> Iterator[tuple[Dataset, Targets, Context]]:
-        """The data and its targets as training sees them, and the workdir's context."""
-        data, settings = self.data, self.settings
-        with open_context(self.memory, self.threads, settings.workdir) as context:
-            rows, y, weights, _ = open_data(data.X, data.y, data.weights, settings, context)
-            yield rows, read_targets(y, weights, rows, settings, context), context
 
     def most_scored(self, n_folds: int) -> int:
         """The held-out rows of each fold that the budget can score. Of more, a sample serves."""
@@ -136,7 +151,8 @@ class Study:
         if lanes == 1:
             return [announced(self, place) for place in range(len(items))]
         memory, threads = self.memory // lanes, self.threads // lanes
-        lane = replace(self, data=self.data.in_memory(), memory=memory, threads=threads)
+        data, inputs = self.data.in_memory(), self.inputs.in_memory()
+        lane = replace(self, data=data, inputs=inputs, memory=memory, threads=threads)
         lane = lane.with_settings(memory=memory, n_jobs=threads, verbose=False)
         ended, failed, cancelled = threading.Event(), threading.Event(), cancellation.get()
 
@@ -196,18 +212,19 @@ def open_study(X: Any, y: Any, weights: Any, settings: Settings) -> Iterator[Stu
     ):
         context.defer_signals()
         with _cancelled_if(lambda: context.signalled is not None):
-            unflagged = replace(settings, missing_views="fill")  # The views may be groups.
-            data, classes = read_labelled(X, y, weights, unflagged, context)
-            if has_groups(settings.kernels, X):
-                settings = replace(
-                    settings, kernels=spelled_out(settings.kernels, X, data.X.schema)
-                )
-            if not settings.stacked:
-                data = replace(data, X=with_flags(data.X, settings, context))
+            inputs, settings = open_inputs(X, y, weights, settings, context)
+            data, classes = labelled_rows(inputs, settings, context)
             seconds = np.inf if settings.max_time is None else settings.max_time
             resources = context.memory, context.threads, context.started + seconds
             yield Study(
-                data, classes, settings, *resources, _fold_seed(settings), settings.chooses_kernels
+                data,
+                classes,
+                settings,
+                *resources,
+                _fold_seed(settings),
+                settings.chooses_kernels,
+                inputs,
+                context,
             )
 
 

@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from oocmkl.context import Stop
-from oocmkl.data.groups import has_groups
+from oocmkl.auto.kernels import with_chosen_kernels
+from oocmkl.context import Stop, open_context
 from oocmkl.model.trained import Model
 from oocmkl.model_selection import paths
 from oocmkl.model_selection.calibration import calibrate, calibrate_path
@@ -16,8 +16,9 @@ from oocmkl.model_selection.journal import cost_of_job, refuse_another_job
 from oocmkl.model_selection.samples import Labelled
 from oocmkl.model_selection.search import Search, choose_cost
 from oocmkl.model_selection.study import Study, Unfinished, is_unfinished, open_study
-from oocmkl.training.fit import fit
-from oocmkl.training.forecast import Plan, forecast
+from oocmkl.training.fit import fit_once
+from oocmkl.training.forecast import Plan, plan_of
+from oocmkl.training.opening import open_inputs, survey_of
 from oocmkl.training.settings import Settings
 
 
@@ -51,9 +52,8 @@ def train(
     A stop leaves the model so far, which in a search is that of a fold. `start` serves the fit on
     all rows, and no fold: it has seen their held-out rows.
     """
-    if not (tuning.choose_cost or tuning.probability or _data_decides_kernels(X, settings)):
-        (model,) = fit(X, y, weights, [settings], start)
-        yield model, settings
+    if not (tuning.choose_cost or tuning.probability or settings.chooses_kernels):
+        yield fit_once(X, y, weights, settings, start), settings
         return
     with open_study(X, y, weights, settings) as study:
         folds = tuning.folds(study)
@@ -69,9 +69,9 @@ def train(
             # Another budget scores another sample, which must not cost the fit that has begun.
             begun = cost_of_job(study)
             study = study.with_settings(C=begun) if begun in search.costs else study
-        data, extras = study.data, {} if search is None else {"search": search.to_json()}
+        extras = {} if search is None else {"search": search.to_json()}
         with keeping_extras(settings.workdir, extras, tuning.probability) as keep_calibration:
-            (model,) = fit(data.X, data.y, data.weights, [study.timed(study.settings)], start)
+            (model,) = study.fit([study.settings], start)
             model = replace(model, extras=model.extras | extras)
             yield model, study.settings
             if not tuning.probability or is_unfinished(model):
@@ -108,16 +108,13 @@ def train_path(
 
 
 def plan(X: Any, y: Any, settings: Settings) -> Plan:
-    """Of one fit, with the kernels that `train` would use."""
-    if not _data_decides_kernels(X, settings):
-        return forecast(X, y, settings)
-    with open_study(X, y, None, replace(settings, workdir=None)) as study:
-        chosen = replace(study.with_kernels().settings, workdir=settings.workdir)
-        return forecast(replace(study.data.X, weights=study.data.weights), study.data.y, chosen)
-
-
-def _data_decides_kernels(X: Any, settings: Settings) -> bool:
-    return settings.chooses_kernels or has_groups(settings.kernels, X)
+    """The plan of one fit, with the kernels that `train` would use."""
+    with open_context(settings.memory, settings.n_jobs) as context:
+        inputs, settings = open_inputs(X, y, None, settings, context)
+        if settings.chooses_kernels:
+            survey = survey_of(inputs, settings, context)
+            inputs, settings = with_chosen_kernels(survey, settings, context)
+        return plan_of(inputs, settings, context)
 
 
 def with_cost(study: Study, folds: Sequence[Split], tuning: Tuning) -> tuple[Study, Search | None]:

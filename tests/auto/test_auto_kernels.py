@@ -14,8 +14,8 @@ from sklearn.exceptions import ConvergenceWarning
 from oocmkl import MKLClassifier, MKLRegressor, load
 from oocmkl.auto import kernels as auto_kernels
 from oocmkl.auto import sample as auto_sample
+from oocmkl.cli.inputs import open_labelled
 from oocmkl.context import open_context
-from oocmkl.training.fit import open_labelled
 
 
 def chosen(estimator, X, y, weights=None):

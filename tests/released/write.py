@@ -23,7 +23,8 @@ sys.path.append(str(Path(__file__).resolve().parents[2]))  # Last, so that the r
 
 from oocmkl import DataFile, MKLClassifier, convert, load
 from oocmkl.context import Stop
-from oocmkl.solvers.state import RowsToUpdate, Stage
+from oocmkl.solvers.dual.state import RowsToUpdate
+from oocmkl.solvers.spg.state import Stage
 from oocmkl.training.exact import cluster, plan
 from oocmkl.training.job.run import Run
 from tests.released import cases

@@ -15,7 +15,7 @@ from oocmkl.runtime.workers import Workers
 from oocmkl.solvers.dual import gap, smo
 from oocmkl.solvers.dual.duals import Dual, make_feasible
 from oocmkl.solvers.losses.box import EpsilonInsensitive, Hinge
-from oocmkl.training.prepare.label_checks import Targets
+from oocmkl.training.exact.targets import Targets
 from tests.reference import AS_GIVEN, problem
 
 each_problem = given(

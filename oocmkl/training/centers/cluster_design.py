@@ -18,10 +18,10 @@ from oocmkl.runtime.spans import spans
 from oocmkl.solvers.primal.sums import N_TOTALS
 from oocmkl.storage.rows.store import MemoryRows
 from oocmkl.training.centers import design, plan
-from oocmkl.training.centers.design import Fitting, SampleDesign
+from oocmkl.training.centers.design import DataFit, SampleDesign
 from oocmkl.training.centers.problem import CenterProblem
 from oocmkl.training.centers.solving import Centers
-from oocmkl.training.centers.stream import Stretch
+from oocmkl.training.centers.stream import LabelledBlock
 from oocmkl.training.cluster.shards import ClusterShards, worker_memory
 from oocmkl.training.prepare.labels import Labels
 from oocmkl.training.prepare.shards import Shard
@@ -38,16 +38,16 @@ class ClusterDesign(SampleDesign):
         self,
         problem: CenterProblem,
         centers: Centers,
-        fitting: Fitting,
+        datafit: DataFit,
         shards: ClusterShards,
         context: Context,
     ) -> None:
-        given, matrix = problem.given, centers.matrix(problem, context)
-        sizes = given.labels.n_weighted, context.workers, given.plan.work_memory
-        super().__init__(matrix, fitting, problem.sample, *sizes)
+        matrix = centers.matrix(problem, context)
+        sizes = problem.labels.n_weighted, context.workers, problem.plan.work_memory
+        super().__init__(matrix, datafit, problem.sample, *sizes)
         rows = matrix.centers.read(0, matrix.size)
         about = problem.description, problem.traits, centers.kernels, centers.factors
-        recipe = Recipe(_model_on_worker, *about, rows, centers.sizes, given.labels, fitting)
+        recipe = Recipe(_model_on_worker, *about, rows, centers.sizes, problem.labels, datafit)
         self._shards, self._model = shards, Shared[_Model](shards.client, recipe)
         self._pass: Generator[_Sums, None, None] | None = None
         self._next: tuple[int, int, np.ndarray] | None = None  # what goes on with that pass
@@ -110,7 +110,7 @@ class _Model(NamedTuple):
     matrix: CenterMatrix
     scaler: Scaler
     labels: Labels
-    fitting: Fitting
+    datafit: DataFit
 
 
 def _model_on_worker(
@@ -121,14 +121,14 @@ def _model_on_worker(
     rows: np.ndarray,
     sizes: np.ndarray,
     labels: Labels,
-    fitting: Fitting,
+    datafit: DataFit,
 ) -> _Model:
     """The packed centres are aligned in memory, which a pickle would lose."""
     kernel, centers = description.kernel(traits), MemoryRows(rows)
     bases = [BaseKernel.of(kernel, k, factors) for k in kernels.tolist()]
     memory = worker_memory(plan.CENTER_COPIES * int(centers.row_bytes) * centers.shape[0])
     matrix = CenterMatrix(bases, centers, sizes, memory // 4)
-    return _Model(matrix, description.scaler, labels, fitting)
+    return _Model(matrix, description.scaler, labels, datafit)
 
 
 @dataclass(frozen=True)
@@ -140,13 +140,13 @@ class _Pass:
     row_bytes: int
 
     def __call__(self, shard: Shard) -> _Sums:
-        matrix, scaler, labels, fitting = self.model.get()
+        matrix, scaler, labels, datafit = self.model.get()
         sums, count = np.zeros((len(self.tasks), 2 * matrix.size + N_TOTALS)), 0
         for span, block in shard.batches(shard.memory):
-            stretch = Stretch(block, *labels.read(shard, span))
-            stretch = stretch.thinned(shard.first + span.start, self.share)
-            count += len(stretch.values)
-            for some in spans(len(stretch.values), max(1, shard.memory // (4 * self.row_bytes))):
-                own = stretch.take(some).scaled(scaler, matrix.dtype)
-                sums += fitting.sums(matrix, own, self.tasks, self.coefficients)
+            labelled = LabelledBlock(block, *labels.read(shard, span))
+            labelled = labelled.thinned(shard.first + span.start, self.share)
+            count += len(labelled.values)
+            for some in spans(len(labelled.values), max(1, shard.memory // (4 * self.row_bytes))):
+                own = labelled.take(some).scaled(scaler, matrix.dtype)
+                sums += datafit.sums(matrix, own, self.tasks, self.coefficients)
         return _Sums(sums, count, shard.first + len(shard))

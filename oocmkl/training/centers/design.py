@@ -11,10 +11,12 @@ from oocmkl.model.scaling import Scaler
 from oocmkl.model.trained import MOST_ORDERED_FEATURES
 from oocmkl.runtime.spans import spans
 from oocmkl.runtime.workers import Workers
-from oocmkl.solvers.losses.smooth import SmoothLoss
+from oocmkl.solvers.losses.smooth import SMOOTH_LOSSES, SmoothLoss
 from oocmkl.solvers.primal.sums import N_TOTALS
 from oocmkl.storage.rows.ordering import spatial_order
-from oocmkl.training.centers.stream import Reader, Sample, Stretch
+from oocmkl.training.centers.stream import LabelledBlock, ReadAhead, RowSample
+from oocmkl.training.prepare.labels import Labels
+from oocmkl.training.settings import Settings
 
 # Estimated seconds of one block of rows on one thread, and the blocks that each thread gets between
 # two chances to write a checkpoint. Threads wait for one another after those.
@@ -22,11 +24,13 @@ BLOCK_SECONDS, BLOCKS_PER_THREAD = 0.03, 12
 
 # Fewer rows than this are not worth a block of their own.
 LEAST_BLOCK = 256
+# Huber's threshold when `epsilon` is not given, in standard deviations of the targets.
+DEFAULT_THRESHOLD = 0.5
 
 
 @dataclass(frozen=True)
-class Fitting:
-    """What the rows' labels ask of the decision values."""
+class DataFit:
+    """The objective's data term: C times each row's weight times its loss."""
 
     loss: SmoothLoss
     cost: float
@@ -34,10 +38,16 @@ class Fitting:
     targets: Callable[[np.ndarray, np.ndarray], np.ndarray]
     n_tasks: int
 
+    @classmethod
+    def of(cls, labels: Labels, settings: Settings) -> "DataFit":
+        threshold = float(settings.epsilon or DEFAULT_THRESHOLD * labels.spread)
+        loss = SMOOTH_LOSSES[settings.loss_name].make(threshold)
+        return cls(loss, float(settings.C or 1), labels.targets, labels.coding.n_tasks)
+
     def sums(
         self,
         matrix: CenterMatrix,
-        scaled: Stretch,
+        scaled: LabelledBlock,
         tasks: np.ndarray,
         coefficients: np.ndarray,
         margins: np.ndarray | None = None,
@@ -65,15 +75,15 @@ class SampleDesign:
     def __init__(
         self,
         matrix: CenterMatrix,
-        fitting: Fitting,
-        sample: Sample,
+        datafit: DataFit,
+        sample: RowSample,
         n_rows: int,
         workers: Workers,
         memory: int,
     ) -> None:
         """`memory` is for the rows that are on their way through a pass."""
-        self.matrix, self.fitting, self.sample, self.workers = matrix, fitting, sample, workers
-        self.loss, self.dtype, self.sizes = fitting.loss, matrix.dtype, matrix.sizes
+        self.matrix, self.datafit, self.sample, self.workers = matrix, datafit, sample, workers
+        self.loss, self.dtype, self.sizes = datafit.loss, matrix.dtype, matrix.sizes
         self.n_rows, self.n_sampled, self.memory = n_rows, min(n_rows, len(sample)), memory
         self._last: _LastPass | None = None
 
@@ -95,8 +105,8 @@ class SampleDesign:
         return matrix.kernels[kernel].block(matrix.centers, own[rows], own[: rows.stop])
 
     def sampled_targets(self, task: int, count: int) -> tuple[np.ndarray, np.ndarray]:
-        targets = self.fitting.targets(np.array([task]), self.sample.values[:count])
-        return targets[0], self.fitting.cost * self.sample.weights[:count]
+        targets = self.datafit.targets(np.array([task]), self.sample.values[:count])
+        return targets[0], self.datafit.cost * self.sample.weights[:count]
 
     def row_bytes(self, n_tasks: int) -> int:
         """What a row takes on its way through a pass."""
@@ -141,7 +151,7 @@ class SampleDesign:
 
     def _added(
         self,
-        read: Callable[[slice], Stretch],
+        read: Callable[[slice], LabelledBlock],
         count: int,
         tasks: np.ndarray,
         a: np.ndarray,
@@ -152,7 +162,7 @@ class SampleDesign:
         def one(span: slice) -> np.ndarray:
             own = None if margins is None else margins[:, span]
             with self.workers.timing("pass", (span.stop - span.start) * self.matrix.size):
-                return self.fitting.sums(self.matrix, read(span), tasks, a, own)
+                return self.datafit.sums(self.matrix, read(span), tasks, a, own)
 
         parts = self.workers.map(one, spans(count, self._block_rows(count, len(tasks))))
         return sum(parts, np.zeros((len(tasks), 2 * self.matrix.size + N_TOTALS)))
@@ -166,10 +176,10 @@ class SampleDesign:
         start, sample = round(done * n_rows), self.sample
         stop = min(n_rows, start + self._round_rows(len(tasks)))
 
-        def read(span: slice) -> Stretch:
+        def read(span: slice) -> LabelledBlock:
             own = slice(start + span.start, start + span.stop)
             X = sample.rows.read(own.start, own.stop)
-            return Stretch(X, sample.values[own], sample.weights[own])
+            return LabelledBlock(X, sample.values[own], sample.weights[own])
 
         if not start and self.loss.form.one_sided:  # Its Hessian will ask which rows have crossed.
             self._last = None
@@ -188,14 +198,14 @@ class StreamedDesign(SampleDesign):
     def __init__(
         self,
         matrix: CenterMatrix,
-        fitting: Fitting,
-        sample: Sample,
-        reader: Reader,
+        datafit: DataFit,
+        sample: RowSample,
+        reader: ReadAhead,
         scaler: Scaler,
         workers: Workers,
         memory: int,
     ) -> None:
-        super().__init__(matrix, fitting, sample, reader.labels.n_weighted, workers, memory // 2)
+        super().__init__(matrix, datafit, sample, reader.labels.n_weighted, workers, memory // 2)
         self.reader, self.scaler = reader, scaler
 
     def advance(
@@ -204,12 +214,12 @@ class StreamedDesign(SampleDesign):
         if self.reads_sample(n_rows):
             return super().advance(n_rows, done, tasks, coefficients)
         source, share = self.reader.source, n_rows / self.n_rows
-        # One stretch is computed while the next is read, and then thinned or copied.
-        fitting = self.memory // (3 * (int(source.row_bytes) + 32))
-        count = max(1, min(int(self._round_rows(len(tasks)) / share), fitting))
-        stretch, stop = self.reader.read(round(done * source.shape[0]), count, share)
+        # One block is computed while the next is read, and then thinned or copied.
+        room = self.memory // (3 * (int(source.row_bytes) + 32))
+        count = max(1, min(int(self._round_rows(len(tasks)) / share), room))
+        labelled, stop = self.reader.read(round(done * source.shape[0]), count, share)
 
-        def read(span: slice) -> Stretch:
-            return stretch.take(span).scaled(self.scaler, self.dtype)
+        def read(span: slice) -> LabelledBlock:
+            return labelled.take(span).scaled(self.scaler, self.dtype)
 
-        return self._added(read, len(stretch.values), tasks, coefficients), stop / source.shape[0]
+        return self._added(read, len(labelled.values), tasks, coefficients), stop / source.shape[0]

@@ -1,6 +1,6 @@
 """The planner of a fit on centres: how many, the sample, the stages, and the shares of memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 
 import numpy as np
@@ -11,7 +11,7 @@ from oocmkl.runtime.budget import require_memory
 from oocmkl.solvers.primal.sampling import SEEN_PER_DRAWN
 from oocmkl.solvers.primal.triangular import lower_bytes
 from oocmkl.storage.protocols import Source
-from oocmkl.training.prepare.budget import Budget
+from oocmkl.training.prepare.budget import Budget, row_bytes_of
 from oocmkl.training.prepare.catalogue import kernel_bytes
 from oocmkl.training.settings import Settings
 
@@ -80,7 +80,7 @@ class CenterPlan:
     ) -> "CenterPlan":
         n_kernels, threads = 1 if settings.form.product else len(catalogue.bank), context.threads
         width, n_groups = source.shape[1], 1 if settings.shared_weights else n_tasks
-        row_bytes = int(source.row_bytes) if source.sparse else 4 * width
+        row_bytes = row_bytes_of(source)
         sizes = n_rows, width, row_bytes, len(catalogue.bank), n_groups
         budget = Budget.of(context.memory, *sizes, kernel_bytes(catalogue, width))
         wanted = int(settings.n_centers) if isinstance(settings.n_centers, Integral) else None
@@ -120,6 +120,20 @@ class CenterPlan:
     def work_memory(self) -> int:
         """For blocks of kernel values, and again for rows on their way through a pass."""
         return self.budget.free // 8
+
+    def needs(self, itemsize: int, row_bytes: int) -> tuple[dict[str, int], int]:
+        """The bytes of memory for each purpose, and those of the arrays that go to disk."""
+        large = {
+            "matrices": (self.matrix_bytes(itemsize), self.matrix_memory),
+            "sample": (self.sample * row_bytes, self.sample_memory),
+        }
+        shares = {"fixed": self.budget.held, "workspace": 2 * self.work_memory}
+        spilled = sum(2 * size for size, share in large.values() if size > share)
+        return shares | {name: min(pair) for name, pair in large.items()}, spilled
+
+    def with_all_rows(self) -> "CenterPlan":
+        """With every row in the sample, and so in the Hessians, if the budget allows."""
+        return replace(self, sample=self.n_rows) if self.n_rows <= self.most_sample else self
 
     def candidates(self, centers: int) -> int:
         return min(self.sample, max(LEAST_CANDIDATES, int(CANDIDATES_PER_CENTER * centers)))

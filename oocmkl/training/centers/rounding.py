@@ -10,7 +10,7 @@ from oocmkl.storage.rows.widened import Widened, widened
 from oocmkl.training.centers.design import SampleDesign
 from oocmkl.training.centers.problem import CenterProblem
 from oocmkl.training.centers.solving import Centers
-from oocmkl.training.centers.stream import Stretch
+from oocmkl.training.centers.stream import LabelledBlock
 
 # Rows of the sample that are compared, and the most at once. More rows cost more time.
 ROWS, ROWS_AT_ONCE = 4096, 256
@@ -35,10 +35,9 @@ def pass_errors(
             workers.check()
             rows = slice(half.start + span.start, half.start + span.stop)
             X = sample.rows.read(rows.start, rows.stop)
+            labels = sample.values[rows], sample.weights[rows]
             total = total + np.array([
-                design.fitting.sums(
-                    matrix, Stretch(block, sample.values[rows], sample.weights[rows]), tasks, a
-                )
+                design.datafit.sums(matrix, LabelledBlock(block, *labels), tasks, a)
                 for matrix, block in ((design.matrix, X), (precise, widened(X)))
             ])  # fmt: skip
         return total

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from oocmkl.context import Context
+from oocmkl.migrations.jobs import counts_rounding
 from oocmkl.solvers.primal.solver import PrimalSolver
 from oocmkl.solvers.primal.state import GroupState, PrimalState
 from oocmkl.solvers.primal.whitening import Whitening
 from oocmkl.training.centers import plan, saved_state
 from oocmkl.training.centers.cluster_design import ClusterDesign
-from oocmkl.training.centers.design import SampleDesign, StreamedDesign
+from oocmkl.training.centers.design import DataFit, SampleDesign, StreamedDesign
 from oocmkl.training.centers.problem import CenterProblem
 from oocmkl.training.centers.rounding import pass_errors
 from oocmkl.training.centers.solving import (
@@ -25,7 +26,7 @@ from oocmkl.training.centers.solving import (
     starting_state,
     with_constant_tasks,
 )
-from oocmkl.training.centers.stream import Reader
+from oocmkl.training.centers.stream import ReadAhead
 from oocmkl.training.cluster.shards import ClusterShards
 from oocmkl.training.job.run import Run, Status
 from oocmkl.training.settings import Settings
@@ -56,17 +57,17 @@ class CenterStatus(Status):
 def _design_for(
     problem: CenterProblem, centers: Centers, settings: Settings, context: Context
 ) -> SampleDesign:
-    given, fitting = problem.given, problem.given.fitting(settings)
-    if isinstance(given.shards, ClusterShards):
-        return ClusterDesign(problem, centers, fitting, given.shards, context)
+    datafit = DataFit.of(problem.labels, settings)
+    if isinstance(problem.shards, ClusterShards):
+        return ClusterDesign(problem, centers, datafit, problem.shards, context)
     return StreamedDesign(
         centers.matrix(problem, context),
-        fitting,
+        datafit,
         problem.sample,
-        Reader(given.shards.whole, given.labels, context),
+        ReadAhead(problem.shards.whole, problem.labels, context),
         problem.description.scaler,
         context.workers,
-        given.plan.work_memory,
+        problem.plan.work_memory,
     )
 
 
@@ -98,7 +99,7 @@ class CenterRun(Run):
             return
         self.state = state = saved_state.state_in(arrays)
         stage, ours = state.stage, self.layout
-        unproved = self.finished and not layout.get("rounding_counted")
+        unproved = self.finished and not counts_rounding(layout)
         answered = with_constant_tasks(state.groups, self.problem, self.design, self.settings)
         # An earlier release tried to train the tasks that need no training.
         pairs = zip(state.groups, answered, strict=True)
@@ -174,7 +175,7 @@ class CenterRun(Run):
         if a[:, :-1].any():
             with self.context.unstoppable():
                 a = self.whitening.coefficients(a)
-        a[:, -1] += self.problem.given.labels.offset
+        a[:, -1] += self.problem.labels.offset
         return saved_state.of_state(self.state) | {"coefficients": a}
 
     def status(self) -> CenterStatus:

@@ -1,86 +1,50 @@
-"""A checkpoint on centres (docs/formats/checkpoint.md), and the model that it stands for.
+"""A checkpoint on centres (docs/formats/checkpoint.md), and the model that it stands for."""
 
-The tables give each stored name its Python name, so that renaming changes no file.
-"""
-
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from oocmkl.model.centers import CenterModel
 from oocmkl.model.file import vectors_in
-from oocmkl.model.trained import Description, Outcome
+from oocmkl.model.trained import Description
 from oocmkl.solvers.primal.state import GroupState, PrimalState, Recipe
 from oocmkl.storage.rows.store import MemoryRows
 from oocmkl.training.centers.solving import Centers
+from oocmkl.training.job.codec import Arrays, Codec
+from oocmkl.training.job.run import outcome_of
 
 VERSION = 2
 
 # The layout and the version of a checkpoint from before the centres are chosen.
 SEARCH, SEARCH_VERSION = "search", 3
 
-Arrays = Mapping[str, np.ndarray]
 
-_OF_PASSES = {
-    "stage": "stage",
-    "passes": "passes",
-    "rows_passed": "rows_passed",
-    "done": "done",
-    "sums": "sums",
-}
-
-_OF_RECIPE = {"points": "points", "d": "d", "rows": "rows"}
-
-_OF_GROUP = {
-    "w": "w",
-    "d": "d",
-    "trial_w": "trial_w",
-    "trial_d": "trial_d",
-    "objective": "objective",
-    "loss": "loss",
-    "gap": "gap",
-    "gradient": "gradient",
-    "steps": "steps",
-    "changes": "changes",
-    "damping": "damping",
-    "step_size": "step_size",
-    "promised": "promised",
-    "hessian_age": "hessian_age",
-    "best_gap": "best_gap",
-    "idle": "idle",
-    "done": "done",
-    "overshot": "overshot",
-    "constant": "constant",
-}
+PASSES = Codec.plain("stage", "passes", "rows_passed", "done", "sums")
+HESSIAN = Codec.plain("points", "d", "rows")
+GROUP = Codec.plain(
+    *("w", "d", "trial_w", "trial_d", "objective", "loss", "gap", "gradient", "steps", "changes"),
+    *("damping", "step_size", "promised", "hessian_age", "best_gap", "idle", "done", "overshot"),
+    "constant",
+)
 
 
 def of_state(state: PrimalState) -> dict[str, np.ndarray]:
-    parts: list[tuple[str, Any, dict[str, str]]] = [("primal", state, _OF_PASSES)]
+    arrays = PASSES.pack(state, "primal.")
     for g, group in enumerate(state.groups):
-        parts += [(f"group{g}", group, _OF_GROUP), (f"hessian{g}", group.recipe, _OF_RECIPE)]
-    return {
-        f"{prefix}.{name}": np.asarray(getattr(owner, field))
-        for prefix, owner, table in parts
-        for name, field in table.items()
-    }
+        arrays |= GROUP.pack(group, f"group{g}.") | HESSIAN.pack(group.recipe, f"hessian{g}.")
+    return arrays
 
 
 def state_in(arrays: Arrays) -> PrimalState:
-    def fields(prefix: str, table: dict[str, str]) -> dict[str, Any]:
-        """Those that an earlier release did not write keep their defaults."""
-        keys = {field: f"{prefix}.{name}" for name, field in table.items()}
-        stored = {field: np.array(arrays[key]) for field, key in keys.items() if key in arrays}
-        return {field: value if value.ndim else value.item() for field, value in stored.items()}
-
     count = sum(name.startswith("group") and name.endswith(".trial_w") for name in arrays)
     groups = [
         GroupState(
-            **fields(f"group{g}", _OF_GROUP), recipe=Recipe(**fields(f"hessian{g}", _OF_RECIPE))
+            **GROUP.unpack(arrays, f"group{g}."),
+            recipe=Recipe(**HESSIAN.unpack(arrays, f"hessian{g}.")),
         )
         for g in range(count)
     ]
-    return PrimalState(groups, **fields("primal", _OF_PASSES))
+    return PrimalState(groups, **PASSES.unpack(arrays, "primal."))
 
 
 def of_centers(centers: Centers) -> dict[str, np.ndarray]:
@@ -115,10 +79,7 @@ def model_in(
 ) -> CenterModel:
     """The centres of a kernel whose weight is zero in every task are left out."""
     state, a = state_in(arrays), np.array(arrays["coefficients"])
-    objective = gap = np.nan
-    if reason in ("converged", "stalled"):
-        objective = float(sum(group.objective for group in state.groups))
-        gap = float(max(group.gap for group in state.groups))
+    objectives, gaps = zip(*((group.objective, group.gap) for group in state.groups), strict=True)
     d = np.array([group.d for group in state.groups])
     kept = np.flatnonzero(np.repeat(d.any(axis=0), centers.sizes))
     if centers.factors is None:
@@ -137,6 +98,6 @@ def model_in(
         support=centers.numbers[kept],
         coefficients=(a[:, :-1] / np.repeat(np.where(d > 0, d, np.inf), centers.sizes, 1))[:, kept],
         intercept=a[:, -1].copy(),
-        outcome=Outcome(objective, gap, state.passes, reason, np.array(arrays["history"])),
+        outcome=outcome_of(objectives, gaps, state.passes, reason, arrays),
         starts=np.append(0, np.cumsum(sizes)).astype(np.int64),
     )

@@ -43,12 +43,12 @@ def depends_on_settings(problem: CenterProblem, settings: Settings) -> bool:
 
 
 def _has_all_rows(problem: CenterProblem) -> bool:
-    plan = problem.given.plan
+    plan = problem.plan
     return plan.centers >= plan.n_rows * int(np.sum(~problem.constant))
 
 
 def _is_large(problem: CenterProblem) -> bool:
-    most = min(MOST_UNSCREENED, max(1, problem.given.plan.centers // FEWEST_CENTERS))
+    most = min(MOST_UNSCREENED, max(1, problem.plan.centers // FEWEST_CENTERS))
     return int(np.sum(~problem.constant)) > most and not _has_all_rows(problem)
 
 
@@ -81,14 +81,14 @@ class SumSearch(CenterSearch):
         self.thinning = _is_sparse(settings) and not _has_all_rows(problem)
 
     @property
-    def decided(self) -> bool:
+    def finished(self) -> bool:
         most = 1 if self.thinning else self.settings.max_kernels or len(self.kept)
         return not self.rounds and len(self.kept) <= most
 
     def decide(self) -> None:
         if self.pilot is None and (count := len(self.kept)):
             problem = self.problem
-            most = min(problem.given.plan.centers, max(PILOT_CENTERS, PILOT_PER_KERNEL * count))
+            most = min(problem.plan.centers, max(PILOT_CENTERS, PILOT_PER_KERNEL * count))
             centers = Centers.chosen(problem, self.kept, np.ones(count), most, self.context)
             self.pilot = self.new_pilot(centers, PILOT_TOL)
             return
@@ -100,13 +100,13 @@ class SumSearch(CenterSearch):
 
     def _screen(self, pilot: Pilot | None) -> None:
         problem, kept = self.problem, self.kept
-        plan, family, sample = problem.given.plan, problem.kernel.bank.family, problem.sample
+        plan, family, sample = problem.plan, problem.kernel.bank.family, problem.sample
         most = int(np.clip(plan.centers // CENTERS_PER_KERNEL, FEWEST_KEPT, MOST_KEPT))
         most = min(most, max(1, plan.centers // FEWEST_CENTERS))
         side = np.sqrt(ROUND_ENTRIES / (len(family) * plan.n_tasks))
         count = min(len(sample), 2 * int(np.clip(side, FEWEST_ROWS, MOST_ROWS)))
         if pilot is None:
-            targets = problem.given.labels.targets(np.arange(plan.n_tasks), sample.values[:count])
+            targets = problem.labels.targets(np.arange(plan.n_tasks), sample.values[:count])
             weights = sample.weights[:count]
             residuals = weights * (targets - (targets @ weights / weights.sum())[:, None])
         else:
@@ -134,7 +134,7 @@ class SumSearch(CenterSearch):
 
     def choose(self) -> Centers:
         problem, init = self.problem, self.settings.init
-        priorities, most = np.ones(len(problem.constant)), problem.given.plan.centers
+        priorities, most = np.ones(len(problem.constant)), problem.plan.centers
         if not isinstance(init, str):
             priorities = np.maximum(starting_weights(problem, self.settings), 1e-3 * np.max(init))
         return Centers.chosen(problem, self.kept, priorities[self.kept], most, self.context)

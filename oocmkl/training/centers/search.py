@@ -17,14 +17,10 @@ from oocmkl.training.job.run import Run, Status
 from oocmkl.training.settings import Settings
 
 
-class SearchEnded(Exception):
-    """Its argument is the centres. A search is never `finished`, which would end the job."""
-
-
 class CenterSearch(Run):
     """A model that is made from its state is that of the best pilot so far."""
 
-    layout, finished, sweeps = saved_state.SEARCH, False, 0
+    layout, sweeps = saved_state.SEARCH, 0
 
     def __init__(self, problem: CenterProblem, settings: Settings, context: Context) -> None:
         self.problem, self.settings, self.context = problem, settings, context
@@ -34,7 +30,7 @@ class CenterSearch(Run):
 
     @property
     @abstractmethod
-    def decided(self) -> bool:
+    def finished(self) -> bool:
         """Whether only the choice of centres is left."""
 
     @abstractmethod
@@ -56,8 +52,6 @@ class CenterSearch(Run):
         """The reverse of `progress`."""
 
     def step(self) -> None:
-        if self.decided:
-            raise SearchEnded(self.choose() if self._has_worked else self.choose_past_deadline())
         self._has_worked = True
         if (pilot := self.pilot) is None or pilot.finished:
             self.decide()
@@ -66,10 +60,12 @@ class CenterSearch(Run):
         if pilot.finished and pilot.objective < self._best_objective:
             self._best, self._best_objective = self._model_arrays(pilot), pilot.objective
 
-    def choose_past_deadline(self) -> Centers:
-        """The choice cannot be resumed, so a call that begins with it must get through it."""
-        deadline, self.context.deadline = self.context.deadline, np.inf
+    def result(self) -> Centers:
+        """The choice cannot be resumed, so a call that begins with it ignores the deadline."""
+        deadline = self.context.deadline
+        self.context.deadline = deadline if self._has_worked else np.inf
         try:
+            self.context.check()
             return self.choose()
         finally:
             self.context.deadline = deadline
@@ -80,7 +76,7 @@ class CenterSearch(Run):
     def _model_arrays(self, pilot: Pilot) -> dict[str, np.ndarray]:
         with self.context.unstoppable():
             a = pilot.coefficients()
-        a[:, -1] += self.problem.given.labels.offset
+        a[:, -1] += self.problem.labels.offset
         state = saved_state.of_state(pilot.state)
         return saved_state.of_centers(pilot.centers) | state | {"coefficients": a}
 
@@ -122,7 +118,7 @@ class CenterSearch(Run):
             pilot.start_from(state.groups)
 
     def status(self) -> Status:
-        status = CenterStatus(self.problem.given.labels.n_weighted, len(self.problem.constant))
+        status = CenterStatus(self.problem.labels.n_weighted, len(self.problem.constant))
         if (pilot := self.pilot) is None:
             return status
         centers, rows = len(pilot.centers.numbers), pilot.design.n_rows

@@ -18,12 +18,12 @@ from oocmkl.solvers.primal.sampling import PROBE_ROWS
 from oocmkl.solvers.primal.solver import Goals, PrimalSolver
 from oocmkl.solvers.primal.state import GroupState, PrimalState
 from oocmkl.solvers.primal.whitening import Whitening
-from oocmkl.solvers.protocols import Zeros
+from oocmkl.solvers.protocols import IndefiniteKernelError, Zeros
 from oocmkl.solvers.regularizers import Regularizer
 from oocmkl.storage.rows.store import MemoryRows, Rows
 from oocmkl.storage.spill import Spill
 from oocmkl.training.centers import plan
-from oocmkl.training.centers.design import SampleDesign
+from oocmkl.training.centers.design import DataFit, SampleDesign
 from oocmkl.training.centers.problem import CenterProblem
 from oocmkl.training.centers.stream import rows_numbered
 from oocmkl.training.prepare.problem import starting_weights
@@ -70,7 +70,7 @@ class Centers:
         factors: np.ndarray | None = None,
     ) -> "Centers":
         bases, space = _base_kernels(problem, kernels, factors), problem.space(context)
-        candidates, zeros = problem.given.plan.candidates(most), _zeros(problem, context)
+        candidates, zeros = problem.plan.candidates(most), _zeros(problem, context)
         places = choose_centers(bases, priorities, space, candidates, most, problem.seed, zeros)
         return cls.at(problem, kernels, places, factors)
 
@@ -78,12 +78,12 @@ class Centers:
         """Centres that float32 rounded are read again for a fit that goes on in float64."""
         if self.rows.dtype.itemsize >= problem.traits.dtype.itemsize:
             return self
-        shards, memory = problem.given.shards, problem.given.plan.work_memory
+        shards, memory = problem.shards, problem.plan.work_memory
         rows = rows_numbered(shards, self.numbers, problem.description.scaler, memory)
         return replace(self, rows=MemoryRows(rows))
 
     def matrix(self, problem: CenterProblem, context: Context) -> CenterMatrix:
-        dtype, memory = problem.traits.dtype, problem.given.plan.work_memory // context.threads
+        dtype, memory = problem.traits.dtype, problem.plan.work_memory // context.threads
         rows = MemoryRows(self.rows.read(0, len(self.numbers)).astype(dtype, copy=False))
         kernels = _base_kernels(problem, self.kernels, self.factors)
         return CenterMatrix(kernels, rows, self.sizes, memory // 2)
@@ -96,7 +96,7 @@ def _base_kernels(
 
 
 def _zeros(problem: CenterProblem, context: Context) -> Zeros:
-    return Spill(problem.given.plan.matrix_memory, lambda: context.folder("spill")).zeros
+    return Spill(problem.plan.matrix_memory, lambda: context.folder("spill")).zeros
 
 
 class _OnSome(Regularizer):
@@ -162,7 +162,7 @@ def starting_state(
 ) -> PrimalState:
     d = starting_weights(problem, settings)[centers.kernels]
     d, groups = feasible_weights(d, problem, centers, settings), []
-    for tasks in groups_of(design.fitting.n_tasks, settings):
+    for tasks in groups_of(design.datafit.n_tasks, settings):
         w = np.zeros((len(tasks), design.matrix.size + 1))
         w[:, -1] = [best_constant(design, task) for task in tasks.tolist()]
         groups.append(GroupState.starting_at(w, d))
@@ -173,10 +173,10 @@ def with_constant_tasks(
     groups: Sequence[GroupState], problem: CenterProblem, design: SampleDesign, settings: Settings
 ) -> list[GroupState]:
     """A task whose rows all lie on one side is answered by a constant that has no loss."""
-    labels, answered = problem.given.labels, list(groups)
+    labels, answered = problem.labels, list(groups)
     if labels.classes is None:
         return answered
-    present = np.flatnonzero(labels.weighted_classes)
+    present = np.flatnonzero(labels.sizes)
     if design.n_rows < labels.n_weighted:
         present = np.unique(problem.sample.values[: design.n_rows])
     sides = np.trunc(labels.targets(np.arange(labels.coding.n_tasks), present).mean(axis=1))
@@ -198,7 +198,13 @@ def with_constant_tasks(
 
 
 def new_whitening(problem: CenterProblem, design: SampleDesign, context: Context) -> Whitening:
-    return Whitening(design, context.workers, _zeros(problem, context))
+    try:
+        return Whitening(design, context.workers, _zeros(problem, context))
+    except IndefiniteKernelError:
+        raise ValueError(
+            "A kernel is indefinite on its centres. If it is your own, clip its negative "
+            'eigenvalues or add to its diagonal; otherwise scale the features (scale="auto").'
+        ) from None
 
 
 def new_solver(
@@ -211,10 +217,10 @@ def new_solver(
     context: Context,
     errors: MeasureErrors | None = None,
 ) -> PrimalSolver:
-    size, itemsize, n_tasks = design.matrix.size, design.dtype.itemsize, design.fitting.n_tasks
+    size, itemsize, n_tasks = design.matrix.size, design.dtype.itemsize, design.datafit.n_tasks
     tasks, zeros = groups_of(n_tasks, settings), whitening.zeros
     blocks = min(len(tasks), context.threads) * context.threads
-    at_once = problem.given.plan.work_memory // ((blocks + 1) * itemsize * size)
+    at_once = problem.plan.work_memory // ((blocks + 1) * itemsize * size)
     resources = Resources(context.workers, zeros, int(np.clip(at_once, 16, MOST_ROWS_AT_ONCE)))
     goals = Goals(
         regularizer=regularizer_for(problem, centers, settings),
@@ -239,12 +245,12 @@ class Pilot:
         settings: Settings,
         context: Context,
     ) -> None:
-        given, n_rows = problem.given, min(n_rows, len(problem.sample))
-        fitting = given.fitting(settings)
-        fitting = replace(fitting, cost=fitting.cost * given.labels.n_weighted / n_rows)
-        sizes = n_rows, context.workers, given.plan.work_memory
+        n_rows = min(n_rows, len(problem.sample))
+        datafit = DataFit.of(problem.labels, settings)
+        datafit = replace(datafit, cost=datafit.cost * problem.labels.n_weighted / n_rows)
+        sizes = n_rows, context.workers, problem.plan.work_memory
         self.design = SampleDesign(
-            centers.matrix(problem, context), fitting, problem.sample, *sizes
+            centers.matrix(problem, context), datafit, problem.sample, *sizes
         )
         self.problem, self.centers, self.settings, self.context = (
             problem,

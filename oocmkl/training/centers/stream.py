@@ -19,20 +19,20 @@ from oocmkl.training.prepare.labels import Labels
 from oocmkl.training.prepare.shards import Shard, Shards
 
 
-class Stretch(NamedTuple):
+class LabelledBlock(NamedTuple):
     """Rows as the user has them, with their entries of `Labels.read`."""
 
     X: Block
     values: np.ndarray
     weights: np.ndarray
 
-    def take(self, which: np.ndarray | slice) -> "Stretch":
-        return Stretch(self.X[which], self.values[which], self.weights[which])
+    def take(self, which: np.ndarray | slice) -> "LabelledBlock":
+        return LabelledBlock(self.X[which], self.values[which], self.weights[which])
 
-    def scaled(self, scaler: Scaler, dtype: np.dtype) -> "Stretch":
+    def scaled(self, scaler: Scaler, dtype: np.dtype) -> "LabelledBlock":
         return self._replace(X=scaler.transform(self.X, dtype))
 
-    def thinned(self, first_row: int, share: float) -> "Stretch":
+    def thinned(self, first_row: int, share: float) -> "LabelledBlock":
         """About this share of the rows that have a weight. A row's number alone decides."""
         kept = self.weights > 0
         if share < 1:
@@ -41,39 +41,39 @@ class Stretch(NamedTuple):
         return self if kept.all() else self.take(np.flatnonzero(kept))
 
 
-class Reader:
-    """Reads the next stretch of rows on a thread of its own, while the last one is computed."""
+class ReadAhead:
+    """Reads the next block of rows on a thread of its own, while the last one is computed."""
 
     def __init__(self, whole: Shard, labels: Labels, context: Context) -> None:
         self.whole, self.source, self.labels = whole, whole.X, labels
         self._thread = context.stack.enter_context(ThreadPoolExecutor(1))
-        self._ahead: tuple[tuple[int, int, float], Future[Stretch]] | None = None
+        self._ahead: tuple[tuple[int, int, float], Future[LabelledBlock]] | None = None
         self._profile = context.workers.profile
 
-    def _read(self, start: int, stop: int, share: float) -> Stretch:
+    def _read(self, start: int, stop: int, share: float) -> LabelledBlock:
         X = self.source.read(start, stop)
         self._profile["bytes_read"] += (stop - start) * self.source.row_bytes
         labels = self.labels.read(self.whole, slice(start, stop))
-        stretch = Stretch(X, *labels).thinned(start, share)
+        labelled = LabelledBlock(X, *labels).thinned(start, share)
         # A view of a mapped file is not yet read.
-        is_view = stretch.X is X and isinstance(X, np.ndarray) and not X.flags.owndata
-        return stretch._replace(X=np.array(X)) if is_view else stretch
+        is_view = labelled.X is X and isinstance(X, np.ndarray) and not X.flags.owndata
+        return labelled._replace(X=np.array(X)) if is_view else labelled
 
-    def read(self, start: int, count: int, share: float) -> tuple[Stretch, int]:
+    def read(self, start: int, count: int, share: float) -> tuple[LabelledBlock, int]:
         """That share of up to `count` rows from `start` on, and where they end."""
         n = self.source.shape[0]
         wanted = start, (stop := min(start + count, n)), share
         ahead, self._ahead = self._ahead, None
         if ahead is None or ahead[0] != wanted:
             ahead = wanted, self._thread.submit(self._read, *wanted)
-        stretch = ahead[1].result()
+        labelled = ahead[1].result()
         following = stop % n, min(stop % n + count, n), share
         self._ahead = following, self._thread.submit(self._read, *following)
-        return stretch, stop
+        return labelled, stop
 
 
 @dataclass(frozen=True)
-class Sample:
+class RowSample:
     """Scaled rows, drawn uniformly from those with a weight, and in random order."""
 
     rows: Rows
@@ -94,16 +94,16 @@ def draw_sample(
     seed: int,
     memory: int,
     context: Context,
-) -> Sample:
+) -> RowSample:
     """Its rows go to disk if they need more than `memory`."""
     drawn = _distinct(np.random.default_rng(seed), labels.n_weighted, size)
     ranks, found, source = np.sort(drawn), [], shards.whole.X
 
     def blocks() -> Iterator[Block]:
         work = partial(_rows_of_rank, ranks, labels, scaler, dtype, memory // 4)
-        for numbers, stretch in shards.chain(work):
-            found.append((numbers, stretch.values, stretch.weights))
-            yield stretch.X
+        for numbers, labelled in shards.chain(work):
+            found.append((numbers, labelled.values, labelled.weights))
+            yield labelled.X
 
     # A fit may go on from part of the rows to all, while it still has the first sample mapped.
     name = f"{'whole' if size == labels.n_weighted else 'sample'}-{dtype.name}"
@@ -119,21 +119,21 @@ def draw_sample(
         lambda: context.folder(name),
         context.check,
     )
-    return Sample(rows, *(np.concatenate(part)[order] for part in zip(*found, strict=True)))
+    return RowSample(rows, *(np.concatenate(part)[order] for part in zip(*found, strict=True)))
 
 
 def _rows_of_rank(
     ranks: np.ndarray, labels: Labels, scaler: Scaler, dtype: np.dtype, memory: int, shard: Shard
-) -> Iterator[tuple[np.ndarray, Stretch]]:
+) -> Iterator[tuple[np.ndarray, LabelledBlock]]:
     """The shard's rows that have these places among all with a weight, with their numbers."""
     seen = labels.weighted_before[shard.first]
     for span, block in shard.batches(memory):
-        stretch = Stretch(block, *labels.read(shard, span))
-        weighted = np.flatnonzero(stretch.weights)
+        labelled = LabelledBlock(block, *labels.read(shard, span))
+        weighted = np.flatnonzero(labelled.weights)
         first, last = np.searchsorted(ranks, [seen, seen + len(weighted)])
         rows, seen = weighted[ranks[first:last] - seen], seen + len(weighted)
         if len(rows):
-            yield shard.first + span.start + rows, stretch.take(rows).scaled(scaler, dtype)
+            yield shard.first + span.start + rows, labelled.take(rows).scaled(scaler, dtype)
 
 
 def rows_numbered(shards: Shards, numbers: np.ndarray, scaler: Scaler, memory: int) -> Block:

@@ -14,17 +14,16 @@ from oocmkl.storage.rows.store import MemoryRows
 from oocmkl.training.centers.problem import CenterProblem
 from oocmkl.training.centers.run import CenterRun
 from oocmkl.training.centers.solving import groups_of
+from oocmkl.training.job.trainer import Start
 
 # Where the optimum has no zeros, a weight starts at this share of the largest or more.
 LEAST_WEIGHT = 1e-6
 
 
-def obstacle(model: Model, problem: CenterProblem) -> str | None:
+def _obstacle(model: Model, problem: CenterProblem) -> str | None:
     """What keeps this problem from starting at that model, if anything does."""
     before, now = model.description, problem.description
-    classes = [
-        None if c is None else c.tolist() for c in (model.classes, problem.given.labels.classes)
-    ]
+    classes = [None if c is None else c.tolist() for c in (model.classes, problem.labels.classes)]
     changes = {
         'has multi_class="ovo"': isinstance(model, PairModel),
         "has other classes": classes[0] != classes[1],
@@ -34,6 +33,18 @@ def obstacle(model: Model, problem: CenterProblem) -> str | None:
         "has another number of base kernels": model.weights.shape[1] != len(problem.constant),
     }
     return next((change for change, holds in changes.items() if holds), None)
+
+
+def usable(start: Start | None, problem: CenterProblem) -> Model | None:
+    """The model to start from, if there is one. One that does not fit the problem is refused."""
+    if start is None or (obstacle := _obstacle(start[0], problem)) is None:
+        return start and start[0]
+    if start[1].chooses_kernels:  # Then the user did not ask for the change.
+        return None
+    raise ValueError(
+        f"warm_start cannot begin this fit on centres at the earlier model, which {obstacle}. "
+        "Set warm_start=False, or leave out --warm-start."
+    )
 
 
 def _values_at_centers(model: Model, run: CenterRun, place: int) -> np.ndarray:
@@ -47,13 +58,11 @@ def _values_at_centers(model: Model, run: CenterRun, place: int) -> np.ndarray:
     first, last = model.starts[k : k + 2] if isinstance(model, CenterModel) else (0, None)
     index = np.arange(len(model.support))[first:last]
     if now.catalogue.bank.externals:  # A precomputed matrix may have lost rows.
-        index = index[model.support[index] < len(problem.given.shards.whole)]
+        index = index[model.support[index] < len(problem.shards.whole)]
     centers, total = matrix.index[place], np.zeros((len(model.intercept), matrix.sizes[place]))
     packed = kernel.pack(matrix.centers, centers)
     # Few rows at once, since sparse ones may become dense on the way.
-    count = np.clip(
-        problem.given.plan.work_memory // (32 * len(now.scaler.offset)), 1, ROWS_AT_ONCE
-    )
+    count = np.clip(problem.plan.work_memory // (32 * len(now.scaler.offset)), 1, ROWS_AT_ONCE)
     for span in spans(len(index), int(count)):
         raw = dense(model.vectors.take(index[span])) / before.scaler.factor + before.scaler.offset
         values = np.empty((len(centers), len(raw)), matrix.dtype)
@@ -71,7 +80,7 @@ def _values_at_centers(model: Model, run: CenterRun, place: int) -> np.ndarray:
 
 def start_from(model: Model, run: CenterRun) -> None:
     """Each kernel's part of the model is projected on its new centres, in that kernel's norm."""
-    centers, settings, labels = run.centers, run.settings, run.problem.given.labels
+    centers, settings, labels = run.centers, run.settings, run.problem.labels
     values = [_values_at_centers(model, run, place) for place in range(len(centers.kernels))]
     w = run.whitening.gradients(np.column_stack([*values, model.intercept - labels.offset]))
     weights, groups = np.broadcast_to(model.weights, (len(w), model.weights.shape[1])), []

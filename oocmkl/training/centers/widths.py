@@ -40,14 +40,14 @@ class ProductSearch(CenterSearch, InnerSolver):
         self.weights = WeightState(start, ~problem.constant)
 
     @property
-    def decided(self) -> bool:
+    def finished(self) -> bool:
         return self.weights.finished
 
     def decide(self) -> None:
         w, settings = self.weights, self.settings
         if self.pilot is None:
             count = -(-min(ROWS, len(self.problem.sample)) // ROWS_PER_CENTER)
-            places = np.arange(min(CENTERS, self.problem.given.plan.centers, count))
+            places = np.arange(min(CENTERS, self.problem.plan.centers, count))
             centers = Centers.at(self.problem, np.zeros(1, np.int64), [places], w.d)
             self.pilot = self.new_pilot(centers, settings.tol)
             return
@@ -57,7 +57,7 @@ class ProductSearch(CenterSearch, InnerSolver):
             w.d, w.stage = w.previous, Stage.STALLED
 
     def choose(self) -> Centers:
-        one, most = np.zeros(1, np.int64), self.problem.given.plan.centers
+        one, most = np.zeros(1, np.int64), self.problem.plan.centers
         return Centers.chosen(self.problem, one, np.ones(1), most, self.context, self.weights.d)
 
     def new_pilot(self, centers: Centers, tol: float) -> Pilot:

@@ -19,10 +19,11 @@ from oocmkl.solvers.protocols import Solution, Zeros
 from oocmkl.solvers.spg.state import WeightState
 from oocmkl.storage.rows.store import MemoryRows, RowStore
 from oocmkl.training.exact import saved_state
+from oocmkl.training.exact.budget import ExactBudget
+from oocmkl.training.exact.rows import ExactProblem
 from oocmkl.training.exact.time_slices import SharedInputs, Snapshot, TimeSlice, run_slice
 from oocmkl.training.job.run import Run, Status
-from oocmkl.training.prepare.budget import Budget
-from oocmkl.training.prepare.problem import Problem, starting_weights
+from oocmkl.training.prepare.problem import starting_weights
 from oocmkl.training.settings import Settings
 
 if TYPE_CHECKING:
@@ -40,8 +41,8 @@ class ClusterRun(Run):
     def __init__(
         self,
         client: Client,
-        problem: Problem,
-        budget: Budget,
+        problem: ExactProblem,
+        budget: ExactBudget,
         dual: Dual,
         zeros: Zeros,
         settings: Settings,
@@ -49,9 +50,7 @@ class ClusterRun(Run):
         self.problem, self._client, self._dual, self._zeros = problem, client, dual, zeros
         path = problem.rows.path if isinstance(problem.rows, RowStore) else None
         sent = problem if path is None else replace(problem, rows=MemoryRows(np.empty((0, 0))))
-        self._shared = send(
-            client, SharedInputs(sent, path, replace(settings, store="never"), budget)
-        )
+        self._shared = send(client, SharedInputs(sent, path, settings, budget))
         self._seconds = min(max(settings.checkpoint_every, SHORTEST_SLICE), LONGEST_SLICE)
         self._stop = Flag()
         self._running: dict[Future, int] = {}

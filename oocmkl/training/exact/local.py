@@ -25,15 +25,16 @@ from oocmkl.solvers.spg.loop import Spg
 from oocmkl.solvers.spg.state import WeightState
 from oocmkl.training.exact import intercepts, saved_state
 from oocmkl.training.exact.plan import Strategy
+from oocmkl.training.exact.rows import ExactProblem
 from oocmkl.training.job.run import Run, Status
-from oocmkl.training.prepare.problem import Problem, starting_weights
+from oocmkl.training.prepare.problem import starting_weights
 from oocmkl.training.settings import Settings
 
 
 class LocalRun(Run):
     def __init__(
         self,
-        problem: Problem,
+        problem: ExactProblem,
         kernel: Sum | Product,
         strategy: Strategy,
         dual: Dual,
@@ -132,16 +133,16 @@ class LocalRun(Run):
         return self.state.sweeps
 
     def step(self) -> None:
-        with self.blaming():
+        with self.naming_indefinite_kernel():
             self._spg.step()
 
     @contextmanager
-    def blaming(self) -> Iterator[None]:
+    def naming_indefinite_kernel(self) -> Iterator[None]:
         """Name the kernel that the solver finds indefinite."""
         try:
             yield
         except IndefiniteKernelError as error:
-            raise ValueError(self._blame(error)) from None
+            raise ValueError(self._indefinite_message(error)) from None
 
     def halt(self) -> None:
         """Nothing runs between two steps, so there is nothing to wind up."""
@@ -188,7 +189,7 @@ class LocalRun(Run):
             working_sets=svm.rounds,
         )
 
-    def _blame(self, error: IndefiniteKernelError) -> str:
+    def _indefinite_message(self, error: IndefiniteKernelError) -> str:
         catalogue = self.problem.description.catalogue
         bank = catalogue.bank
         suspects = error.args[1:] or [bank.kernel_start[family] for family in bank.externals]

@@ -7,7 +7,8 @@ from oocmkl.kernels.matrix import KernelMatrix, Workspace
 from oocmkl.runtime.spans import spans
 from oocmkl.solvers.dual.duals import Dual
 from oocmkl.solvers.protocols import Solution, Zeros
-from oocmkl.training.prepare.problem import Problem, starting_weights
+from oocmkl.training.exact.rows import ExactProblem
+from oocmkl.training.prepare.problem import starting_weights
 from oocmkl.training.settings import Settings
 
 # Rows against which each row's density is measured. More give a better start, and cost a pass more.
@@ -21,7 +22,9 @@ CENTRED = 0.01
 
 
 class OneClassStart:
-    def __init__(self, problem: Problem, settings: Settings, memory: int, context: Context) -> None:
+    def __init__(
+        self, problem: ExactProblem, settings: Settings, memory: int, context: Context
+    ) -> None:
         self._d, n = starting_weights(problem, settings), len(problem.order)
         space = Workspace(problem.rows, problem.rows, context.workers, memory)
         evaluator = problem.description.kernel(problem.traits).evaluator(self._d)
@@ -31,7 +34,7 @@ class OneClassStart:
         )
         self._refuse_centred_linear(problem)
 
-    def _refuse_centred_linear(self, problem: Problem) -> None:
+    def _refuse_centred_linear(self, problem: ExactProblem) -> None:
         """The optimum is then 0, and no relative gap closes on that."""
         bank, traits = problem.description.catalogue.bank, problem.traits
         linear = (bank.is_power & (bank.offset == 0)).all() and (bank.parameter == 1).all()

@@ -8,6 +8,7 @@ import shutil
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,8 +24,10 @@ from oocmkl.runtime.workers import Workers
 from oocmkl.solvers.dual.state import state_bytes
 from oocmkl.solvers.dual.svm import Limits
 from oocmkl.storage.blocks.store import store_bytes
-from oocmkl.training.prepare.budget import MIB, Budget
-from oocmkl.training.prepare.problem import Problem, starting_weights
+from oocmkl.training.exact.budget import ExactBudget
+from oocmkl.training.exact.rows import ExactProblem
+from oocmkl.training.prepare.budget import MIB
+from oocmkl.training.prepare.problem import starting_weights
 from oocmkl.training.settings import Settings
 
 # Rows in a working set. Larger ones need fewer sweeps, but each SMO step scans them all.
@@ -64,20 +67,38 @@ LEAST_HESSIAN_ROWS, NEWTON_SOLVES = 1500, 10
 LEAST_APPROXIMATE_ROWS, LEAST_APPROXIMATE_SAVING = 20_000, 0.65
 
 
+class Sizes(NamedTuple):
+    n_rows: int
+    row_bytes: int
+    n_tasks: int
+    threads: int
+
+
 @dataclass(frozen=True)
-class Strategy:
+class Needs:
+    shares: dict[str, int]  # the bytes of memory for each purpose
+    state_bytes: int  # the solver's state, of which what exceeds its share goes to disk
+
+
+@dataclass(frozen=True)
+class Strategy(Needs):
     store: bool  # kernel blocks go to Zarr
     per_kernel: bool  # each kernel's margins are kept
-    column_memory: int  # bytes of whole columns to cache
     limits: Limits
-    workspace: int
-    state_bytes: int
-    memory: int  # the most that all this can take
     fixed: bool  # the one kernel's weight is known
     newton_from: float  # the solves after which the Newton step is taken, where it applies
     triangle_from: float = np.inf  # the cost of an entry from which cached columns are a triangle
     approximate: bool = False  # the first passes may use series
     cluster: bool = False  # the classes are trained side by side on Dask workers
+
+    @property
+    def workspace(self) -> int:
+        return self.shares["workspace"]
+
+    @property
+    def column_memory(self) -> int:
+        """The bytes of whole columns to cache."""
+        return self.shares["columns"]
 
 
 def free_disk(settings: Settings) -> int:
@@ -89,15 +110,14 @@ def free_disk(settings: Settings) -> int:
 
 def choose(
     kernel: Sum | Product,
-    n_rows: int,
-    row_bytes: int,
-    n_tasks: int,
-    budget: Budget,
-    threads: int,
+    sizes: Sizes,
+    budget: ExactBudget,
     settings: Settings,
-    already_stored: bool,
+    storing: str,
+    already_stored: bool = False,
 ) -> Strategy:
-    bank, dtype = kernel.bank, kernel.dtype
+    """`storing` is "auto", "always" or "never", as the parameter `store` is."""
+    (n_rows, row_bytes, n_tasks, threads), bank, dtype = sizes, kernel.bank, kernel.dtype
     n_kernels, entry = len(bank), dtype.itemsize
     cost = cost_among(kernel.evaluator(np.ones(n_kernels)), n_rows)
     fixed = settings.constrained and n_kernels == 1
@@ -105,8 +125,8 @@ def choose(
     whole = n_groups * n_rows * padded(n_rows) * entry
 
     in_place = sum(isinstance(s, FromMatrix) for s in bank.externals.values()) == len(bank.metric)
-    store = settings.store == "always"
-    if settings.store == "auto" and not in_place:
+    store = storing == "always"
+    if storing == "auto" and not in_place:
         gain = SHARED_STORE_GAIN if settings.store_dir else STORE_GAIN
         served_by_memory = fixed and not settings.store_dir
         expensive = cost > gain * READ_COST * n_kernels and cost * n_rows**2 > LEAST_STORED_SECONDS
@@ -123,10 +143,15 @@ def choose(
     state = state_bytes(n_margins if per_kernel else 1, n_tasks, n_rows)
 
     workspace = min(budget.workspace, max(64 * MIB * threads, 8 * WORKING_SET * row_bytes))
-    scratch = min(budget.free // 16, 64 * MIB)
-    rows_held = n_rows * row_bytes * (n_rows * row_bytes <= budget.rows)
-    used = rows_held + min(state, budget.state) + workspace + 2 * scratch
-    spare = budget.free - used - (budget.store if store else 0)
+    scratch = min(budget.scratch, 64 * MIB)
+    shares = {
+        "rows": n_rows * row_bytes * (n_rows * row_bytes <= budget.rows),
+        "state": min(state, budget.state),
+        "workspace": workspace,
+        "scratch": 2 * scratch,
+        "kernel store": budget.store * store,
+    }
+    spare = budget.free - sum(shares.values())
 
     cached = not per_kernel and (
         cost >= LEAST_CACHED_COST or (n_rows <= FEW_ROWS and n_kernels > 1)
@@ -134,14 +159,14 @@ def choose(
     at_once = min(threads, n_tasks) + (n_tasks > 1)
     for_caches = spare // 3 if cached else spare
     size = int(np.clip(WORKING_SHARE * n_rows, WORKING_SET, MOST_WORKING_SET))
-    # All its columns must fit: a fifth fewer made the SMO compute four times as many.
+    # All of a working set's columns must fit, or the SMO computes many of them again and again.
     size = min(size, int(np.sqrt(for_caches / at_once / entry)) // LANES * LANES)
     if not (cached and n_rows <= FEW_ROWS):
         size = min(size, int(np.sqrt(WORKING_SET_SECONDS * threads / cost)))
     size = min(max(size, LEAST_WORKING_SET), n_rows)
     cache = min(for_caches // at_once, max(size, 8) * padded(size) * entry)
-    column_memory = min(whole, spare - cache * at_once) if cached else 0
-    memory = budget.held + used + cache * at_once + column_memory
+    shares["working sets"] = cache * at_once
+    shares["columns"] = min(whole, spare - cache * at_once) if cached else 0
     newton_from = (
         0 if n_rows >= LEAST_HESSIAN_ROWS else NEWTON_SOLVES * LEAST_HESSIAN_ROWS // n_rows
     )
@@ -149,28 +174,26 @@ def choose(
     if cached and n_rows > FEW_ROWS and n_tasks == 1:  # Several tasks share the pilot's entries.
         limits = replace(limits, pilot=min(size, max(LEAST_PILOT, int(PILOT_SHARE * n_rows))))
     return Strategy(
-        store,
-        per_kernel,
-        column_memory,
-        limits,
-        workspace,
-        state,
-        memory,
-        fixed,
-        newton_from if n_kernels <= MOST_HESSIAN_KERNELS else np.inf,
+        shares={"fixed": budget.held} | shares,
+        state_bytes=state,
+        store=store,
+        per_kernel=per_kernel,
+        limits=limits,
+        fixed=fixed,
+        newton_from=newton_from if n_kernels <= MOST_HESSIAN_KERNELS else np.inf,
     )
 
 
 def for_problem(
     strategy: Strategy,
-    problem: Problem,
+    problem: ExactProblem,
     kernel: Sum | Product,
     n_tasks: int,
     settings: Settings,
     workers: Workers,
     has_cluster: bool,
 ) -> Strategy:
-    # Kernels that are read stay at home, where one reading serves all classes.
+    # Stored and precomputed kernels are trained in this process: one reading serves all classes.
     sources = kernel.bank.externals.values()
     reads = strategy.store or any(isinstance(source, FromMatrix) for source in sources)
     if has_cluster and n_tasks > 1 and not settings.shared_weights and not reads:

@@ -3,123 +3,104 @@
 These tables are the format. A Python name on the left may change; nothing on the right may.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from oocmkl.solvers.dual.state import GroupState, RowsToUpdate, SvmState
 from oocmkl.solvers.protocols import Solution, Zeros
 from oocmkl.solvers.spg.state import Stage, WeightState
+from oocmkl.training.job.codec import Arrays, Codec
 
-Arrays = Mapping[str, np.ndarray]
-
-SVM_NAMES = {
-    "beta": "beta",
-    "margins": "margins",
-    "quadratic": "energy",
-    "intercept": "intercept",
-    "active": "awake",
-    "settled": "settled",
-    "candidate": "candidate",
-    "n_candidates": "n_candidates",
-    "swept": "swept",
-    "tolerance": "tolerance",
-    "caution": "caution",
-    "gap_at_start": "gap_at_start",
-    "pending_columns": "pending_columns",
-    "pending": "pending",
-    "audience": "audience",
-    "cursor": "cursor",
-    "stale": "stale",
-    "approximate": "rough",
-    "sweeps": "sweeps",
-    "rounds": "rounds",
-}
-WEIGHT_NAMES = {
-    "d": "d",
-    "allowed": "allowed",
-    "previous": "anchor",
-    "previous_gradient": "anchor_gradient",
-    "direction": "direction",
-    "history": "history",
-    "spectral_length": "step",
-    "step_size": "fraction",
-    "descent": "descent",
-    "probed": "probed",
-    "stage": "stage",
-    "solves": "solves",
-    "objective": "objective",
-    "scale": "scale",
-    "inner_gap": "svm_gap",
-    "weights_gap": "weights_gap",
-    "rounding": "rounding",
-    "best_gap": "best_gap",
-    "idle": "sweeps_since_best",
-}
-GROUP_NAMES = {
-    "q": "q",
-    "q_cursor": "q_cursor",
-    "due": "due",
-    "gap_at_unshrinking": "gap_at_waking",
-}
-NUMBERS: dict[str, dict[Any, int]] = {
-    "audience": {
-        RowsToUpdate.NONE: 0,
-        RowsToUpdate.ACTIVE: 1,
-        RowsToUpdate.SHRUNK: 2,
-        RowsToUpdate.ALL: 3,
+SVM = Codec(
+    {
+        "beta": "beta",
+        "margins": "margins",
+        "quadratic": "energy",
+        "intercept": "intercept",
+        "active": "awake",
+        "settled": "settled",
+        "candidate": "candidate",
+        "n_candidates": "n_candidates",
+        "swept": "swept",
+        "tolerance": "tolerance",
+        "caution": "caution",
+        "gap_at_start": "gap_at_start",
+        "pending_columns": "pending_columns",
+        "pending": "pending",
+        "audience": "audience",
+        "cursor": "cursor",
+        "stale": "stale",
+        "approximate": "rough",
+        "sweeps": "sweeps",
+        "rounds": "rounds",
     },
-    "stage": {
-        Stage.SOLVING: 0,
-        Stage.SEARCHING: 1,
-        Stage.PROBING: 2,
-        Stage.CONVERGED: 4,
-        Stage.STALLED: 5,
+    {
+        "audience": {
+            RowsToUpdate.NONE: 0,
+            RowsToUpdate.ACTIVE: 1,
+            RowsToUpdate.SHRUNK: 2,
+            RowsToUpdate.ALL: 3,
+        }
     },
-}
-CERTIFYING = 3  # the stage of a group that is SOLVING and `certifying`
-
-
-def _written(part: Any, names: dict[str, str], prefix: str) -> dict[str, np.ndarray]:
-    values = {name: getattr(part, field) for field, name in names.items()}
-    return {
-        prefix + name: np.asarray(NUMBERS[name][value] if name in NUMBERS else value)
-        for name, value in values.items()
+)
+WEIGHTS = Codec(
+    {
+        "d": "d",
+        "allowed": "allowed",
+        "previous": "anchor",
+        "previous_gradient": "anchor_gradient",
+        "direction": "direction",
+        "history": "history",
+        "spectral_length": "step",
+        "step_size": "fraction",
+        "descent": "descent",
+        "probed": "probed",
+        "stage": "stage",
+        "solves": "solves",
+        "objective": "objective",
+        "scale": "scale",
+        "inner_gap": "svm_gap",
+        "weights_gap": "weights_gap",
+        "rounding": "rounding",
+        "best_gap": "best_gap",
+        "idle": "sweeps_since_best",
+    },
+    {
+        "stage": {
+            Stage.SOLVING: 0,
+            Stage.SEARCHING: 1,
+            Stage.PROBING: 2,
+            Stage.CONVERGED: 4,
+            Stage.STALLED: 5,
+        }
+    },
+)
+GROUP = Codec(
+    {
+        "q": "q",
+        "q_cursor": "q_cursor",
+        "due": "due",
+        "gap_at_unshrinking": "gap_at_waking",
     }
-
-
-def _read(part: Any, names: dict[str, str], prefix: str, arrays: Arrays, copy: bool = True) -> None:
-    """In place where the shapes allow, since those arrays may be on disk."""
-    for field, name in names.items():
-        own, saved = getattr(part, field), arrays[prefix + name]
-        if name in NUMBERS:
-            members = {number: member for member, number in NUMBERS[name].items()}
-            setattr(part, field, members[saved.item()])
-        elif saved.ndim == 0:
-            setattr(part, field, saved.item())
-        elif own.shape == saved.shape:
-            own[...] = saved
-        else:
-            setattr(part, field, np.array(saved) if copy else saved)
+)
+CERTIFYING = 3  # the stage of a group that is SOLVING and `certifying`
 
 
 def of_weights(weights: Sequence[WeightState]) -> dict[str, np.ndarray]:
     """SPG's state, whatever the inner solver."""
-    each = (_written(w, WEIGHT_NAMES, f"weights{g}.") for g, w in enumerate(weights))
+    each = (WEIGHTS.pack(w, f"weights{g}.") for g, w in enumerate(weights))
     return {name: values for arrays in each for name, values in arrays.items()}
 
 
 def weights_in(arrays: Arrays, copy: bool = True) -> list[WeightState]:
     weights: list[WeightState] = []
     while (stage := (prefix := f"weights{len(weights)}.") + "stage") in arrays:
-        # Checkpoints from before the rounding was measured lack it, and so prove nothing yet.
-        own = {"rounding": np.asarray(np.nan)}
-        own |= {n: arrays[prefix + n] for n in WEIGHT_NAMES.values() if prefix + n in arrays}
-        if arrays[stage] == CERTIFYING:
-            own["stage"] = np.asarray(NUMBERS["stage"][Stage.SOLVING])
-        weights.append(w := WeightState(np.empty(0), np.empty(0, bool)))
-        _read(w, WEIGHT_NAMES, "", own, copy)
+        solving = {stage: np.asarray(WEIGHTS.numbers["stage"][Stage.SOLVING])}
+        stored = {**arrays, **solving} if arrays[stage] == CERTIFYING else arrays
+        # A checkpoint without the rounding proves nothing yet.
+        (fields := WEIGHTS.unpack(stored, prefix, copy)).setdefault("rounding", np.nan)
+        weights.append(WeightState(**fields))
     return weights
 
 
@@ -129,7 +110,7 @@ def _of_groups(
     """SPG's state, and the dual solver's for the same groups."""
     arrays = of_weights(weights)
     for g, group in enumerate(groups):
-        arrays |= _written(group, GROUP_NAMES, f"weights{g}.")
+        arrays |= GROUP.pack(group, f"weights{g}.")
         if group.certifying:
             arrays[f"weights{g}.stage"] = np.asarray(CERTIFYING)
     return arrays
@@ -139,7 +120,7 @@ def of_state(
     svm: SvmState, weights: Sequence[WeightState], groups: Sequence[GroupState], found: np.ndarray
 ) -> dict[str, np.ndarray]:
     """The whole state, and the intercepts `found` for a model that is made from it."""
-    return _written(svm, SVM_NAMES, "svm.") | _of_groups(weights, groups) | {"intercept": found}
+    return SVM.pack(svm, "svm.") | _of_groups(weights, groups) | {"intercept": found}
 
 
 def of_start(beta: np.ndarray, weights: Sequence[WeightState]) -> dict[str, np.ndarray]:
@@ -155,16 +136,16 @@ def solution_in(arrays: Arrays) -> Solution:
 
 def restore(svm: SvmState, groups: Sequence[GroupState], arrays: Arrays) -> None:
     """The dual solver's state."""
-    _read(svm, SVM_NAMES, "svm.", arrays)
+    SVM.restore(svm, arrays, "svm.")
     for g, group in enumerate(groups):
-        _read(group, GROUP_NAMES, f"weights{g}.", arrays)
+        GROUP.restore(group, arrays, f"weights{g}.")
         group.certifying = bool(arrays[f"weights{g}.stage"] == CERTIFYING)
 
 
 def _class_names(k: int) -> dict[str, str]:
     """From the names in a run of class k alone to those in a cluster's run of all classes."""
-    own = {f"svm.{name}": f"class{k}.svm.{name}" for name in SVM_NAMES.values() if name != "beta"}
-    shared = (*WEIGHT_NAMES.values(), *GROUP_NAMES.values())
+    own = {f"svm.{name}": f"class{k}.svm.{name}" for name in SVM.names.values() if name != "beta"}
+    shared = (*WEIGHTS.names.values(), *GROUP.names.values())
     return own | {f"weights0.{name}": f"weights{k}.{name}" for name in shared}
 
 

@@ -19,8 +19,8 @@ from oocmkl.runtime.workers import Workers
 from oocmkl.storage.blocks.store import BlockStore, stored_share
 from oocmkl.storage.checkpoint import store_folder
 from oocmkl.storage.rows.store import MemoryRows
+from oocmkl.training.exact.rows import ExactProblem
 from oocmkl.training.job import fingerprints
-from oocmkl.training.prepare.problem import Problem
 from oocmkl.training.settings import Settings
 
 # The name of a job's own folder of kernel stores.
@@ -53,14 +53,14 @@ class BlockFunction:
         return matrix.block(np.arange(B.shape[0]), np.arange(A.shape[0]))
 
 
-def _key(problem: Problem) -> str:
+def _key(problem: ExactProblem) -> str:
     """What the stored values depend on, apart from the rows."""
     description = problem.description
     form = [description.combine, description.cosine, problem.traits.dtype.name]
     return fingerprints.digest(fingerprints.of_bank(description.catalogue.bank), form)
 
 
-def is_stored(problem: Problem, settings: Settings, context: Context) -> bool:
+def is_stored(problem: ExactProblem, settings: Settings, context: Context) -> bool:
     """Whether most of these kernels are in a store that the planner may choose."""
     folder = settings.store_dir or (context.workdir and store_folder(context.workdir.path, KERNELS))
     if not folder or settings.store != "auto":
@@ -68,7 +68,9 @@ def is_stored(problem: Problem, settings: Settings, context: Context) -> bool:
     return stored_share(folder, _key(problem), problem.rows) > 0.5
 
 
-def open_store(problem: Problem, memory: int, settings: Settings, context: Context) -> BlockStore:
+def open_store(
+    problem: ExactProblem, memory: int, settings: Settings, context: Context
+) -> BlockStore:
     """The store of the problem's kernels, which stays open until the call ends."""
     catalogue, traits = problem.description.catalogue, problem.traits
     bank, product = catalogue.bank, problem.description.combine == "product"
@@ -88,7 +90,7 @@ def open_store(problem: Problem, memory: int, settings: Settings, context: Conte
     return context.stack.enter_context(store)
 
 
-def kernel_from(store: BlockStore, problem: Problem) -> Sum | Product:
+def kernel_from(store: BlockStore, problem: ExactProblem) -> Sum | Product:
     description = problem.description
     served = Bank.served_by(FromStore(store), len(description.scales))
     if description.combine == "product":

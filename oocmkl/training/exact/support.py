@@ -1,5 +1,7 @@
 """What a model keeps of the training rows. It goes to disk if `memory` is too small."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -13,7 +15,7 @@ from oocmkl.storage.spill import Spill
 BATCH_BYTES = 2 << 20
 
 
-def support_vectors(rows: Rows, support: np.ndarray, memory: int, folder: ScratchFolder) -> Rows:
+def _support_vectors(rows: Rows, support: np.ndarray, memory: int, folder: ScratchFolder) -> Rows:
     width, row_bytes = rows.shape[1], max(int(rows.row_bytes), 1)
     if not len(support):
         empty = np.empty((0, width), rows.dtype)
@@ -26,10 +28,20 @@ def support_vectors(rows: Rows, support: np.ndarray, memory: int, folder: Scratc
     )
 
 
-def support_coefficients(
-    beta: np.ndarray, support: np.ndarray, memory: int, folder: ScratchFolder
-) -> np.ndarray:
-    coefficients = Spill(memory, folder).zeros((len(beta), len(support)), float)
-    for task, own in enumerate(beta):
-        coefficients[task] = own[support]
-    return coefficients
+class TrainingRows(NamedTuple):
+    rows: Rows
+    user_rows: np.ndarray  # their numbers in the user's X
+    memory: int  # for a model's support vectors, and again for its coefficients
+
+    def kept_by_model(self, support: np.ndarray, beta: np.ndarray) -> dict[str, Any]:
+        """The fields of a model that has the rows at these places as its support vectors."""
+        folder = ScratchFolder()
+        coefficients = Spill(self.memory, folder).zeros((len(beta), len(support)), float)
+        for task, of_task in enumerate(beta):
+            coefficients[task] = of_task[support]
+        return {
+            "vectors": _support_vectors(self.rows, support, self.memory, folder),
+            "support": self.user_rows[support],
+            "coefficients": coefficients,
+            "folder": folder,
+        }

@@ -17,10 +17,10 @@ from oocmkl.runtime.cluster import Flag, task_memory
 from oocmkl.solvers.dual.duals import Dual
 from oocmkl.storage.rows.store import RowStore
 from oocmkl.training.exact import plan
+from oocmkl.training.exact.budget import ExactBudget
 from oocmkl.training.exact.local import LocalRun
+from oocmkl.training.exact.rows import ExactProblem
 from oocmkl.training.job.run import Status
-from oocmkl.training.prepare.budget import Budget
-from oocmkl.training.prepare.problem import Problem
 from oocmkl.training.settings import Settings
 
 # A state is on its worker as it arrived, as it is worked on, and as it leaves.
@@ -31,12 +31,12 @@ STATE_COPIES = 3
 class SharedInputs:
     """What all slices of a fit share. It is sent once."""
 
-    problem: Problem
+    problem: ExactProblem
     rows_path: Path | None  # a row store, to be read in place of the problem's rows
     settings: Settings
-    budget: Budget
+    budget: ExactBudget
 
-    def problem_here(self) -> Problem:
+    def problem_here(self) -> ExactProblem:
         if self.rows_path is None:
             return self.problem
         if not RowStore.is_complete(self.rows_path):
@@ -68,8 +68,8 @@ def run_slice(
     kernel, n_rows = problem.description.kernel(problem.traits), len(problem.order)
     row_bytes = int(problem.rows.row_bytes)
 
-    def strategy_for(budget: Budget) -> plan.Strategy:
-        return plan.choose(kernel, n_rows, row_bytes, 1, budget, 1, settings, False)
+    def strategy_for(budget: ExactBudget) -> plan.Strategy:
+        return plan.choose(kernel, plan.Sizes(n_rows, row_bytes, 1, 1), budget, settings, "never")
 
     budget = shared.budget
     beside = n_rows * row_bytes + STATE_COPIES * strategy_for(budget).state_bytes

@@ -9,8 +9,11 @@ import xxhash
 
 from oocmkl.kernels import column_maps
 from oocmkl.kernels.bank import Bank
+from oocmkl.kernels.catalogue import Catalogue
 from oocmkl.kernels.external import FromFunction, FromMatrix
+from oocmkl.kernels.spec_json import to_json
 from oocmkl.kernels.specs import Kernel
+from oocmkl.migrations.jobs import released_fingerprint
 from oocmkl.regularizers import Regularizer
 from oocmkl.storage.fingerprint import Fingerprint, as_released
 from oocmkl.training.job import user_code
@@ -20,7 +23,7 @@ _ABOVE_THE_BASES = {*Kernel.__mro__[1:], *Regularizer.__mro__[1:]}
 
 
 def digest(*parts: Any) -> str:
-    """Of arrays, and of anything that JSON holds. It is a `Fingerprint` if a part has one."""
+    """A digest of arrays and JSON values. It is a `Fingerprint` if a part has one."""
     if _has_fingerprint(parts):
         return Fingerprint.of(_digest(parts), _digest(as_released(parts)))
     return _digest(parts)
@@ -44,7 +47,7 @@ def _digest(parts: Iterable[Any]) -> str:
 
 
 def of_bank(bank: Bank) -> str:
-    """Of the base kernels, the user's own matrices and classes included.
+    """The fingerprint of the base kernels, the user's own matrices and classes included.
 
     Stores and checkpoints hold the result, so the parts and their order are fixed. A new field of
     `Bank` joins at the end, and only when it is used.
@@ -56,6 +59,11 @@ def of_bank(bank: Bank) -> str:
     return digest(*families, bank.kernel_start, bank.parameter, externals, *maps, *flags)
 
 
+def of_catalogue(catalogue: Catalogue) -> str:
+    """The fingerprint of the kernels as the user gave them."""
+    return digest([to_json(spec) for spec in catalogue.specs], of_bank(catalogue.bank))
+
+
 def _of_external(source: Any) -> str:
     if isinstance(source, FromMatrix):
         return source.matrix.fingerprint()
@@ -64,23 +72,9 @@ def _of_external(source: Any) -> str:
 
 
 def of_object(instance: Any) -> str:
-    """Of a user's object: its state, and the code that it runs."""
+    """The fingerprint of a user's object: its state, and the code that it runs."""
     current = user_code.digest_of(instance)
     try:
-        return Fingerprint.of(current, _of_object_as_released(instance))
+        return Fingerprint.of(current, released_fingerprint(instance, _ABOVE_THE_BASES))
     except Exception:  # It holds a lambda or the like, so those releases stored nothing for it.
         return current
-
-
-def _of_object_as_released(instance: Any) -> str:
-    """Checkpoints and stores of releases up to 0.2 hold this, so it must not change."""
-    import joblib
-
-    *kinds, _base = (kind for kind in type(instance).__mro__ if kind not in _ABOVE_THE_BASES)
-    members = (member for kind in kinds for member in vars(kind).values())
-    codes = [member.__code__ for member in members if hasattr(member, "__code__")]
-    code_facts = [
-        (code.co_code, code.co_names, [c for c in code.co_consts if isinstance(c, int | float)])
-        for code in codes
-    ]
-    return str(joblib.hash((type(instance).__qualname__, vars(instance), code_facts)))

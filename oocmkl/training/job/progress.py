@@ -1,4 +1,4 @@
-"""What a fit says of its time: a bar on a terminal, plain lines elsewhere, and one warning."""
+"""A fit's progress: a bar on a terminal, and plain lines elsewhere."""
 
 import sys
 import time
@@ -6,42 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from oocmkl.context import log
-from oocmkl.training.job.run import Run, Status
+from oocmkl.training.job.run import Status
 
 # Seconds between two redraws of the bar, and between two lines of a log.
 BAR_SECONDS, LINE_SECONDS = 0.2, 10.0
-
-# An exact fit that is heading past so many seconds says so. Its pace is judged this often.
-LONG_FIT, PACE_SECONDS = 600.0, 5.0
-
-# The sweeps that usually follow one cost this much of it.
-LATER_SWEEPS = 1.5
-
-
-class LongFitWatch:
-    """Projects the pace of the sweep in hand, and warns once."""
-
-    def __init__(self, run: Run) -> None:
-        self._run, self._began = run, time.monotonic()
-        self._next = self._began + PACE_SECONDS
-        self._mark: tuple[float, Status] | None = None
-
-    def look(self) -> None:
-        if (now := time.monotonic()) < self._next:
-            return
-        self._next, status, seconds = now + PACE_SECONDS, self._run.status(), now - self._began
-        if self._mark is None or self._mark[1].sweep != status.sweep:
-            self._mark = now, status
-        elif (swept := status.swept - self._mark[1].swept) > 0:
-            seconds += (now - self._mark[0]) / swept * (1 - status.swept + LATER_SWEEPS)
-        if seconds > LONG_FIT:
-            self._next = np.inf
-            log.warning(
-                f"At this pace the exact solver needs {seconds / 60:,.0f} minutes or more for "
-                f'{status.rows:,} rows. With n_centers="auto" (--centers auto) the time grows '
-                "only in proportion to the rows."
-            )
 
 
 class Progress:

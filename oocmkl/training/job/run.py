@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+from oocmkl.model.trained import Outcome
 
 # The ways for a run to end by itself. Only these leave a measured gap.
 ENDINGS = ("converged", "stalled")
@@ -72,3 +75,17 @@ class Run(Protocol):
         """The state, for a checkpoint. It is enough to make a model."""
 
     def status(self) -> Status: ...
+
+
+def outcome_of(
+    objectives: ArrayLike,
+    gaps: ArrayLike,
+    solves: int,
+    reason: str,
+    arrays: Mapping[str, np.ndarray],
+) -> Outcome:
+    """How a fit ended, from each group's objective and gap, and from the run's last arrays."""
+    objective = gap = np.nan
+    if reason in ENDINGS:
+        objective, gap = float(np.sum(np.asarray(objectives))), float(np.max(gaps))
+    return Outcome(objective, gap, solves, reason, np.array(arrays["history"]))

@@ -10,9 +10,9 @@ import numpy as np
 from oocmkl.context import Context, Stop, checkpoint_requested
 from oocmkl.solvers.certificate import is_proved
 from oocmkl.storage.archive import Archive
-from oocmkl.training.job.checkpoint import Preamble
-from oocmkl.training.job.progress import LongFitWatch, Progress
+from oocmkl.training.job.progress import Progress
 from oocmkl.training.job.run import Run
+from oocmkl.training.job.trainer import CheckpointHeader, Trainer
 from oocmkl.training.settings import Settings
 
 # Seconds between two updates of the status file.
@@ -24,52 +24,54 @@ HISTORY_COLUMNS = ("seconds", "objective", "gap", "support_vectors")
 
 
 class Supervisor:
-    """`preamble` begins each checkpoint, and is None for a job that keeps none."""
+    """Drives a trainer's runs, from the checkpoint `saved` if there is one."""
 
     def __init__(
-        self,
-        run: Run,
-        preamble: Preamble | None,
-        settings: Settings,
-        context: Context,
-        history: np.ndarray | None = None,
+        self, trainer: Trainer, settings: Settings, context: Context, saved: Archive | None
     ) -> None:
-        self.run, self.preamble, self.settings, self.context = run, preamble, settings, context
-        self._history: list[list[float]] = [] if history is None else history.tolist()
+        self.trainer, self.settings, self.context = trainer, settings, context
+        self._header: CheckpointHeader | None = None
+        self._history: list[list[float]] = []
         self._earlier_seconds = self._longest_step = 0.0
         # A new job is saved at once, which keeps its preparation.
         self._saved_at = self._reported_at = -np.inf
+        if saved is not None:
+            self.run.resume(saved.header["layout"], saved.arrays)
+            self._history = saved.arrays["history"].tolist()
+            self._earlier_seconds, self._saved_at = saved.header["seconds"], time.monotonic()
 
-    def resume(self, saved: Archive) -> None:
-        self.run.resume(saved.header["layout"], saved.arrays)
-        self._history = saved.arrays["history"].tolist()
-        self._earlier_seconds, self._saved_at = saved.header["seconds"], time.monotonic()
+    @property
+    def run(self) -> Run:
+        return self.trainer.run
 
     def solve(self) -> tuple[dict[str, np.ndarray], str]:
-        """The run's last arrays with its "history", and why it ended."""
-        run, stopped = self.run, None
+        """The last run's arrays with the "history", and why it ended."""
+        reason = "stalled"
         with Progress(self.settings.verbose, self.settings.tol) as progress:
             try:
                 self._step_to_the_end(progress)
+                while not self._is_proved() and self.trainer.advance():
+                    self._header, self._saved_at = None, -np.inf
+                    self._step_to_the_end(progress)
             except Stop as stop:
-                stopped = stop.args[0]
+                reason = stop.args[0]
             finally:
-                run.halt()
+                self.run.halt()
             self._note()
             arrays = self._arrays()
-            status = run.status()
-            reason = "converged" if is_proved(status.gap, self.settings.tol) else "stalled"
-            reason = reason if run.finished or stopped is None else stopped
-            progress.update(self._seconds, status)
+            reason = "converged" if self._is_proved() else reason
+            progress.update(self._seconds, self.run.status())
         self._save(arrays, reason)
         return arrays, reason
 
+    def _is_proved(self) -> bool:
+        return self.run.finished and is_proved(self.run.status().gap, self.settings.tol)
+
     def _step_to_the_end(self, progress: Progress) -> None:
         run, sweeps = self.run, self.run.sweeps
-        watch = None if self.settings.on_centers else LongFitWatch(run)
         while not run.finished:
             self.context.check()
-            if self.preamble is not None:
+            if self.context.workdir is not None:
                 self._keep_workdir_current()
             if progress.due:
                 progress.update(self._seconds, run.status())
@@ -79,8 +81,7 @@ class Supervisor:
             if sweeps != run.sweeps:
                 sweeps = run.sweeps
                 self._note()
-            if watch is not None:
-                watch.look()
+            self.trainer.watch()
 
     def _keep_workdir_current(self) -> None:
         now, interval = time.monotonic(), self.settings.checkpoint_every
@@ -112,10 +113,17 @@ class Supervisor:
             del self._history[1:-1:2]
 
     def _save(self, arrays: Mapping[str, np.ndarray], state: str) -> None:
-        if self.preamble is None or self.context.workdir is None:
+        if self.context.workdir is None:
             return
-        header = {"layout": self.run.layout, "seconds": self._seconds, "state": state}
-        self.context.workdir.save(self.preamble.header | header, {**self.preamble.arrays, **arrays})
+        self._header = fixed = self._header or self.trainer.checkpoint_header()
+        header = {
+            "identity": self.trainer.identity,
+            "parameters": self.settings.to_json(),
+            "layout": self.run.layout,
+            "seconds": self._seconds,
+            "state": state,
+        }
+        self.context.workdir.save(fixed.header | header, {**fixed.arrays, **arrays})
         self._saved_at = time.monotonic()
         self._report(state)
 

@@ -6,24 +6,24 @@ from oocmkl.solvers.dual.solver import DualSolver
 from oocmkl.solvers.dual.summed import SummedSolver
 from oocmkl.solvers.regularizers import Regularizer
 from oocmkl.training.exact.local import LocalRun
-from oocmkl.training.pairs.lanes import Lanes
+from oocmkl.training.pairs.turns import Turns
 
 
-class Group:
+class PairGroup:
     """Its runs supply their SVMs and their state, and one SPG drives them all."""
 
-    def __init__(self, runs: Sequence[LocalRun], penalty: Regularizer, lanes: Lanes) -> None:
+    def __init__(self, runs: Sequence[LocalRun], penalty: Regularizer, turns: Turns) -> None:
         self.runs, (self.weights,) = runs, runs[0].weights
         for run in runs:
             run.weights = runs[0].weights
         parts = [_solver_of(run) for run in runs]
-        inner = SummedSolver(parts, lambda behind: lanes.advance(behind, _step))
+        inner = SummedSolver(parts, lambda behind: turns.advance(behind, _step))
         self._spg = runs[0].spg_over(inner, penalty)
         if inner.due:
             self._spg.refine(0)
 
     def step(self) -> None:
-        with self.runs[0].blaming():
+        with self.runs[0].naming_indefinite_kernel():
             self._spg.step()
 
 

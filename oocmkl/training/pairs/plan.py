@@ -8,56 +8,37 @@ from oocmkl.kernels.combined import Product, Sum
 from oocmkl.runtime.budget import require_memory
 from oocmkl.solvers.dual.state import PER_ROW
 from oocmkl.training.exact import plan
-from oocmkl.training.prepare.budget import LEAST_FREE, LEAST_ROWS, MIB, PER_KERNEL, USABLE, Budget
+from oocmkl.training.exact.budget import ExactBudget
+from oocmkl.training.prepare.budget import LEAST_FREE, LEAST_ROWS, MIB, PER_KERNEL, USABLE
 from oocmkl.training.settings import Settings
-
-# The pairs grow with the square of the classes, and each takes some milliseconds at least. Pairs
-# that share their weights are all in training at once, each with several arrays that may be mapped.
-MOST_CLASSES, MOST_SHARING_CLASSES = 500, 100
 
 # Bytes for each pair in training, beside its rows' and its kernels': the solver's objects.
 PER_PAIR = 48 << 10
 
 # With less memory than this for each, fewer pairs are trained at once, on more threads each.
-LEAST_LANE = 48 * MIB
+LEAST_FOR_A_PAIR = 48 * MIB
 
 
 @dataclass(frozen=True)
-class PairStrategy:
-    lanes: int  # pairs at work at once
+class PairStrategy(plan.Needs):
+    """Its state is that of all the pairs in training at once, with all pairs' coefficients."""
+
+    at_once: int  # pairs at work side by side
     each: plan.Strategy  # chosen for the largest pair
     joint: bool  # all pairs learn one d
-    state_bytes: int  # of all that is in training at once, with all pairs' coefficients
-    memory: int
 
 
-class _LaneBudget(Budget):
-    """The rows and the solvers' state are counted once, for all lanes."""
+class _PairBudget(ExactBudget):
+    """The rows and the solvers' state are counted once, for all the pairs at work."""
 
     rows = state = 0
-
-
-def most_classes(settings: Settings) -> int:
-    return MOST_SHARING_CLASSES if settings.shared_weights else MOST_CLASSES
-
-
-def in_pairs(settings: Settings, classes: np.ndarray | None) -> bool:
-    """Two classes are one task however they are split."""
-    if settings.multi_class != "ovo" or classes is None:
-        return False
-    if len(classes) > (most := most_classes(settings)):
-        raise ValueError(
-            f'multi_class="ovo"{" with shared_weights" * settings.shared_weights} takes up to '
-            f'{most} classes, and there are {len(classes):,}. Use multi_class="ovr".'
-        )
-    return len(classes) > 2
 
 
 def choose(
     kernel: Sum | Product,
     sizes: np.ndarray,
     row_bytes: int,
-    budget: Budget,
+    budget: ExactBudget,
     threads: int,
     settings: Settings,
     store: bool,
@@ -70,21 +51,25 @@ def choose(
     if joint:
         held += n_pairs * (PER_PAIR + PER_KERNEL * n_kernels) + PER_ROW // 2 * (k - 1) * n
     require_memory(budget.total, budget.least + held, f"{n_pairs:,} pairs of classes")
-    rows_held = n * row_bytes * (n * row_bytes <= budget.rows)
-    common = int(USABLE * held) + rows_held + budget.store * store
-    settings = replace(settings, store="always" if store else "never")
+    common = {
+        "pairs": int(USABLE * held),
+        "rows": n * row_bytes * (n * row_bytes <= budget.rows),
+        "kernel store": budget.store * store,
+    }
 
     def with_state(in_ram: int) -> PairStrategy:
-        free = max(budget.free - common - in_ram, LEAST_FREE // 2)
-        lanes = max(1, min(threads, n_pairs, free // max(LEAST_LANE, LEAST_ROWS * row_bytes)))
-        share = _LaneBudget(int(free / lanes / USABLE), 0, 0)
-        own = -(-threads // lanes)
-        each = plan.choose(kernel, largest, row_bytes, 1, share, own, settings, False)
-        state = each.state_bytes * ((k - 1) * n / largest if joint else lanes)
+        free = max(budget.free - sum(common.values()) - in_ram, LEAST_FREE // 2)
+        least = max(LEAST_FOR_A_PAIR, LEAST_ROWS * row_bytes)
+        at_once = max(1, min(threads, n_pairs, free // least))
+        share = _PairBudget(int(free / at_once / USABLE), 0, 0)
+        of_largest = plan.Sizes(largest, row_bytes, 1, -(-threads // at_once))
+        each = plan.choose(kernel, of_largest, share, settings, "always" if store else "never")
+        state = each.state_bytes * ((k - 1) * n / largest if joint else at_once)
         state = 2 * int(state) + 8 * (k - 1) * n  # A checkpoint takes a copy.
         if joint:  # A cache would have to last from one turn to the next, for every pair.
-            each = replace(each, column_memory=0, memory=each.memory - each.column_memory)
-        memory = budget.held + common + in_ram + lanes * each.memory
-        return PairStrategy(lanes, each, joint, state, memory)
+            each = replace(each, shares=each.shares | {"columns": 0})
+        shares = {name: at_once * size for name, size in each.shares.items()}
+        shares |= common | {"fixed": budget.held, "state": in_ram}
+        return PairStrategy(shares, state, at_once, each, joint)
 
     return with_state(min(with_state(0).state_bytes, budget.state))

@@ -10,22 +10,24 @@ from oocmkl.context import Context
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.gram import StreamedGram
 from oocmkl.kernels.matrix import Workspace
+from oocmkl.migrations.jobs import counts_rounding
 from oocmkl.model.pairs import PairModel, class_pairs
 from oocmkl.model.trained import Model
 from oocmkl.solvers.protocols import Solution
 from oocmkl.storage.rows.subset import Subset
 from oocmkl.storage.spill import Spill
 from oocmkl.training.exact import intercepts, plan
+from oocmkl.training.exact.budget import ExactBudget
 from oocmkl.training.exact.local import LocalRun
+from oocmkl.training.exact.rows import ExactProblem
+from oocmkl.training.exact.targets import Targets
 from oocmkl.training.job.run import Run, Status
 from oocmkl.training.pairs import saved_state
-from oocmkl.training.pairs.group import Group
-from oocmkl.training.pairs.lanes import Lanes
+from oocmkl.training.pairs.group import PairGroup
 from oocmkl.training.pairs.plan import choose
-from oocmkl.training.pairs.saved_state import Table
-from oocmkl.training.prepare.budget import Budget
-from oocmkl.training.prepare.label_checks import Targets
-from oocmkl.training.prepare.problem import Problem, starting_weights, user_rows
+from oocmkl.training.pairs.saved_state import PairTable
+from oocmkl.training.pairs.turns import Turns
+from oocmkl.training.prepare.problem import starting_weights
 from oocmkl.training.settings import Settings
 
 
@@ -44,25 +46,25 @@ class PairStatus(Status):
 class PairRun(Run):
     def __init__(
         self,
-        problem: Problem,
+        problem: ExactProblem,
         kernel: Sum | Product,
         store: bool,
         targets: Targets,
-        budget: Budget,
+        budget: ExactBudget,
         settings: Settings,
         context: Context,
     ) -> None:
         assert targets.classes is not None
         self.problem, self.kernel, self.settings, self.context = problem, kernel, settings, context
-        self._targets, self._user_rows = targets, user_rows(targets, problem.order)
+        self._targets, self._user_rows = targets, targets.user_rows(problem.order)
         labels, k = targets.values[self._user_rows], len(targets.classes)
         sizes, row_bytes = np.bincount(labels, minlength=k), int(problem.rows.row_bytes)
         self.strategy = choose(kernel, sizes, row_bytes, budget, context.threads, settings, store)
-        self._pairs, self._lanes = class_pairs(k), Lanes(context.workers, self.strategy.lanes)
+        self._pairs, self._turns = class_pairs(k), Turns(context.workers, self.strategy.at_once)
         self._members = np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes)[:-1])
         self._zeros = Spill(budget.state, lambda: context.folder("spill")).zeros
         self._buffers: list[np.ndarray] = []
-        self._live: dict[int, Group] = {}
+        self._live: dict[int, PairGroup] = {}
         # A checkpoint's layout and live arrays, until the joint group is set up from them.
         self._waiting: tuple[Any, dict[str, np.ndarray]] | None = None
         self._sweeps_done = self._rounds_done = 0
@@ -72,7 +74,7 @@ class PairRun(Run):
         self._trainable = present.all(axis=1)
         ended = np.array([not self._trainable.any()]) if self.strategy.joint else ~self._trainable
         d = starting_weights(problem, settings)
-        self.table = Table(
+        self.table = PairTable(
             labels=labels,
             coefficients=self._zeros((k - 1, len(labels)), float),
             intercept=present @ np.array([1.0, -1.0]),
@@ -98,7 +100,7 @@ class PairRun(Run):
         table, groups = self.table, layout["groups"]
         table.restore(arrays)
         # A pair that needed no training has a gap of 0, whatever the checkpoint's age.
-        table.ended &= table.gap <= self.settings.tol * layout.get("rounding_counted", False)
+        table.ended &= table.gap <= self.settings.tol * counts_rounding(layout)
         if self.strategy.joint and groups:  # It has many pairs, so a step sets it up, and can stop.
             self._waiting = layout, saved_state.live_in(arrays, self._zeros)
             return
@@ -107,10 +109,10 @@ class PairRun(Run):
             runs = [self._new_run(pair) for pair in self._pairs_of(group)]
             for run in runs:
                 run.resume(layout["margins"], next(states))
-            # Pairs beyond the lanes of a smaller machine go back to the table, and so hold nothing.
-            if len(self._live) < self.strategy.lanes:
+            # Pairs for which a smaller machine has no room go back to the table.
+            if len(self._live) < self.strategy.at_once:
                 with self.context.unstoppable():
-                    self._live[group] = Group(runs, self._penalty, self._lanes)
+                    self._live[group] = PairGroup(runs, self._penalty, self._turns)
 
     def can_start_from(self, model: Model) -> bool:
         shapes = model.weights.shape, model.intercept.shape
@@ -131,14 +133,14 @@ class PairRun(Run):
         return self._sweeps_done + sum(group.runs[0].sweeps for group in self._live.values())
 
     def step(self) -> None:
-        if self.strategy.joint:  # Its own pairs take the lanes.
+        if self.strategy.joint:  # Its own pairs take turns.
             self._step(0)
             return
         # Neighbours in a ring first, so that a job that is stopped has treated all classes alike.
         distance, k = np.diff(self._pairs).ravel(), len(self._members)
         order = np.argsort(np.minimum(distance, k - distance), kind="stable")
         waiting = [g for g in order[~self.table.ended[order]].tolist() if g not in self._live]
-        self._lanes.advance([*self._live, *waiting], self._step)
+        self._turns.advance([*self._live, *waiting], self._step)
 
     def _step(self, group: int) -> bool:
         """Whether the group needs more."""
@@ -163,7 +165,7 @@ class PairRun(Run):
     def _places(self, pair: int) -> tuple[np.ndarray, np.ndarray]:
         return self.table.places(self._pairs[pair], self._rows_of(pair))
 
-    def _begin(self, group: int) -> Group:
+    def _begin(self, group: int) -> PairGroup:
         table, runs, pairs = self.table, [], self._pairs_of(group)
         layout, arrays = self._waiting or (None, {})
         for pair, state in zip(pairs, saved_state.parted(arrays, len(pairs)), strict=True):
@@ -175,7 +177,7 @@ class PairRun(Run):
             beta = table.coefficients[self._places(pair)]
             run.start_from(Solution(beta[None], table.intercept[[pair]], table.weights[[group]]))
             run.weights[0].solves = max(int(table.solves[group]), 1)
-        return Group(runs, self._penalty, self._lanes)
+        return PairGroup(runs, self._penalty, self._turns)
 
     def _new_run(self, pair: int) -> LocalRun:
         whole, targets, rows = self.problem, self._targets, self._rows_of(pair)
@@ -189,7 +191,7 @@ class PairRun(Run):
             weights=targets.weights[self._user_rows[rows]],
             class_weights=targets.class_weights[two],
         )
-        settings, workers = self.settings, self._lanes.workers
+        settings, workers = self.settings, self._turns.workers
         dual = own.dual(np.arange(len(rows)), settings, self._zeros)
         how = plan.for_problem(
             self.strategy.each, problem, self.kernel, 1, settings, workers, False

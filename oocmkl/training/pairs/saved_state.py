@@ -1,30 +1,21 @@
 """What all pairs have reached, as the arrays of a checkpoint (docs/formats/checkpoint.md)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from oocmkl.solvers.protocols import Zeros
+from oocmkl.training.job.codec import Arrays, Codec
 
-Arrays = Mapping[str, np.ndarray]
-
-# The names on the right are the format.
-NAMES = {
-    "labels": "pairs.labels",
-    "coefficients": "pairs.coefficients",
-    "intercept": "pairs.intercept",
-    "weights": "pairs.weights",
-    "objective": "pairs.objective",
-    "gap": "pairs.gap",
-    "solves": "pairs.solves",
-    "ended": "pairs.ended",
-}
+TABLE = Codec.plain(
+    "labels", "coefficients", "intercept", "weights", "objective", "gap", "solves", "ended"
+)
 VALUES, SHAPES = "live.", "shape."
 
 
 @dataclass
-class Table:
+class PairTable:
     """Enough to make a model. A group is one pair, or all pairs if they learn one d."""
 
     labels: np.ndarray  # (rows,): places among the classes
@@ -37,24 +28,19 @@ class Table:
     ended: np.ndarray
 
     @classmethod
-    def of(cls, arrays: Arrays) -> "Table":
-        return cls(**{field: arrays[name] for field, name in NAMES.items()})
+    def of(cls, arrays: Arrays) -> "PairTable":
+        return cls(**TABLE.unpack(arrays, "pairs.", copy=False))
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return {name: getattr(self, field) for field, name in NAMES.items()}
+        return TABLE.pack(self, "pairs.")
 
     def restore(self, arrays: Arrays) -> None:
-        for name, values in self.arrays().items():
-            values[...] = arrays[name]
+        TABLE.restore(self, arrays, "pairs.")
 
     def places(self, pair: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where a pair's coefficients on its rows are."""
         first, second = pair
         return np.where(self.labels[rows] == first, second - 1, first), rows
-
-
-def is_of_pairs(arrays: Arrays) -> bool:
-    return NAMES["labels"] in arrays
 
 
 def joined(states: Sequence[Arrays], zeros: Zeros) -> dict[str, np.ndarray]:

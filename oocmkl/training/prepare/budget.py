@@ -1,8 +1,10 @@
-"""How one fit divides its memory."""
+"""What is left of a fit's memory once its fixed costs are paid. Each method shares that out."""
 
 from dataclasses import dataclass
+from typing import Self
 
 from oocmkl.runtime.budget import require_memory
+from oocmkl.storage.protocols import Source
 
 MIB = 1 << 20
 
@@ -34,7 +36,7 @@ class Budget:
         n_kernels: int,
         n_groups: int,
         extra: int,
-    ) -> "Budget":
+    ) -> Self:
         """`extra` is what the solver, the regularizer and the kernels say that they hold."""
         held = FIXED + extra + PER_FEATURE * n_features
         held += (PER_KERNEL + PER_GROUP_KERNEL * n_groups) * n_kernels
@@ -47,27 +49,7 @@ class Budget:
     def free(self) -> int:
         return int(USABLE * (self.total - self.held))
 
-    @property
-    def rows(self) -> int:
-        """For the rows. If they need more they are mapped from disk, which is nearly as fast."""
-        return self.free // 4
 
-    @property
-    def state(self) -> int:
-        """For margins and coefficients, likewise."""
-        return self.free // 5
-
-    @property
-    def workspace(self) -> int:
-        """For batches of rows on their way through the kernels."""
-        return self.free // 5
-
-    @property
-    def store(self) -> int:
-        """For the tiles of a kernel store that is being filled."""
-        return self.free // 8
-
-    @property
-    def model(self) -> int:
-        """For the support vectors, and again for their coefficients. The rest goes to disk."""
-        return self.free // 6
+def row_bytes_of(source: Source, itemsize: int = 4) -> int:
+    """The size of one of the source's rows, once it is scaled to floats of this size."""
+    return int(source.row_bytes) if source.sparse else itemsize * source.shape[1]

@@ -1,25 +1,16 @@
-"""What the user gave to `fit`, read once and found sound."""
+"""The base kernels of a fit: the user's or the default ones, tied to the data's columns."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from oocmkl.context import Context
-from oocmkl.data import Dataset, Schema
+from oocmkl.data import Schema
 from oocmkl.kernels import RBF, metrics
 from oocmkl.kernels.catalogue import Catalogue
 from oocmkl.kernels.external import FromMatrix
 from oocmkl.kernels.validation import as_list
-from oocmkl.model.scaling import Roles, Scaler, Statistics
+from oocmkl.model.scaling import Roles, Statistics
 from oocmkl.model.trained import negative_bin, skipping, stack_spec
-from oocmkl.solvers.dual.state import held_bytes
-from oocmkl.solvers.regularizers import LogDet
-from oocmkl.storage.arrays.sources import small_batches
-from oocmkl.training.prepare.budget import Budget
-from oocmkl.training.prepare.label_checks import Targets
-from oocmkl.training.prepare.missing_views import among_present
 from oocmkl.training.settings import Settings
 
 # The default product has one kernel for each column.
@@ -56,7 +47,7 @@ def default_kernels(schema: Schema, combine: str) -> list[Any]:
     return [RBF(features=int(j), name=names[j]) for j in np.unique(schema.input_of())]
 
 
-def catalogue_for(schema: Schema, stack: Any, settings: Settings) -> Catalogue:
+def catalogue_for(schema: Schema, stack: object, settings: Settings) -> Catalogue:
     if stack is not None:
         specs = [stack_spec(stack)]
     elif settings.kernels is None:
@@ -72,14 +63,6 @@ def catalogue_for(schema: Schema, stack: Any, settings: Settings) -> Catalogue:
     return skipping(catalogue, schema)
 
 
-def statistics_of(
-    data: Dataset, weights: Any, catalogue: Catalogue, memory: int, context: Context
-) -> Statistics:
-    stats = Statistics.of(data.source, weights, memory, context.check)
-    refuse_negative_bins(data.schema, catalogue, stats)
-    return among_present(stats, data, weights, memory, context)
-
-
 def refuse_negative_bins(schema: Schema, catalogue: Catalogue, stats: Statistics) -> None:
     negative = catalogue.columns_read_by(metrics.CHI_SQUARED) & (stats.low < 0)
     if negative.any():
@@ -91,63 +74,6 @@ def roles_in(catalogue: Catalogue) -> Roles:
     read_by = catalogue.columns_read_by
     anchored = read_by(metrics.CHI_SQUARED, metrics.DOT, metrics.COSINE, metrics.EXTERNAL)
     return Roles(catalogue.codes, read_by(metrics.CHI_SQUARED), anchored)
-
-
-@dataclass(frozen=True)
-class TrainingData:
-    data: Dataset
-    targets: Targets
-    catalogue: Catalogue
-    stats: Statistics
-    budget: Budget
-    n_rows: int  # of weight above zero
-
-    @classmethod
-    def of(
-        cls,
-        data: Dataset,
-        targets: Targets,
-        stack: Any,
-        settings: Settings,
-        context: Context,
-    ) -> "TrainingData":
-        catalogue = catalogue_for(data.schema, stack, settings)
-        n_rows = int(np.count_nonzero(targets.weights))
-        budget = budget_for(context.memory, n_rows, data.source, catalogue, targets, settings)
-        stats = statistics_of(data, targets.weights, catalogue, budget.free // 2, context)
-        return cls(data, targets, catalogue, stats, budget, n_rows)
-
-    def blocks(self, scaler: Scaler, dtype: np.dtype, context: Context) -> Iterator[Any]:
-        """The scaled rows of weight above zero."""
-        for start, block in small_batches(self.data.source, self.budget.free // 16):
-            context.check()
-            kept = self.targets.weights[start : start + block.shape[0]] > 0
-            if kept.any():
-                yield scaler.transform(block if kept.all() else block[kept], dtype)
-
-
-def budget_for(
-    memory: int,
-    n_rows: int,
-    source: Any,
-    catalogue: Catalogue,
-    targets: Targets,
-    settings: Settings,
-) -> Budget:
-    bank, width = catalogue.bank, source.shape[1]
-    extra = kernel_bytes(catalogue, width) + held_bytes(targets.n_tasks, n_rows)
-    if isinstance(settings.regularizer, LogDet):
-        extra += 40 * settings.regularizer._size(n_rows) ** 2
-    n_groups = 1 if settings.shared_weights else targets.n_tasks
-    row_bytes = int(source.row_bytes) if source.sparse else 4 * width
-    try:
-        return Budget.of(memory, n_rows, width, row_bytes, len(bank), n_groups, extra)
-    except ValueError as error:
-        if held_bytes(1, n_rows) < memory // 2:
-            raise
-        raise ValueError(
-            f'{error} With n_centers="auto" (--centers auto) rows take none.'
-        ) from None
 
 
 def kernel_bytes(catalogue: Catalogue, width: int) -> int:

@@ -1,4 +1,4 @@
-"""Labels and row weights that stay where the user has them, and are counted in one pass."""
+"""What the labels and row weights show, from one pass that holds none of them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ import numpy as np
 from oocmkl.runtime.spans import spans
 from oocmkl.tasks import Coding, coding_for
 from oocmkl.training.prepare import digests
-from oocmkl.training.prepare import label_checks as targets
+from oocmkl.training.prepare import label_checks as checks
 from oocmkl.training.prepare.moments import Moments
 from oocmkl.training.prepare.shards import Shard, Shards
 from oocmkl.training.settings import Settings
@@ -19,83 +19,106 @@ ROWS_AT_ONCE = 1 << 16
 
 @dataclass(frozen=True)
 class Labels:
-    """What all rows show. It holds none of them, and reads those of any shard."""
+    """The summary of all rows' labels and weights, by which those of any shard can be read."""
 
     classes: np.ndarray | None
     class_weights: np.ndarray
-    weighted_classes: np.ndarray  # mask of those that have a row with a weight
-    offset: float
-    spread: float
+    sizes: np.ndarray  # for each class, its rows of positive weight; for regression, one entry
+    moments: Moments  # of the targets, in regression
     largest_weight: float
-    n_weighted: int  # rows whose weight, and whose class's, is above zero
-    weighted_before: dict[int, int] = field(repr=False)  # by each shard's first row
-    digests: tuple[str, str]
+    weighted_before: dict[int, int] = field(repr=False)  # rows of positive weight before each shard
+    digests: tuple[str, str]  # of the labels and of the weights
 
     @classmethod
     def of(cls, shards: Shards, settings: Settings) -> "Labels":
         n_rows = len(shards.whole)
         tally = shards.fold(partial(_tally, settings.regression, n_rows), _Tally.merged)
-        targets.refuse_weightless(tally.totals.sum())
-        classes, by_class, offset, spread = None, np.ones(1), 0.0, 1.0
+        checks.refuse_weightless(tally.totals.sum())
+        classes, by_class = None, np.ones(1)
         if settings.regression:
-            offset, spread = float(tally.moments.mean), float(np.sqrt(tally.moments.variance))
+            checks.refuse_tiny_spread(tally.high - tally.low)
+        elif settings.nu is not None:
+            classes, by_class = np.array(checks.ONE_CLASS_LABELS), np.ones(2)
         else:
-            classes = targets.checked_classes(tally.classes, n_rows)
-            by_class = targets.class_weights(settings.class_weight, classes, tally.totals)
-        before, count = {}, 0
-        for first, own, counts in tally.weighted:
-            before[first] = count
-            count += int(counts @ (by_class[np.searchsorted(tally.classes, own)] > 0))
-        targets.refuse_weightless(count)
+            classes = checks.checked_classes(tally.classes, n_rows)
+            by_class = checks.class_weights(settings.class_weight, classes, tally.totals)
+        before, sizes = {}, np.zeros(len(by_class), np.int64)
+        for first_row, present, counts in tally.weighted:
+            before[first_row] = int(sizes.sum())
+            places = np.searchsorted(tally.classes if classes is None else classes, present)
+            sizes[places] += counts.astype(np.int64) * (by_class[places] > 0)
+        checks.refuse_weightless(sizes.sum())
         return cls(
             classes=classes,
             class_weights=by_class,
-            weighted_classes=(tally.totals > 0) & (by_class > 0),
-            offset=offset,
-            spread=spread or 1.0,
-            largest_weight=float(tally.largest * by_class.max()),
-            n_weighted=count,
+            sizes=sizes,
+            moments=tally.moments,
+            largest_weight=float(tally.largest_weight * by_class.max()),
             weighted_before=before,
-            digests=(digests.as_text(tally.of_labels), digests.as_text(tally.of_weights)),
+            digests=(digests.as_text(tally.label_digest), digests.as_text(tally.weight_digest)),
         )
 
     @property
-    def coding(self) -> Coding:
-        return coding_for(self.classes)
+    def n_weighted(self) -> int:
+        """The rows whose weight, and whose class's, is above zero."""
+        return int(self.sizes.sum())
 
-    def read(self, shard: Shard, span: slice) -> tuple[np.ndarray, np.ndarray]:
-        """Places among the classes, or targets less `offset`; and weights, by row and class."""
+    @property
+    def coding(self) -> Coding:
+        return coding_for(self.classes, np.size(self.moments.mean))
+
+    @property
+    def offset(self) -> float:
+        """The mean of a single target. It is 0 for classes."""
+        return float(self.moments.mean)
+
+    @property
+    def spread(self) -> float:
+        """The standard deviation of a single target. It is 1 for classes, and for a constant."""
+        return float(np.sqrt(self.moments.variance)) or 1.0
+
+    def values(self, shard: Shard, span: slice) -> tuple[np.ndarray, np.ndarray]:
+        """The rows' targets or places among the classes, and their `row_weights`."""
         y, weights = shard.labels(span)
         if self.classes is None:
-            return targets.as_numbers(y) - self.offset, weights
+            return checks.as_numbers(y), weights
         places = np.searchsorted(self.classes, y)
-        return places, weights * self.class_weights[places]
+        if not self.class_weights.all():
+            weights = weights * (self.class_weights[places] > 0)
+        return places, weights
+
+    def read(self, shard: Shard, span: slice) -> tuple[np.ndarray, np.ndarray]:
+        """Places among the classes, or centred targets; and the row's weight times its class's."""
+        values, weights = self.values(shard, span)
+        if self.classes is None:
+            return values - self.offset, weights
+        return values, weights * self.class_weights[values]
 
     def row_weights(self, shard: Shard, span: slice) -> np.ndarray:
-        """Without those of the classes, unless these leave a row out."""
-        y, weights = shard.labels(span)
-        if self.classes is None or self.class_weights.all():
-            return weights
-        return weights * (self.class_weights[np.searchsorted(self.classes, y)] > 0)
+        """The rows' own weights, with 0 for a row whose class has none."""
+        return (shard.labels(span) if self.class_weights.all() else self.values(shard, span))[1]
 
     def targets(self, tasks: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Targets (tasks, rows) from the values that `read` gives."""
         wanted = set(tasks.tolist())
         return np.array([y for task, y in enumerate(self.coding.tasks(values)) if task in wanted])
 
 
 @dataclass(frozen=True)
 class _Tally:
-    """Of some rows, out of `n_rows`. Numbers to regress on count as one class."""
+    """The summary of some rows, out of `n_rows`. Numbers to regress on count as one class."""
 
     n_rows: int
     classes: np.ndarray
     totals: np.ndarray  # the weight in each class
-    # For each shard: its first row, its classes, and the rows with a weight in each.
+    # For each shard: its first row, its classes, and the rows of positive weight in each.
     weighted: list[tuple[int, np.ndarray, np.ndarray]]
     moments: Moments
-    largest: float
-    of_labels: int
-    of_weights: int
+    low: np.ndarray  # of each column of targets
+    high: np.ndarray
+    largest_weight: float
+    label_digest: int
+    weight_digest: int
 
     def merged(self, other: "_Tally") -> "_Tally":
         classes, totals = _by_class(self.n_rows, *((t.classes, t.totals) for t in (self, other)))
@@ -104,20 +127,22 @@ class _Tally:
             joined = _by_class(self.n_rows, earlier[-1][1:], later[0][1:])
             earlier, later = earlier[:-1], [(later[0][0], *joined), *later[1:]]
         return _Tally(
-            self.n_rows,
-            classes,
-            totals,
-            earlier + later,
-            self.moments + other.moments,
-            max(self.largest, other.largest),
-            self.of_labels + other.of_labels,
-            self.of_weights + other.of_weights,
+            n_rows=self.n_rows,
+            classes=classes,
+            totals=totals,
+            weighted=earlier + later,
+            moments=self.moments + other.moments,
+            low=np.minimum(self.low, other.low),
+            high=np.maximum(self.high, other.high),
+            largest_weight=max(self.largest_weight, other.largest_weight),
+            label_digest=self.label_digest + other.label_digest,
+            weight_digest=self.weight_digest + other.weight_digest,
         )
 
 
 def _by_class(n_rows: int, *parts: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     labels, amounts = map(np.concatenate, zip(*parts, strict=True))
-    classes = targets.distinct_labels(labels, n_rows)
+    classes = checks.distinct_labels(labels, n_rows)
     return classes, np.bincount(np.searchsorted(classes, labels), amounts)
 
 
@@ -125,17 +150,28 @@ def _tally(regression: bool, n_rows: int, shard: Shard) -> _Tally:
     def of_spans() -> Iterator[_Tally]:
         for span in spans(len(shard), ROWS_AT_ONCE):
             shard.check()
-            (y, weights), first, moments = shard.labels(span), shard.first + span.start, Moments()
-            targets.refuse_missing(y := targets.as_numbers(y) if regression else y, first)
+            (y, weights), first = shard.labels(span), shard.first + span.start
+            moments, numbers = Moments(), np.zeros((1, 1))
             if regression:
-                targets.refuse_large(y, first)
+                numbers = (y := checks.checked_targets(y, first)).reshape(len(y), -1)
                 classes, places = np.zeros(1, int), np.zeros(len(y), int)
-                moments, digest = Moments.of(y, weights), digests.of_numbers(y, first)
+                moments = Moments.of(y, weights)
+                digest = (digests.of_numbers if y.ndim == 1 else digests.of_block)(y, first)
             else:
-                places = np.searchsorted(classes := targets.distinct_labels(y, n_rows), y)
+                checks.refuse_missing(y, first)
+                places = np.searchsorted(classes := checks.distinct_labels(y, n_rows), y)
                 digest = digests.of_labels(classes, places, first)
-            totals, counts = np.bincount(places, weights), np.bincount(places, weights > 0)
-            about = moments, weights.max(), digest, digests.of_numbers(weights, first)
-            yield _Tally(n_rows, classes, totals, [(shard.first, classes, counts)], *about)
+            yield _Tally(
+                n_rows=n_rows,
+                classes=classes,
+                totals=np.bincount(places, weights),
+                weighted=[(shard.first, classes, np.bincount(places, weights > 0))],
+                moments=moments,
+                low=numbers.min(axis=0),
+                high=numbers.max(axis=0),
+                largest_weight=weights.max(),
+                label_digest=digest,
+                weight_digest=digests.of_numbers(weights, first),
+            )
 
     return reduce(_Tally.merged, of_spans())

@@ -1,7 +1,6 @@
 """missing_views="skip": which views a row may lack, and the statistics of those that it has."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -9,10 +8,12 @@ from oocmkl.context import Context
 from oocmkl.data import Dataset
 from oocmkl.data.dataset import with_optional_views
 from oocmkl.data.read_context import ReadContext
+from oocmkl.data.schema import Schema
 from oocmkl.kernels.compute.batch import dense
 from oocmkl.kernels.validation import as_list
 from oocmkl.model.scaling import Statistics
-from oocmkl.storage.arrays.sources import small_batches
+from oocmkl.training.prepare.labels import Labels
+from oocmkl.training.prepare.shards import Shard
 from oocmkl.training.settings import Settings
 
 # Each view is a column more, and is evaluated apart from the others.
@@ -39,22 +40,21 @@ def with_flags(data: Dataset, settings: Settings, context: Context) -> Dataset:
 
 
 def among_present(
-    stats: Statistics, data: Dataset, weights: Any, memory: int, context: Context
+    stats: Statistics, schema: Schema, labels: Labels, whole: Shard, memory: int
 ) -> Statistics:
     """Each column's mean and variance without the rows that lack its view. It takes a pass."""
-    schema, width = data.schema, data.schema.n_features
+    width = schema.n_features
     lacking = {width + k: schema.optional_columns[k] for k in np.flatnonzero(stats.high[width:])}
     if not lacking:
         return stats
     columns = np.unique(np.concatenate(list(lacking.values())))
     moments = np.zeros((3, len(columns)))
-    for start, block in small_batches(data.source, memory // 8):
-        context.check()
-        own = np.tile(weights[start : start + block.shape[0]][:, None], len(columns))
+    for span, block in whole.batches(memory // 8):
+        weights = np.tile(labels.row_weights(whole, span)[:, None], len(columns))
         for flag, view in lacking.items():
-            own[np.ix_(dense(block[:, [flag]])[:, 0] > 0, columns.searchsorted(view))] = 0
-        offsets = np.where(own > 0, dense(block[:, columns]) - stats.mean[columns], 0)
-        moments += [(own * offsets**power).sum(axis=0) for power in range(3)]
+            weights[np.ix_(dense(block[:, [flag]])[:, 0] > 0, columns.searchsorted(view))] = 0
+        offsets = np.where(weights > 0, dense(block[:, columns]) - stats.mean[columns], 0)
+        moments += [(weights * offsets**power).sum(axis=0) for power in range(3)]
     _, shift, square = moments / np.where(moments[0] > 0, moments[0], 1)
     mean, variance = stats.mean.copy(), stats.variance.copy()
     mean[columns], variance[columns] = mean[columns] + shift, np.maximum(square - shift**2, 0)

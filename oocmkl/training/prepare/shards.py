@@ -9,7 +9,7 @@ import numpy as np
 from oocmkl.data.partitions import Partitioned
 from oocmkl.runtime.workers import Result
 from oocmkl.storage.arrays.sources import Block, Source, small_batches
-from oocmkl.training.prepare import label_checks as targets
+from oocmkl.training.prepare import label_checks
 
 
 @dataclass(frozen=True)
@@ -51,13 +51,12 @@ class Shard:
     check: Callable[[], None] = lambda: None
 
     @classmethod
-    def of(cls, X: Source, y: Any, weights: Any, check: Callable[[], None]) -> "Shard":
+    def of(cls, X: Source, y: Any, weights: Any, several_targets: bool = False) -> "Shard":
         """All rows, with the shapes of the labels and weights checked."""
-        y, weights = _in_place(y), _in_place(1.0 if weights is None else weights)
-        y = targets.one_column(y, n_rows := X.shape[0])
+        n_rows, weights = X.shape[0], _in_place(1.0 if weights is None else weights)
         if weights.shape not in ((), (n_rows,)):
-            targets.row_weights(np.broadcast_to(1.0, weights.shape), n_rows)
-        return cls(X, y, weights, check=check)
+            label_checks.row_weights(np.broadcast_to(1.0, weights.shape), n_rows)
+        return cls(X, label_checks.checked_shape(_in_place(y), n_rows, several_targets), weights)
 
     def __len__(self) -> int:
         return self.X.shape[0]
@@ -70,9 +69,9 @@ class Shard:
         return Shard(X, y, weights, self.first + start, memory)
 
     def labels(self, span: slice) -> tuple[np.ndarray, np.ndarray]:
-        """Those of these rows, and their weights."""
-        given = self.weights[span] if self.weights.shape else self.weights
-        weights = targets.row_weights(given, span.stop - span.start, self.first + span.start)
+        """The labels of these rows, and their weights."""
+        weights = self.weights[span] if self.weights.shape else self.weights
+        weights = label_checks.row_weights(weights, span.stop - span.start, self.first + span.start)
         return np.asarray(self.y[span]), weights
 
     def batches(self, memory: int) -> Iterator[tuple[slice, Block]]:

@@ -86,7 +86,6 @@ def test_a_path_a_warm_start_and_a_plan(case):
     ("parameters", "named"),
     [
         *(({"nu": nu}, "nu ") for nu in (0, 1.5, None, "auto")),
-        ({"n_centers": 100}, "n_centers"),
         ({"combine": "product"}, "product"),
         ({"kernels": "auto"}, "auto"),
         ({"kernels": [Linear()]}, "linear kernel"),

@@ -20,7 +20,7 @@ from oocmkl.kernels import RBF, Linear
 from oocmkl.regularizers import LogDet
 from oocmkl.storage.archive import DamagedFile, read_archive, write_archive
 from oocmkl.storage.checkpoint import load_checkpoint
-from oocmkl.training.pairs import lanes
+from oocmkl.training.pairs import turns
 from oocmkl.training.pairs.run import PairRun
 
 GAMMAS, COST = (0.1, 0.5, 2.0), 2.0
@@ -165,7 +165,7 @@ def test_a_job_of_short_calls_ends_with_the_model_of_one(tmp_path, monkeypatch, 
         if len(steps) % 7 == 0:
             raise Stop("max_time")
 
-    monkeypatch.setattr(lanes, "SLICE_SECONDS", 0.0)
+    monkeypatch.setattr(turns, "SLICE_SECONDS", 0.0)
     monkeypatch.setattr(PairRun, "step", stopping)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)

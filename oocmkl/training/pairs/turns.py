@@ -9,24 +9,24 @@ from oocmkl.runtime.workers import Workers
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Lanes begin no new step after so many seconds. Longer delays a checkpoint; shorter has them wait
+# No new step begins after so many seconds. Longer delays a checkpoint; shorter has threads wait
 # for each other more often.
 SLICE_SECONDS = 1.0
 
 
-class Lanes:
+class Turns:
     def __init__(self, pool: Workers, count: int) -> None:
         self._pool, self._count = pool, count
-        self.workers = _LaneWorkers(pool, -(-pool.threads // count))
+        self.workers = _SharedWorkers(pool, -(-pool.threads // count))
 
     def advance(self, items: Iterable[Item], step: Callable[[Item], bool]) -> None:
-        """Each lane takes the next item, and steps it while `step` says that there is more to do.
+        """Each thread takes the next item, and steps it while `step` says that it needs more.
 
-        So items are begun in order, and at most one for each lane is left unfinished.
+        So items are begun in order, and at most one for each thread is left unfinished.
         """
         waiting, end = iter(list(items)), time.monotonic() + SLICE_SECONDS
 
-        def lane(_: int) -> None:
+        def take_turns(_: int) -> None:
             for item in waiting:
                 while step(item) and time.monotonic() < end:
                     self._pool.check()
@@ -34,11 +34,11 @@ class Lanes:
                     return
                 self._pool.check()
 
-        self._pool.map(lane, range(self._count))
+        self._pool.map(take_turns, range(self._count))
 
 
-class _LaneWorkers(Workers):
-    """Work is cut up for one lane's share of the threads, but any idle thread may take a piece."""
+class _SharedWorkers(Workers):
+    """Work is cut up for one item's share of the threads, but any idle thread may take a piece."""
 
     def __init__(self, pool: Workers, threads: int) -> None:
         super().__init__(threads, pool.check)

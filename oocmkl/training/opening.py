@@ -1,0 +1,91 @@
+"""The one place where X is opened and surveyed. Below it, nothing takes the user's own objects."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from oocmkl.context import Context
+from oocmkl.data.alignment import training_stack
+from oocmkl.data.dataset import open_training
+from oocmkl.data.groups import has_groups, spelled_out
+from oocmkl.data.read_context import ReadContext
+from oocmkl.data.views import aligned
+from oocmkl.kernels.specs import Precomputed
+from oocmkl.kernels.validation import as_list
+from oocmkl.model.prediction import row_numbers
+from oocmkl.storage.arrays.matrices import open_matrix
+from oocmkl.training.cluster.shards import open_remote_inputs, shards_of
+from oocmkl.training.methods import method_for
+from oocmkl.training.prepare.labels import Labels
+from oocmkl.training.prepare.missing_views import with_flags
+from oocmkl.training.prepare.shards import OneShard, Shard
+from oocmkl.training.prepare.survey import Inputs, Survey
+from oocmkl.training.settings import Settings
+
+
+def open_inputs(
+    X: Any, y: Any, weights: Any, settings: Settings, context: Context, remote: bool = False
+) -> tuple[Inputs, Settings]:
+    """The opened data, and the settings with any groups of columns spelled out as kernels.
+
+    With `remote`, the rows may stay on a cluster's workers, where this process cannot read them.
+    """
+    labelled, streams = settings.nu is None, method_for(settings).streams
+    y, weights = aligned(X, y) if labelled else None, aligned(X, weights, "sample_weight")
+    features, stack, row_names = X, None, None
+    if settings.stacked:
+        stack, row_names = training_stack(X)
+        features = row_numbers(_side_of(stack, y))
+    elif remote and streams:
+        features, y, weights = open_remote_inputs(X, y, weights, context)
+    data = open_training(
+        features,
+        labelled=labelled and y is None,
+        context=ReadContext.of(context),
+        calendar=streams,
+        workdir=context.workdir,
+        weights=weights,
+    )
+    if row_names is not None:
+        data = replace(data, schema=replace(data.schema, row_names=row_names))
+    if not labelled:
+        y = np.broadcast_to(np.int32(1), data.source.shape[0])
+    elif y is None and (y := data.labels) is None:
+        raise ValueError(
+            "Training requires y to be passed, but the target y is None and X holds no labels."
+        )
+    if has_groups(settings.kernels, X):
+        settings = replace(settings, kernels=spelled_out(settings.kernels, X, data.schema))
+    weights = data.row_weights(weights)
+    data = with_flags(replace(data, labels=None, weights=None), settings, context)
+    return Inputs(data, Shard.of(data.source, y, weights, settings.regression), stack), settings
+
+
+def _side_of(stack: Any, y: Any) -> int:
+    """The number of rows in a stack of kernels, which must be square."""
+    matrix = open_matrix(stack)
+    n = matrix.shape[0] if y is None else np.shape(y)[0]
+    if matrix.shape != (n, n):
+        raise ValueError(
+            f'With kernels="precomputed" and {n} labels, X must be square, of shape '
+            f"({n}, {n}, M). It has the shape {(*matrix.shape, matrix.count)}. If the kernels "
+            "lie along the first axis, pass list(X). If a wrapper took only some of the rows, "
+            "use kernels=[Precomputed(K, features=0)], with a column of row numbers as X."
+        )
+    return n
+
+
+def survey_of(inputs: Inputs, settings: Settings, context: Context) -> Survey:
+    """The survey of the inputs. It serves any number of fits, as long as `context` lasts."""
+    whole = replace(inputs.rows, check=context.check)
+    on_workers = method_for(settings).streams and not _reads_matrices(settings)
+    shards = shards_of(whole, context) if on_workers else OneShard(whole)
+    return Survey(inputs, shards, Labels.of(shards, settings), context.workdir is not None)
+
+
+def _reads_matrices(settings: Settings) -> bool:
+    """Whether a kernel is precomputed. Only this process can read its matrix."""
+    if settings.kernels is None or isinstance(settings.kernels, str):
+        return settings.stacked
+    return any(isinstance(spec, Precomputed) for spec in as_list(settings.kernels))
