@@ -35,12 +35,8 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that the command line starts quickly."""
     if name not in __all__:
         raise AttributeError(f"module 'oocmkl' has no attribute {name!r}")
-    home = (
-        "oocmkl.data"
-        if name in ("DataFile", "Views", "convert")
-        else "oocmkl.estimators.scikit_learn"
-    )
-    return getattr(import_module(home), name)
+    module = "data" if name in ("DataFile", "Views", "convert") else "estimators.scikit_learn"
+    return getattr(import_module(f"oocmkl.{module}"), name)
 
 
 def __dir__() -> list[str]:

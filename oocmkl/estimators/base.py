@@ -1,21 +1,21 @@
-"""What every estimator has."""
+"""The base class of the estimators: fitting, fitted attributes and saving."""
 
 import warnings
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from oocmkl.data import Dataset
 from oocmkl.data.groups import has_groups
 from oocmkl.data.input import Input, open_for_fits
-from oocmkl.model.calibration import Link, link_of
-from oocmkl.model.centers import CenterModel
+from oocmkl.estimators.model_attributes import ModelAttributes
+from oocmkl.model.base import ENDINGS, Header, Model
+from oocmkl.model.calibration import Link
 from oocmkl.model.file import write_model
 from oocmkl.model.prediction import decision_batches, decisions
-from oocmkl.model.trained import Model
 from oocmkl.model_selection import cross_validation
 from oocmkl.model_selection.folds import Fold
 from oocmkl.model_selection.samples import Labelled
@@ -25,7 +25,6 @@ from oocmkl.model_selection.study import open_study
 from oocmkl.model_selection.tuning import Tuning, plan, train
 from oocmkl.solvers.spg.loop import Method
 from oocmkl.training.forecast import Plan
-from oocmkl.training.job.run import ENDINGS
 from oocmkl.training.job.supervisor import HISTORY_COLUMNS
 from oocmkl.training.parameter_values import BOOLEAN
 from oocmkl.training.parameters import (
@@ -51,12 +50,20 @@ _NO_WEIGHT = (
 _NOT_CALIBRATED = f"The model has no probabilities yet. {_ADVICE['max_time']}"
 
 
+class TrainedWith(NamedTuple):
+    """The values that the fitted model was trained with, where the parameters may since differ."""
+
+    C: float | None
+    epsilon: float | None
+
+
 def flat(values: np.ndarray) -> np.ndarray:
+    """Values of shape (rows, tasks), as a vector if there is one task."""
     return values[:, 0] if values.shape[1] == 1 else values
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Learner(RunParameters, ModelParameters):
+class Learner(ModelAttributes, RunParameters, ModelParameters):
     """The base of the estimators. Its fields are their parameters, which are stored unchecked."""
 
     _method = Method(accelerated=True)
@@ -129,18 +136,19 @@ class Learner(RunParameters, ModelParameters):
         """Fit, with a pause each time that there is a better model to keep."""
         settings, start = self._settings(), None
         if self.warm_start and hasattr(self, "_model"):
-            start = self._model, replace(settings, C=self._parameters["C"] or settings.C)
+            start = self._model, replace(settings, C=self._trained_with.C or settings.C)
         with closing(train(X, y, weights, settings, self._tuning(validation), start)) as stages:
             for model, settings in stages:
                 self._adopt(model, settings.to_json())
                 yield
 
     def _warned(self) -> Self:
+        """Warn the caller of `fit` if the model is unfinished or constant."""
         message = None
         if (reason := self.stop_reason_) != "converged":
             stopped = f"Training stopped early ({reason}) with a gap of {self.duality_gap_:.3g}."
             message = f"{stopped} {_ADVICE[reason]}"
-        elif self._tuning().probability and "calibration" not in self._extras:
+        elif self._tuning().probability and self._model.calibration is None:
             message = _NOT_CALIBRATED
         elif not self._model.weights.any():
             warnings.warn(_NO_WEIGHT, UserWarning, stacklevel=3)
@@ -150,94 +158,60 @@ class Learner(RunParameters, ModelParameters):
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return self
 
-    def _adopt(self, model: Model, parameters: dict[str, Any]) -> Self:
-        description, outcome = model.description.without_stack(), model.outcome
-        self._model, self._parameters = replace(model, description=description), parameters
-        self._extras, self._profile = dict(model.extras), outcome.profile
-        n_tasks = len(model.intercept)
+    def _adopt(self, model: Model, parameters: Header) -> Self:
+        """Become fitted, with a model and the `Settings.to_json` that it was trained with.
+
+        A pickle holds the attributes that are set here, so all but the model are plain data.
+        """
+        self._model, self._parameters = model.without_stack(self.memory, self.n_jobs), parameters
+        outcome, n_tasks = model.outcome, len(model.intercept)
+        self._profile = outcome.profile
         weights = np.broadcast_to(model.weights, (n_tasks, model.weights.shape[1]))
         self.kernel_weights_ = np.array(weights[0] if n_tasks == 1 else weights)
-        self.support_ = np.unique(model.support)
-        self.intercept_ = np.array(model.intercept)
-        if model.is_linear:  # Centring and coef0 move only the intercept; report it for X as given.
-            self.intercept_ += model.linear_shift()
+        self.intercept_ = model.reported_intercept()
         self.objective_, self.duality_gap_ = outcome.objective, outcome.gap
         self.n_svm_solves_, self.stop_reason_ = outcome.solves, outcome.reason
         self.history_ = dict(zip(HISTORY_COLUMNS, outcome.history.T, strict=True))
-        self.n_features_in_ = description.stack_width or description.schema.n_inputs
-        self.__dict__.pop("feature_names_in_", None)
-        if (names := description.schema.input_names) is not None:
+        self.n_features_in_ = model.n_inputs
+        vars(self).pop("feature_names_in_", None)
+        if (names := model.schema.input_names) is not None:
             self.feature_names_in_ = np.array(names, object)
         if model.classes is not None:
             self.classes_ = model.classes
         return self
 
     @property
-    def _fitted(self) -> Model:
-        if not hasattr(self, "_model"):
-            from sklearn.exceptions import NotFittedError
-
-            raise NotFittedError(f"This {self._name} is not fitted yet. Call 'fit' first.")
-        return self._model
-
-    @property
-    def dual_coef_(self) -> np.ndarray:
-        """Signed coefficients, in the order of `support_`. The model's own may be on disk."""
-        if isinstance(self._fitted, CenterModel):
-            raise AttributeError("A model on centres has center_coef_ in place of dual_coef_.")
-        return self._model.coefficients[:, np.argsort(self._model.support)]
-
-    @property
-    def _on_centers(self) -> CenterModel:
-        if not isinstance(model := self._fitted, CenterModel):
-            raise AttributeError("Only a model that was trained with n_centers has centres.")
-        return model
-
-    @property
-    def centers_(self) -> list[np.ndarray]:
-        """With centres: for each base kernel, their row numbers in X."""
-        return self._on_centers.centers()
-
-    @property
-    def center_coef_(self) -> list[np.ndarray]:
-        """With centres: for each base kernel, an array of tasks by centres."""
-        return self._on_centers.center_coefficients()
+    def _trained_with(self) -> TrainedWith:
+        return TrainedWith(self._parameters["C"], self._parameters.get("epsilon"))
 
     @property
     def kernel_names_(self) -> list[str]:
         """A name for each entry of `kernel_weights_`."""
-        return self._fitted.description.catalogue.names()
+        return self.fitted_model.kernel_names()
 
     @property
     def kernels_(self) -> list[Any]:
         """The kernels that training used."""
-        return list(self._fitted.description.catalogue.specs)
+        return list(self.fitted_model.kernel_specs)
 
     @property
-    def C_(self) -> float:
+    def C_(self) -> float | None:
         """With C="auto": the choice."""
-        if not (self._fitted and isinstance(self._arguments().get("C"), str)):
+        if not (self.fitted_model and isinstance(self._arguments().get("C"), str)):
             raise AttributeError('C_ exists only with C="auto".')
-        return self._parameters["C"]
+        return self._trained_with.C
 
     @property
     def cv_results_(self) -> dict[str, Any]:
         """With C="auto": the held-out scores of each C that was tried."""
-        if not (self._fitted and "search" in self._extras):
+        if (search := self.fitted_model.search) is None:
             raise AttributeError('cv_results_ exists only after the search of C="auto".')
-        return Search.from_json(self._extras["search"]).results()
-
-    @property
-    def coef_(self) -> np.ndarray:
-        """With linear kernels only: a weight for each task and encoded column, in X's own units."""
-        if not self._fitted.is_linear:
-            raise AttributeError("coef_ exists only when every kernel is linear.")
-        return self._model.linear_coefficients()
+        return Search.from_json(dict(search)).results()
 
     @property
     def feature_importances_(self) -> np.ndarray:
         """For each column of X, the summed weight of the kernels that read it."""
-        if self._fitted.description.stack_width is not None:
+        if self.fitted_model.stack_width is not None:
             raise AttributeError("A stack of kernels has no features. See kernel_weights_.")
         return self._model.importances()
 
@@ -247,7 +221,11 @@ class Learner(RunParameters, ModelParameters):
 
     def save(self, path: Any) -> None:
         """Write one self-contained file, which `oocmkl.load` reads."""
-        write_model(path, replace(self._fitted, extras=self._extras), self._parameters)
+        write_model(path, self.fitted_model, self._parameters)
+
+    def _outputs(self, X: Any, finish: Callable[[np.ndarray], np.ndarray]) -> Any:
+        """X's decision values, with `finish` applied to each batch."""
+        return decisions(self.fitted_model, X, finish, self.memory, self.n_jobs, self._name)
 
     # The command line and the pictures use the members below. They are not part of the public API.
 
@@ -264,7 +242,7 @@ class Learner(RunParameters, ModelParameters):
     def start_from(self, earlier: "Learner") -> None:
         """Have the next fit begin at another estimator's model."""
         self.warm_start = True
-        self._adopt(earlier._fitted, earlier._parameters)
+        self._adopt(earlier.fitted_model, earlier._parameters)
 
     def opened(self, X: Input, many_fits: bool = False) -> AbstractContextManager[Dataset]:
         """X, read once as `fit` would read it. With `many_fits` it also serves folds and paths."""
@@ -290,26 +268,31 @@ class Learner(RunParameters, ModelParameters):
         self, X: Any, labelled: bool = False
     ) -> Iterator[tuple[np.ndarray, Any, Any]]:
         """Batches of decision values (rows, tasks), with the file's labels and weights if asked."""
-        return decision_batches(self._fitted, X, labelled, self.memory, self.n_jobs, self._name)
+        return decision_batches(
+            self.fitted_model, X, labelled, self.memory, self.n_jobs, self._name
+        )
 
     @property
     def fitted_model(self) -> Model:
-        return self._fitted
+        if not hasattr(self, "_model"):
+            from sklearn.exceptions import NotFittedError
+
+            raise NotFittedError(f"This {self._name} is not fitted yet. Call 'fit' first.")
+        return self._model
 
     @property
     def link(self) -> Link | None:
         """From the fitted model's decision values to its probabilities, if it has any."""
-        return link_of(self._extras, self._parameters)
+        return self.fitted_model.link(self._parameters)
 
     @property
     def is_finished(self) -> bool:
         """Whether the fit has ended, as have the search for C and the calibration, if asked for."""
-        tuning = self._tuning()
+        model, arguments = self.fitted_model, self._arguments()  # Unchecked, as `dir` calls this.
         return not (
-            self.stop_reason_ not in ENDINGS
-            or (tuning.choose_cost and "search" not in self._extras)
-            or (tuning.probability and self.link is None)
+            model.outcome.reason not in ENDINGS
+            or (isinstance(arguments.get("C"), str) and model.search is None)
+            or (arguments.get("probability") and self.link is None)
         )
 
-    def _outputs(self, X: Any, finish: Any) -> Any:
-        return decisions(self._fitted, X, finish, self.memory, self.n_jobs, self._name)
+    _fitted = fitted_model

@@ -6,7 +6,7 @@ from typing import Any
 
 from oocmkl.estimators.base import flat
 from oocmkl.estimators.explaining import Explaining
-from oocmkl.model.calibration import Link, link_of
+from oocmkl.model.calibration import Link
 from oocmkl.tasks import coding_for
 from oocmkl.training.parameter_values import BOOLEAN
 from oocmkl.training.parameters import ClassifierParameters, SearchParameters, parameter
@@ -41,28 +41,28 @@ class Classifier(Explaining, SearchParameters, ClassifierParameters):
 
     def predict(self, X: Any) -> Any:
         """The class that each row's decision values favour."""
-        return self._outputs(X, coding_for(self._fitted.classes).decode)
+        return self._outputs(X, coding_for(self.fitted_model.classes).decode)
 
     @_NeedsProbabilities
     def predict_proba(self, X: Any) -> Any:
         """A column for each of `classes_`. Near the boundary the largest may not be `predict`'s."""
-        return self._outputs(X, self._link.probabilities)
+        return self._outputs(X, self._required_link.probabilities)
 
     @_NeedsProbabilities
     def predict_log_proba(self, X: Any) -> Any:
         """The logarithms of `predict_proba`, which stay finite where that rounds to 0."""
-        return self._outputs(X, self._link.log_probabilities)
+        return self._outputs(X, self._required_link.log_probabilities)
 
     @property
     def _offers_probabilities(self) -> bool:
         logistic = self.loss == "logistic" or (self.loss is None and self.n_centers is not None)
         if self.probability or logistic:
             return True
-        return hasattr(self, "_model") and link_of(self._extras, self._parameters) is not None
+        return hasattr(self, "_model") and self.link is not None
 
     @property
-    def _link(self) -> Link:
-        if not self._fitted or (link := link_of(self._extras, self._parameters)) is None:
+    def _required_link(self) -> Link:
+        if (link := self.link) is None:
             from sklearn.exceptions import NotFittedError
 
             raise NotFittedError("This model has no probabilities. Fit it with probability=True.")

@@ -1,12 +1,13 @@
-"""The text of `help()` on the estimators, with each parameter and attribute written once."""
+"""The text of `help()` on the estimators, from the declarations of their parameters."""
 
 import textwrap
 from inspect import cleandoc
 from typing import Any
 
+from oocmkl.estimators.model_attributes import ModelAttribute, ModelAttributes
 from oocmkl.training.parameters import declarations
 
-# Name: the type, and the meaning.
+# The fitted attributes, but for `ModelAttributes`: the type of each, and its meaning.
 ATTRIBUTES = {
     "kernel_weights_": (
         "ndarray of shape (n_kernels,) or (n_tasks, n_kernels)",
@@ -20,19 +21,8 @@ ATTRIBUTES = {
         "dict",
         'With C="auto": the held-out scores of each C tried, under the keys of `GridSearchCV`.',
     ),
-    "support_": ("ndarray of shape (n_support,)", "The support vectors' row numbers in X."),
-    "dual_coef_": ("ndarray of shape (n_tasks, n_support)", "Their signed coefficients."),
-    "centers_": ("list of ndarray", "With centres: their row numbers in X, for each base kernel."),
-    "center_coef_": (
-        "list of ndarray of shape (n_tasks, n_centers)",
-        "Their coefficients, with the kernel's weight folded in. They replace `dual_coef_`.",
-    ),
     "intercept_": ("ndarray of shape (n_tasks,)", "The offset of each task's decision value."),
     "offset_": ("ndarray of shape (1,)", "`score_samples` less `decision_function`."),
-    "coef_": (
-        "ndarray of shape (n_tasks, n_encoded_columns)",
-        "With linear kernels only: the weight of each encoded column, in X's own units.",
-    ),
     "feature_importances_": (
         "ndarray of shape (n_features_in_,)",
         "For each column of X, the summed weight of the kernels that read it.",
@@ -67,28 +57,27 @@ WIDTH = 88
 def documented(*, without: tuple[str, ...] = ()) -> Any:
     """A decorator that adds the numpydoc sections. `without` lists attributes that do not apply."""
 
-    def decorate(kind: type) -> type:
-        if kind.__doc__ is None:  # python -OO
-            return kind
-        summary, mark, examples = cleandoc(kind.__doc__).partition("Examples\n")
-        parameters = [
-            _entry(
-                name, f"{each.values.description}, default={getattr(kind, name)!r}", each.meaning
-            )
-            for name, each in declarations(kind).items()
-        ]
-        attributes = [_entry(name, *ATTRIBUTES[name]) for name in ATTRIBUTES if name not in without]
+    def decorate(cls: type) -> type:
+        if cls.__doc__ is None:  # python -OO
+            return cls
+        summary, heading, examples = cleandoc(cls.__doc__).partition("Examples\n")
+        parameters = {
+            name: (f"{each.values.description}, default={getattr(cls, name)!r}", each.meaning)
+            for name, each in declarations(cls).items()
+        }
+        attributes = {name: entry for name, entry in ATTRIBUTES.items() if name not in without} | {
+            name: (member.description, str(member.__doc__))
+            for name, member in vars(ModelAttributes).items()
+            if isinstance(member, ModelAttribute)
+        }
         sections = _section("Parameters", parameters), _section("Attributes", attributes)
-        kind.__doc__ = "\n\n".join([summary.strip(), *sections, _REFERENCE, mark + examples])
-        return kind
+        cls.__doc__ = "\n\n".join([summary.strip(), *sections, _REFERENCE, heading + examples])
+        return cls
 
     return decorate
 
 
-def _entry(name: str, kind: str, meaning: str) -> str:
-    body = textwrap.fill(meaning, WIDTH, initial_indent="    ", subsequent_indent="    ")
-    return f"{name} : {kind}\n{body}"
-
-
-def _section(title: str, entries: list[str]) -> str:
-    return f"{title}\n{'-' * len(title)}\n" + "\n\n".join(entries)
+def _section(title: str, entries: dict[str, tuple[str, str]]) -> str:
+    wrapper = textwrap.TextWrapper(WIDTH, initial_indent="    ", subsequent_indent="    ")
+    texts = (f"{name} : {kind}\n{wrapper.fill(text)}" for name, (kind, text) in entries.items())
+    return f"{title}\n{'-' * len(title)}\n" + "\n\n".join(texts)

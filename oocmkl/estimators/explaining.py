@@ -4,55 +4,23 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from oocmkl.context import log
 from oocmkl.data.schema import listing
 from oocmkl.estimators.base import Learner, flat
-from oocmkl.model.calibration import link_of
-from oocmkl.model.contributions import contributions, kernel_views
-from oocmkl.model.learned_kernel import kernel_matrix, symmetrized
-from oocmkl.model.memorizing import memorizing
-from oocmkl.model.opened import Opened, open_rows
-from oocmkl.model.prediction import row_numbers
-from oocmkl.model.trained import Model
+from oocmkl.model.prediction import OpenRows, open_rows
 from oocmkl.model_selection import importance
-from oocmkl.model_selection.samples import PickedRows, held_out_rows
+from oocmkl.model_selection.samples import held_out_rows
 from oocmkl.model_selection.scoring import check_scoring
-from oocmkl.model_selection.views import views_of
-from oocmkl.storage.arrays.sources import as_source
+from oocmkl.storage.rows.views import Subset
 from oocmkl.training.settings import Settings
-
-GROUPINGS = ("kernel", "view")
-
-
-def _groups(model: Model, by: str) -> tuple[list[str], np.ndarray]:
-    """The names of a table's rows, and the row of each base kernel."""
-    if by not in GROUPINGS:
-        raise ValueError(f'by must be "kernel" or "view", not {by!r}.')
-    catalogue = model.description.catalogue
-    if by == "view":
-        return kernel_views(catalogue)
-    return catalogue.names(), np.arange(len(catalogue.bank))
 
 
 class Explaining(Learner):
-    def _adopt(self, model: Model, parameters: dict[str, Any]) -> Self:
-        description = model.description
-        stacked = description.stack_width is not None and description.catalogue.bank.externals
-        if stacked and model.outcome.reason == "converged":  # The stack is not kept: look now.
-            marks = {by: self._memorizing(model, by) for by in GROUPINGS}
-            places = {by: np.flatnonzero(each).tolist() for by, each in marks.items()}
-            model = replace(model, extras=model.extras | {"memorizing": places})
-        return super()._adopt(model, parameters)
-
-    def _memorizing(self, model: Model, by: str) -> np.ndarray:
-        names, group_of = _groups(model, by)
-        if "memorizing" in model.extras:
-            return np.isin(np.arange(len(names)), model.extras["memorizing"][by])
-        return memorizing(model, group_of, self.memory, self.n_jobs)
+    """Adds the methods that say what the fitted model has learned."""
 
     def weight_table(self, by: str = "kernel", *, explain: bool = False) -> dict[str, np.ndarray]:
         """The columns name, weight, share and, with several tasks, class or target.
@@ -68,7 +36,7 @@ class Explaining(Learner):
             Add the columns `weight_sum`, of which each share is a part, and `memorizing`. Without
             them, what memorizes is named on the logger `oocmkl`.
         """
-        names, group_of = _groups(self._fitted, by)
+        names, group_of = self.fitted_model.kernel_groups(by)
         by_task = np.atleast_2d(self.kernel_weights_)
         weights = np.array([np.bincount(group_of, d) for d in by_task])
         totals = weights.sum(axis=1, keepdims=True)
@@ -80,15 +48,16 @@ class Explaining(Learner):
             table["class"] = np.repeat(self._model.task_labels(), len(names))
         table |= {"name": np.array(names * len(weights), object)}
         table |= {"weight": weights.ravel(), "share": shares.ravel()}
-        marks = self._memorizing(self._model, by)
+        is_memorizing = self._model.memorizing_groups(by, self.memory, self.n_jobs)
         if explain:
             sums = np.repeat(totals, len(names))
-            return table | {"weight_sum": sums, "memorizing": np.tile(marks, len(weights))}
-        if marks.any():
+            return table | {"weight_sum": sums, "memorizing": np.tile(is_memorizing, len(weights))}
+        if is_memorizing.any():
+            memorized = shares.mean(axis=0) @ is_memorizing
             log.warning(
-                f"The weights add up to {totals.mean():.3g}, and {shares.mean(axis=0) @ marks:.0%} "
+                f"The weights add up to {totals.mean():.3g}, and {memorized:.0%} "
                 f"of that comes from memorizing training rows: "
-                f"{listing([names[k] for k in np.flatnonzero(marks)])}. "
+                f"{listing([names[k] for k in np.flatnonzero(is_memorizing)])}. "
                 "view_importance tells what matters on new rows."
             )
         return table
@@ -125,47 +94,42 @@ class Explaining(Learner):
         if method not in ("permute", "drop"):
             raise ValueError(f'method must be "permute" or "drop", not {method!r}.')
         check_scoring(scoring, self._regression)
-        views, settings = views_of(self._fitted.description), self._refit_settings()
+        views, settings = self.fitted_model.views(), self._refit_settings()
         if method == "drop" and settings.nu is not None:
             raise ValueError('One class is not cross-validated, so use method="permute".')
         if method == "drop" and settings.stacked:  # That stack is square, unlike one to predict on.
             return importance.by_dropping(X, y, sample_weight, views, scoring, settings)
         with self._open(X, labelled=y is None) as rows:
-            held = held_out_rows(X, rows.data, y, sample_weight)
+            labelled = held_out_rows(X, rows.data, y, sample_weight)
             if method == "drop":
                 return importance.by_dropping(
-                    held.X, held.y, held.weights, views, scoring, settings
+                    labelled.X, labelled.y, labelled.weights, views, scoring, settings
                 )
-            link = link_of(self._extras, self._parameters)
-            return importance.by_permuting(rows, held, views, scoring, link, settings)
+            return importance.by_permuting(rows, labelled, views, scoring, self.link, settings)
 
     def _refit_settings(self) -> Settings:
-        """With the choices that training made, for fits that run to their end and keep nothing."""
-        made = {name: value for name, value in self._parameters.items() if name in ("C", "epsilon")}
-        if not isinstance(self.kernels, str):  # A stack stays one, and each fold resolves "auto".
-            made["kernels"] = self.kernels_
-        return replace(self._settings(), init="uniform", workdir=None, max_time=None, **made)
+        """Settings for more fits like the model's, which run to their end and write nothing."""
+        # A stack stays a stack, and each fold chooses its own kernels for "auto".
+        kernels = self.kernels if isinstance(self.kernels, str) else self.kernels_
+        C, epsilon = self._trained_with
+        settings = replace(self._settings(), kernels=kernels, C=C, epsilon=epsilon)
+        return replace(settings, init="uniform", workdir=None, max_time=None)
 
     def view_contributions(self, X: Any) -> dict[str, np.ndarray]:
         """For each name among the kernels, its part of each row's decision value.
 
         With `intercept_` the parts add up to that value. A product's are Shapley values.
         """
-        return {name: flat(part) for name, part in self._contributions(X, None).items()}
+        with self._open(X) as rows:
+            return {name: flat(part) for name, part in rows.contributions().items()}
 
     def row_contributions(self, X: Any, rows: Sequence[int]) -> dict[str, np.ndarray]:
         """`view_contributions` as arrays (rows, tasks), for some ascending rows of X."""
-        return self._contributions(X, np.array(rows))
-
-    def _contributions(self, X: Any, picked: np.ndarray | None) -> dict[str, np.ndarray]:
-        stacked = self._fitted.description.stack_width is not None
-        with self._open(X) as rows:
-            if picked is not None:
-                n = rows.data.source.shape[0]
-                if not 0 <= picked[0] <= picked[-1] < n:
-                    raise ValueError(f"The rows are numbered from 0 to {n - 1:,}.")
-                rows = rows.with_rows(PickedRows(rows.data.source, picked))
-            return contributions(rows, *_groups(self._model, "kernel" if stacked else "view"))
+        with self._open(X) as all_rows:
+            source = all_rows.data.source
+            if not 0 <= rows[0] <= rows[-1] < source.shape[0]:
+                raise ValueError(f"The rows are numbered from 0 to {source.shape[0] - 1:,}.")
+            return all_rows.with_rows(Subset(source, np.array(rows))).contributions()
 
     def kernel_matrix(self, X: Any, Z: Any = None, *, task: int | None = None) -> np.ndarray:
         """The learned kernel between the rows of X and those of Z, or of X with itself.
@@ -173,7 +137,7 @@ class Explaining(Learner):
         `task` is a row of `kernel_weights_`; None takes the mean of the tasks' weights. For
         kernels="precomputed", X is a stack, and the other side is always the training rows.
         """
-        weights, width = self._fitted.weights, self._model.description.stack_width
+        weights, width = self.fitted_model.weights, self._model.stack_width
         n_tasks = len(self._model.intercept)
         if not (task is None or (isinstance(task, Integral) and 0 <= int(task) < n_tasks)):
             raise ValueError(f"task must be None or from 0 to {n_tasks - 1}, not {task!r}.")
@@ -181,12 +145,10 @@ class Explaining(Learner):
             raise ValueError("A stack already holds both sides. Leave Z out.")
         d = weights.mean(axis=0) if task is None else weights[min(task, len(weights) - 1)]
         with self._open(X) as rows:
-            if width is not None:
-                return kernel_matrix(rows, as_source(row_numbers(width)), d)
             if Z is None:
-                return symmetrized(kernel_matrix(rows, rows.data.source, d))
+                return rows.kernel_matrix(d, None)
             with self._open(Z) as columns:
-                return kernel_matrix(rows, columns.data.source, d)
+                return rows.kernel_matrix(d, columns)
 
-    def _open(self, X: Any, labelled: bool = False) -> AbstractContextManager[Opened]:
-        return open_rows(self._fitted, X, self.memory, self.n_jobs, self._name, labelled)
+    def _open(self, X: Any, labelled: bool = False) -> AbstractContextManager[OpenRows]:
+        return open_rows(self.fitted_model, X, self.memory, self.n_jobs, self._name, labelled)

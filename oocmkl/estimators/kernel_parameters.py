@@ -19,19 +19,20 @@ def with_parameter(kernels: Any, key: str, value: Any) -> list[Any]:
     if kernels is None or isinstance(kernels, str):
         raise ValueError(f"{key} needs a list of kernels, such as [RBF()], not {kernels!r}.")
     specs, (which, _, name) = as_list(kernels), key.removeprefix(PREFIX).rpartition("__")
-    places = _places(specs, which, key)
-    if not (having := [k for k in places if name in _parameters(specs[k])]):
-        known = sorted({each for k in places for each in _parameters(specs[k])})
+    positions = _chosen_positions(specs, which, key)
+    if not (matching := [k for k in positions if name in _parameters(specs[k])]):
+        known = sorted({each for k in positions for each in _parameters(specs[k])})
         raise ValueError(f"{key}: no such kernel has {name!r}. {suggestion(name, known)}")
-    for k in having:
+    for k in matching:
         specs[k] = changed(specs[k], **{name: value})
     return specs
 
 
-def _places(specs: list[Any], which: str, key: str) -> list[int]:
+def _chosen_positions(specs: list[Any], which: str, key: str) -> list[int]:
+    """The kernels that `which` selects: by name or position, or all of them if it is empty."""
     names = [label(spec) for spec in specs]
-    if places := [k for k, name in enumerate(names) if which in ("", name)]:
-        return places
+    if positions := [k for k, name in enumerate(names) if which in ("", name)]:
+        return positions
     if which.isdecimal() and int(which) < len(specs):
         return [int(which)]
     raise ValueError(

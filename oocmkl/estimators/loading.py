@@ -24,12 +24,12 @@ def open_model(
         model = with_extras_of_job(model, path)
     else:
         model, saved = read_model(path, kernels)
-    description, parameters = model.description, parameters_in(saved)
-    specs = "precomputed" if description.stack_width is not None else description.catalogue.specs
-    if "calibration" in model.extras:
+    specs = model.kernel_specs if model.stack_width is None else "precomputed"
+    parameters = parameters_in(saved)
+    if model.calibration is not None:
         parameters["probability"] = True
-    if "search" in model.extras:
-        parameters |= {"C": "auto", "scoring": model.extras["search"]["scoring"]}
+    if model.search is not None:
+        parameters |= {"C": "auto", "scoring": model.search["scoring"]}
     classifier, regressor, one_class = kinds
     kind: Any = one_class if "nu" in saved else regressor if model.classes is None else classifier
     parameters = {k: value for k, value in parameters.items() if k in kind.parameter_names()}

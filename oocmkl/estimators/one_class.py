@@ -43,9 +43,9 @@ class OneClass(Explaining, OneClassParameters):
 
     def predict(self, X: Any) -> Any:
         """1 inside the region, and -1 for an outlier."""
-        return self._outputs(X, coding_for(self._fitted.classes).decode)
+        return self._outputs(X, coding_for(self.fitted_model.classes).decode)
 
     @property
     def offset_(self) -> np.ndarray:
         """The score at the region's border."""
-        return -self._fitted.intercept
+        return -self.fitted_model.intercept

@@ -11,7 +11,7 @@ from oocmkl.estimators.base import Learner
 from oocmkl.estimators.explaining import Explaining
 from oocmkl.estimators.paths import fit_path as fit_path
 from oocmkl.model import file
-from oocmkl.model.calibration import Link, link_of
+from oocmkl.model.calibration import Link
 from oocmkl.model.prediction import decision_batches
 from oocmkl.model_selection import cross_validation
 from oocmkl.model_selection.folds import Fold
@@ -28,7 +28,7 @@ def check_parameters(estimator: Learner) -> None:
 def start_from(estimator: Learner, earlier: Learner) -> None:
     """Have the next fit begin at another estimator's model."""
     estimator.warm_start = True
-    estimator._adopt(earlier._fitted, earlier._parameters)
+    estimator._adopt(earlier.fitted_model, earlier._parameters)
 
 
 def fit_in_stages(estimator: Learner, data: Any, validation: Labelled | None) -> Iterator[None]:
@@ -42,7 +42,7 @@ def is_finished(estimator: Learner) -> bool:
     tuning = estimator._tuning()
     return not (
         estimator.stop_reason_ not in ENDINGS
-        or (tuning.choose_cost and "search" not in estimator._extras)
+        or (tuning.choose_cost and estimator.fitted_model.search is None)
         or (tuning.probability and link(estimator) is None)
     )
 
@@ -67,22 +67,22 @@ def decision_stream(
 ) -> Iterator[tuple[np.ndarray, Any, Any]]:
     """Batches of decision values (rows, tasks), with the file's labels and weights if asked."""
     resources = estimator.memory, estimator.n_jobs
-    return decision_batches(estimator._fitted, X, labelled, *resources, estimator._name)
+    return decision_batches(estimator.fitted_model, X, labelled, *resources, estimator._name)
 
 
 def schema(estimator: Learner) -> Schema:
-    return estimator._fitted.description.schema
+    return estimator.fitted_model.description.schema
 
 
 def task_labels(estimator: Learner) -> np.ndarray:
-    return estimator._fitted.task_labels()
+    return estimator.fitted_model.task_labels()
 
 
 def row_contributions(estimator: Explaining, X: Any, rows: Sequence[int]) -> dict[str, np.ndarray]:
     """`view_contributions` as arrays (rows, tasks), for some ascending rows of X."""
-    return estimator._contributions(X, np.array(rows))
+    return estimator.row_contributions(X, rows)
 
 
 def link(estimator: Learner) -> Link | None:
     """From a fitted estimator's decision values to its probabilities, if it has any."""
-    return link_of(estimator._extras, estimator._parameters)
+    return estimator.link

@@ -24,6 +24,8 @@ __all__ = ["MKLClassifier", "MKLOneClass", "MKLRegressor", "fit_path", "load"]
 
 
 class _Estimator(Learner, BaseEstimator):
+    """Adds what scikit-learn asks of every estimator."""
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = isinstance(self.kernels, str) and self.kernels == "precomputed"
@@ -32,9 +34,9 @@ class _Estimator(Learner, BaseEstimator):
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters, also a kernel's own: `kernels__0__gamma`, or by the kernel's name."""
-        of_kernels = {key: params.pop(key) for key in [*params] if key.startswith(PREFIX)}
+        kernel_parameters = {key: params.pop(key) for key in [*params] if key.startswith(PREFIX)}
         super().set_params(**params)
-        for key, value in of_kernels.items():
+        for key, value in kernel_parameters.items():
             self.kernels = with_parameter(self.kernels, key, value)
         return self
 
@@ -51,6 +53,8 @@ class _NotADataclass:
 
 
 class _AlignedScore:
+    """Matches y and the weights to the rows of X, as `fit` does."""
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of a classifier, or the R² of a regressor."""
         weights = aligned(X, sample_weight, "sample_weight")
@@ -119,3 +123,7 @@ def load(
     """
     kinds = MKLClassifier, MKLRegressor, MKLOneClass
     return open_model(path, kernels, kinds, memory=memory, n_jobs=n_jobs)
+
+
+# Pickles then name the documented import, and not this module.
+MKLClassifier.__module__ = MKLRegressor.__module__ = MKLOneClass.__module__ = "oocmkl"
