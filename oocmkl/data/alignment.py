@@ -1,8 +1,8 @@
 """The one rule by which the rows of two inputs are matched.
 
-Where both have names, they are joined on those. Where one has none, they go by position. A bare
-index, 0 to n - 1, may be either, so it is refused beside a permutation of itself. Files are read in
-order and cannot be joined, so their names must agree row by row.
+Where both have row names, they are joined on those. Where one has none, they go by position. The
+default index, 0 to n - 1, may mean either, so it is refused beside a permutation of itself. Files
+are read in order and cannot be joined, so their names must agree row by row.
 """
 
 import tempfile
@@ -33,11 +33,11 @@ _BY_POSITION = "To match by position, pass an array, as from .to_numpy()."
 def in_order(names: Any, values: Any, title: str, is_asked: bool = False) -> Any:
     """A pandas object's rows in the order of X's `names`, if X has any.
 
-    With `is_asked` the user has asked for a join, so even a bare index picks from more rows.
+    With `is_asked` the user has asked for a join, so even a default index picks from more rows.
     """
     if names is None or not is_pandas(values, "Series", "DataFrame"):
         return values
-    if _is_bare(names) and len(names) != len(values) and not is_asked:
+    if _is_default_index(names) and len(names) != len(values) and not is_asked:
         return values  # The lengths are refused later.
     places = _places(names, values.index, "X", title)
     return values if places is None else values.iloc[places]
@@ -66,7 +66,7 @@ def training_stack(X: Any) -> tuple[Any, list[Any] | None]:
     header, X = frames[0].columns, _each_frame(X, _named_alike)
     rows = _named_first([frame.index for frame in _frames_in_stack(X)])
     # Columns such as V1, V2 say nothing of the rows, but prediction will have them again.
-    columns = rows if _is_bare(header) or _share_a_name(header, rows) else header
+    columns = rows if _is_default_index(header) or _share_a_name(header, rows) else header
     names = columns.tolist() if _is_numbering(columns) else _as_text(columns).tolist()
     return _reordered(X, rows, rows), names
 
@@ -106,6 +106,7 @@ def refuse_other_ids(
 
 
 def _refuse_difference(streams: dict[str, Iterator[str]], context: ReadContext) -> None:
+    """Raise at the first row where the streams of ids disagree."""
     # A file for prediction may lack the column, and then has no names.
     heads = {title: head for title, ids in streams.items() if (head := next(ids, None)) is not None}
     titles, row = list(heads), 1
@@ -132,7 +133,7 @@ def row_names(X: Any, other: Any) -> Any:
     index = _joined_index(frames_by_name, False, warn=False)[0] if frames_by_name else None
     files = [view for view in views.values() if isinstance(view, DataFile) and view.id is not None]
     files = [file for file in files if not any(map(is_pipe, file.paths))]
-    if not files or _is_bare(other) or not (index is None or _is_numbering(index)):
+    if not files or _is_default_index(other) or not (index is None or _is_numbering(index)):
         return index
     folder = Path(tempfile.gettempdir())
     context = ReadContext(ID_MEMORY, 1, lambda: folder, lambda: None, lambda remark: None)
@@ -156,22 +157,23 @@ def _places(names: Any, other: Any, owner: str, title: str) -> np.ndarray | None
 
 
 def _goes_by_position(names: Any, other: Any, owner: str, title: str) -> bool:
+    """Whether two indexes match by position and not by name. Raises if that is unclear."""
     if len(names) != len(other):
         return False
-    ours, theirs = _comparable(names, other)
-    if ours.equals(theirs):
+    left, right = _comparable(names, other)
+    if left.equals(right):
         return True
-    shared = ours.isin(theirs)
-    if not (_is_bare(names) or _is_bare(other)):
-        # What a split leaves of a bare index is no more a name than that was.
+    shared = left.isin(right)
+    if not (_is_default_index(names) or _is_default_index(other)):
+        # What a split leaves of a default index is no more a name than that was.
         return _is_numbering(names) != _is_numbering(other) and not shared.any()
-    if shared.all() and theirs.isin(ours).all():
+    if shared.all() and right.isin(left).all():
         raise _ambiguity(names, owner, title)
     return True
 
 
 def _ambiguity(names: Any, owner: str, title: str) -> ValueError:
-    bare, shuffled = (owner, title) if _is_bare(names) else (title, owner)
+    bare, shuffled = (owner, title) if _is_default_index(names) else (title, owner)
     return ValueError(
         f"The index of {bare} is 0, 1, 2, ..., and that of {shuffled} has such numbers in another "
         "order, so their rows may be meant to match by index or by position. To match by index, "
@@ -180,7 +182,7 @@ def _ambiguity(names: Any, owner: str, title: str) -> ValueError:
 
 
 def _joined_index(frames: dict[str, Any], is_asked: bool, warn: bool = True) -> tuple[Any, set]:
-    """The first frame's rows and then those that only others have; and which go by name."""
+    """The index of the outer join of some frames, and the views that are matched by name."""
     (first, frame), *others = frames.items()
     index, by_name = frame.index, {first}
     for name, other in others:
@@ -193,12 +195,14 @@ def _joined_index(frames: dict[str, Any], is_asked: bool, warn: bool = True) -> 
         are_slices = (
             is_asked and is_pandas(index, "RangeIndex") and type(other.index) is type(index)
         )
-        if not is_asked and _is_bare(index) and _is_bare(other.index):
+        if not is_asked and _is_default_index(index) and _is_default_index(other.index):
             continue  # The lengths are refused later.
         if (is_new.all() or not are_slices) and _goes_by_position(index, other.index, *owners):
             if is_asked and not is_new.all():
                 raise _ambiguity(index, *owners)
-            if _is_bare(index) or (_is_numbering(index) and not _is_numbering(other.index)):
+            if _is_default_index(index) or (
+                _is_numbering(index) and not _is_numbering(other.index)
+            ):
                 first, index, by_name = name, other.index, {name}
             continue
         _refuse_repeats(owners[0], index)
@@ -251,10 +255,12 @@ def _share_a_name(one: Any, other: Any) -> bool:
 
 
 def _reordered(X: Any, rows: Any, columns: Any) -> Any:
+    """Kernels with their rows and columns in the order of these indexes."""
+
     def one(kernel: Any, title: str) -> Any:
         down = _places(rows, kernel.index, "the first kernel", title)
         across = None
-        if len(columns) == kernel.shape[1] or not _is_bare(kernel.columns):
+        if len(columns) == kernel.shape[1] or not _is_default_index(kernel.columns):
             across = _places(columns, kernel.columns, "training", f"the header of {title}")
         kernel = kernel if down is None else kernel.iloc[down]
         return kernel if across is None else kernel.iloc[:, across]
@@ -263,7 +269,8 @@ def _reordered(X: Any, rows: Any, columns: Any) -> Any:
 
 
 def _named_first(indexes: list[Any]) -> Any:
-    return next((index for index in indexes if not _is_bare(index)), indexes[0])
+    """The first index that is not the default one, or else the first of all."""
+    return next((index for index in indexes if not _is_default_index(index)), indexes[0])
 
 
 def _is_numbering(index: Any) -> bool:
@@ -271,12 +278,12 @@ def _is_numbering(index: Any) -> bool:
     return index.dtype.kind in "iu" and index.name is None
 
 
-def _is_bare(index: Any) -> bool:
+def _is_default_index(index: Any) -> bool:
     return _is_numbering(index) and np.array_equal(index, np.arange(len(index)))
 
 
 def _comparable(one: Any, other: Any) -> tuple[Any, Any]:
-    """A file spells as text what pandas may hold as numbers or dates."""
+    """Two indexes of one type. A file spells as text what pandas may hold as numbers or dates."""
     is_alike = one.inferred_type == other.inferred_type and one.nlevels == other.nlevels
     return (one, other) if is_alike else (_as_text(one), _as_text(other))
 

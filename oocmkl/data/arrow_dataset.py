@@ -30,7 +30,7 @@ def is_arrow_dataset(X: object) -> bool:
 def read_arrow_dataset(
     dataset: Any, request: ReadRequest, context: ReadContext, share: float
 ) -> RawTable:
-    """The rows that pass its filter, with its partition columns. `share` is as for `read_file`."""
+    """Read the dataset's rows and partition columns. `share` is as for `read_file`."""
     (folder := context.folder()).mkdir(parents=True, exist_ok=True)
     for left_by_a_kill in folder.glob(f"{PIPE_PREFIX}*"):
         left_by_a_kill.unlink()
@@ -51,7 +51,7 @@ def read_arrow_dataset(
 
 
 def _scanner(dataset: Any, context: ReadContext) -> Any:
-    """One that reads little ahead. Arrow's default holds several whole files."""
+    """A scanner that reads little ahead. Arrow's default holds several whole files."""
     from pyarrow.dataset import ParquetFileFormat, ParquetFragmentScanOptions, Scanner
 
     if isinstance(dataset, Scanner):

@@ -36,9 +36,9 @@ def table_column(file: DataFile, column: int | str, context: ReadContext) -> np.
         is_text = position in map(sheet.position, file.categorical)
         kind = Kind.TEXT if is_text else feature_kind(sheet, position)
         day_first = settle_day_first(request, sheet, [position] * (kind is Kind.DATE), context)
-        words, parts = Vocabulary(most=sys.maxsize), []
+        vocabulary, parts = Vocabulary(most=sys.maxsize), []
         selection = Selection(
-            [position], [kind], {0: words} if kind is Kind.TEXT else {}, day_first
+            [position], [kind], {0: vocabulary} if kind is Kind.TEXT else {}, day_first
         )
         if kind is Kind.DATE:
             selection = replace(
@@ -48,16 +48,16 @@ def table_column(file: DataFile, column: int | str, context: ReadContext) -> np.
             context.check()
             parts.append(np.array(block.features[:, 0]))
             if kind is Kind.TEXT:
-                words.recode(parts[-1], block.texts[0], count=False)
+                vocabulary.recode(parts[-1], block.texts[0], count=False)
         values = np.concatenate(parts)
         refuse_missing(values, f"value of {sheet.describe(position)}", file.title)
-    return np.array(words.values)[values.astype(np.intp)] if kind is Kind.TEXT else values
+    return np.array(vocabulary.values)[values.astype(np.intp)] if kind is Kind.TEXT else values
 
 
 def identifiers(
     file: DataFile, expected: InputColumns | None, context: ReadContext, name: str | None = None
 ) -> Generator[str, None, None]:
-    """The cells of the `id` column as they are written; or else of the column `name`, if any."""
+    """The cells of the `id` column as they are written, or else of the column `name`, if any."""
     if file.id is None and is_array_path(file.path):
         return
     with _open_sheet(ReadRequest(file, False, expected), context) as sheet:
@@ -67,7 +67,7 @@ def identifiers(
 
 
 def id_name(file: DataFile, context: ReadContext) -> str | None:
-    """What the header calls the `id` column, if the table has both."""
+    """The name of the `id` column. None if the table has no such column or no header."""
     if file.id is None:
         return None
     with _open_sheet(ReadRequest(file, labelled=False), context) as sheet:
@@ -81,7 +81,7 @@ def _open_sheet(request: ReadRequest, context: ReadContext) -> Iterator[Sheet]:
             f"{request.file.path} is an array or a converted store, which has no column to copy "
             "or to split by. Give the table itself."
         )
-    quiet = context.quiet()  # Reading the features makes the same ones.
+    quiet = context.quiet()  # Reading the features makes the same remarks.
     with open_parts(request.file, quiet) as parts:
         yield open_table(request, parts, quiet)
 
@@ -89,7 +89,7 @@ def _open_sheet(request: ReadRequest, context: ReadContext) -> Iterator[Sheet]:
 def read_labels(
     path: Path, n_rows: int, encoding: str, context: ReadContext
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """A label file's labels, and which rows have one unless all do. The others have a stand-in."""
+    """A label file's labels, and a mask of the labelled rows, as from `with_stand_ins`."""
     if is_array_path(path):
         return read_column(path, n_rows, encoding, context, several=True), None
     values, names = _lines(path, n_rows, encoding, context)
@@ -144,7 +144,10 @@ def _spelled(values: np.ndarray, names: list[str] | None) -> np.ndarray:
 def _lines(
     path: Path, n_rows: int, encoding: str, context: ReadContext
 ) -> tuple[np.ndarray, list[str] | None]:
-    """A table of one column: its numbers, or places in its words, with NaN where it has none."""
+    """A text file of one column as numbers, or as places in the list of values that follows.
+
+    A missing value is NaN.
+    """
     with text.open_text(FilePart(path, encoding=encoding, location=path)) as lines:
         cells = [category(line.strip().strip('"')) for line in lines]
     written = [cell for cell in cells if cell]

@@ -31,7 +31,7 @@ from oocmkl.storage.rows.flat import DamagedStore
 from oocmkl.storage.rows.manifest import JOURNAL, Manifest
 from oocmkl.storage.rows.store import MemoryRows, RowStore, RowWriter
 
-# Of the description that a converted store has in its attributes.
+# The format version of the description in a converted store's attributes.
 VERSION = 1
 # Rows stay in memory up to this share of the budget, which training then goes without, and up to
 # this size, above which it pays to keep the conversion for a resumed job.
@@ -41,6 +41,8 @@ COMMIT_EVERY = 2.0
 
 
 class PieceReader(Protocol):
+    """Reads a file a piece at a time. `table` describes its columns."""
+
     table: TableSummary
 
     def pieces(self, start: int) -> Iterator[Piece]:
@@ -83,7 +85,7 @@ def convert(
             if (lock := try_lock(out / ".lock")) is None:
                 raise OSError(f"Another process is writing {out}. Wait for it to finish.")
             try:
-                _write(reader, key, out, file, context, progress)
+                _read_into_store(reader, key, out, file, context, progress)
             finally:
                 lock.release()
     return out
@@ -92,7 +94,7 @@ def convert(
 def _reader_for_store(
     request: ReadRequest, parts: list[FilePart], out: Path, context: ReadContext
 ) -> tuple[PieceReader, str]:
-    """A reader and its key. Where an earlier version began `out`, its rules stay."""
+    """A reader and its key. A store that an earlier release began keeps that release's rules."""
     description = _description_in(out) or {}
     for rules in ReadingRules.of_store(description):
         with suppress(ValueError):  # If the file is another, it raises its own error below.
@@ -104,7 +106,10 @@ def _reader_for_store(
 
 
 def read_file(request: ReadRequest, context: ReadContext, share: float) -> RawTable:
-    """The rows of a file, of which up to `share` of the usual amount may stay in memory."""
+    """Read a file into memory if it is small, and otherwise into a store.
+
+    `share` is this file's part of the memory for rows, which several views divide.
+    """
     file = request.file
     if not isinstance(file, FilePart) and any(map(is_pipe, file.paths)):
         for left_by_a_kill in context.folder().glob(f"{PIPE_PREFIX}*"):
@@ -114,7 +119,7 @@ def read_file(request: ReadRequest, context: ReadContext, share: float) -> RawTa
         key, empty = _key(request, parts, reader), deepcopy(reader.table)
         limit = int(share * min(context.memory * MEMORY_SHARE, MOST_IN_MEMORY))
         size = sum(part.location.stat().st_size for part in parts)
-        if size < 2 * limit and (raw := _collect(reader, file, context, limit)):
+        if size < 2 * limit and (raw := _read_into_memory(reader, file, context, limit)):
             return raw
         reader.table = empty
         out = context.folder() / f"text-{key}"
@@ -123,7 +128,7 @@ def read_file(request: ReadRequest, context: ReadContext, share: float) -> RawTa
             shutil.rmtree(out)
         elif out.exists() and not RowStore.is_complete(out) and not (out / JOURNAL).exists():
             shutil.rmtree(out)  # Its description is lost.
-        return stored(_write(reader, key, out, file, context, None), file)
+        return stored(_read_into_store(reader, key, out, file, context, None), file)
 
 
 def _is_sound(out: Path, file: DataFile, context: ReadContext) -> bool:
@@ -150,6 +155,7 @@ def stored(store: RowStore, file: DataFile) -> RawTable:
 
 
 def _table_in(description: dict[str, Any]) -> TableSummary:
+    """The summary in a store's description."""
     return replace(
         TableSummary.from_json(description["table"]),
         day_first=description.get("day_first"),
@@ -166,7 +172,7 @@ def _key(request: ReadRequest, parts: list[FilePart], reader: PieceReader) -> st
     return hashlib.sha256(json.dumps(facts, default=str).encode()).hexdigest()[:16]
 
 
-def _collect(
+def _read_into_memory(
     reader: PieceReader, file: DataFile, context: ReadContext, limit: int
 ) -> RawTable | None:
     """All the rows in memory, or None once they take more than `limit` bytes."""
@@ -180,7 +186,7 @@ def _collect(
                 return None
     except StartOver:
         pieces.clear()
-        return _collect(reader, file, context, limit)
+        return _read_into_memory(reader, file, context, limit)
     table = reader.table
     _check_rows(table, file)
     blocks = [piece.features for piece in pieces]
@@ -188,11 +194,14 @@ def _collect(
         for block in blocks:
             block.resize(block.shape[0], table.count)
     rows = scipy.sparse.vstack(blocks, format="csr") if table.sparse else np.concatenate(blocks)
-    columns = {n: np.concatenate([_columns(p)[n] for p in pieces]) for n in _columns(pieces[0])}
+    columns = {
+        n: np.concatenate([_labels_and_weights(p)[n] for p in pieces])
+        for n in _labels_and_weights(pieces[0])
+    }
     return RawTable(file.title, MemoryRows(rows), table, **columns)
 
 
-def _write(
+def _read_into_store(
     reader: PieceReader,
     key: str,
     out: Path,
@@ -202,21 +211,21 @@ def _write(
 ) -> RowStore:
     """Write the store, or go on with it, or just open it if it is finished."""
     finished = RowStore.is_complete(out)
-    earlier = _description_in(out)
-    if earlier is not None:
-        if earlier.get("key") != key:
+    saved = _description_in(out)
+    if saved is not None:
+        if saved.get("key") != key:
             raise FileExistsError(
                 f"{out} holds rows from another file, from other options, or from before "
                 f"{file.title} changed. Delete it, or choose another folder."
             )
         if finished:
             return RowStore(out)
-        _check_version(earlier, out)
-    table = reader.table if earlier is None else _table_in(earlier)
+        _check_version(saved, out)
+    table = reader.table if saved is None else _table_in(saved)
     writer = RowWriter(out, None if table.sparse else table.count, np.float64, table.sparse)
-    if earlier is not None and writer.progress is None:  # its files were lost
+    if saved is not None and writer.progress is None:  # its files were lost
         RowStore.remove(out)
-        return _write(reader, key, out, file, context, progress)
+        return _read_into_store(reader, key, out, file, context, progress)
     reader.table = table
 
     def description(**more: int) -> dict[str, Any]:
@@ -233,7 +242,7 @@ def _write(
     start = writer.progress["end"] if writer.progress else 0
     try:
         for piece in table.add_each(reader.pieces(start), file.title, context):
-            writer.append(piece.features, **_columns(piece))
+            writer.append(piece.features, **_labels_and_weights(piece))
             if time.monotonic() - committed >= COMMIT_EVERY:
                 writer.commit(description(end=piece.end))
                 committed = time.monotonic()
@@ -241,7 +250,7 @@ def _write(
                 progress(table.n_rows)
     except StartOver:
         RowStore.remove(out)
-        return _write(reader, key, out, file, context, progress)
+        return _read_into_store(reader, key, out, file, context, progress)
     except ValueError:
         RowStore.remove(out)  # the file has to change, so these rows could never be continued
         raise
@@ -250,7 +259,7 @@ def _write(
 
 
 def _description_in(out: Path) -> dict[str, Any] | None:
-    """That of the store in a folder, finished or not."""
+    """The description of the store in a folder, finished or not. None if there is no store."""
     return RowStore(out).attributes if RowStore.is_complete(out) else _last_commit(out)
 
 
@@ -261,7 +270,7 @@ def _last_commit(out: Path) -> dict[str, Any] | None:
         return None
 
 
-def _columns(piece: Piece) -> dict[str, np.ndarray]:
+def _labels_and_weights(piece: Piece) -> dict[str, np.ndarray]:
     columns = {"labels": piece.labels, "weights": piece.weights}
     return {name: values for name, values in columns.items() if values is not None}
 

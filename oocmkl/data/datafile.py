@@ -54,8 +54,8 @@ class DataFile:
     id: int | str | None = None
 
     def __post_init__(self) -> None:
-        given = [self.path] if isinstance(self.path, str | os.PathLike) else self.path
-        if not (paths := tuple(os.fspath(path) for path in given)):
+        listed = [self.path] if isinstance(self.path, str | os.PathLike) else self.path
+        if not (paths := tuple(os.fspath(path) for path in listed)):
             raise ValueError("A DataFile needs at least one path.")
         object.__setattr__(self, "path", paths if len(paths) > 1 else paths[0])
         for option in ("ignore", "categorical", "missing"):
@@ -90,7 +90,7 @@ class DataFile:
 
     @property
     def title(self) -> str:
-        """What messages call it."""
+        """The file's name in messages."""
         first, *others = self.paths
         first = "standard input" if first == STANDARD_INPUT else first
         return f"{first} and {len(others):,} more" if others else first
@@ -103,8 +103,8 @@ class DataFile:
         )
 
     def options_to_json(self) -> dict[str, Any]:
-        """A converted store is known again by these keys, in this order."""
-        # Since version 0.1: only if set.
+        """The options as JSON. A converted store's key depends on these names and their order."""
+        # Written only if set, so that the keys of older stores still match.
         added = {"day_first": self.day_first, "id": self.id, "first_year": self.first_year}
         return {
             "label": self.label,

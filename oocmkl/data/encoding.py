@@ -49,8 +49,10 @@ def _learn(raw: RawTable, rules: ReadingRules, report: Report) -> InputColumns:
     if table.sums is None or table.missing is None:
         return InputColumns(table.count, table.names, origin=table.origin, reading=reading)
     fills = (table.sums / np.maximum(table.n_rows - table.missing, 1)).tolist()
-    texts = {column: words for column, words in table.vocabularies.items() if column != LABEL}
-    categories = {column: _categories(words) for column, words in texts.items()}
+    texts = {
+        column: vocabulary for column, vocabulary in table.vocabularies.items() if column != LABEL
+    }
+    categories = {column: _categories(vocabulary) for column, vocabulary in texts.items()}
     pooled = [c for c, kept in categories.items() if 0 < len(kept) < len(_counts(texts[c]))]
     empty = [column for column in texts if table.missing[column] == table.n_rows]
     missing_is_category = bool(texts) and not rules.has_first_text_rules
@@ -111,18 +113,21 @@ def report_near_twins(values: Sequence[str], where: str, report: Report) -> None
 
 
 def encode(raw: RawTable, layout: InputColumns, report: Report) -> Source:
-    """The rows of the table that `layout` was learned from."""
+    """The encoded rows of the table that `layout` was learned from."""
     places = {}
     for column, kept in layout.categories.items():
         known = {value: place for place, value in enumerate(kept)}
         places[column] = [known.get(value, -1) for value in raw.table.vocabularies[column].values]
-    return _encoded(raw, layout, range(layout.count), places, report)
+    return _encoded_source(raw, layout, range(layout.count), places, report)
 
 
 def adapt(
-    raw: RawTable, layout: InputColumns, owner: str, report: Report, may_lack: bool = False
+    raw: RawTable, layout: InputColumns, owner: str, report: Report, may_lack_views: bool = False
 ) -> Source:
-    """The rows of another table, as the features of `layout`. `may_lack` a view, or not."""
+    """Encode a table for prediction as the training table was.
+
+    With `may_lack_views`, rows of an array may have NaN, since the model allows missing views.
+    """
     table = raw.table
     if table.missing is None and layout.categories:
         raise ValueError(
@@ -150,47 +155,55 @@ def adapt(
             )
         return raw.source
     for place, column in enumerate(columns):
-        given, wanted = table.kind(column), layout.kind(place)
-        if given is not wanted and table.missing[column] < table.n_rows:
+        kind, trained_kind = table.kind(column), layout.kind(place)
+        if kind is not trained_kind and table.missing[column] < table.n_rows:
             raise ValueError(
-                f"{raw.title} holds {given.value} in {layout.name(place)!r}, which held "
-                f"{wanted.value} in training. Predict on the file that it was converted from."
+                f"{raw.title} holds {kind.value} in {layout.name(place)!r}, which held "
+                f"{trained_kind.value} in training. Predict on the file that it was converted from."
             )
-        if table.missing[column] and layout.fills is None and not may_lack:
+        if table.missing[column] and layout.fills is None and not may_lack_views:
             raise ValueError(
                 f"{raw.title} has missing values (NaN) in column {column + 1}, but {owner} was "
                 "trained on an array and has learned no value to fill them with. Fill them first."
             )
     if layout.fills is None:
         return raw.source
-    return _encoded(raw, layout, columns, _matched_places(raw, layout, columns, report), report)
+    return _encoded_source(
+        raw, layout, columns, _matched_places(raw, layout, columns, report), report
+    )
 
 
-def _counts(words: Vocabulary) -> dict[str, int]:
-    return {value: n for value, n in zip(words.values, words.counts, strict=True) if n}
+def _counts(vocabulary: Vocabulary) -> dict[str, int]:
+    """How often each value occurs, without those that do not."""
+    return {value: n for value, n in zip(vocabulary.values, vocabulary.counts, strict=True) if n}
 
 
-def _categories(words: Vocabulary) -> list[str]:
-    counts = _counts(words)
+def _categories(vocabulary: Vocabulary) -> list[str]:
+    """The commonest values, sorted. Empty for a column of identifiers or of free text."""
+    counts = _counts(vocabulary)
     is_identifier = len(counts) > max(FEWEST_IDENTIFIERS, sum(counts.values()) / 2)
-    if words.uncounted or is_identifier:
+    if vocabulary.uncounted or is_identifier:
         return []
     return sorted(sorted(counts, key=lambda value: (-counts[value], value))[:MOST_CATEGORIES])
 
 
-def _commonest(kept: list[str], words: Vocabulary) -> int:
-    counts = _counts(words)
+def _commonest(kept: list[str], vocabulary: Vocabulary) -> int:
+    """The place in `kept` of the commonest value, or -1 if there is none."""
+    counts = _counts(vocabulary)
     return int(np.argmax([counts[value] for value in kept])) if kept else -1
 
 
-def _encoded(
+def _encoded_source(
     raw: RawTable,
     layout: InputColumns,
     columns: Sequence[int],
     places: dict[int, list[int]],
     report: Report,
 ) -> Source:
-    """`places` has, for each text column, the category of each of the table's values."""
+    """Report missing cells, and wrap the rows if they need encoding.
+
+    `places` has, for each text column, the category of each of the table's values.
+    """
     table = raw.table
     if table.missing is None:
         return raw.source
@@ -202,20 +215,20 @@ def _encoded(
             report(f"{raw.title}: {counts.sum():,} missing cell(s) {rule} in {listing(names)}.")
     if not missing.any() and not layout.categories and list(columns) == list(range(table.count)):
         return raw.source
-    lookups = {c: np.array([*found, -1]) for c, found in places.items() if layout.categories[c]}
+    lookups = {c: np.array([*lookup, -1]) for c, lookup in places.items() if layout.categories[c]}
     return Encoded(raw.source, layout, columns, lookups)
 
 
 def _matched_places(
     raw: RawTable, layout: InputColumns, columns: Sequence[int], report: Report
 ) -> dict[int, list[int]]:
-    """The training category of each value of a later table's text columns, or -1."""
+    """For each text column in prediction: the training category of each value, or -1."""
     places, unseen, respelled = {}, [], []
     for column, kept in layout.categories.items():
         if kept:
             values = raw.table.vocabularies.get(columns[column], Vocabulary()).values
-            places[column] = found = list(map(layout.place_finder(column), values))
-            for value, place in zip(values, found, strict=True):
+            places[column] = lookup = list(map(layout.place_finder(column), values))
+            for value, place in zip(values, lookup, strict=True):
                 if place < 0:
                     unseen.append(f"{layout.name(column)}={value}")
                 elif kept[place] and plain_value(kept[place]) != plain_value(value):

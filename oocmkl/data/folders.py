@@ -111,7 +111,7 @@ def _walk(
 
 
 def _matches(pattern: Path, report: Callable[[str], None]) -> list[Path]:
-    """As `glob`, whose `**` would go round a cycle of links and enter `_temporary`."""
+    """The paths that match a pattern. `glob` would follow link cycles and enter `_temporary`."""
     matches = [Path()]
     for depth, piece in enumerate(pattern.parts, 1):
         is_last = depth == len(pattern.parts)
@@ -134,7 +134,7 @@ def _matches(pattern: Path, report: Callable[[str], None]) -> list[Path]:
 
 
 def _without_uncommitted(paths: Sequence[str], report: Callable[[str], None]) -> Sequence[str]:
-    """A shell expands a pattern into a list, and does not know what Spark left behind."""
+    """Drop paths under `_temporary`, which a shell's expansion of a pattern may include."""
     strays = {path for path in paths if UNCOMMITTED in Path(path).parts}
     if not strays or strays == set(paths):
         return paths
@@ -143,7 +143,7 @@ def _without_uncommitted(paths: Sequence[str], report: Callable[[str], None]) ->
 
 
 def _refuse_expanded_pattern(files: list[Path]) -> None:
-    """Files picked from a table with a log are read. All of them are what a shell's `*` gives."""
+    """Refuse a list of all files of a table with a log, as a shell's `*` gives. A few may pass."""
     folders, picked = {file.parent for file in files}, set(files)
     if len(files) > 1:
         try:
@@ -155,7 +155,7 @@ def _refuse_expanded_pattern(files: list[Path]) -> None:
 
 
 def _inode(path: Path) -> Hashable:
-    """What all names of a file share. Some network file systems give every file the number 0."""
+    """A key that all names of a file share. Some network file systems give every inode as 0."""
     status = path.stat()
     return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
 
@@ -169,7 +169,7 @@ def _is_named_as_table(file: Path) -> bool:
 
 
 def _is_hidden(name: str) -> bool:
-    """As Hadoop has it: _SUCCESS, _metadata and .part-0.crc are not data. _key=1 is a partition."""
+    """Whether Hadoop skips this name, as it does _SUCCESS and .part-0.crc, but not _key=1."""
     return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
@@ -178,7 +178,7 @@ def _is_pattern(path: str) -> bool:
 
 
 def _natural_order(path: Path) -> list[Any]:
-    """So that part-2 comes before part-10."""
+    """A sort key that puts part-2 before part-10."""
     return [int(run) if i % 2 else run for i, run in enumerate(re.split(r"([0-9]+)", str(path)))]
 
 

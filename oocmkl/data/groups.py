@@ -27,11 +27,12 @@ GMT_SUFFIXES = (".gmt", ".gmt.gz")
 
 
 def has_groups(kernels: Any, X: Any) -> bool:
+    """Whether any kernel's `features` needs `spelled_out`."""
     if kernels is None or isinstance(kernels, str):
         return False
     levels = _is_multi_index(getattr(X, "columns", None))
     return any(
-        _is_several(spec.features)
+        _holds_groups(spec.features)
         or isinstance(spec.features, Set)
         or _is_mask(spec.features)
         or (levels and spec.features is not None)
@@ -40,20 +41,20 @@ def has_groups(kernels: Any, X: Any) -> bool:
 
 
 def spelled_out(kernels: Any, X: Any, schema: Schema) -> list[Any]:
-    """The kernels with a list for each group of columns, and one kernel for each of several."""
-    columns, specs = _Columns(schema, getattr(X, "columns", None)), []
+    """The kernels with plain lists as their `features`, and one kernel for each named group."""
+    resolver, specs = _GroupResolver(schema, getattr(X, "columns", None)), []
     for spec in as_list(kernels):
         features = spec.features
-        if _is_several(features):
+        if _holds_groups(features):
             prefix = "" if spec.name is None else f"{spec.name} "
-            for name, members in columns.of_groups(_groups_in(features)).items():
+            for name, members in resolver.of_groups(_groups_in(features)).items():
                 specs.append(changed(spec, features=members, name=prefix + name))
         elif isinstance(features, Set):
-            (members,) = columns.of_groups({"the set": features}).values()
+            (members,) = resolver.of_groups({"the set": features}).values()
             specs.append(changed(spec, features=members))
         elif _is_mask(features):
-            specs.append(changed(spec, features=columns.of_mask(features)))
-        elif (under := columns.under_labels(features)) is not None:
+            specs.append(changed(spec, features=resolver.of_mask(features)))
+        elif (under := resolver.under_labels(features)) is not None:
             name = features if spec.name is None and isinstance(features, str) else spec.name
             specs.append(changed(spec, features=under, name=name))
         else:
@@ -62,7 +63,7 @@ def spelled_out(kernels: Any, X: Any, schema: Schema) -> list[Any]:
 
 
 def changed(spec: Any, **changes: Any) -> Any:
-    """A copy of a built-in kernel, or of a user's."""
+    """A copy of a kernel, built in or the user's, with these attributes changed."""
     if not isinstance(spec, Kernel):
         return replace(spec, **changes)
     spec = copy.copy(spec)
@@ -75,7 +76,8 @@ def _is_multi_index(value: Any) -> bool:
     return hasattr(value, "levels") and hasattr(value, "get_level_values")
 
 
-def _is_several(features: Any) -> bool:
+def _holds_groups(features: Any) -> bool:
+    """Whether `features` is several named groups: a dict, a GMT file or a MultiIndex."""
     if isinstance(features, str):
         return features.lower().endswith(GMT_SUFFIXES)
     return isinstance(features, Mapping | os.PathLike) or _is_multi_index(features)
@@ -99,7 +101,7 @@ def _groups_in(features: Any) -> Mapping[Any, Any]:
 
 
 def read_gmt(path: Path) -> dict[str, list[str]]:
-    """Each line holds a name, a description and the members, with tabs between."""
+    """Read gene sets: each line has a name, a description and the members, with tabs between."""
     groups: dict[str, list[str]] = {}
     with open_text(FilePart(path, location=path), "Save it as UTF-8.") as text:
         lines = list(text)
@@ -118,8 +120,8 @@ def read_gmt(path: Path) -> dict[str, list[str]]:
     return groups
 
 
-class _Columns:
-    """X's columns, under every label that may stand for them."""
+class _GroupResolver:
+    """Turns the members of groups, masks and MultiIndex labels into columns of X."""
 
     def __init__(self, schema: Schema, index: Any) -> None:
         self._count, self._names = schema.n_inputs, schema.input_names
@@ -133,9 +135,9 @@ class _Columns:
             self._last_levels[label[-1]].append(column)
 
     def of_groups(self, groups: Mapping[Any, Any]) -> dict[str, list[Any]]:
-        """Members that X lacks are skipped, and so is a group that is then empty."""
+        """The columns of each group. Members that X lacks are skipped, and so are empty groups."""
         absent: dict[Any, None] = {}  # in the order met
-        found, empty = {}, []
+        resolved, empty = {}, []
         for name, members in groups.items():
             columns: set[int] = set()
             for member in self._members(members):
@@ -143,10 +145,10 @@ class _Columns:
                     absent[member] = None
                 columns.update(places)
             if columns:
-                found[str(name)] = self._spelled(sorted(columns))
+                resolved[str(name)] = self._spelled(sorted(columns))
             else:
                 empty.append(name)
-        if not found:
+        if not resolved:
             names = f"has {listing(self._names)}" if self._names else "has no column names"
             raise ValueError(
                 f"No member of any group is a column of X. The groups list {listing([*absent])}, "
@@ -159,9 +161,10 @@ class _Columns:
             )
         if empty:
             log.warning(f"{len(empty):,} group(s) have no column in X: {listing(empty)}.")
-        return found
+        return resolved
 
     def of_mask(self, mask: Any) -> list[Any]:
+        """The columns that a boolean mask picks. A Series with names is matched on them."""
         if hasattr(mask, "iloc") and self._names and mask.index.dtype.kind not in "iu":  # by name
             (members,) = self.of_groups({"the mask": mask.index[mask.to_numpy(bool)]}).values()
             return members
@@ -204,5 +207,5 @@ class _Columns:
         return self._column_names.named(name) + self._last_levels.get(name, [])
 
     def _spelled(self, columns: list[int]) -> list[Any]:
-        """Names where there are any, which stay right when a refit has the columns rearranged."""
+        """Columns by name if X has names, which stay right when a refit rearranges the columns."""
         return columns if self._names is None else [self._names[column] for column in columns]

@@ -20,14 +20,14 @@ LABEL_SHARE = 1 / 4
 
 
 def label_names(raw: RawTable) -> list[str] | None:
-    """The values of a column of text labels."""
-    words = raw.table.vocabularies.get(LABEL)
-    if words is not None and words.uncounted:
+    """The distinct values of the label column. None unless the labels are text."""
+    vocabulary = raw.table.vocabularies.get(LABEL)
+    if vocabulary is not None and vocabulary.uncounted:
         raise ValueError(
             f"{raw.title}: the labels are text with over {MOST_LABELS:,} different values. Name "
             f"another column with {option('label')}."
         )
-    return None if words is None else list(words.values)
+    return None if vocabulary is None else list(vocabulary.values)
 
 
 def decode_labels(
@@ -68,6 +68,7 @@ def whole_if_possible(values: np.ndarray, context: ReadContext) -> np.ndarray:
 
 
 def refuse_missing(values: np.ndarray, role: str, title: str, first_row: int = 0) -> None:
+    """Raise at the first NaN. `role` says what the values are, such as "weight"."""
     for span in spans(values):
         if (missing := np.isnan(values[span])).any():
             row = first_row + span.start + missing.argmax() + 1
@@ -75,13 +76,14 @@ def refuse_missing(values: np.ndarray, role: str, title: str, first_row: int = 0
 
 
 def spans(values: np.ndarray) -> Iterator[slice]:
+    """Slices that cover a column, few enough values at a time to hold in memory."""
     return (slice(i, i + VALUES_AT_ONCE) for i in range(0, len(values), VALUES_AT_ONCE))
 
 
 def mapped(
     values: np.ndarray, function: Callable[[np.ndarray], np.ndarray], context: ReadContext
 ) -> np.ndarray:
-    """The function's results, on disk if they are many."""
+    """Apply a function to a column in slices. The result is on disk if it is large."""
     spill = Spill(int(context.memory * LABEL_SHARE), context.folder)
     results = spill.zeros(len(values), function(values[:0]).dtype)
     for span in spans(values):
@@ -91,6 +93,7 @@ def mapped(
 
 
 def _respell(names: list[str], trained: Sequence[str], title: str, report: Report) -> list[str]:
+    """Spell labels as in training, where they differ only by case or a full stop."""
     spellings: dict[str, list[str]] = {}
     for name in trained:
         spellings.setdefault(loosely(name), []).append(name)

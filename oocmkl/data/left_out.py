@@ -19,9 +19,10 @@ BATCH_BYTES = 1 << 20
 def with_stand_ins(
     labels: np.ndarray, title: str, context: ReadContext
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """The labels with a real one in place of each NaN; and which rows had one, unless all did.
+    """Labels with a real label as a placeholder for each NaN, and a mask of the labelled rows.
 
-    The others are to get the weight 0, so that every row keeps its number.
+    The mask is None if all rows are labelled. The others are to get the weight 0, so that every row
+    keeps its number.
     """
     count = sum(int(np.isnan(labels[span]).sum()) for span in spans(labels))
     if not count:
@@ -41,7 +42,7 @@ def report_unlabelled(count: int, n_rows: int, title: str, context: ReadContext)
 
 
 def zero_where_unlabelled(weights: Any, has_label: Any, context: ReadContext | None = None) -> Any:
-    """Row weights, with 0 where there is no label. With a `job`, they are on disk if many."""
+    """Row weights, with 0 where there is no label. With a `context`, many go to disk."""
     if has_label is None:
         return weights
     n_rows, weights = len(has_label), np.asarray(1.0 if weights is None else weights)
@@ -81,20 +82,25 @@ def weighted_table(raw: RawTable, weights: Any, context: ReadContext) -> TableSu
 
 
 def recounted(table: TableSummary, blocks: Iterable[np.ndarray]) -> TableSummary:
-    """The table, with the summary of only these rows, whose text has the table's codes."""
+    """A copy of the summary that counts only these rows, whose text has the table's codes."""
     table = deepcopy(table)
-    texts = {column: words for column, words in table.vocabularies.items() if column != LABEL}
+    texts = {
+        column: vocabulary for column, vocabulary in table.vocabularies.items() if column != LABEL
+    }
     table.n_rows, table.sums = 0, np.zeros(table.count)
     table.missing = np.zeros(table.count, np.int64)
-    # One place on, so that the uncounted come first.
-    counts = {column: np.zeros(len(words.values) + 1, np.int64) for column, words in texts.items()}
+    # Codes are shifted by one, so that UNCOUNTED is tallied first.
+    counts = {
+        column: np.zeros(len(vocabulary.values) + 1, np.int64)
+        for column, vocabulary in texts.items()
+    }
     for block in blocks:
         table.add_numbers(block)
         for column, tally in counts.items():
             codes = block[~np.isnan(block[:, column]), column].astype(np.intp)
             tally += np.bincount(codes - UNCOUNTED, minlength=len(tally))
-    for column, words in texts.items():
-        words.uncounted, *words.counts = counts[column].tolist()
+    for column, vocabulary in texts.items():
+        vocabulary.uncounted, *vocabulary.counts = counts[column].tolist()
     return table
 
 
@@ -103,7 +109,7 @@ def added(table: TableSummary, other: TableSummary) -> TableSummary:
     table.n_rows += other.n_rows
     table.sums = np.add(table.sums, other.sums)  # type: ignore[arg-type]
     table.missing = np.add(table.missing, other.missing)  # type: ignore[arg-type]
-    for column, words in table.vocabularies.items():
-        words.uncounted += other.vocabularies[column].uncounted
-        words.counts = np.add(words.counts, other.vocabularies[column].counts).tolist()
+    for column, vocabulary in table.vocabularies.items():
+        vocabulary.uncounted += other.vocabularies[column].uncounted
+        vocabulary.counts = np.add(vocabulary.counts, other.vocabularies[column].counts).tolist()
     return table

@@ -23,7 +23,7 @@ class Heading:
 
     def __init__(self, title: str, names: list[str] | None, count: int) -> None:
         self.title, self.names, self.count = title, names, count
-        self.file_count = count  # without the partition keys, which come last
+        self.file_count = count  # the columns in the files; partition keys follow them
         self.left_out: dict[int, str] = {}  # the columns that are no features, each with why
 
     def kind(self, column: int) -> Kind | None:
@@ -92,7 +92,7 @@ def names_as_trained(names: list[str] | None, rules: ReadingRules) -> list[str] 
 
 
 def _named_by_user(request: ReadRequest, heading: Heading, report: Report) -> Roles:
-    """The columns that nothing sets aside, and the label and the weight."""
+    """The label and the weight that the options name, and the columns left for features."""
     file = request.file
     label, weight, identifier = (
         None if column is None else heading.position(column)
@@ -114,9 +114,9 @@ def _named_by_user(request: ReadRequest, heading: Heading, report: Report) -> Ro
 def choose_columns(request: ReadRequest, heading: Heading, report: Report) -> Roles:
     """Choose the features, the label and the weight in a table for training."""
     features, label, weight = _named_by_user(request, heading, report)
-    own = [column for column in features if column < heading.file_count]
-    if request.labelled and label is None and own and not request.is_view:
-        label = heading.label if heading.label in own else own[-1]
+    in_files = [column for column in features if column < heading.file_count]
+    if request.labelled and label is None and in_files and not request.is_view:
+        label = heading.label if heading.label in in_files else in_files[-1]
         features.remove(label)
         if heading.names and features:
             column = "declared output" if label == heading.label else "last column"
@@ -134,20 +134,22 @@ def match_columns(
     request: ReadRequest, expected: InputColumns, heading: Heading, report: Report
 ) -> Roles:
     """Find the training features, the label and the weight in a table for prediction."""
-    free, label, weight = _named_by_user(request, heading, report)
+    candidates, label, weight = _named_by_user(request, heading, report)
     origin, names = expected.origin, names_as_trained(heading.names, request.rules)
     needs_label = request.labelled and not request.is_view
     if names and expected.names:
-        features = _by_name(request, expected.names, {names[column]: column for column in free})
+        features = _by_name(
+            request, expected.names, {names[column]: column for column in candidates}
+        )
         used = set(features)
-        spare = {loosely(names[column]): column for column in free if column not in used}
+        spare = {loosely(names[column]): column for column in candidates if column not in used}
         aside = {
             column: spare.pop(loosely(name), None)
             for column, name in zip(origin.set_aside, origin.set_aside_names, strict=True)
         }
         extra = list(spare.values())
     else:
-        features, aside, extra = _by_position(request, expected, free, heading.count)
+        features, aside, extra = _by_position(request, expected, candidates, heading.count)
         if expected.names:
             report(f"{heading.title} has no column names, so they are taken in training order.")
     usual = heading.file_count - 1 if heading.label is None else heading.label
@@ -165,20 +167,23 @@ def match_columns(
     return features, label, weight
 
 
-def _by_name(request: ReadRequest, wanted: list[str], columns: dict[str, int]) -> list[int]:
-    exact = set(wanted)
+def _by_name(request: ReadRequest, trained_names: list[str], columns: dict[str, int]) -> list[int]:
+    """The position of each training column, by its exact name or else by a loose spelling."""
+    exact = set(trained_names)
     unseen = {loosely(name): name for name in columns if name not in exact}
-    found = {name: name if name in columns else unseen.pop(loosely(name), "") for name in wanted}
-    missing = [name for name in wanted if not found[name]]
+    matches = {
+        name: name if name in columns else unseen.pop(loosely(name), "") for name in trained_names
+    }
+    missing = [name for name in trained_names if not matches[name]]
     if missing:
         raise ValueError(
-            f"{request.file.title} lacks {len(missing)} of the {len(wanted)} columns that "
+            f"{request.file.title} lacks {len(missing)} of the {len(trained_names)} columns that "
             f"{request.owner} is expecting. "
             "The feature names should match those that were passed during fit.\n"
             + _bullets("Feature names unseen at fit time", unseen.values())
             + _bullets("Feature names seen at fit time, yet now missing", missing)
         )
-    return [columns[found[name]] for name in wanted]
+    return [columns[matches[name]] for name in trained_names]
 
 
 def _bullets(title: str, names: Iterable[str], most: int = 5) -> str:
@@ -187,22 +192,25 @@ def _bullets(title: str, names: Iterable[str], most: int = 5) -> str:
 
 
 def _by_position(
-    request: ReadRequest, expected: InputColumns, free: list[int], count: int
+    request: ReadRequest, expected: InputColumns, candidates: list[int], count: int
 ) -> tuple[list[int], dict[int, int | None], list[int]]:
-    """The features, where the columns that training set aside are now, and any others."""
+    """Match a table without names to training.
+
+    Returns the features, where each column that training set aside is, and the rest.
+    """
     origin = expected.origin
-    if len(free) == expected.count:
-        return free, {}, []
-    if request.labelled and not origin.set_aside and len(free) == expected.count + 1:
-        return free[:-1], {}, free[-1:]
+    if len(candidates) == expected.count:
+        return candidates, {}, []
+    if request.labelled and not origin.set_aside and len(candidates) == expected.count + 1:
+        return candidates[:-1], {}, candidates[-1:]
     trained = list(range(expected.count + len(origin.set_aside)))
     if count == len(trained) - 1 and origin.label is not None:
         trained.remove(origin.label)
-    if count != len(trained) or len(free) < expected.count:
+    if count != len(trained) or len(candidates) < expected.count:
         raise ValueError(
-            f"{request.file.title} has {len(free)} features, but {request.owner} is expecting "
+            f"{request.file.title} has {len(candidates)} features, but {request.owner} is expecting "
             f"{expected.count} features as input."
         )
-    now: dict[int, int | None] = {column: i for i, column in enumerate(trained)}
-    aside = {column: now.pop(column, None) for column in origin.set_aside}
-    return [i for i, column in enumerate(trained) if column in now], aside, []
+    positions: dict[int, int | None] = {column: i for i, column in enumerate(trained)}
+    aside = {column: positions.pop(column, None) for column in origin.set_aside}
+    return [i for i, column in enumerate(trained) if column in positions], aside, []

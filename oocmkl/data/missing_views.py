@@ -16,81 +16,83 @@ SEARCH_BYTES = 1 << 20
 
 
 class WithFlags:
-    """The sources of a schema's layouts side by side, and then its flags.
+    """The sources of a schema's views side by side, followed by a flag for each optional view.
 
-    An array's NaN in a missing view becomes its column's stand-in, which no kernel reads. Any other
-    NaN stays, to be refused. A sparse source lacks nothing.
+    Where a row lacks a view of an array, its NaN become the columns' `stand_ins`, which no kernel
+    reads. Any other NaN stays, to be refused. A sparse source never lacks a view.
     """
 
     def __init__(self, sources: Sequence[Source], schema: Schema) -> None:
-        self._sources, self._schema = sources, schema
+        self.sources, self._schema = sources, schema
         self.stand_ins = np.zeros(schema.n_features)
         self.sparse = any(source.sparse for source in sources)
         self.shape: tuple[int, int] = (sources[0].shape[0], schema.n_columns)
-        own = (s.row_bytes if s.sparse else s.row_bytes + 18 * s.shape[1] for s in sources)
-        self.row_bytes = sum(own) + 16 * len(schema.optional_views or ())
+        view_bytes = (s.row_bytes if s.sparse else s.row_bytes + 18 * s.shape[1] for s in sources)
+        self.row_bytes = sum(view_bytes) + 16 * len(schema.optional_views or ())
         self._first_input = np.cumsum([0, *(layout.count for layout in schema.layouts)])
         self._first_feature = np.cumsum([0, *(source.shape[1] for source in sources)])
         self._views = [np.array(view) for view in schema.optional_views or ()]
 
-    @property
-    def sources(self) -> Sequence[Source]:
-        return self._sources
-
     def with_inner(self, change: Change) -> "WithFlags":
-        changed = WithFlags([change(source) for source in self._sources], self._schema)
+        changed = WithFlags([change(source) for source in self.sources], self._schema)
         changed.stand_ins = self.stand_ins
         return changed
 
     def read(self, start: int, stop: int) -> Block:
         blocks, flags = self._read(start, stop)
         for place, block in enumerate(blocks):
-            if not isinstance(block, np.ndarray) or not (holes := np.isnan(block)).any():
+            if not isinstance(block, np.ndarray) or not (is_nan := np.isnan(block)).any():
                 continue
-            lacking = np.zeros_like(holes)
+            lacking = np.zeros_like(is_nan)
             for view, flag in zip(self._views, flags.T, strict=True):
                 lacking[np.ix_(flag, self._within(view, place))] = True
             stand_ins = self.stand_ins[slice(*self._first_feature[place : place + 2])]
-            blocks[place] = np.where(holes & lacking, stand_ins, block)
+            blocks[place] = np.where(is_nan & lacking, stand_ins, block)
         if self.sparse:
             parts = [sparse.csr_array(block, dtype=float) for block in (*blocks, flags)]
             return sparse.hstack(parts, format="csr")
         return np.hstack([*blocks, flags], dtype=float)
 
     def _within(self, view: np.ndarray, place: int) -> np.ndarray:
-        """A view's input columns in one source."""
+        """The input columns of an optional view that lie in source `place`, counted there."""
         first, last = self._first_input[place : place + 2]
         return view[(view >= first) & (view < last)] - first
 
     def _read(self, start: int, stop: int) -> tuple[list[Block], np.ndarray]:
-        blocks = [source.read(start, stop) for source in self._sources]
+        """These rows of each source, and a mask of the optional views that each row lacks."""
+        blocks = [source.read(start, stop) for source in self.sources]
         flags = np.ones((blocks[0].shape[0], len(self._views)), bool)
-        for place, (source, block) in enumerate(zip(self._sources, blocks, strict=True)):
+        for place, (source, block) in enumerate(zip(self.sources, blocks, strict=True)):
             source = source.encoded if isinstance(source, WithCalendar) else source
             cells = np.isnan(block) if isinstance(block, np.ndarray) else None
             if isinstance(source, Encoded):
                 cells = source.missing(start, stop)
             for k, view in enumerate(self._views):
-                if len(own := self._within(view, place)):
-                    flags[:, k] &= cells is not None and cells[:, own].all(axis=1)
+                if len(columns := self._within(view, place)):
+                    flags[:, k] &= cells is not None and cells[:, columns].all(axis=1)
         return blocks, flags
 
     def learn_stand_ins(self, context: ReadContext) -> None:
-        """Each column's first value, which keeps its range. Refuse a view that no row has."""
-        found = np.full(len(self.stand_ins), np.nan)
+        """Take each column's first value, which leaves its range as it is.
+
+        Raises if a view is missing in every row.
+        """
+        first_values = np.full(len(self.stand_ins), np.nan)
         seen = np.zeros(len(self._views), bool)
         step = max(1, min(SEARCH_BYTES, context.memory // 4) // int(self.row_bytes))
         for start in range(0, self.shape[0], step):
             context.check()
             blocks, flags = self._read(start, min(start + step, self.shape[0]))
             seen |= ~flags.all(axis=0)
-            for block, own in zip(blocks, np.split(found, self._first_feature[1:-1]), strict=True):
+            for block, view_values in zip(
+                blocks, np.split(first_values, self._first_feature[1:-1]), strict=True
+            ):
                 if isinstance(block, np.ndarray):
-                    first = block[np.isnan(block).argmin(axis=0), np.arange(len(own))]
-                    np.copyto(own, first, where=np.isnan(own))
+                    first = block[np.isnan(block).argmin(axis=0), np.arange(len(view_values))]
+                    np.copyto(view_values, first, where=np.isnan(view_values))
                 else:
-                    own.fill(0)
-            if seen.all() and not np.isnan(found).any():
+                    view_values.fill(0)
+            if seen.all() and not np.isnan(first_values).any():
                 break
         if not seen.all():
             column = self._schema.optional_columns[seen.argmin()][0]
@@ -98,4 +100,4 @@ class WithFlags:
                 f"The view with the column {self._schema.feature_names()[column]!r} is missing in "
                 "every row of training. Leave that view out."
             )
-        self.stand_ins = np.nan_to_num(found)
+        self.stand_ins = np.nan_to_num(first_values)

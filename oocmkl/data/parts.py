@@ -37,7 +37,7 @@ PIPE_PREFIX, PIPE_CHUNK = ".piped-", 1 << 20
 
 @dataclass(frozen=True, kw_only=True)
 class FilePart(DataFile):
-    """One file to open. Its `path` is what messages call it."""
+    """One file of a table. It lies at `location`, and `path` is its name in messages."""
 
     location: Path
     # The Hive partition: from folders named key=value inside the path given, and around it.
@@ -54,7 +54,7 @@ class FilePart(DataFile):
         return cls(**options, location=location)
 
     def identity(self) -> tuple[str, int, int | str]:
-        """Its path, size and date, which stay the same while it does."""
+        """The file's path, size and date, or a digest for a pipe. They change when it does."""
         status = self.location.stat()
         if self.digest is not None:
             return STANDARD_INPUT, status.st_size, self.digest
@@ -137,6 +137,7 @@ def _partitioned(file: DataFile, location: Path, root: Path) -> FilePart:
 
 
 def _keys(folders: Sequence[str]) -> dict[str, str]:
+    """The Hive partition keys in folder names such as year=2024."""
     pairs = (folder.partition("=") for folder in folders)
     return {
         unquote(key): "" if value == HIVE_NULL else unquote(value)

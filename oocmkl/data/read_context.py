@@ -22,6 +22,11 @@ SMALLEST_PIECE, LARGEST_PIECE = 2**17, 2**22
 
 @dataclass(frozen=True)
 class ReadContext:
+    """The memory, threads and scratch folder that reading may use.
+
+    `check` is called between pieces of work, and raises to stop. `report` takes remarks.
+    """
+
     memory: int
     threads: int
     folder: Callable[[], Path]

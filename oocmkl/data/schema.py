@@ -56,7 +56,7 @@ class Origin:
 
 @dataclass(frozen=True)
 class InputColumns:
-    """The input columns of one array or table."""
+    """The layout of one array or table: its input columns, and how each is encoded."""
 
     count: int
     names: list[str] | None = None
@@ -119,7 +119,7 @@ class InputColumns:
 
     @cached_property
     def expansions(self) -> dict[int, list[str]]:
-        """The columns that become other than one feature, with the endings of those names."""
+        """The columns that do not become exactly one feature, with the suffixes of their names."""
         texts = {
             column: [f"={value or '(missing)'}" for value in values]
             for column, values in self.categories.items()
@@ -155,13 +155,13 @@ class InputColumns:
         one: `true` and `True`, `2.0` and `2`, `?` and an empty cell.
         """
         exact = {value: place for place, value in enumerate(self.categories[column])}
-        gist = loose_value if self.missing_is_category else plain_value
+        normalized = loose_value if self.missing_is_category else plain_value
         alike: dict[str, int] = {}
         for value, place in exact.items():
-            alike[gist(value)] = -1 if gist(value) in alike else place
+            alike[normalized(value)] = -1 if normalized(value) in alike else place
         if self.missing_is_category and self.fills is not None:
             exact = dict.fromkeys(MISSING, int(self.fills[column])) | exact
-        return lambda value: exact[value] if value in exact else alike.get(gist(value), -1)
+        return lambda value: exact[value] if value in exact else alike.get(normalized(value), -1)
 
 
 @dataclass(frozen=True)
@@ -214,13 +214,13 @@ class Schema:
         return encoding(self) == encoding(other)
 
     def as_read(self) -> "Schema":
-        """Without the columns that are added afterwards: calendars and flags."""
+        """The schema without the columns that are added after reading: calendars and flags."""
         layouts = [layout.without_calendar() for layout in self.layouts]
         return replace(self, layouts=layouts, optional_views=None)
 
     @property
     def n_columns(self) -> int:
-        """The features, and then the flags."""
+        """The number of encoded columns: the features, and a flag for each optional view."""
         return self.n_features + len(self.optional_views or ())
 
     @cached_property
@@ -312,9 +312,11 @@ class Schema:
 
     @cached_property
     def _starts(self) -> np.ndarray:
+        """The first encoded column of each input column, and then their total."""
         return np.concatenate([[0], np.cumsum(self._widths())])
 
     def _encoded(self, inputs: np.ndarray) -> np.ndarray:
+        """The encoded columns that these input columns become."""
         if not any(layout.expansions for layout in self.layouts):
             return inputs
         starts = self._starts[inputs]

@@ -9,10 +9,7 @@ import numpy as np
 from oocmkl.data.cells import ROW_WEIGHT, Kind
 from oocmkl.data.matching import Heading, choose_columns, match_columns, names_as_trained
 from oocmkl.data.messages import Report
-from oocmkl.data.request import (
-    ReadRequest,
-    Request,  # noqa: F401
-)
+from oocmkl.data.request import ReadRequest
 from oocmkl.data.schema import InputColumns, Origin
 from oocmkl.data.table import LABEL, MOST_LABELS, Piece, TableSummary, Vocabulary
 from oocmkl.migrations.reading import ReadingRules
@@ -100,7 +97,7 @@ class Selection:
 def select(
     request: ReadRequest, heading: Heading, report: Report
 ) -> tuple[Selection, TableSummary]:
-    """Choose the columns to read, and start the summary of them."""
+    """Choose the columns to read, and start an empty summary of them."""
     expected, rules = request.expected, request.rules
     names = names_as_trained(heading.names, rules)
     if expected is None:
@@ -166,12 +163,14 @@ def select(
 def _known_kinds(
     features: list[int], date_places: Iterable[int], text_places: Iterable[int]
 ) -> dict[int, Kind]:
+    """The kind of each feature column, as a model or a resumed job has it."""
     kinds = dict.fromkeys(features, Kind.NUMBER)
     kinds |= {features[place]: Kind.DATE for place in date_places}
     return kinds | {features[place]: Kind.TEXT for place in text_places}
 
 
 def feature_kind(heading: Heading, column: int) -> Kind:
+    """What a column holds as a feature. Empty columns and booleans count as numbers."""
     kind = heading.kind(column)
     return Kind.NUMBER if kind is None or kind is Kind.BOOLEAN else kind
 

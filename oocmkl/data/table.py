@@ -36,7 +36,7 @@ class StartOver(Exception):
 
 @dataclass
 class Piece:
-    """Consecutive rows. A text column holds places in its list in `texts`, or UNCOUNTED."""
+    """Consecutive rows of a table. A text cell holds its place in `texts[column]`, or UNCOUNTED."""
 
     features: Any  # a dense float64 block, or CSR
     labels: np.ndarray | None = None
@@ -88,11 +88,11 @@ class Vocabulary:
     def recode(self, places: np.ndarray, values: Sequence[str], count: bool) -> None:
         """Replace places in `values` by this vocabulary's codes, and count them if asked to."""
         rows = np.flatnonzero(places >= 0)
-        found, first, inverse, counts = np.unique(
+        used, first, inverse, counts = np.unique(
             places[rows].astype(np.intp), return_index=True, return_inverse=True, return_counts=True
         )
-        order, codes = np.argsort(first), np.empty(len(found))
-        codes[order] = [self.admit(values[place]) for place in found[order].tolist()]
+        order, codes = np.argsort(first), np.empty(len(used))
+        codes[order] = [self.admit(values[place]) for place in used[order].tolist()]
         places[rows] = codes[inverse]
         if count:
             self.uncounted += int(np.count_nonzero(places == UNCOUNTED))
@@ -111,14 +111,14 @@ class Vocabulary:
 
     @classmethod
     def counted(cls, pairs: Sequence[Any], uncounted: int, most: int) -> "Vocabulary":
-        """From (value, count) pairs."""
+        """A vocabulary from (value, count) pairs."""
         vocabulary = cls((value for value, _ in pairs), most)
         vocabulary.counts, vocabulary.uncounted = [count for _, count in pairs], uncounted
         return vocabulary
 
 
 def require_memory_for(texts: Collection[Vocabulary], memory: int, title: str) -> None:
-    """Refuse once text values outgrow a reader's `memory`, and name enough for all to come."""
+    """Raise once text values outgrow a reader's `memory`, with a budget that would suffice."""
     held = sum(VALUE_COST * len(t.values) + CHARACTER_COST * t.characters for t in texts)
     if held > max(memory, LEAST_FOR_VALUES):
         sizes = [len(text.values) for text in texts]
@@ -136,7 +136,7 @@ def require_memory_for(texts: Collection[Vocabulary], memory: int, title: str) -
 
 @dataclass
 class TableSummary:
-    """What is known of a table's features, and a running summary of the rows read so far."""
+    """A table's feature columns, and running sums and counts over the rows read so far."""
 
     count: int
     names: list[str] | None = None
@@ -169,6 +169,7 @@ class TableSummary:
             context.check()
 
     def add_numbers(self, features: Any) -> None:
+        """Count rows and missing cells, and add to the columns' sums."""
         self.n_rows += features.shape[0]
         self.count = max(self.count, features.shape[1])
         if self.sums is not None and self.missing is not None:
@@ -186,6 +187,7 @@ class TableSummary:
         return self
 
     def recode(self, piece: Piece, count: bool = False) -> None:
+        """Give a piece's text the codes of the table's vocabularies."""
         for column, values in piece.texts.items():
             self.vocabularies[column].recode(piece.column(column), values, count)
 
@@ -201,8 +203,12 @@ class TableSummary:
             "names": self.names,
             "dates": self.dates,
             "vocabularies": [
-                [column, list(zip(words.values, words.counts, strict=True)), words.uncounted]
-                for column, words in self.vocabularies.items()
+                [
+                    column,
+                    list(zip(vocabulary.values, vocabulary.counts, strict=True)),
+                    vocabulary.uncounted,
+                ]
+                for column, vocabulary in self.vocabularies.items()
             ],
             "origin": self.origin.to_json(),
             "sparse": self.sparse,

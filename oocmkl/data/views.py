@@ -92,7 +92,7 @@ def aligned(X: Any, y: Any, title: str = "y") -> Any:
 
 
 def names_of_views(X: Any) -> list[str] | None:
-    """None unless X is `Views` or a dict of views."""
+    """The names of X's views. None unless X is `Views` or a dict of views."""
     is_dict = isinstance(X, Mapping) and not hasattr(X, "shape")  # SciPy's DOK matrix is a dict
     if not (is_dict or isinstance(X, Views)):
         return None
@@ -103,7 +103,7 @@ def names_of_views(X: Any) -> list[str] | None:
 
 
 def refuse_list_of_views(X: Any) -> None:
-    """A list of matrices is no matrix, and NumPy's error would not say what it should be."""
+    """Raise for a list of matrices or of uneven rows, with better advice than NumPy's."""
     if not isinstance(X, list | tuple) or not X:
         return
     first = X[0]

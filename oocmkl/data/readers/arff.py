@@ -186,7 +186,7 @@ class ArffSheet(DelimitedSheet):
         return as_declared
 
     def piece_size(self, selection: Selection) -> int:
-        """Sparse text may stand for far more cells than it has characters."""
+        """Characters to parse at once. Sparse text may stand for many more cells than that."""
         if self._characters_in_row is None or selection.sparse:
             return self.context.piece_size
         return max(
@@ -200,7 +200,7 @@ class ArffSheet(DelimitedSheet):
         return not any(mark in piece for mark in '"\\%{') and super().suits_arrow(piece)
 
     def split(self, piece: str, first: int) -> Iterator[Row]:
-        """A row's weight follows its cells."""
+        """The rows in a piece of text, each with its weight as a last cell."""
         for line, content, weight in _contents(piece, first):
             if content.startswith("{"):
                 cells = self._omitted.copy()

@@ -20,7 +20,7 @@ SAMPLE_DATES = 2000
 # Dates of this century are expected no further ahead than this many years.
 YEARS_AHEAD = 10
 # A smaller step from one of a column's years to the next does not show where they begin.
-LEAST_GAP = 3
+LEAST_STEP = 3
 SECONDS_IN_YEAR = 365.2425 * 86400
 
 
@@ -50,7 +50,7 @@ def first_years(
 
 
 def first_years_to_keep(table: TableSummary, means: Sequence[float]) -> dict[int, int]:
-    """Those that a model keeps. A column of full years gets one too: a later file may cut them."""
+    """The first years for a model to store. Full years get one too: a later file may cut them."""
     middles = {place: 1970 + int(means[place] // SECONDS_IN_YEAR) for place in table.dates}
     years = {place: _first_year_around(middle) for place, middle in middles.items()}
     return {p: year for p, year in (years | table.first_years).items() if year != POSIX_FIRST_YEAR}
@@ -75,21 +75,21 @@ def short_years(rows: Iterable[Sequence[str]], count: int, context: ReadContext)
 def settle_first_year(years: Collection[int], where: str, this_year: int | None = None) -> int:
     """The first of the hundred years that a column's short years lie in.
 
-    They begin after the one wide gap among them, and otherwise end with this year. Where neither
-    is clear, it is an error.
+    They begin after the one long step between them, and otherwise end with this year. Where
+    neither is clear, it is an error.
     """
     this_year = this_year or datetime.now(UTC).year
     past = sorted(full_year(year, this_year - 99) for year in years)
     # For each year, the step up to it from the one before, round the century.
-    gaps = {year: (year - past[i - 1] - 1) % 100 + 1 for i, year in enumerate(past)}
-    widest, second = [*sorted(gaps.values(), reverse=True), 0][:2]
+    steps = {year: (year - past[i - 1] - 1) % 100 + 1 for i, year in enumerate(past)}
+    widest, second = [*sorted(steps.values(), reverse=True), 0][:2]
     if widest >= max(2 * second, YEARS_AHEAD):
-        first = max(gaps, key=gaps.__getitem__)
-    elif gaps[past[0]] >= max(widest / 2, LEAST_GAP):
+        first = max(steps, key=steps.__getitem__)
+    elif steps[past[0]] >= max(widest / 2, LEAST_STEP):
         first = past[0]
     else:
         raise _doubt(past[0], where)
-    last = first + 100 - gaps[first]
+    last = first + 100 - steps[first]
     if first // 100 == last // 100:  # No turn of the century shows which of two it is.
         first, last = (2000 + year % 100 for year in (first, last))
         if last > this_year + YEARS_AHEAD:

@@ -86,7 +86,7 @@ class Concatenation(Sheet):
         return True in weighted
 
     def _voters(self, column: int) -> list[tuple[Sheet, int]]:
-        """The parts that say what a column holds, each with the column's position there."""
+        """The parts that decide what a column holds, each with the column's position there."""
         pairs = ((sheet, positions[column]) for sheet, positions in self._first_sheets)
         return [pair for pair in pairs if not _is_empty(*pair)] or self._later_voters[column]
 
@@ -96,7 +96,7 @@ class Concatenation(Sheet):
 
     @cached_property
     def _later_voters(self) -> dict[int, list[tuple[Sheet, int]]]:
-        """For the columns that the first parts leave empty, in one pass over the others."""
+        """`_voters` for the columns that the first parts leave empty, found in one pass."""
         voters: dict[int, list[tuple[Sheet, int]]] = {
             column: []
             for column in range(self.file_count)
@@ -118,29 +118,34 @@ class Concatenation(Sheet):
                 yield [keys.get(c, cell) for c, cell in zip(columns, cells, strict=True)]
 
     def blocks(self, selection: Selection, start: int) -> Iterator[Piece]:
-        own = [place for place, column in enumerate(selection.columns) if column < self.file_count]
+        file_places = [
+            place for place, column in enumerate(selection.columns) if column < self.file_count
+        ]
         first, resumed = divmod(start, PART_STRIDE)
         for number, sheet, positions in self._sheets(first):
             positions = [*positions, ROW_WEIGHT]  # which is -1, and so stays itself
             narrowed = selection.narrowed(
-                own, [positions[selection.columns[place]] for place in own]
+                file_places, [positions[selection.columns[place]] for place in file_places]
             )
             keys, key_texts = self._key_row(self._parts[number], selection)
-            if own:
+            if file_places:
                 blocks = sheet.blocks(narrowed, resumed * (number == first))
             else:  # Only the number of rows is needed, which one block of no columns gives.
                 is_done = number == first and resumed > 0
                 count = 0 if is_done else sum(1 for _ in sheet.cells([0]))
                 blocks = iter([Piece(np.empty((count, 0)), end=1)])
-            for block in blocks:
-                values = block.features
-                if len(own) < len(keys):
+            for piece in blocks:
+                values = piece.features
+                if len(file_places) < len(keys):
                     values = np.tile(keys, (len(values), 1))
-                    values[:, own] = block.features
-                texts = {own[place]: words for place, words in block.texts.items()} | key_texts
-                yield Piece(values, texts=texts, end=number * PART_STRIDE + block.end)
+                    values[:, file_places] = piece.features
+                texts = {
+                    file_places[place]: words for place, words in piece.texts.items()
+                } | key_texts
+                yield Piece(values, texts=texts, end=number * PART_STRIDE + piece.end)
 
     def _find_first(self) -> tuple[int, Sheet]:
+        """The first part that has rows, and its number."""
         for number, part in enumerate(self._parts):
             try:
                 return number, self._open(replace(self._request, file=part))
@@ -167,7 +172,7 @@ class Concatenation(Sheet):
             yield number, sheet, _positions(first, sheet)
 
     def _partition_keys(self) -> list[str]:
-        """Those below the path given, and those around it that the model or an option names."""
+        """The keys below the given path, and those above it that the model or an option names."""
         request, first = self._request, self._parts[self._first_number]
         for part in self._parts:
             if part.keys.keys() != first.keys.keys():

@@ -36,7 +36,7 @@ MOST_ARROW_COLUMNS = 1000
 FEWEST_ARROW_CHARACTERS = 2**16
 # Bytes of memory for each column's name, summary and sampled cells.
 COLUMN_COST = 768
-# The lines that the form of a table's later file is worked out from, since the first is known.
+# Lines sniffed in each file after a table's first. Few will do, as the columns are known.
 LATER_PART_HEAD_LINES = 200
 # How far letters are looked for among digits. To the end, most files would be read twice.
 CODE_SEARCH_CHARACTERS = 2**26
@@ -61,6 +61,8 @@ def open_delimited(file: FilePart, request: ReadRequest, context: ReadContext) -
 
 
 class DelimitedSheet(Sheet):
+    """A CSV or TSV file."""
+
     advice = (
         "Mend it, or pass {}--missing if it marks a missing value, --decimal if it has another "
         "decimal mark, --categorical if the column is text or --ignore to leave the column out "
@@ -136,7 +138,7 @@ class DelimitedSheet(Sheet):
     def cell_readers(
         self, selection: Selection
     ) -> tuple[list[Callable[[str], float]], dict[int, dict[str, int]]]:
-        """A reader for each selected column, and where those of text collect their values."""
+        """A function to read each selected column's cells, and the values that text ones meet."""
         missing = self.dialect.missing
 
         def place_in(seen: dict[str, int], cell: str) -> float:
@@ -153,7 +155,7 @@ class DelimitedSheet(Sheet):
         ], words
 
     def value_reader(self, reader: CellReader, column: int, kind: Kind) -> Callable[[str], float]:
-        """What reads the cells of a column of numbers or dates."""
+        """The function that reads the cells of a column of numbers or dates."""
         return reader.number if kind is Kind.NUMBER else reader.date
 
     def fault(self, line: int, cell: str, value: float, selection: Selection, place: int) -> str:
@@ -174,7 +176,7 @@ class DelimitedSheet(Sheet):
 
     @cached_property
     def _late_kinds(self) -> dict[int, Kind | None]:
-        """What the undecided columns hold, by their cells from the first that tells something."""
+        """What the undecided columns hold, judged further down the file."""
         kinds, missing, style = self.dialect.kinds, self.dialect.missing, self.dialect.style
         samples: dict[int, list[str]] = {column: [] for column in self.dialect.undecided}
         watched, size = list(samples), 0

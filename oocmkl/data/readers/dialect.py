@@ -21,6 +21,8 @@ _NO_ROW = re.compile(r"\s*($|#+(\s|$)|##\w|```\w*\s*$)")
 
 @dataclass(frozen=True)
 class Dialect:
+    """How a delimited file is written, and what its columns hold."""
+
     syntax: Syntax
     style: NumberStyle
     missing: frozenset[str]
@@ -42,6 +44,7 @@ class Dialect:
 
 
 def sniff(lines: list[str], request: ReadRequest, report: Report) -> Dialect:
+    """The dialect of a file that begins with these lines."""
     file = request.file
     if "\0" in lines[0]:
         raise ValueError(
@@ -59,10 +62,10 @@ def sniff(lines: list[str], request: ReadRequest, report: Report) -> Dialect:
     width = _width(rows, cells, request)
     missing = frozenset({"", *(MISSING if file.missing is None else file.missing)})
     style = _number_style([r for r in rows if len(r.cells) >= width], syntax.delimiter, request)
-    top = FirstRows(rows, width, missing, style)
+    first_rows = FirstRows(rows, width, missing, style)
     comments = [Row(i, [line]) for i, line in enumerate(above, 1) if re.search(r"\w", line)]
-    header = top.header_in_comment(comments[-1], syntax, request) if comments else None
-    header, start = (header, 0) if header else top.find_header(request, report)
+    header = first_rows.header_in_comment(comments[-1], syntax, request) if comments else None
+    header, start = (header, 0) if header else first_rows.find_header(request, report)
     if start == len(rows):
         raise NoRows(f"{file.path} has a header but no rows.")
     skipped = [row.line for row in comments + rows[:start] if not header or row.line != header.line]
@@ -73,11 +76,11 @@ def sniff(lines: list[str], request: ReadRequest, report: Report) -> Dialect:
         style,
         missing,
         names=None if header is None else column_names(header.cells[:width]),
-        kinds=top.kinds(rows[start:]),
+        kinds=first_rows.kinds(rows[start:]),
         cells=cells,
         skip=rows[start].line - 1,
         header=None if header is None else header.cells,
-        undecided=top.undecided(rows[start:]),
+        undecided=first_rows.undecided(rows[start:]),
     )
 
 
@@ -95,9 +98,9 @@ def _width(rows: list[Row], cells: int, request: ReadRequest) -> int:
     if request.expected is not None and len(rows[-1].cells) == len(rows[0].cells):
         # In a few rows for prediction, the last features may just be missing.
         fewest = request.expected.count
-        for wanted in (fewest + len(request.expected.origin.set_aside), fewest):
-            if width < wanted == cells:
-                return wanted
+        for trained_width in (fewest + len(request.expected.origin.set_aside), fewest):
+            if width < trained_width == cells:
+                return trained_width
     return width
 
 

@@ -36,6 +36,7 @@ UNREADABLE = {
 def open_reader(
     request: ReadRequest, parts: list[FilePart], context: ReadContext
 ) -> TableReader | LibsvmReader:
+    """The reader for a table's files, chosen by the first that is not empty."""
     for part in parts:
         with suppress(text.NoRows):  # An empty part says nothing of the format.
             if _format(part, context) == "libsvm":
@@ -45,6 +46,7 @@ def open_reader(
 
 
 def open_table(request: ReadRequest, parts: list[FilePart], context: ReadContext) -> Sheet:
+    """The files of a table as one sheet."""
     if len(parts) == 1 and not (parts[0].keys or parts[0].outer_keys):
         return _open_sheet(replace(request, file=parts[0]), context)
     return Concatenation(request, parts, partial(_open_sheet, context=context))

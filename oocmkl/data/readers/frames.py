@@ -37,7 +37,7 @@ def is_frame(X: object) -> bool:
 
 
 def read_frame(frame: Any, request: ReadRequest, context: ReadContext) -> RawTable:
-    """Summarize the frame in one pass."""
+    """Summarize a frame in one pass. Its rows stay in it, and are converted as they are read."""
     title = request.file.title
     if hasattr(type(frame), "collect"):
         raise ValueError(
@@ -63,6 +63,8 @@ def read_frame(frame: Any, request: ReadRequest, context: ReadContext) -> RawTab
 
 
 class PandasSheet(TypedSheet):
+    """The columns of a pandas DataFrame."""
+
     date_advice = _DATE_ADVICE
 
     def __init__(self, title: str, frame: Any) -> None:
@@ -109,6 +111,8 @@ class PandasSheet(TypedSheet):
 
 
 class ArrowTableSheet(ArrowSheet):
+    """The columns of an Arrow table in memory."""
+
     date_advice = _DATE_ADVICE
 
     def __init__(self, title: str, frame: Any) -> None:
@@ -140,7 +144,7 @@ class FrameSource:
     def __init__(
         self, sheet: PandasSheet | ArrowTableSheet, selection: Selection, first_row: int = 0
     ) -> None:
-        """Messages count from `first_row`, for a frame that is a partition of a longer one."""
+        """In messages rows count from `first_row`, as the frame may be a partition."""
         self._sheet, self._selection, self._first_row = sheet, selection, first_row
         self.shape: tuple[int, int] = (len(sheet.frame), len(selection.columns))
         self.row_bytes = 8 * len(selection.columns)
@@ -151,7 +155,9 @@ class FrameSource:
 
     def pieces(self, size: int) -> Iterator[Piece]:
         """All rows, about `size` cells at a time."""
-        texts = {place: words.values for place, words in self._selection.vocabularies.items()}
+        texts = {
+            place: vocabulary.values for place, vocabulary in self._selection.vocabularies.items()
+        }
         step = max(1, size // self.shape[1])
         for start in range(0, self.shape[0], step):
             yield Piece(self.read(start, start + step), texts=texts, end=start + step)

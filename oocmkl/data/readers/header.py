@@ -22,7 +22,7 @@ _LONG_DIGITS = re.compile(r"\d{4,}")
 
 
 class FirstRows:
-    """The first rows of a file, below any comments."""
+    """The first rows of a delimited file, below any comments, where a header is looked for."""
 
     def __init__(
         self, rows: list[Row], width: int, missing: frozenset[str], style: NumberStyle
@@ -75,7 +75,7 @@ class FirstRows:
         return leading[place], start
 
     def header_in_comment(self, comment: Row, syntax: Syntax, request: ReadRequest) -> Row | None:
-        """The names in a comment, whose one cell is its line, if data follows directly."""
+        """The header in a comment line just above the data, as `numpy.savetxt` writes it."""
         if request.file.header is False or (self.numeric and not self._is_data(self.rows[0])):
             return None
         (line,) = comment.cells
@@ -84,18 +84,20 @@ class FirstRows:
         texts = [bare] if syntax.delimiter == " " else [bare, line]
         readings = [row for text in texts for row in syntax.sample([text], comment.line)]
         words = Row(comment.line, re.split(r"[\s,;]+", bare.strip()))
-        is_wanted = self._has_known_names(words, request)
-        if is_wanted or request.file.header:  # savetxt leaves the header's delimiter to its user
+        has_known_names = self._has_known_names(words, request)
+        if (
+            has_known_names or request.file.header
+        ):  # savetxt leaves the header's delimiter to its user
             readings.append(words)
         for row in readings:
             if len(row.cells) == self.width and not self._is_data(row):
                 return row
-        if is_wanted:
+        if has_known_names:
             raise self._miscount(request, words)
         return None
 
     def _short_header(self, request: ReadRequest) -> tuple[Row, int] | None:
-        """A header with no name for the row names, as R's `write.table` has it, and its end."""
+        """A header that lacks a name for the row names, as R writes it, and the first data row."""
         start = next(i for i, row in enumerate(self.rows) if self._is_full(row))
         if not 0 < start <= MOST_LEADING_ROWS or self._is_title(above := self.rows[start - 1]):
             return None
@@ -178,7 +180,7 @@ class FirstRows:
         )
 
     def _has_unclear_header(self, place: int, request: ReadRequest, report: Report) -> bool:
-        """Decide on a first row that has no words above numbers to give it away."""
+        """Whether the row at `place` is a header, though it has no words above numbers."""
         if request.expected is not None:
             return False
         row, below = self.rows[place], self.rows[place + 1 :]

@@ -97,7 +97,7 @@ def kind_of_strings(values: Iterable[str]) -> Kind:
 
 
 class CellReader:
-    """Reads stripped cells. It gives NaN for a missing one, and infinity for one it cannot read."""
+    """Reads stripped cells as floats: NaN for a missing cell, and infinity for a faulty one."""
 
     def __init__(
         self,

@@ -40,7 +40,7 @@ def looks_like_libsvm(head: list[str]) -> bool:
 
 
 class LibsvmReader:
-    """Takes the file for dense and one-based until a row shows that it is not."""
+    """Reads LIBSVM files. It assumes dense, one-based rows, and starts over if one is not."""
 
     def __init__(self, request: ReadRequest, parts: list[FilePart], context: ReadContext) -> None:
         self.parts, self.context, self.labelled = parts, context, request.labelled

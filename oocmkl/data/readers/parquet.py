@@ -33,6 +33,8 @@ FILE_ADVICE = (
 
 
 class ParquetSheet(ArrowSheet):
+    """One Parquet file."""
+
     def __init__(self, file: FilePart, context: ReadContext) -> None:
         self.file, self.context, self.missing = file, context, file.missing
         self.advice = FRAME_ADVICE if file.is_frame else FILE_ADVICE
@@ -43,7 +45,7 @@ class ParquetSheet(ArrowSheet):
 
     def blocks(self, selection: Selection, start: int) -> Iterator[Piece]:
         step = max(1, self.context.piece_size // len(selection.columns))
-        texts = {place: words.values for place, words in selection.vocabularies.items()}
+        texts = {place: vocabulary.values for place, vocabulary in selection.vocabularies.items()}
         with self._open() as parquet:
             end = 0
             for group in range(parquet.num_row_groups):
@@ -62,7 +64,7 @@ class ParquetSheet(ArrowSheet):
             yield from self._batches(parquet, None, column)
 
     def is_empty(self, column: int) -> bool:
-        """The footer's statistics mostly tell, which spares a wide file a read of each column."""
+        """Whether no row has a value. The footer mostly tells, which spares reading the column."""
         leaf = self._leaves.get(self.fields[column].name)
         if leaf is None or self.has_strings(column):  # Strings may all be marks such as "?".
             return super().is_empty(column)

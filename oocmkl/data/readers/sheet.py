@@ -17,7 +17,7 @@ DATE_SAMPLE_ROWS = 2000
 
 
 class Sheet(Heading):
-    """A table whose cells can be read."""
+    """A table whose cells can be read. Each file format and kind of DataFrame has a subclass."""
 
     sparse = False  # whether it is better read as sparse rows, if its features are all numbers
 
@@ -33,7 +33,7 @@ class Sheet(Heading):
         raise NotImplementedError
 
     def is_spelled(self, column: int) -> bool:
-        """Whether the column's cells are text, in a form that nothing declares."""
+        """Whether the column's cells are plain text, so that dates and numbers need parsing."""
         return True
 
 
@@ -53,7 +53,7 @@ class TableReader:
 
     @property
     def selection(self) -> Selection:
-        """It follows `table`, which a resumed conversion replaces."""
+        """The columns to read, with the vocabularies of `table`, which resuming replaces."""
         return self._selection.for_table(self.table)
 
     def wanted(self) -> Selection:

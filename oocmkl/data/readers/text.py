@@ -85,7 +85,7 @@ def has_text(file: FilePart, context: ReadContext) -> bool:
 
 
 def head(file: FilePart, context: ReadContext) -> list[str]:
-    """The first lines."""
+    """The first lines of a file, from which its format and dialect are worked out."""
     first: list[str] = []
     size = filled = 0
     for line in lines(file, context):

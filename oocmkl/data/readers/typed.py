@@ -26,7 +26,7 @@ FRAME_ADVICE = (
 
 
 def spelling(value: object) -> str:
-    """`category`, also for bytes and decimals. Some writers of Parquet store text as bytes."""
+    """A value as `category` spells it, also for bytes (some Parquet text) and decimals."""
     if isinstance(value, bytes):
         with suppress(UnicodeError):  # Then it is a hash or the like, and any spelling serves.
             value = value.decode()
@@ -37,13 +37,13 @@ def spelling(value: object) -> str:
 
 
 class TypedSheet(Sheet):
-    """A subclass hands out its own kind of arrays, called cells here, and decodes them."""
+    """A table whose columns have types. `cells` is a slice of a column, in the library's type."""
 
     missing: Sequence[str] | None = None  # the user's spellings of a missing value
     advice = FRAME_ADVICE  # for a cell that cannot be read
 
     def declared_kind(self, column: int) -> Kind | None:
-        """What the column's type says. None if it says only that nothing is there."""
+        """What the column's type says that it holds. None for a type that holds only nulls."""
         raise NotImplementedError
 
     def has_strings(self, column: int) -> bool:
@@ -86,7 +86,7 @@ class TypedSheet(Sheet):
         return zip(*map(self._as_text, columns), strict=True)
 
     def read(self, cells: Any, selection: Selection, place: int, first_row: int) -> np.ndarray:
-        """One column's cells as the selection says. Text takes the codes of its vocabulary."""
+        """Cells of the column at `place` as float64. Text takes the codes of its vocabulary."""
         column, kind = selection.columns[place], selection.kinds[place]
         held = self.declared_kind(column)
         if kind is not Kind.TEXT and held is not Kind.TEXT:
