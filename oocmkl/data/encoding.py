@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from oocmkl.data.matching import Heading, match_columns
 from oocmkl.data.messages import Report, listing
 from oocmkl.data.readers.centuries import first_years_to_keep
 from oocmkl.data.request import ReadRequest
-from oocmkl.data.schema import InputColumns, Schema
+from oocmkl.data.schema import InputColumns
 from oocmkl.data.selection import UNSEEN_TO_REPORT
 from oocmkl.data.table import LABEL, MOST_VALUES, RawTable, TableSummary, Vocabulary
 from oocmkl.migrations.reading import ReadingRules
@@ -256,10 +255,3 @@ def _by_index(raw: RawTable, layout: InputColumns, report: Report) -> Source:
     if first == 0 and raw.table.count == layout.count:
         return raw.source
     return Window(raw.source, first, layout.count)
-
-
-def learn(
-    raw: RawTable, report: Report, earlier: Any, weighted: TableSummary | None
-) -> InputColumns:
-    rules = ReadingRules.of_job(Schema([earlier]).to_json())[0] if earlier else ReadingRules()
-    return learn_layout(raw, weighted or raw.table, rules, report)

@@ -102,14 +102,3 @@ def recounted(table: TableSummary, blocks: Iterable[np.ndarray]) -> TableSummary
     for column, vocabulary in texts.items():
         vocabulary.uncounted, *vocabulary.counts = counts[column].tolist()
     return table
-
-
-def added(table: TableSummary, other: TableSummary) -> TableSummary:
-    """Two results of `recounted` for one table. This alters the first."""
-    table.n_rows += other.n_rows
-    table.sums = np.add(table.sums, other.sums)  # type: ignore[arg-type]
-    table.missing = np.add(table.missing, other.missing)  # type: ignore[arg-type]
-    for column, vocabulary in table.vocabularies.items():
-        vocabulary.uncounted += other.vocabularies[column].uncounted
-        vocabulary.counts = np.add(vocabulary.counts, other.vocabularies[column].counts).tolist()
-    return table

@@ -196,7 +196,7 @@ def _by_position(
 ) -> tuple[list[int], dict[int, int | None], list[int]]:
     """Match a table without names to training.
 
-    Returns the features, where each column that training set aside is, and the rest.
+    Returns the features, where the columns set aside in training are, and the rest.
     """
     origin = expected.origin
     if len(candidates) == expected.count:
@@ -208,8 +208,8 @@ def _by_position(
         trained.remove(origin.label)
     if count != len(trained) or len(candidates) < expected.count:
         raise ValueError(
-            f"{request.file.title} has {len(candidates)} features, but {request.owner} is expecting "
-            f"{expected.count} features as input."
+            f"{request.file.title} has {len(candidates)} features, but {request.owner} is "
+            f"expecting {expected.count} features as input."
         )
     positions: dict[int, int | None] = {column: i for i, column in enumerate(trained)}
     aside = {column: positions.pop(column, None) for column in origin.set_aside}

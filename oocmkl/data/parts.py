@@ -20,7 +20,6 @@ __all__ = [
     "PART_STRIDE",
     "PIPE_PREFIX",
     "FilePart",
-    "Part",
     "copy_of_pipe",
     "files_at",
     "is_array_path",
@@ -144,6 +143,3 @@ def _keys(folders: Sequence[str]) -> dict[str, str]:
         for key, sign, value in pairs
         if key and sign
     }
-
-
-Part = FilePart

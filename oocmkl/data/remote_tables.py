@@ -1,6 +1,6 @@
 """Tables that a cluster's workers read, a partition at a time: Parquet files and Dask DataFrames.
 
-The readers are those of one machine. Each partition gives a `Table`, and the tables are merge.
+The readers are those of one machine. Each partition gives a summary, and those are merged.
 """
 
 from __future__ import annotations
@@ -21,15 +21,16 @@ from oocmkl.data.cells import Kind
 from oocmkl.data.datafile import DataFile
 from oocmkl.data.labels import are_whole, refuse_missing
 from oocmkl.data.partitions import Partitions, RawPartitions
-from oocmkl.data.parts import PART_STRIDE, Part
+from oocmkl.data.parts import PART_STRIDE, FilePart
 from oocmkl.data.read_context import ReadContext, arrow
 from oocmkl.data.readers.centuries import settle_first_year, short_years
 from oocmkl.data.readers.formats import is_parquet, open_table
 from oocmkl.data.readers.frames import FrameSource, PandasSheet
 from oocmkl.data.readers.kinds import JUDGED_VALUES, kind_of_strings
-from oocmkl.data.readers.sheet import Block, Sheet, TableReader, Wanted, settle_day_first
-from oocmkl.data.selection import Request
-from oocmkl.data.table import Piece, Table
+from oocmkl.data.readers.sheet import Sheet, TableReader, settle_day_first
+from oocmkl.data.request import ReadRequest
+from oocmkl.data.selection import Selection
+from oocmkl.data.table import Piece, TableSummary
 from oocmkl.runtime.cluster import task_memory
 from oocmkl.runtime.dask_internals import empty_chunk
 from oocmkl.runtime.executor import ClusterExecutor
@@ -53,18 +54,18 @@ def _nothing(*_: Any) -> None:
 _WORKER_CONTEXT = ReadContext(READER_MEMORY, 1, _temporary_folder, _nothing, _nothing)
 
 
-class TableSummary(NamedTuple):
+class PartitionSummary(NamedTuple):
     """What one pass over some partitions learns."""
 
-    table: Table
+    table: TableSummary
     whole_labels: bool
     # Two rows: the least and the greatest of each column's dates that have a time of day, or NaN.
     times: np.ndarray
     leaves_rows_out: bool  # whether a row has no label, or the weight 0
 
-    def merge(self, later: TableSummary) -> TableSummary:
+    def merge(self, later: PartitionSummary) -> PartitionSummary:
         """Add the summary of later rows. This alters `table`."""
-        return TableSummary(
+        return PartitionSummary(
             self.table.merge(later.table),
             self.whole_labels and later.whole_labels,
             _extremes(np.vstack([self.times, later.times])),
@@ -81,24 +82,24 @@ class PartitionDecoder:
     """Turns a raw partition into numbers. `blocks` reads the selected columns of one."""
 
     reader: TableReader
-    blocks: Callable[[Sheet, Wanted, Any, int], Iterator[Block]]
+    blocks: Callable[[Sheet, Selection, Any, int], Iterator[Piece]]
     unused: Sequence[int] = ()  # text columns that give no feature, and are read as their code 0
 
-    def with_table(self, table: Table) -> PartitionDecoder:
+    def with_table(self, table: TableSummary) -> PartitionDecoder:
         (reader := copy(self.reader)).table = table
         return replace(self, reader=reader)
 
     def _pieces(self, partition: Any, first_row: int) -> Iterator[Piece]:
-        wanted = self.reader.wanted()
-        places = [place for place in range(len(wanted.columns)) if place not in self.unused]
-        narrowed = wanted.narrowed(places, [wanted.columns[place] for place in places])
+        selection = self.reader.selection
+        places = [place for place in range(len(selection.columns)) if place not in self.unused]
+        narrowed = selection.narrowed(places, [selection.columns[place] for place in places])
         for block in self.blocks(self.reader.sheet, narrowed, partition, first_row):
-            values = np.zeros((len(block.values), len(wanted.columns)))
-            values[:, places] = block.values
+            values = np.zeros((len(block.features), len(selection.columns)))
+            values[:, places] = block.features
             texts = {places[place]: words for place, words in block.texts.items()}
-            yield self.reader.selection.piece(values, texts, block.end)
+            yield selection.split(Piece(values, texts=texts, end=block.end))
 
-    def summary(self, partition: Any, first_row: int) -> TableSummary:
+    def summary(self, partition: Any, first_row: int) -> PartitionSummary:
         table, whole, leaves_rows_out = deepcopy(self.reader.table), True, False
         times = np.full((2, table.count), np.nan)
         for piece in self.with_table(table)._pieces(partition, first_row):
@@ -114,7 +115,7 @@ class PartitionDecoder:
             dates = piece.features[:, table.dates]
             dates[dates % SECONDS_IN_DAY == 0] = np.nan
             times[:, table.dates] = _extremes(np.vstack([times[:, table.dates], dates]))
-        return TableSummary(table, whole, times, leaves_rows_out)
+        return PartitionSummary(table, whole, times, leaves_rows_out)
 
     def __call__(self, partition: Any, first_row: int) -> Piece:
         """A partition's rows, with the codes that the table's vocabularies give to its text."""
@@ -136,10 +137,10 @@ class RemoteTable:
     lengths: list[int]
     decoder: PartitionDecoder
 
-    def summary(self, executor: ClusterExecutor) -> TableSummary:
-        return self.raw.fold(executor, self.decoder.summary, TableSummary.merge, self.lengths)
+    def summary(self, executor: ClusterExecutor) -> PartitionSummary:
+        return self.raw.fold(executor, self.decoder.summary, PartitionSummary.merge, self.lengths)
 
-    def partitions(self, table: Table, unused: Sequence[int]) -> Partitions:
+    def partitions(self, table: TableSummary, unused: Sequence[int]) -> Partitions:
         """The partitions as `Piece`s with the codes of `table`, skipping the `unused` columns."""
         row_bytes = CELL_BYTES * len(self.decoder.reader.selection.columns)
         decoder = replace(self.decoder.with_table(table), unused=unused)
@@ -147,7 +148,7 @@ class RemoteTable:
 
 
 def parquet_table(
-    request: Request, files: list[Part], executor: ClusterExecutor, context: ReadContext
+    request: ReadRequest, files: list[FilePart], executor: ClusterExecutor, context: ReadContext
 ) -> RemoteTable | None:
     """Parquet files, with a partition for each row group. None unless the workers can read all."""
     if not all(map(is_parquet, (files[0], files[-1]))):
@@ -173,14 +174,14 @@ def parquet_table(
     )
 
 
-def _sizes(*files: Part) -> list[int] | None:
+def _sizes(*files: FilePart) -> list[int] | None:
     try:
         return [file.location.stat().st_size for file in files]
     except OSError:
         return None
 
 
-def _row_groups(file: Part) -> list[int] | None:
+def _row_groups(file: FilePart) -> list[int] | None:
     """The length of each row group. None for a faulty file, which the local reader explains."""
     pa = arrow()
     from pyarrow.parquet import read_metadata
@@ -193,12 +194,12 @@ def _row_groups(file: Part) -> list[int] | None:
 
 
 def _blocks_of_group(
-    sheet: Sheet, wanted: Wanted, group: tuple[int, int], first_row: int
-) -> Iterator[Block]:
+    sheet: Sheet, selection: Selection, group: tuple[int, int], first_row: int
+) -> Iterator[Piece]:
     start, left = group
-    for block in sheet.blocks(wanted, start):
+    for block in sheet.blocks(selection, start):
         yield block
-        if (left := left - len(block.values)) <= 0:
+        if (left := left - len(block.features)) <= 0:
             return
 
 
@@ -236,7 +237,7 @@ class _FrameTypes(NamedTuple):
 
 
 def _frame_types(title: str, frame: Any, first_row: int) -> _FrameTypes:
-    sheet, request = PandasSheet(title, frame), Request(DataFile(title), labelled=False)
+    sheet, request = PandasSheet(title, frame), ReadRequest(DataFile(title), labelled=False)
     columns, orders = range(sheet.count), dict[int, bool | ValueError]()
     kinds = [None if sheet.is_empty(column) else sheet.kind(column) for column in columns]
     years = [set[int]() for _ in columns]
@@ -271,7 +272,7 @@ class _FrameHeading(Sheet):
 
 
 def frame_table(
-    frame: Any, request: Request, executor: ClusterExecutor, context: ReadContext
+    frame: Any, request: ReadRequest, executor: ClusterExecutor, context: ReadContext
 ) -> RemoteTable | None:
     """A Dask DataFrame, read by its own partitions. None if it is empty."""
     title, raw = request.file.title, RawPartitions.of_dask(frame, executor.client)
@@ -292,9 +293,8 @@ def frame_table(
     return RemoteTable(raw, survey.lengths, PartitionDecoder(reader, _blocks_of_frame))
 
 
-def _blocks_of_frame(sheet: Sheet, wanted: Wanted, frame: Any, first_row: int) -> Iterator[Block]:
-    source = FrameSource(PandasSheet(sheet.title, frame), wanted, first_row)
-    texts = {place: words.values for place, words in wanted.vocabularies.items()}
-    step = max(1, _WORKER_CONTEXT.piece_size // len(wanted.columns))
-    for start in range(0, len(frame), step):
-        yield Block(source.read(start, start + step), texts, start + step)
+def _blocks_of_frame(
+    sheet: Sheet, selection: Selection, frame: Any, first_row: int
+) -> Iterator[Piece]:
+    source = FrameSource(PandasSheet(sheet.title, frame), selection, first_row)
+    return source.pieces(_WORKER_CONTEXT.piece_size)

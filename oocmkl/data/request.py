@@ -38,6 +38,3 @@ class ReadRequest:
         if self.expected is not None:
             known.update(self.expected.names or ())
         return set(map(loosely, known))
-
-
-Request = ReadRequest

@@ -90,9 +90,6 @@ class Selection:
             piece.end,
         )
 
-    def piece(self, values: Any, texts: dict[int, list[str]], end: int) -> Piece:
-        return self.split(Piece(values, texts=texts, end=end))
-
 
 def select(
     request: ReadRequest, heading: Heading, report: Report
@@ -180,3 +177,6 @@ def _known_values(expected: InputColumns, column: int) -> Vocabulary:
     known = [value for value in expected.categories[column] if value]
     find = expected.place_finder(column)
     return Vocabulary(known, len(known) + UNSEEN_TO_REPORT, lambda value: find(value) >= 0)
+
+
+Request = ReadRequest

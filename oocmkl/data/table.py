@@ -50,10 +50,6 @@ class Piece:
             return self.labels
         return self.features[:, column]
 
-    @property
-    def values(self) -> Any:
-        return self.features
-
 
 class Vocabulary:
     """The values of a text column in order of appearance, and how often each came.

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from oocmkl.data.dates import possible_orders, read_date
 from oocmkl.data.matching import Heading
@@ -56,9 +55,6 @@ class TableReader:
         """The columns to read, with the vocabularies of `table`, which resuming replaces."""
         return self._selection.for_table(self.table)
 
-    def wanted(self) -> Selection:
-        return self.selection
-
     def pieces(self, start: int) -> Iterator[Piece]:
         selection = self.selection
         return map(selection.split, self.sheet.blocks(selection, start))
@@ -88,10 +84,3 @@ def settle_day_first(
     if doubt and trained is None:
         raise ValueError(f"{sheet.title}, {doubt} or in any other date. {sheet.date_advice}")
     return trained
-
-
-Wanted = Selection
-
-
-def Block(values: Any, texts: dict[int, list[str]], end: int) -> Piece:
-    return Piece(values, texts=texts, end=end)
