@@ -42,7 +42,7 @@ def main() -> None:
 @option("--warm-start", type=EXISTING, metavar="MODEL", help="Start from this earlier model.")
 @shared.validation
 @shared.workdir
-@option("--checkpoint-every", type=float, metavar="SECONDS", help="Default: 60.")
+@shared.flag("checkpoint_every")
 @option("--max-time", type=click.FloatRange(0), metavar="SECONDS", help="Stop after this long.")
 @shared.running
 @shared.as_json
@@ -129,7 +129,7 @@ def cross_validate(**options: Any) -> None:
 @shared.kernels_again
 @shared.as_json
 def inspect(**options: Any) -> None:
-    """Show a model's settings, gap and kernel weights."""
+    """Show a model's settings, duality gap and kernel weights."""
     from oocmkl.cli import inspecting
 
     inspecting.inspect(options)
@@ -288,7 +288,7 @@ def plot_contributions(out: Path, **options: Any) -> None:
 @picture
 @shared.kernels_again
 def convergence(out: Path, **options: Any) -> None:
-    """The gap and the support vectors against time."""
+    """The duality gap and the support vectors against time."""
     from oocmkl.cli import pictures
 
     pictures.convergence(out, options)

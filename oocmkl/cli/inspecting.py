@@ -4,14 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.cli.inputs import data_files, stack_path
-from oocmkl.cli.models import class_labels, load_model, summary
+from oocmkl.cli.inputs import held_out_rows, with_files
+from oocmkl.cli.models import files_for, json_labels, load_model, summary, takes_stack
 from oocmkl.cli.options import Options
 from oocmkl.cli.output import check_writable, show
 from oocmkl.cli.prediction_files import FORMAT_SUFFIXES
 from oocmkl.cli.process import note
-from oocmkl.cli.validating import open_held_out, with_files
-from oocmkl.estimators import operations
 from oocmkl.storage.files import replacing
 
 
@@ -35,32 +33,34 @@ def inspect(options: Options) -> None:
         note("A weight earned by memorizing says little of new rows. See `oocmkl importance`.")
 
 
-def rows_for(estimator: Any, options: Options) -> Any:
-    return stack_path(options) if estimator.kernels == "precomputed" else data_files(options)
-
-
 def measure_importance(options: Options) -> dict[str, Any]:
+    """Each view's loss of score, with its interval."""
     estimator = load_model(options)
     estimator.verbose = not options["quiet"]
-    schema = None if estimator.kernels == "precomputed" else operations.schema(estimator)
-    with open_held_out(options, schema) as held:
-        how = options["scoring"], options["method"]
-        return estimator.view_importance(held.X, held.y, *how, sample_weight=held.weights)
+    schema = None if takes_stack(estimator) else estimator.fitted_model.schema
+    with held_out_rows(options, schema) as held:
+        return estimator.view_importance(
+            held.X, held.y, options["scoring"], options["method"], sample_weight=held.weights
+        )
 
 
 def importance(options: Options) -> None:
-    found = sorted(measure_importance(options).items(), key=lambda item: -item[1].mean)
+    ranked = sorted(measure_importance(options).items(), key=lambda item: -item[1].mean)
     views = [
-        {"name": name, "mean": mean, "low": low, "high": high} for name, (mean, low, high) in found
+        {"name": name, "mean": mean, "low": low, "high": high} for name, (mean, low, high) in ranked
     ]
     show({"method": options["method"], "views": views}, options["as_json"])
 
 
 def contributions(options: Options) -> None:
     estimator, rows = load_model(options), sorted(set(options["row"]))
-    parts = operations.row_contributions(estimator, rows_for(estimator, options), rows)
+    parts = estimator.row_contributions(files_for(estimator, options), rows)
     several = len(estimator.intercept_) > 1
-    tasks = class_labels(estimator, by_task=True) if hasattr(estimator, "classes_") else None
+    tasks = (
+        json_labels(estimator.fitted_model.task_labels())
+        if hasattr(estimator, "classes_")
+        else None
+    )
     table = [
         {"row": row}
         | ({"class": tasks[task]} if several and tasks else {"task": task} if several else {})
@@ -78,7 +78,7 @@ def kernel_matrix(options: Options) -> None:
         raise ValueError(f"A kernel matrix cannot be written as {suffix}. End the name in .npy.")
     check_writable(options["out"], options)
     estimator, against = load_model(options), options["against"]
-    Z = rows_for(estimator, with_files(options, against)) if against else None
-    K = estimator.kernel_matrix(rows_for(estimator, options), Z, task=options["task"])
+    Z = files_for(estimator, with_files(options, against)) if against else None
+    K = estimator.kernel_matrix(files_for(estimator, options), Z, task=options["task"])
     with replacing(options["out"], durable=True) as file:
         np.save(file, K)

@@ -1,7 +1,5 @@
 """The commands for long jobs: status and convert."""
 
-import sys
-import time
 from pathlib import Path
 
 import click
@@ -11,8 +9,7 @@ from oocmkl.cli.output import check_writable, partial_path, show
 from oocmkl.cli.process import CAN_RESUME, note, resumable_if
 from oocmkl.storage.checkpoint import read_status
 
-# Seconds between two lines of a conversion in a log.
-LINE_SECONDS = 10.0
+CONVERSION_BAR = "{n_fmt}{unit} [{elapsed}, {rate_fmt}]"
 
 
 def status(options: Options) -> None:
@@ -31,43 +28,50 @@ def status(options: Options) -> None:
 def _export(out: Path, options: Options) -> Path:
     """Save the job's model, but never an unfinished one over a finished one."""
     from oocmkl.cli.models import load_model
-    from oocmkl.estimators.operations import holds_finished_model, is_finished
 
     check_writable(out, options)
     estimator = load_model(options, "workdir")
-    if not is_finished(estimator) and holds_finished_model(out):
+    if not estimator.is_finished and _holds_finished_model(out):
         check_writable(out := partial_path(out), options)
     estimator.save(out)
     return out
 
 
+def _holds_finished_model(path: Path) -> bool:
+    from oocmkl.model import file
+    from oocmkl.model.base import ENDINGS
+    from oocmkl.storage.archive import read_archive
+
+    try:
+        header = read_archive(path, file.KIND, file.VERSION, in_place=True).header
+    except (OSError, ValueError):  # The file is absent, or is no model.
+        return False
+    return header["reason"] in ENDINGS
+
+
 def convert(options: Options) -> None:
     if options["more_labels"]:
         raise ValueError("A row store holds one label. Train on the table, or with --label-file.")
-    from tqdm import tqdm
-
     from oocmkl import data
-    from oocmkl.cli.inputs import data_files
+    from oocmkl.cli.inputs import input_of
+    from oocmkl.runtime.display import Display
     from oocmkl.storage.rows.store import RowStore
 
-    hidden = options["quiet"] or not sys.stderr.isatty()
-    with resumable_if(True), tqdm(unit=" rows", unit_scale=True, disable=hidden) as bar:
-        logged = time.monotonic()
-
-        def progress(rows: int) -> None:
-            nonlocal logged
-            bar.update(rows - bar.n)
-            if hidden and not options["quiet"] and time.monotonic() - logged >= LINE_SECONDS:
-                note(f"{rows:,} rows")
-                logged = time.monotonic()
-
+    display = Display(
+        not options["quiet"],
+        first_and_last=False,
+        bar_format=CONVERSION_BAR,
+        unit=" rows",
+        unit_scale=True,
+    )
+    with resumable_if(True), display:
         out = data.convert(
-            data_files(options),
+            input_of(options).tables[""],
             options["out"],
             labelled=not options["unlabelled"],
             memory=options["memory"],
             n_jobs=options["n_jobs"],
-            progress=progress,
+            progress=lambda rows: display.update(f"{rows:,} rows", rows),
             report=note,
         )
     rows, columns = RowStore(out).shape

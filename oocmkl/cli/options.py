@@ -7,6 +7,8 @@ from typing import Any
 import click
 from click import option
 
+from oocmkl.training.parameters import PARAMETERS
+
 Options = dict[str, Any]
 
 EXISTING = click.Path(exists=True, path_type=Path)
@@ -38,18 +40,52 @@ def count_or_auto(text: str) -> int | str:
     return text if text == "auto" else int(text)
 
 
-def given(options: Options, *names: str) -> Options:
-    """Those of these options that the user gave."""
+def specified(options: Options, *names: str) -> Options:
+    """Those of the named options that the user gave."""
     return {name: options[name] for name in names if options.get(name) not in (None, ())}
 
 
 def together(*decorators: Callable) -> Callable:
+    """One decorator that adds these options, in this order."""
+
     def decorate(command: Callable) -> Callable:
         for decorator in reversed(decorators):
             command = decorator(command)
         return command
 
     return decorate
+
+
+def flag_name(name: str) -> str:
+    """How the command line spells an estimator's parameter."""
+    declared = PARAMETERS[name].flag
+    return (declared and declared.name) or f"--{name.replace('_', '-')}"
+
+
+def flag(name: str) -> Callable:
+    """The option that follows from a parameter's declaration."""
+    declared, kind = PARAMETERS[name].flag, PARAMETERS[name].values.flag_type
+    assert declared is not None
+    keywords: Options = {"type": FOLDER if kind is Path else kind}
+    if kind is bool:
+        keywords = {"is_flag": True, "default": None}
+    elif isinstance(kind, tuple):
+        keywords = {"type": click.Choice([choice or "none" for choice in kind])}
+    return option(flag_name(name), name, metavar=declared.metavar, help=declared.help, **keywords)
+
+
+def flag_values(options: Options) -> Options:
+    """The estimator's arguments from those declared flags that the user gave."""
+    arguments = specified(options, *DECLARED_FLAGS)
+    for name, value in arguments.items():
+        if value == "none" and isinstance(PARAMETERS[name].values.flag_type, tuple):
+            arguments[name] = None
+    return arguments
+
+
+DECLARED_FLAGS = [name for name, parameter in PARAMETERS.items() if parameter.flag]
+# These are added to commands by name. Every other declared flag is part of `problem`.
+_PLACED_BY_NAME = ("memory", "n_jobs", "workdir", "checkpoint_every")
 
 
 as_json = option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -61,10 +97,7 @@ by_view = option(
     help="Give a weight for each kernel, or add up those with one name.",
 )
 
-resources = together(
-    option("--memory", metavar="SIZE", help="Such as 512MiB. Default: half of what is free."),
-    option("--threads", "n_jobs", type=int, help="Default: all cores."),
-)
+resources = together(flag("memory"), flag("n_jobs"))
 
 
 def _kernels(text: str) -> Callable:
@@ -88,27 +121,12 @@ problem = together(
         "for each column. Default: a bank from the data."
     ),
     option("--precomputed", is_flag=True, help="DATA is a stack of kernels of shape (n, n, M)."),
-    option("--combine", type=click.Choice(["sum", "product"]), help="Default: sum."),
-    option("--lam", type=float, help="Penalize the weights' norm in place of bounding it."),
     option(
         "--regularizer",
         metavar="SPEC",
         help="In place of the norm: l1, elastic-net or logdet, as in elastic-net:l1_ratio=0.9.",
     ),
-    option("--max-kernels", type=int, help="The most kernels with a weight above zero."),
-    option("--epsilon", type=float, help="Regression errors up to this size cost nothing."),
-    option("--nu", type=float, help="For one class: the share of outliers. Default: 0.5."),
     option("--class-weight", metavar="LABEL=W", multiple=True, help="Repeatable, or 'balanced'."),
-    option(
-        "--multi-class",
-        type=click.Choice(["ovr", "ovo"]),
-        help="Each class against the rest (default), or each pair of classes.",
-    ),
-    option(
-        "--shared-weights",
-        is_flag=True,
-        help="One set of kernel weights for all classes or targets.",
-    ),
     option(
         "--centers",
         "n_centers",
@@ -121,33 +139,10 @@ problem = together(
         type=click.Choice(["logistic", "squared_hinge", "squared", "huber"]),
         help="With centres. Default: logistic for classes, squared for numbers.",
     ),
-    option(
-        "--missing-views",
-        type=click.Choice(["fill", "skip"]),
-        help="skip: a row that lacks a whole view gets 0 from its kernels. Default: fill.",
-    ),
-    option("--tol", type=float, help="The relative duality gap at which training stops."),
-    option("--scale", type=click.Choice(["auto", "none"]), help="Feature scaling."),
-    option(
-        "--normalize",
-        type=click.Choice(["variance", "cosine", "trace", "none"]),
-        help="Kernel scaling.",
-    ),
     option("--init", metavar="WEIGHTS", help="uniform, random, or numbers such as 0.5,0.5."),
-    option(
-        "--step",
-        type=click.Choice(["auto", "published"]),
-        help="How the weights move: the quickest way, or by the paper's own step.",
-    ),
     option("--seed", "random_state", type=click.IntRange(min=0), default=0, help="Default: 0."),
+    *(flag(name) for name in DECLARED_FLAGS if name not in _PLACED_BY_NAME),
     resources,
-    option(
-        "--store",
-        type=click.Choice(["auto", "always", "never"]),
-        help="Keep kernel blocks on disk. Default: where it pays.",
-    ),
-    option("--store-dir", type=FOLDER, help="A folder of stored kernels that jobs share."),
-    option("--disk", metavar="SIZE", help="The most that stored kernels may take."),
 )
 
 _COST, _NORM = "The cost of errors.", "The weights' norm, from 1 (few kernels) to inf (all alike)."
@@ -163,7 +158,7 @@ importance = together(
         "--method",
         type=click.Choice(["permute", "drop"]),
         default="permute",
-        help="Give each row another row's view, the default; or cross-validate without the view.",
+        help="Shuffle the view's rows (default), or cross-validate without the view.",
     ),
     scoring,
     kernels_again,
@@ -185,7 +180,7 @@ many_points = together(
     option("-p", "--p", "norms", type=numbers, metavar="LIST", help=f"{_NORM} Such as 1,2."),
 )
 
-workdir = option("--workdir", type=FOLDER, help="Keep checkpoints here. The same command resumes.")
+workdir = flag("workdir")
 
 validation = together(
     option(

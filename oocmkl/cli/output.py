@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from oocmkl.cli.options import Options, given
+from oocmkl.cli.options import Options, specified
 from oocmkl.cli.process import printable
 
 # The items of a list that a text report spells out.
@@ -18,9 +18,9 @@ MOST_ITEMS = 30
 
 
 def show(report: dict[str, Any], as_json: bool) -> None:
-    """Print facts. In text, a list of dicts becomes a table below the others."""
+    """Print a report. In text, a list of dicts becomes a table below the other entries."""
     if as_json:
-        click.echo(json.dumps(_strict(report), indent=2, default=str))
+        click.echo(json.dumps(_json_safe(report), indent=2, default=str))
         return
     tables = {k: v for k, v in report.items() if isinstance(v, list) and v and type(v[0]) is dict}
     facts = {k: v for k, v in report.items() if k not in tables and v is not None}
@@ -30,12 +30,12 @@ def show(report: dict[str, Any], as_json: bool) -> None:
         _columns([[*map(_title, rows[0])], *([*map(_cell, row.values())] for row in rows)])
 
 
-def _strict(value: Any) -> Any:
-    """JSON has no NaN or infinity."""
+def _json_safe(value: Any) -> Any:
+    """The value with None for NaN and text for infinity, which JSON cannot hold."""
     if isinstance(value, dict):
-        return {name: _strict(item) for name, item in value.items()}
+        return {name: _json_safe(item) for name, item in value.items()}
     if isinstance(value, list):
-        return [_strict(item) for item in value]
+        return [_json_safe(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else str(value)
     return value
@@ -87,7 +87,7 @@ def _inputs(options: Options) -> Iterator[Path]:
     from oocmkl.data.parts import files_at
 
     names = "model", "label_file", "weight_file", "kernel_file", "validation_label_file"
-    yield from given(options, *names).values()
+    yield from specified(options, *names).values()
     data = options.get("data") or ()
     named = [str(text) for text in (*options.get("view", ()), *options.get("validation", ()))]
     tables = [*named, *(text.partition("=")[2] for text in named if "=" in text)]

@@ -4,12 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from oocmkl import plots
-from oocmkl.cli.inspecting import measure_importance, rows_for
-from oocmkl.cli.models import load_model, open_problem
+from oocmkl.cli.inspecting import measure_importance
+from oocmkl.cli.models import files_for, load_model
 from oocmkl.cli.options import Options
 from oocmkl.cli.output import check_writable
+from oocmkl.cli.problem import open_problem
 from oocmkl.cli.process import resumable_if
-from oocmkl.estimators.operations import fit_path
+from oocmkl.estimators.paths import fit_path
 from oocmkl.storage.files import replacing
 
 SUFFIXES = (".png", ".svg", ".pdf")
@@ -44,7 +45,7 @@ def importance(out: Path, options: Options) -> None:
 def contributions(out: Path, options: Options) -> None:
     _check(out, options)
     estimator = load_model(options)
-    X = rows_for(estimator, options)
+    X = files_for(estimator, options)
     _save(plots.plot_contributions(estimator, X, row=options["row"], task=options["task"]), out)
 
 
@@ -52,6 +53,9 @@ def path(out: Path, options: Options) -> None:
     _check(out, options)
     if len(norms := sorted(set(options["norms"]))) < 2:
         raise ValueError("A path needs two or more values of p, as in -p 1,1.33,2.")
-    with resumable_if(options["workdir"] is not None), open_problem(options) as (estimator, data):
+    with (
+        resumable_if(options["workdir"] is not None),
+        open_problem(options, many_fits=True) as (estimator, data),
+    ):
         fits = fit_path(estimator, data.X, data.y, p=norms, sample_weight=data.weights)
     _save(plots.plot_path(fits, by=options["by"]), out)

@@ -1,29 +1,23 @@
 """The commands that use a model: predict and evaluate."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from collections.abc import Callable
+from contextlib import nullcontext
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from oocmkl.cli.inputs import data_files, labels_and_weights, readable_twice, side_job, stack_path
-from oocmkl.cli.models import class_labels, load_model
+from oocmkl.cli.inputs import input_of, labelled_input
+from oocmkl.cli.models import json_labels, load_model, takes_stack
 from oocmkl.cli.options import Options
 from oocmkl.cli.output import check_writable, show
 from oocmkl.cli.prediction_files import check_name, write_predictions
 from oocmkl.cli.records import Prediction
-from oocmkl.data.column import identifiers
-from oocmkl.estimators.operations import decision_stream, link
+from oocmkl.model_selection.samples import Labelled
 from oocmkl.model_selection.scores import condensed, places, scores, to_score
-from oocmkl.storage.scratch import ScratchFolder
 
 # Numbers turned into text at once. Python's strings take far more memory than the array.
 PRINTED_AT_ONCE = 16384
-
-
-def _data(estimator: Any, options: Options) -> Any:
-    return stack_path(options) if estimator.kernels == "precomputed" else data_files(options)
 
 
 def predict(options: Options) -> None:
@@ -31,29 +25,17 @@ def predict(options: Options) -> None:
         check_name(out, options["as_json"], bool(options["id"]))
         check_writable(out, options)
     estimator = load_model(options)
-    classes = class_labels(estimator) if hasattr(estimator, "classes_") else None
+    classes = json_labels(getattr(estimator, "classes_", None))
     predictions = _predictor(estimator, options["output"], classes)
-    with ExitStack() as stack:
-        X, ids = _data(estimator, options), None
-        if options["id"]:
-            X, ids = _with_identifiers(X, estimator, stack)
+    source, schema = input_of(options, takes_stack(estimator)), estimator.fitted_model.schema
+    opened = source.with_identifiers(schema) if options["id"] else nullcontext((source.files, None))
+    with opened as (X, ids):
         batches = (
             (predictions(part), None if ids is None else list(islice(ids, len(part))))
-            for values, _, _ in decision_stream(estimator, X)
+            for values, _, _ in estimator.decision_batches(X)
             for part in np.array_split(values, min(len(values), -(-values.size // PRINTED_AT_ONCE)))
         )
         write_predictions(batches, out, options["as_json"], options["output"], classes)
-
-
-def _with_identifiers(X: Any, estimator: Any, stack: ExitStack) -> tuple[Any, Iterator[str]]:
-    """The data, and the cells of its `id` column, which are read beside the predictions."""
-    job = side_job(stack.enter_context(ScratchFolder()))
-    X = stack.enter_context(readable_twice(X, job))
-    schema = estimator._fitted.description.schema
-    layouts = dict(zip(schema.view_names or [None], schema.layouts, strict=True))
-    files = X if isinstance(X, dict) else {None: X}
-    view = next(name for name, file in files.items() if file.id is not None)
-    return X, stack.enter_context(closing(identifiers(files[view], layouts.get(view), job)))
 
 
 def _predictor(
@@ -64,21 +46,32 @@ def _predictor(
         return lambda values: [classes[place] for place in places(condensed(values))]
     if output != "probability":
         return np.ndarray.tolist
-    if (to_probabilities := link(estimator)) is None:
+    if (to_probabilities := estimator.link) is None:
         raise ValueError("This model has no probabilities. Train a classifier with --calibrate.")
     return lambda values: to_probabilities.probabilities(values).tolist()
 
 
 def evaluate(options: Options) -> None:
     estimator = load_model(options)
-    batches = decision_stream(
-        estimator, _data(estimator, options), labelled=not options["label_file"]
-    )
-    classes = getattr(estimator, "classes_", None)
+    source = labelled_input(options, takes_stack(estimator))
+    outputs, y, weights = _outputs(estimator, source.files, labelled=source.label_file is None)
+    y, weights = source.labels_and_weights(len(outputs), y, weights)
+    show(_scores(estimator, y, outputs, weights), options["as_json"])
+
+
+def validation_scores(estimator: Any, held: Labelled) -> dict[str, float]:
+    """What `evaluate` would report for these rows, under the names of `train`'s report."""
+    report = _scores(estimator, held.y, _outputs(estimator, held.X)[0], held.weights)
+    return {f"validation_{name}": value for name, value in report.items()}
+
+
+def _outputs(estimator: Any, X: Any, labelled: bool = False) -> list[Any]:
+    """The outputs to score; and the labels and weights of X if `labelled`, or else two Nones."""
+    classes, batches = getattr(estimator, "classes_", None), estimator.decision_batches(X, labelled)
     columns = zip(*((to_score(classes, values), *rest) for values, *rest in batches), strict=True)
-    outputs, y, weights = (None if c[0] is None else np.concatenate(c) for c in columns)
-    assert outputs is not None
-    labels, weights = labels_and_weights(options, len(outputs), y, weights)
-    found = scores(classes, labels, outputs, weights)
+    return [None if parts[0] is None else np.concatenate(parts) for parts in columns]
+
+
+def _scores(estimator: Any, y: Any, outputs: np.ndarray, weights: Any) -> dict[str, float]:
     n_rows = len(outputs) if weights is None else int(np.count_nonzero(weights))
-    show({"rows": n_rows, **found}, options["as_json"])
+    return {"rows": n_rows} | scores(getattr(estimator, "classes_", None), y, outputs, weights)

@@ -37,6 +37,7 @@ def printable(value: Any) -> str:
 
 
 def note(message: str) -> None:
+    """Print a remark on standard error."""
     click.echo(printable(message), err=True)
 
 
@@ -64,6 +65,7 @@ def noting_signals() -> Iterator[list[int]]:
 
 @contextmanager
 def resumable_if(resumable: bool) -> Iterator[None]:
+    """Turn an interruption into the exit code that says whether the command can resume."""
     try:
         yield
     except (KeyboardInterrupt, InterruptedError):
@@ -76,14 +78,15 @@ def _request_checkpoint(*_: object) -> None:
         event.set()
 
 
-class _Remarks(logging.Handler):
+class _NoteHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         note(record.getMessage())
 
 
 @contextmanager
 def _plain_messages() -> Iterator[None]:
-    log, handler = logging.getLogger("oocmkl"), _Remarks(logging.WARNING)
+    """Print the library's warnings as remarks, without file names and line numbers."""
+    log, handler = logging.getLogger("oocmkl"), _NoteHandler(logging.WARNING)
     log.addHandler(handler)
     try:
         with warnings.catch_warnings():

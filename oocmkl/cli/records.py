@@ -26,13 +26,13 @@ def writer_for(suffix: str, as_json: bool, classes: Sequence[Any] | None) -> Wri
     if as_json or suffix in JSON_SUFFIXES:
         return lambda predictions, ids: _json(predictions, ids, classes)
     if delimiter := DELIMITERS.get(suffix):
-        return lambda predictions, ids: _csv(_rows(predictions, ids, as_text), delimiter)
+        return lambda predictions, ids: _csv(_rows(predictions, ids, spreadsheet_safe), delimiter)
     return lambda predictions, ids: "".join(
         "\t".join(row) + "\n" for row in _rows(predictions, ids, printable)
     )
 
 
-def as_text(value: str) -> str:
+def spreadsheet_safe(value: str) -> str:
     """Text that a spreadsheet would run as a formula, behind the apostrophe that prevents it."""
     return f"'{value}" if _STARTS_FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
 
@@ -41,8 +41,10 @@ def _rows(
     predictions: Iterable[Prediction], ids: Iterable[str] | None, escape: Callable[[str], str]
 ) -> Iterable[list[str]]:
     rows = (
-        [f"{value:.10g}" for value in each] if isinstance(each, list) else [escape(str(each))]
-        for each in predictions
+        [f"{value:.10g}" for value in prediction]
+        if isinstance(prediction, list)
+        else [escape(str(prediction))]
+        for prediction in predictions
     )
     return rows if ids is None else ([escape(i), *row] for i, row in zip(ids, rows, strict=True))
 
@@ -57,12 +59,14 @@ def _csv(rows: Iterable[list[str]], delimiter: str) -> str:
 def _json(
     predictions: Iterable[Prediction], ids: Iterable[str] | None, classes: Sequence[Any] | None
 ) -> str:
-    def value(each: Prediction) -> str:
-        if not isinstance(each, list):
-            return json.dumps(each)
-        if len(each) == 1:
-            return f"{each[0]:.10g}"
-        return json.dumps(each if classes is None else dict(zip(classes, each, strict=True)))
+    def value(prediction: Prediction) -> str:
+        if not isinstance(prediction, list):
+            return json.dumps(prediction)
+        if len(prediction) == 1:
+            return f"{prediction[0]:.10g}"
+        return json.dumps(
+            prediction if classes is None else dict(zip(classes, prediction, strict=True))
+        )
 
     lines: Iterable[str] = map(value, predictions)
     if ids is not None:

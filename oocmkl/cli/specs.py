@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from oocmkl.cli.options import Options, given, numbers
+from oocmkl.cli.options import Options, numbers, specified
 from oocmkl.data.groups import GMT_SUFFIXES
 from oocmkl.data.schema import suggestion
 from oocmkl.kernels import RBF, ChiSquared, Laplacian, Linear, Polynomial, Precomputed
@@ -38,7 +38,7 @@ _READERS: dict[str, Any] = {
 
 
 def kernels(options: Options) -> list[Any] | str | None:
-    """Those of the file, then those of the flags."""
+    """The kernels of --kernel-file, and then those of --kernel."""
     if "auto" in options["kernel"]:
         if options["kernel_file"] or len(options["kernel"]) > 1:
             raise click.UsageError("--kernel auto chooses all the kernels. Name no more.")
@@ -52,7 +52,7 @@ def kernels(options: Options) -> list[Any] | str | None:
 
 
 def regularizer(options: Options) -> Any:
-    return _build(REGULARIZERS, given(options, "lam") | _flag_entry(options["regularizer"]))
+    return _build(REGULARIZERS, specified(options, "lam") | _flag_entry(options["regularizer"]))
 
 
 def _flag_entry(flag: str) -> dict[str, Any]:

@@ -5,13 +5,14 @@ import time
 import click
 import numpy as np
 
-from oocmkl.cli.models import load_model, open_problem, summary
+from oocmkl.cli.models import load_model, summary
 from oocmkl.cli.options import Options
 from oocmkl.cli.output import check_writable, partial_path, show
+from oocmkl.cli.predicting import validation_scores
+from oocmkl.cli.problem import open_problem
 from oocmkl.cli.process import Stopped, note, noting_signals, resumable_if
-from oocmkl.cli.validating import open_validation, validation_scores
+from oocmkl.cli.validating import open_validation
 from oocmkl.estimators.classifier import Classifier
-from oocmkl.estimators.operations import fit_in_stages, is_finished, start_from
 
 
 def train(options: Options) -> None:
@@ -25,13 +26,13 @@ def train(options: Options) -> None:
         open_validation(options, data) as held,
     ):
         if earlier:
-            start_from(estimator, earlier)
+            estimator.start_from(earlier)
         if options["max_time"] is not None:
             estimator.max_time = max(started + options["max_time"] - time.monotonic(), 0.0)
         with noting_signals() as signalled:
-            for _ in fit_in_stages(estimator, data, held):
-                estimator.save(out if is_finished(estimator) else partial)
-            if finished := is_finished(estimator):
+            for _ in estimator.fit_in_stages(data.X, data.y, data.weights, held):
+                estimator.save(out if estimator.is_finished else partial)
+            if finished := estimator.is_finished:
                 partial.unlink(missing_ok=True)
         report: dict = {"model": str(out if finished else partial)}
         report |= summary(estimator, options["as_json"])
@@ -44,7 +45,7 @@ def train(options: Options) -> None:
 
 
 def plan(options: Options) -> None:
-    with open_problem(options) as (estimator, data):
+    with open_problem(options | {"quiet": True}) as (estimator, data):
         forecast = estimator.plan(data.X, data.y)
     if options["as_json"]:
         show(forecast.to_json(), True)

@@ -80,8 +80,11 @@ class Input:
         labels: np.ndarray | None = None,
         weights: np.ndarray | None = None,
         labelled: bool = True,
-    ) -> tuple[np.ndarray | None, np.ndarray | None]:
-        """What `open` would attach, for rows that were streamed with these labels and weights."""
+    ) -> tuple[Any, np.ndarray | None]:
+        """The labels and weights that `open` would attach, for rows that were read another way.
+
+        `labels` and `weights` came with those rows. The result has labels if `labelled`.
+        """
         return self._merged(self._side_files(n_rows), labels, weights, labelled)
 
     @contextmanager

@@ -15,7 +15,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from oocmkl import load
-from oocmkl.cli import inputs, predicting
+from oocmkl.cli import predicting
+from oocmkl.data import input as data_input
 from oocmkl.solvers.spg.loop import Spg
 
 
@@ -141,8 +142,8 @@ def test_only_a_single_fit_leaves_its_table_on_the_cluster(run, iris, monkeypatc
 
         return opener
 
-    monkeypatch.setattr(inputs, "open_remote", refuse("on the workers"))
-    monkeypatch.setattr(inputs, "open_training", refuse("in the caller"))
+    monkeypatch.setattr(data_input, "open_remote", refuse("on the workers"))
+    monkeypatch.setattr(data_input, "open_training", refuse("in the caller"))
     message = run(f"train iris.csv --centers 20 {flag} -o m.mkl", 1).stderr
     assert ("in the caller" if flag else "on the workers") in message
 
