@@ -1,4 +1,4 @@
-"""The seams of the solvers: what SPG knows of the inner problem, and what the SVM of kernels."""
+"""The solvers' interfaces: what SPG knows of the inner problem, and the SVM of the kernels."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
@@ -25,7 +25,7 @@ class Bounds(NamedTuple):
     # The dual's term without the kernel, if scaling the coefficients by any s in [0, 1] is feasible
     # and leaves at least s times that term. A regularizer may then bound the gap more tightly.
     linear: float | None = None
-    repeated: bool = False  # they were given before, and only the gradient is new
+    repeated: bool = False  # these bounds were returned before; only the gradient is new
 
 
 class Goal(NamedTuple):
@@ -33,7 +33,7 @@ class Goal(NamedTuple):
 
     target: float  # the inner gap to aim at, relative to W
     gap: float  # the relative gap of the whole problem; not finite until it is measured
-    idle: int  # measurements since that last fell
+    idle: int  # measurements since `gap` last fell
 
 
 class InnerSolver(Protocol):
@@ -58,7 +58,7 @@ class InnerSolver(Protocol):
         """Schedule some progress towards the goal. SPG asks again if it needs more."""
 
     def bounds(self, group: int) -> Bounds:
-        """Cheap, and called first each time that the group is ready."""
+        """The bounds on W(d). It is cheap, and called first each time that the group is ready."""
 
     def gradient(self, group: int) -> np.ndarray | None:
         """q = -dW/dd, or None if work towards it has been scheduled."""
@@ -88,7 +88,7 @@ class Panel(Protocol):
     """Fixed rows of the combined kernel K_d."""
 
     def diagonal(self) -> np.ndarray:
-        """Their own values, in an array of shape (1, rows)."""
+        """K_d(x, x) for each row, in an array of shape (1, rows)."""
 
     def fill(self, columns: np.ndarray, out: np.ndarray, targets: np.ndarray) -> None:
         """Write column j to `out[0, targets[j]]`."""
@@ -142,14 +142,14 @@ class Gram(Protocol):
 
 
 class PerKernelGram(Gram, DenseBlocks, Protocol):
-    """Its margins do not depend on d."""
+    """A `Gram` with margins for each kernel, which do not depend on d."""
 
     def to_kernels(self, values: np.ndarray) -> np.ndarray:
         """A linear functional of each dK/dd_k, from that of each margin."""
 
 
 class CombinedGram(Gram, Protocol):
-    """Its one margin is K_d beta."""
+    """A `Gram` whose one margin is K_d beta."""
 
     def bilinear(
         self, task: int, rows: np.ndarray, u: np.ndarray, columns: np.ndarray, v: np.ndarray

@@ -96,14 +96,14 @@ class LpNorm(Regularizer):
 
     def _slope(self, d: np.ndarray, q: np.ndarray) -> np.ndarray:
         size = norms.norm(d, self.p)
-        if self.p == np.inf:  # The largest weights share the norm's pull as their gains ask.
+        if self.p == np.inf:  # The largest weights share the norm's subgradient, by their q.
             gain = np.maximum(q, 0) * (d >= (1 if self.lam is None else size) * (1 - 1e-9))
             if self.lam is None:
                 return gain - q
             shares = gain / gain.sum() if gain.any() else d == size
             return self.lam * size * shares - q
-        pull = max(d @ q, 0) * (size >= 1 - 1e-6) if self.lam is None else self.lam * size
-        return pull * (d / (size or 1)) ** (self.p - 1) - q
+        multiplier = max(d @ q, 0) * (size >= 1 - 1e-6) if self.lam is None else self.lam * size
+        return multiplier * (d / (size or 1)) ** (self.p - 1) - q
 
 
 @dataclass(frozen=True)

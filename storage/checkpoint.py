@@ -78,7 +78,7 @@ class Workdir:
             self._annotations, self._awaiting = {}, None
 
     def finish(self) -> None:
-        """The work that the job was awaiting is done, so its status may say how the fit ended."""
+        """Note that the awaited work is done, so that the status may say how the fit ended."""
         self._awaiting = None
         with suppress(OSError):  # The work itself is kept.
             self.write_status(self._status)

@@ -1,4 +1,4 @@
-"""Faults of the system, told with their path and their remedy."""
+"""Operating system errors, with the path and the remedy added to their messages."""
 
 import errno
 import os
@@ -40,7 +40,7 @@ def explain(error: OSError, path: str | os.PathLike[str] | None = None) -> OSErr
             error.filename = os.fspath(path)
         if error.errno in _REMEDIES:
             error.strerror += f" ({_REMEDIES[error.errno]})"
-            error.args = error.errno, error.strerror  # which a Dask worker sends home
+            error.args = error.errno, error.strerror  # which is what Dask pickles
     return error
 
 

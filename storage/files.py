@@ -85,7 +85,7 @@ def map_array(
 
 
 def is_mapped(array: Any) -> bool:
-    """Whether it is a view of one of NumPy's memory maps."""
+    """Whether the array is a view of one of NumPy's memory maps."""
     while isinstance(array, np.ndarray):
         array = array.base
     return isinstance(array, mmap.mmap)

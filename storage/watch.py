@@ -12,20 +12,20 @@ class Watch:
 
     def __init__(self, file: Path, standing_for: Path | None = None) -> None:
         self._file, self._folder = file.absolute(), standing_for
-        self._seen = self._look()
+        self._seen = self._signature()
 
     def __reduce__(self) -> tuple:
         return Watch, (self._file, self._folder)
 
-    def _look(self) -> tuple[int, int, int] | None:
+    def _signature(self) -> tuple[int, int, int] | None:
         try:
-            facts = self._file.stat()
+            status = self._file.stat()
         except FileNotFoundError:
             return None
-        return facts.st_ino, facts.st_size, facts.st_mtime_ns
+        return status.st_ino, status.st_size, status.st_mtime_ns
 
     def check(self) -> None:
-        if (now := self._look()) == self._seen:
+        if (now := self._signature()) == self._seen:
             return
         if self._folder or (now and self._seen and now[0] == self._seen[0]):
             raise OSError(

@@ -3,3 +3,7 @@
 from oocmkl.kernels.specs import RBF, ChiSquared, Kernel, Laplacian, Linear, Polynomial, Precomputed
 
 __all__ = ["RBF", "ChiSquared", "Kernel", "Laplacian", "Linear", "Polynomial", "Precomputed"]
+
+# Pickles then name this documented module, and not the one that defines the classes.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from oocmkl.kernels.column_maps import ColumnMap
 from oocmkl.kernels.external import External
-from oocmkl.kernels.metrics import COSINE, DOT, EXTERNAL
+from oocmkl.kernels.metrics import EXTERNAL, is_inner_product
 
 
 @dataclass(frozen=True)
@@ -28,15 +27,12 @@ class Bank:
     parameter: np.ndarray
     externals: dict[int, External] = field(default_factory=dict)
     maps: dict[int, ColumnMap] = field(default_factory=dict)  # of families with scales or ranks
-    # By family: the columns that flag its views as missing. It is 0 for a row where any is set.
+    # By family: the columns that flag its views as missing. Its kernels are 0 where any is set.
     flags: dict[int, tuple[int, ...]] = field(default_factory=dict)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"maps": {}, "flags": {}} | state)  # The first release pickled none.
 
     @classmethod
     def single(cls, metric: int, features: np.ndarray, parameter: np.ndarray) -> "Bank":
-        """One family."""
+        """A bank of one family, with a kernel for each entry of `parameter`."""
         one = np.ones(1, np.int64)
         bounds = np.array([0, len(parameter)])
         gain, offset = np.ones(1), np.zeros(1)
@@ -46,6 +42,7 @@ class Bank:
 
     @classmethod
     def served_by(cls, external: External, n_kernels: int) -> "Bank":
+        """A bank of one family whose kernels are all read from `external`."""
         bank = cls.single(EXTERNAL, np.empty(0, np.int64), np.arange(float(n_kernels)))
         return replace(bank, externals={0: external})
 
@@ -60,9 +57,10 @@ class Bank:
     @cached_property
     def is_power(self) -> np.ndarray:
         """Per family: its kernels are powers of an inner product."""
-        return (self.metric == DOT) | (self.metric == COSINE)
+        return np.asarray(is_inner_product(self.metric))
 
     def columns(self, family: int) -> np.ndarray:
+        """The columns that a family reads."""
         return self.features[self.start[family] : self.stop[family]]
 
     def sum_over_features(self, per_feature: np.ndarray) -> np.ndarray:

@@ -11,11 +11,8 @@ from oocmkl.kernels.bank import Bank
 from oocmkl.kernels.column_maps import MOST_MAPPED_COLUMNS, ColumnMap
 from oocmkl.kernels.external import FromFunction, FromMatrix
 from oocmkl.kernels.specs import (
-    RBF,
-    ChiSquared,
     Exponential,
     Kernel,
-    Laplacian,
     Linear,
     Polynomial,
     Precomputed,
@@ -25,8 +22,6 @@ from oocmkl.kernels.specs import (
 )
 from oocmkl.kernels.validation import gammas_of
 from oocmkl.storage.arrays.matrices import open_matrix
-
-METRICS = {RBF: metrics.SQUARED, Laplacian: metrics.ABSOLUTE, ChiSquared: metrics.CHI_SQUARED}
 
 # The widths of a kernel with no gamma, as multiples of 1 / (mean distance). Steps of four let
 # one exp serve several.
@@ -56,12 +51,13 @@ def _built_in_families(spec: Any, form: Form) -> _Families:
         power = spec if isinstance(spec, Polynomial) else Polynomial(1, 1.0, 0.0)
         metric, gains = metrics.COSINE if form.cosine else metrics.DOT, gammas_of(power)
         return _Families(metric, gains, float(power.coef0), np.full(len(gains), power.degree))
-    metric = next(metric for kind, metric in METRICS.items() if isinstance(spec, kind))
     default = np.ones(1) if form.product else DEFAULT_WIDTHS
-    return _Families(metric, np.ones(1), 0.0, default if spec.gamma is None else gammas_of(spec))
+    gammas = default if spec.gamma is None else gammas_of(spec)
+    return _Families(spec.metric, np.ones(1), 0.0, gammas)
 
 
 def external_of(spec: Any, columns: np.ndarray, form: Form) -> FromFunction | FromMatrix:
+    """The source of values for a user's kernel or a precomputed matrix."""
     if isinstance(spec, Kernel):
         return FromFunction(spec, columns, label(spec), form.cosine, form.product)
     if len(columns) != 1:
@@ -76,8 +72,8 @@ def _holds_codes(spec: Any) -> bool:
     return isinstance(spec, Precomputed) or (isinstance(spec, Kernel) and spec.raw)
 
 
-def _own_columns(spec: Any, positions: Callable[[Any], np.ndarray]) -> np.ndarray | None:
-    """None stands for the default: every column that holds no codes."""
+def _columns_of(spec: Any, positions: Callable[[Any], np.ndarray]) -> np.ndarray | None:
+    """The columns that a spec names. None stands for every column that holds no codes."""
     if spec.features is None:
         return positions(slice(None)) if _holds_codes(spec) else None
     columns = positions(spec.features)
@@ -89,7 +85,7 @@ def _own_columns(spec: Any, positions: Callable[[Any], np.ndarray]) -> np.ndarra
 def _column_map(
     spec: Any, columns: np.ndarray, positions: Callable[[Any], np.ndarray]
 ) -> ColumnMap:
-    """Its quantiles come later, from a sample of the rows."""
+    """The map of a spec with scales or ranks. Its quantiles are set later, from a sample."""
     if len(columns) > MOST_MAPPED_COLUMNS:
         raise ValueError(
             f"Kernel {label(spec)!r} reads {len(columns):,} columns, and with scales or ranks the "
@@ -112,7 +108,7 @@ def _column_map(
 
 
 def _bank(parts: list[_Families], pools: list[np.ndarray], pool_of: list[int]) -> Bank:
-    """Part s reads the columns `pools[pool_of[s]]`."""
+    """The bank of these specs' families. Spec s reads the columns `pools[pool_of[s]]`."""
 
     def per_family(per_part: Any, dtype: type) -> np.ndarray:
         return np.repeat(np.array(per_part, dtype), [len(part.gains) for part in parts])
@@ -151,7 +147,7 @@ class Catalogue:
         cls, specs: list[Any], positions: Callable[[Any], np.ndarray], width: int, form: Form
     ) -> "Catalogue":
         """`positions` turns a `features` argument into columns. Missing gammas are multiples."""
-        chosen, codes = [_own_columns(spec, positions) for spec in specs], np.zeros(width, bool)
+        chosen, codes = [_columns_of(spec, positions) for spec in specs], np.zeros(width, bool)
         for spec, columns in zip(specs, chosen, strict=True):
             if _holds_codes(spec):
                 codes[columns] = True
@@ -190,10 +186,12 @@ class Catalogue:
         return self.bank.family[self.start[:-1][lacking]]
 
     def ranking_families(self) -> list[int]:
+        """The families that read their columns as ranks."""
         firsts = self.bank.kernel_start
         return [family for family in self.bank.maps if self.spec_of(firsts[family]).ranks]
 
     def columns_read_by(self, *kinds: int) -> np.ndarray:
+        """A mask of the columns that any family with one of these metrics reads."""
         chosen = np.isin(self.bank.metric, kinds).astype(float)
         return self.bank.spread_over_features(chosen, len(self.codes)) > 0
 

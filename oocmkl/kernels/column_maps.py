@@ -1,11 +1,13 @@
-"""How a kernel with `scales` or `ranks` sees its columns."""
+"""The one way in which a kernel transforms its columns: by scales, and first by ranks if asked."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from oocmkl.kernels.compute.batch import stretched
 from oocmkl.runtime.compiled import compiled
 
 # Quantiles kept for a column. More follow its distribution closer, and make a model file larger.
@@ -29,9 +31,10 @@ class ColumnMap:
         twice = [row.searchsorted(row) + row.searchsorted(row, "right") for row in self.quantiles]
         return np.array(twice) / (2 * self.quantiles.shape[1])
 
-    def __call__(self, block: np.ndarray) -> np.ndarray:
+    def __call__(self, block: Any) -> Any:
+        """The mapped copy of a block, which may be sparse if there are no quantiles."""
         if self.quantiles is None:
-            return block * self.scales.astype(block.dtype)
+            return stretched(block, self.scales.astype(block.dtype, copy=False))
         ranks = np.array(block, order="C")
         _interpolate(ranks, self.quantiles, self._levels)
         ranks *= self.scales.astype(block.dtype)
@@ -49,10 +52,17 @@ class ColumnMap:
         return float(np.sqrt(square @ self.scales**2))
 
 
+def mapped(block: Any, column_map: ColumnMap | None) -> Any:
+    return block if column_map is None else column_map(block)
+
+
 def quantiles_of(
     sample: np.ndarray, weights: np.ndarray, low: np.ndarray, high: np.ndarray
 ) -> np.ndarray:
-    """Of each column. Its bounds on all rows keep apart a value that the sample missed."""
+    """The weighted quantiles of each column of a sample, between the bounds of all rows.
+
+    With the bounds, a rare value that the sample missed still gets a rank of its own.
+    """
     levels = (np.arange(N_QUANTILES - 2) + 0.5) / (N_QUANTILES - 2)
     inner = np.quantile(sample, levels, axis=0, weights=weights, method="inverted_cdf")
     return np.ascontiguousarray(np.vstack([low, inner, high]).T, float)

@@ -30,11 +30,12 @@ Functional = Callable[[KernelMatrix], Any]
 class Separately:
     """Linear functionals of each slot of some terms, however many there are."""
 
-    def __init__(self, layout: EvaluationPlan, terms: Terms) -> None:
+    def __init__(self, plan: EvaluationPlan, terms: Terms) -> None:
         self.size = terms.n_slots
-        self.pieces = [(slots, layout.evaluator(t)) for slots, t in terms.pieces(TERMS_AT_ONCE)]
+        self.pieces = [(slots, plan.evaluator(t)) for slots, t in terms.pieces(TERMS_AT_ONCE)]
 
     def measure(self, space: Workspace, functional: Functional) -> np.ndarray:
+        """The functional's value for each slot."""
         result = np.empty(self.size)
         # With many pieces each gets one thread; with few, each spreads over all of them.
         inner = alone(space) if len(self.pieces) >= 2 * space.workers.threads else space
@@ -47,7 +48,7 @@ class Separately:
 
 
 def alone(space: Workspace) -> Workspace:
-    """The part of a workspace that one thread may use by itself."""
+    """The share of a workspace that one thread may use by itself."""
     return replace(
         space, workers=space.workers.alone(), memory=space.memory // space.workers.threads
     )
@@ -60,6 +61,8 @@ def _strip_height(matrix: KernelMatrix, width: int) -> int:
 def bilinear_form(
     rows: np.ndarray, u: np.ndarray, columns: np.ndarray, v: np.ndarray
 ) -> Functional:
+    """The functional u' K(rows, columns) v."""
+
     def functional(matrix: KernelMatrix) -> Any:
         strips = spans(len(rows), _strip_height(matrix, 1))
         return sum(matrix.form(rows[s], u[s], columns, v) for s in strips)
@@ -68,6 +71,8 @@ def bilinear_form(
 
 
 def diagonal_sum(rows: np.ndarray, weights: np.ndarray) -> Functional:
+    """The functional that sums the weights times K(x, x) over the rows."""
+
     def functional(matrix: KernelMatrix) -> Any:
         strips = spans(len(rows), _strip_height(matrix, 1))
         return sum(matrix.diagonal(rows[s]) @ weights[s] for s in strips)
@@ -108,7 +113,7 @@ class Sum:
         return self.layout.evaluator(self.basis.summed(d * self.scales))
 
     def basis_evaluator(self) -> Evaluator:
-        """With a slot for each function of the basis."""
+        """An evaluator with a slot for each function of the basis."""
         return self.layout.evaluator(self.basis.terms)
 
     def measure(self, space: Workspace, functional: Functional) -> np.ndarray:
@@ -138,10 +143,10 @@ class Product:
     """K_d = exp(-sum of d_k D_k)."""
 
     def __init__(self, bank: Bank, traits: Traits, computed: Bank | None = None) -> None:
-        """`computed` is as for `Sum`."""
+        """If `bank` reads its distances from a store, `computed` is the bank that filled it."""
         self._computed = bank if computed is None else computed
         self.bank, self.traits, self.dtype = bank, traits, traits.dtype
-        # With one metric the product is one kernel of that metric, on stretched columns.
+        # With one metric the product is one kernel of that metric, on scaled columns.
         self.metric = int(bank.metric[0]) if (bank.metric == bank.metric[0]).all() else EXTERNAL
 
     @cached_property
@@ -156,25 +161,28 @@ class Product:
     def _separately(self) -> Separately:
         return Separately(*self._exponents)
 
+    def column_scales(self, d: np.ndarray) -> np.ndarray:
+        """The factor on each column that makes a product of one metric a kernel with gamma 1."""
+        per_family = self.bank.sum_over_kernels(d * self.bank.parameter)
+        rates = self.bank.spread_over_features(per_family, len(self.traits.mean))
+        return np.sqrt(rates) if self.metric == SQUARED else rates
+
     def evaluator(self, d: np.ndarray) -> Evaluator:
-        bank = self.bank
         if self.metric == EXTERNAL or not d.any():
-            layout, terms = self._exponents
-            exponent = layout.evaluator(summed(terms, d))
+            plan, terms = self._exponents
+            exponent = plan.evaluator(summed(terms, d))
             return Evaluator(
                 [ExponentialPart(exponent, self.traits.dtype)], 1, exponent.copies_rows
             )
-        rates = bank.sum_over_kernels(d * bank.parameter)
-        weights = bank.spread_over_features(rates, len(self.traits.mean))
-        one = Bank.single(self.metric, np.flatnonzero(weights), np.ones(1))
-        layout = EvaluationPlan(
-            one, self.traits, np.sqrt(weights) if self.metric == SQUARED else weights
-        )
-        return layout.evaluator(Basis(one, self.traits.dtype).terms)
+        scales = self.column_scales(d)
+        one = Bank.single(self.metric, np.flatnonzero(scales), np.ones(1))
+        plan = EvaluationPlan(one, self.traits, scales)
+        return plan.evaluator(Basis(one, self.traits.dtype).terms)
 
     def contract(
         self, space: Workspace, d: np.ndarray, rows: np.ndarray, columns: np.ndarray, W: np.ndarray
     ) -> np.ndarray:
+        """For each k, the sum of W times dK/dd_k; W has the shape (columns, rows)."""
         K = KernelMatrix(self.evaluator(d), space).block(rows, columns)[0]
         return -self._separately.measure(space, _contraction(rows, columns, W * K))
 
@@ -187,11 +195,12 @@ class Product:
         columns: np.ndarray,
         v: np.ndarray,
     ) -> np.ndarray:
-        own = alone(space)
-        matrix = KernelMatrix(self.evaluator(d), own)
+        """For each k, u' dK/dd_k v."""
+        one_thread = alone(space)
+        matrix = KernelMatrix(self.evaluator(d), one_thread)
         width = len(self.traits.mean)
         by_moments = self.metric == SQUARED and (width <= TILE_FEATURES or not self.traits.sparse)
-        side = max(1, min(BLOCK_SIDE, own.share // (16 * width if by_moments else 1)))
+        side = max(1, min(BLOCK_SIDE, one_thread.share // (16 * width if by_moments else 1)))
 
         def strip(r: slice) -> np.ndarray:
             total = np.zeros(width if by_moments else len(self.bank))
@@ -205,7 +214,9 @@ class Product:
                     )
                 else:
                     W = K * np.outer(v[c], u[r])
-                    total += self._separately.measure(own, _contraction(rows[r], columns[c], W))
+                    total += self._separately.measure(
+                        one_thread, _contraction(rows[r], columns[c], W)
+                    )
             return total
 
         def timed(r: slice) -> np.ndarray:

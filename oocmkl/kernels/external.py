@@ -22,6 +22,8 @@ DIAGONAL_BLOCK = 32
 
 
 class External(Protocol):
+    """A source of kernel values that this package does not compute."""
+
     @property
     def cost(self) -> float:
         """Seconds per entry."""
@@ -36,6 +38,8 @@ class External(Protocol):
 
 @dataclass(frozen=True)
 class FromMatrix:
+    """Kernels that are read from a user's matrix. `column` holds each row's number in it."""
+
     matrix: "Matrix"
     column: int
     name: str
@@ -57,19 +61,23 @@ class FromMatrix:
         return _finite(values, self.name)
 
     def _numbers(self, batch: Batch, axis: int) -> np.ndarray:
-        given = dense(select(batch.features, np.array([self.column])))[:, 0]
-        wrong = (given != np.floor(given)) | (given < 0) | (given >= self.matrix.shape[axis])
+        numbers = dense(select(batch.features, np.array([self.column])))[:, 0]
+        wrong = (
+            (numbers != np.floor(numbers)) | (numbers < 0) | (numbers >= self.matrix.shape[axis])
+        )
         if wrong.any():
             raise ValueError(
                 f"Column {self.column} must hold row numbers of the matrix of kernel "
                 f"{self.name!r}, whose shape is {self.matrix.shape}, but it holds "
-                f"{given[wrong][0]:g}."
+                f"{numbers[wrong][0]:g}."
             )
-        return given.astype(np.int64)
+        return numbers.astype(np.int64)
 
 
 @dataclass(frozen=True)
 class FromFunction:
+    """A kernel that a user's `Kernel` computes from these columns."""
+
     kernel: Kernel
     columns: np.ndarray
     name: str
@@ -81,9 +89,9 @@ class FromFunction:
     def values(self, rows: Batch, columns: Batch, which: np.ndarray) -> np.ndarray:
         A, B = (dense(select(batch.features, self.columns)) for batch in (rows, columns))
         function = self.kernel.distance if self.as_distance else self.kernel
-        given = function(A, B)
+        returned = function(A, B)
         with np.errstate(over="ignore"):
-            values = np.asarray(given, dtype=rows.dtype)
+            values = np.asarray(returned, dtype=rows.dtype)
         if values.shape != (len(A), len(B)):
             raise ValueError(
                 f"Kernel {self.name!r} returned shape {values.shape} for {len(A)} and {len(B)} "
@@ -94,6 +102,8 @@ class FromFunction:
 
 @dataclass(frozen=True)
 class FromStore:
+    """Kernels that were computed before, and are read from a block store."""
+
     store: "BlockStore"
     cosine: bool = False
     cost: float = READ_COST

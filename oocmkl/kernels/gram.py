@@ -24,14 +24,14 @@ class StreamedGram:
         group_of: np.ndarray,
         column_memory: int = 0,
         triangle_from: float = np.inf,
-        alike: bool = False,
+        same_weights: bool = False,
     ) -> None:
         """Cached columns are a triangle while an entry costs `triangle_from` seconds or more.
 
-        `alike` promises that all groups will have the same weights.
+        `same_weights` promises that all groups will have the same weights.
         """
         self._triangle_from = triangle_from
-        self._matrix_of = 0 * group_of if alike else group_of
+        self._matrix_of = 0 * group_of if same_weights else group_of
         self.kernel, self.space, self.group_of = kernel, space, group_of
         self.dtype = space.dtype
         self.cost = kernel.evaluator(np.ones(len(kernel.bank))).cost
@@ -68,9 +68,11 @@ class StreamedGram:
         result = np.zeros((1, len(beta), len(rows)))
         for group, matrix in self._matrices.items():
             tasks = self._matrix_of == group
-            own = beta if tasks.all() else beta[tasks]
-            if (used := own.any(axis=0)).any():
-                result[:, tasks] = matrix.apply(rows, columns[used], own[:, used], approximate)
+            coefficients = beta if tasks.all() else beta[tasks]
+            if (used := coefficients.any(axis=0)).any():
+                result[:, tasks] = matrix.apply(
+                    rows, columns[used], coefficients[:, used], approximate
+                )
         return result
 
     def float64_margins(

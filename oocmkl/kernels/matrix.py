@@ -66,6 +66,8 @@ def zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 
 
 class KernelMatrix:
+    """The matrix of an evaluator's values between the two sides of a workspace."""
+
     def __init__(self, evaluator: Evaluator, space: Workspace) -> None:
         self.evaluator, self.space, self.cost = evaluator, space, evaluator.cost
         self.row_bytes = (
@@ -211,7 +213,7 @@ class Panel:
         return out[:, :, : len(self.rows)]
 
     def diagonal(self) -> np.ndarray:
-        """K(x, x), in an array of shape (slots, rows)."""
+        """K(x, x) for each row, in an array of shape (slots, rows)."""
         matrix, space, slots = self.matrix, self.matrix.space, self.matrix.evaluator.n_slots
         result = np.empty((slots, len(self.rows)), space.dtype)
         size = len(self.rows) if self.held is not None else space.share // matrix.row_bytes

@@ -32,6 +32,8 @@ NOISE_ROUNDINGS = 100
 
 @dataclass(frozen=True)
 class Sample:
+    """The rows from which kernels are calibrated, and their weights."""
+
     space: Workspace
     traits: Traits
     rows: np.ndarray
@@ -39,6 +41,7 @@ class Sample:
 
     @property
     def few(self) -> np.ndarray:
+        """The fewer rows that are examined as a dense matrix."""
         return self.rows[:: -(-len(self.rows) // DENSE_ROWS)]
 
 
@@ -61,7 +64,7 @@ def with_quantiles(catalogue: Catalogue, sample: Sample) -> Catalogue:
 def with_widths(catalogue: Catalogue, sample: Sample) -> Bank:
     """The bank with its missing gammas set.
 
-    They are powers of two, so that the folds of a search tend to agree on them.
+    The gammas are powers of two, so that the folds of a search tend to agree on them.
     """
     bank, lacking = catalogue.bank, catalogue.lacking_widths()
     if not len(lacking):
@@ -85,7 +88,7 @@ def with_widths(catalogue: Catalogue, sample: Sample) -> Bank:
 
 
 def refuse_overflow(catalogue: Catalogue, reach: np.ndarray) -> None:
-    """`reach` is each column's largest size."""
+    """Refuse a polynomial that could overflow. `reach` is each column's largest absolute value."""
     bank = catalogue.bank
     base = np.maximum(bank.gain * bank.sum_over_features(reach**2) + bank.offset, 1)[bank.family]
     digits = np.log10(base) * bank.parameter * (bank.metric[bank.family] == DOT)
@@ -102,10 +105,10 @@ def check_externals(catalogue: Catalogue, sample: Sample, product: bool) -> np.n
     bank, constant = catalogue.bank, np.zeros(len(catalogue.bank), bool)
     if not bank.externals:
         return constant
-    layout, terms = EvaluationPlan(bank, sample.traits), each_kernel(bank)
+    plan, terms = EvaluationPlan(bank, sample.traits), each_kernel(bank)
     for k in np.flatnonzero(bank.metric[bank.family] == EXTERNAL):
         one = terms.take(slice(k, k + 1))._replace(slot=np.zeros(1, np.int64))
-        matrix = KernelMatrix(layout.evaluator(one), sample.space)
+        matrix = KernelMatrix(plan.evaluator(one), sample.space)
         K = matrix.block(sample.few, sample.few)[0].astype(float)
         if fault := _fault(K, product):
             raise ValueError(f"Kernel {catalogue.names()[k]!r} {fault}.")
@@ -130,7 +133,7 @@ def _fault(K: np.ndarray, product: bool) -> str | None:
 
 
 def _is_constant(matrix: KernelMatrix, value: float) -> bool:
-    """A sample misses rare rows. The diagonal and one column show if any differs from the first."""
+    """Whether the diagonal and one column equal `value` on all rows, which a sample may miss."""
     rows = np.arange(matrix.space.rows.shape[0])
     column = matrix.block(rows, rows[:1])
     return bool((column == value).all() and (matrix.diagonal(rows) == value).all())
@@ -143,12 +146,12 @@ def scales(kernel: Sum, sample: Sample, normalize: str, constant: np.ndarray) ->
         n = space.rows.shape[0]
         size = kernel.measure(space, diagonal_sum(np.arange(n), np.ones(n)))
     else:
-        own = kernel.measure(space, diagonal_sum(rows, weights))
-        size = own - kernel.measure(space, bilinear_form(rows, weights, rows, weights))
-        noise = NOISE_ROUNDINGS * np.finfo(space.dtype).eps * own
+        diagonal = kernel.measure(space, diagonal_sum(rows, weights))
+        size = diagonal - kernel.measure(space, bilinear_form(rows, weights, rows, weights))
+        noise = NOISE_ROUNDINGS * np.finfo(space.dtype).eps * diagonal
         # A kernel on rare features can look constant on the sample alone. If its features do vary
         # there, float32 has lost the variance: the huge scale then makes `rounding` ask for more.
-        guess = own / len(rows)
+        guess = diagonal / len(rows)
         if space.dtype == np.float32 and ((size <= noise) & ~constant).any():
             guess = np.where(_reads_varying_columns(kernel.bank, sample), noise, guess)
         size = np.where(size > noise, size, guess)
@@ -181,9 +184,9 @@ def rounding(
     A cheap upper bound is returned if it is below `enough`.
     """
     matrix = KernelMatrix(kernel.evaluator(d), sample.space)
-    unit, own = float(np.finfo(np.float32).eps), float(matrix.diagonal(sample.rows).max())
-    if (bound := unit * own * np.sqrt(n_rows)) <= enough:
+    unit, diagonal = float(np.finfo(np.float32).eps), float(matrix.diagonal(sample.rows).max())
+    if (bound := unit * diagonal * np.sqrt(n_rows)) <= enough:
         return float(bound)
     K = matrix.block(sample.few, sample.few)[0].astype(float)
     np.fill_diagonal(K, 0)
-    return float(unit * np.sqrt(n_rows * np.mean(K**2) + own**2))
+    return float(unit * np.sqrt(n_rows * np.mean(K**2) + diagonal**2))

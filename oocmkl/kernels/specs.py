@@ -4,13 +4,14 @@ Every kernel takes `features` (column positions, names, patterns such as "gene_*
 all columns by default) and a `name` for reports. A sequence of gammas gives one base kernel each.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from itertools import islice
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
+from oocmkl.kernels import metrics
 from oocmkl.storage.arrays.read_only import read_only
 
 # Columns that a kernel's default name lists.
@@ -21,9 +22,39 @@ Gamma = float | Sequence[float] | np.ndarray
 
 @dataclass(frozen=True)
 class Spec:
+    """The base of the built-in kernels."""
+
     _: KW_ONLY
     features: Any = None
     name: str | None = None
+
+
+SpecType = TypeVar("SpecType", bound=type[Spec])
+
+# The kernels that a model file can hold, by their names there.
+BUILT_IN: dict[str, type[Spec]] = {}
+# The kernels that the command line offers, by their names there.
+COMMAND_NAMES: dict[str, type[Spec]] = {}
+
+
+def _registered(command_name: str, built_in: bool = True) -> Callable[[SpecType], SpecType]:
+    """Make a kind of kernel known to validation, model files and the command line."""
+
+    def register(kind: SpecType) -> SpecType:
+        COMMAND_NAMES[command_name] = kind
+        if built_in:
+            BUILT_IN[kind.__name__] = kind
+        return kind
+
+    return register
+
+
+@dataclass(frozen=True)
+class Exponential(Spec):
+    """exp(-gamma D), for the distance D whose code is `metric`."""
+
+    metric: ClassVar[int]
+    gamma: Gamma | None = None
 
 
 @dataclass(frozen=True)
@@ -39,27 +70,31 @@ class Scalable(Spec):
     ranks: bool = False
 
 
+@_registered("rbf")
 @dataclass(frozen=True)
-class RBF(Scalable):
+class RBF(Exponential, Scalable):
     """exp(-gamma |x - z|^2). With no gamma, a few widths are chosen from the data."""
 
-    gamma: Gamma | None = None
+    metric = metrics.SQUARED
 
 
+@_registered("laplacian")
 @dataclass(frozen=True)
-class Laplacian(Scalable):
+class Laplacian(Exponential, Scalable):
     """exp(-gamma |x - z|_1). With no gamma, a few widths are chosen from the data."""
 
-    gamma: Gamma | None = None
+    metric = metrics.ABSOLUTE
 
 
+@_registered("chi-squared")
 @dataclass(frozen=True)
-class ChiSquared(Spec):
+class ChiSquared(Exponential):
     """exp(-gamma sum((x - z)^2 / (x + z))) on histograms. Bins empty in both count 0."""
 
-    gamma: Gamma | None = None
+    metric = metrics.CHI_SQUARED
 
 
+@_registered("polynomial")
 @dataclass(frozen=True)
 class Polynomial(Spec):
     """(gamma x.z + coef0)^degree."""
@@ -69,11 +104,13 @@ class Polynomial(Spec):
     coef0: float = 1.0
 
 
+@_registered("linear")
 @dataclass(frozen=True)
 class Linear(Spec):
     """x.z."""
 
 
+@_registered("precomputed", built_in=False)
 @dataclass(frozen=True, eq=False)
 class Precomputed(Spec):
     """source[x[j], z[j]], where `features=j` is a column of row numbers.
@@ -118,20 +155,8 @@ class Kernel:
         raise NotImplementedError(f"{type(self).__name__} must define __call__ or distance")
 
 
-Exponential = RBF | Laplacian | ChiSquared
-
-# By their names in a model file.
-BUILT_IN: dict[str, type[Spec]] = {
-    "RBF": RBF,
-    "Laplacian": Laplacian,
-    "ChiSquared": ChiSquared,
-    "Polynomial": Polynomial,
-    "Linear": Linear,
-}
-
-
 def is_external(spec: Any) -> bool:
-    """Whether its values come from the user, so that no file can hold it."""
+    """Whether a kernel's values come from the user, so that no model file can hold it."""
     return isinstance(spec, Precomputed | Kernel)
 
 

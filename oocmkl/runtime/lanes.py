@@ -248,14 +248,16 @@ def _exp2_avx512(builder: Any, x: Any) -> Any:
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
     def half(start: int) -> Any:
-        own = builder.shuffle_vector(x, x, ir.VectorType(_INDEX, 16)([*range(start, start + 16)]))
-        own = _if_greater(builder, own, floor := register([_FLOOR] * 16), own, floor)
-        fraction = call("reduce", own, _INDEX(0b1001))  # Round down, and raise no exception.
+        exponent = builder.shuffle_vector(
+            x, x, ir.VectorType(_INDEX, 16)([*range(start, start + 16)])
+        )
+        exponent = _if_greater(builder, exponent, floor := register([_FLOOR] * 16), exponent, floor)
+        fraction = call("reduce", exponent, _INDEX(0b1001))  # Round down, and raise no exception.
         power, *rest = (register([value] * 16) for value in _unit_coefficients(5))
         for coefficient in rest:
             product = builder.fmul(power, fraction, flags=_FUSE)
             power = builder.fadd(product, coefficient, flags=_FUSE)
-        return call("scalef", power, own)
+        return call("scalef", power, exponent)
 
     return builder.shuffle_vector(half(0), half(16), ir.VectorType(_INDEX, LANES)([*range(LANES)]))
 

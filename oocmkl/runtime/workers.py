@@ -125,7 +125,7 @@ class Workers:
                 self.profile["pass_pairs" if name == "pass" else "column_pairs"] += pairs
 
     def alone(self) -> "Workers":
-        """The calling thread by itself, for work that is already one item of a `map`."""
+        """A pool of only the calling thread, for work that is already one item of a `map`."""
         one = Workers(1, self.check)
         one.profile, one._changed = self.profile, self._changed
         return one
@@ -136,7 +136,7 @@ class Workers:
 
     @contextmanager
     def _counted_as_at_work(self) -> Iterator[None]:
-        """Entered and left with the lock held."""
+        """Count this pool in `_at_work` during the block. The caller holds the lock."""
         self._maps_running += 1
         Workers._at_work.add(self)
         try:
@@ -158,7 +158,7 @@ class Workers:
                     self._changed.wait()
 
     def _run_next(self, batch: _Batch) -> None:
-        """Called with the lock, which is let go while the item runs."""
+        """Run a batch's next item. The caller holds the lock, which is released meanwhile."""
         position = batch.started
         batch.started += 1
         if batch.started == len(batch.items):

@@ -9,7 +9,7 @@ from oocmkl.solvers.protocols import Panel
 
 @compiled
 def _compact(buffer: np.ndarray, width: int, slots: np.ndarray, kept: np.ndarray, new: int) -> None:
-    """In place: both lists rise, so nothing is overwritten before it is read."""
+    """Keep the entries `kept` of the columns `slots`, in place. Both lists must be ascending."""
     for position in range(len(slots)):
         source, target = buffer[slots[position] * width :], buffer[position * new :]
         for i in range(len(kept)):
@@ -19,7 +19,7 @@ def _compact(buffer: np.ndarray, width: int, slots: np.ndarray, kept: np.ndarray
 
 
 class ColumnCache:
-    """The least recently used column gives way."""
+    """A cache of kernel columns, which evicts the least recently used."""
 
     def __init__(self, buffer: np.ndarray, size: int) -> None:
         self._buffer = buffer

@@ -25,10 +25,10 @@ class CombinedSolver(DualSolver):
     ) -> None:
         super().__init__(svm, groups, weights, convex)
         self._in_pass: int | None = None
-        for group, own in enumerate(groups):
+        for group, schedule in enumerate(groups):
             # A pass that is complete must not cost a step: a job of single steps would never end.
             supports = (np.count_nonzero(svm.state.beta[task]) for task in self._tasks[group])
-            if own.q_cursor >= 0 and own.q_cursor < sum(supports):
+            if schedule.q_cursor >= 0 and schedule.q_cursor < sum(supports):
                 self._in_pass = group
 
     def ready(self, group: int) -> bool:
@@ -45,13 +45,17 @@ class CombinedSolver(DualSolver):
         self.svm.margins.recompute(self._tasks[group])
 
     def gradient(self, group: int) -> np.ndarray | None:
-        own = self.groups[group]
-        if own.q_cursor >= 0:
-            return self._checked(group, own.q)
+        schedule = self.groups[group]
+        if schedule.q_cursor >= 0:
+            return self._checked(group, schedule.q)
         if self.svm.state.stale:  # An objective without the shrunk rows is one no step can beat.
             self.svm.margins.unshrink()
         else:
-            own.q, own.q_cursor, self._in_pass = np.zeros(len(self._weights[group])), 0, group
+            schedule.q, schedule.q_cursor, self._in_pass = (
+                np.zeros(len(self._weights[group])),
+                0,
+                group,
+            )
         return None
 
     def _add_strip(self, group: int) -> bool:
@@ -59,8 +63,8 @@ class CombinedSolver(DualSolver):
 
         By symmetry a strip meets only the rows up to its own end.
         """
-        own = self.groups[group]
-        start = own.q_cursor
+        schedule = self.groups[group]
+        start = schedule.q_cursor
         for task in self._tasks[group].tolist():
             support = np.flatnonzero(beta := self.svm.state.beta[task])
             if start < len(support):
@@ -69,8 +73,8 @@ class CombinedSolver(DualSolver):
                 width = max(LEAST_WIDTH, min(width, int(SLICE_SECONDS / seconds)))
                 rows, columns = support[: start + width], support[start : start + width]
                 u = beta[rows] * np.where(np.arange(len(rows)) < start, 1.0, 0.5)
-                own.q = own.q + self.gram.bilinear(task, rows, u, columns, beta[columns])
-                own.q_cursor += len(columns)
+                schedule.q = schedule.q + self.gram.bilinear(task, rows, u, columns, beta[columns])
+                schedule.q_cursor += len(columns)
                 return True
             start -= len(support)
         return False

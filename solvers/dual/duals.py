@@ -16,6 +16,8 @@ BLOCKED = 1e30
 
 
 class Dual(NamedTuple):
+    """The vectors that define the quadratic program, for all tasks."""
+
     targets: np.ndarray  # (tasks, rows): -1 or +1, or the values to regress on
     costs: np.ndarray  # (rows,): C times the row's weight
     two_sided: bool  # regression: beta may take either sign
@@ -52,13 +54,14 @@ def make_feasible(dual: Dual, task: int, beta: np.ndarray) -> None:
 
 
 def free_among(dual: Dual, task: int, beta: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Those of `rows` that are support vectors, and not at their bound."""
+    """The rows among `rows` that are support vectors, and not at their bound."""
     size = np.abs(beta[rows])
     return rows[(size > 0) & (size < dual.costs[rows] * dual.cost_factor[task])]
 
 
 @inlined
 def box(dual: Dual, task: int, row: int) -> tuple[float, float]:
+    """The lower and upper bound of one coefficient."""
     cost, positive = dual.costs[row] * dual.cost_factor[task], dual.targets[task, row] > 0
     low = -cost if dual.two_sided or not positive else 0.0
     return low, cost if dual.two_sided or positive else 0.0

@@ -40,11 +40,11 @@ def _totals(
     epsilon = dual.epsilon[task]
     for i in range(len(rows)):
         low, high = box(dual, task, rows[i])
-        e, own = residual[i] - b, beta[rows[i]]
+        e, coefficient = residual[i] - b, beta[rows[i]]
         loss = high * max(e - epsilon, 0) - low * max(-e - epsilon, 0)
-        gap += loss - own * e + epsilon * abs(own)
-        free += max(high, -low) * (own != 0 and low < own < high)
-        slack_above += high - own
+        gap += loss - coefficient * e + epsilon * abs(coefficient)
+        free += max(high, -low) * (coefficient != 0 and low < coefficient < high)
+        slack_above += high - coefficient
     return gap, free, slack_above
 
 
@@ -69,7 +69,10 @@ def mark_unsettled(
 def _best_intercept(
     dual: Dual, task: int, rows: np.ndarray, residual: np.ndarray, slack_above: float
 ) -> float:
-    """Where the kinks to the left weigh `slack_above`; the middle, if that holds on an interval."""
+    """The intercept at which the kinks to its left weigh `slack_above`.
+
+    If that holds on an interval, the middle is returned.
+    """
     reach = dual.epsilon[task] + 1e-9 * (dual.unit[task] + np.abs(residual[0]))
     left, right = residual.min() - reach, residual.max() + reach
     for _ in range(NARROWINGS):

@@ -56,27 +56,30 @@ def _residuals(
 
 
 class Margins:
+    """Keeps the margins of an `SvmState` in step with its coefficients."""
+
     def __init__(self, gram: Gram, state: SvmState, threads: int, memory: int) -> None:
         self.gram, self.state, self.threads = gram, state, threads
         self.most_rows = max(1, memory // (8 * gram.n_margins * len(state.beta)))
         self.active_rows = np.flatnonzero(state.active)
-        self._audience = self._rows_of(state.audience)
+        self._pending_rows = self._rows_of(state.audience)
 
-    def _rows_of(self, audience: RowsToUpdate) -> np.ndarray:
-        if audience == RowsToUpdate.SHRUNK:
+    def _rows_of(self, rows_to_update: RowsToUpdate) -> np.ndarray:
+        if rows_to_update == RowsToUpdate.SHRUNK:
             return np.flatnonzero(~self.state.active)
-        if audience == RowsToUpdate.ALL and len(self.active_rows) < len(self.state.active):
+        if rows_to_update == RowsToUpdate.ALL and len(self.active_rows) < len(self.state.active):
             return np.arange(len(self.state.active))
-        return self.active_rows[: 0 if audience == RowsToUpdate.NONE else None]
+        return self.active_rows[: 0 if rows_to_update == RowsToUpdate.NONE else None]
 
     @property
     def behind(self) -> bool:
+        """Whether some margins still lack the pending change."""
         return self.state.audience != RowsToUpdate.NONE
 
     @property
     def waiting(self) -> np.ndarray:
         """The rows that the pending change has yet to reach."""
-        return self._audience[self.state.cursor :]
+        return self._pending_rows[self.state.cursor :]
 
     @property
     def slice_rows(self) -> int:
@@ -84,7 +87,7 @@ class Margins:
         return min(self.most_rows, max(LEAST_SLICE, int(SLICE_SECONDS / seconds)))
 
     def residuals(self, task: int, targets: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """y - K_d beta."""
+        """y - K_d beta on these rows."""
         out = np.empty(len(rows))
         _residuals(self.state.margins, task, self.gram.mixture(task), targets, rows, out)
         return out
@@ -96,8 +99,11 @@ class Margins:
         state = self.state
         return self.gram.apply(rows, state.pending_columns, state.pending, state.approximate)
 
-    def deliver(self, rows: np.ndarray, effect: np.ndarray) -> None:
-        """Add an `effect`. A caller must deliver all of a first part of `waiting` at once."""
+    def add_effect(self, rows: np.ndarray, effect: np.ndarray) -> None:
+        """Add an `effect` to the margins of these rows.
+
+        Before `waiting` is read again, the rows added must together be a prefix of it.
+        """
         state = self.state
         _add_at(state.margins, rows, effect)
         state.cursor += len(rows)
@@ -106,25 +112,28 @@ class Margins:
                 self._activate_all()
             else:
                 _add_products(state.margins, state.pending_columns, state.pending, state.quadratic)
-            self._announce(RowsToUpdate.NONE, np.empty(0, np.int64), np.empty((0, 0)))
+            self._set_pending(RowsToUpdate.NONE, np.empty(0, np.int64), np.empty((0, 0)))
 
     def advance(self) -> None:
-        """One slice of the pending pass."""
+        """Do one slice of the pending pass."""
         rows = self.waiting[: self.slice_rows]
-        self.deliver(rows, self.effect(rows))
+        self.add_effect(rows, self.effect(rows))
 
-    def _announce(self, audience: RowsToUpdate, columns: np.ndarray, change: np.ndarray) -> None:
+    def _set_pending(
+        self, rows_to_update: RowsToUpdate, columns: np.ndarray, change: np.ndarray
+    ) -> None:
+        """Make this change in beta the pending one, which no row has yet received."""
         state = self.state
         state.pending_columns, state.pending = columns, np.ascontiguousarray(change)
-        state.audience, state.cursor = audience, 0
-        self._audience = self._rows_of(audience)
+        state.audience, state.cursor = rows_to_update, 0
+        self._pending_rows = self._rows_of(rows_to_update)
 
     def record(self, columns: np.ndarray, change: np.ndarray) -> None:
         """Note that beta has changed on some active rows.
 
         The quadratic moves by change'(old margins + new margins) / 2, which needs no shrunk row.
         """
-        self._announce(RowsToUpdate.ACTIVE, columns, change)
+        self._set_pending(RowsToUpdate.ACTIVE, columns, change)
         _add_products(self.state.margins, columns, self.state.pending, self.state.quadratic)
         self.state.stale = len(self.active_rows) < len(self.state.active)
 
@@ -137,7 +146,7 @@ class Margins:
             state.settled[task] = state.beta[task]
         state.stale = state.stale and len(self._moved(state.settled)) > 0
         if len(columns := self._moved(None, tasks)):
-            self._announce(
+            self._set_pending(
                 RowsToUpdate.ALL, columns, state.beta.take(columns, axis=1) * chosen[:, None]
             )
 
@@ -164,11 +173,11 @@ class Margins:
         return np.flatnonzero(moved)
 
     def unshrink(self) -> None:
-        """Have the shrunk rows catch up, once, with the net change that they missed."""
+        """Schedule a pass that gives the shrunk rows the net change that they missed."""
         columns = self._moved(self.state.settled)
         change = self.state.beta.take(columns, axis=1)
         change -= self.state.settled[:, columns]
-        self._announce(RowsToUpdate.SHRUNK, columns, change)
+        self._set_pending(RowsToUpdate.SHRUNK, columns, change)
 
     def _activate_all(self) -> None:
         state = self.state

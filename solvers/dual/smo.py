@@ -35,6 +35,8 @@ _OPTIMAL, _PAUSED, _NEGATIVE = -1, -2, -3
 
 
 class _Problem(NamedTuple):
+    """One working set's subproblem, as the compiled loop takes it."""
+
     # In the kernel's float type, padded to whole vectors.
     residual: np.ndarray  # y - K beta, less any constant
     up: np.ndarray
@@ -82,10 +84,10 @@ def _update_and_pick(
 def _pick_partner(p: _Problem, i: int, top: float, K_i: np.ndarray) -> int:
     """The row whose fall, with the rise of row i, improves the objective most."""
     best, base = full(p.up, 0), full(p.up, 0)
-    own = p.diagonal[i]
+    K_ii = p.diagonal[i]
     for t in range(0, len(p.up), LANES):
         slope = maximum(top - (load(p.residual, t) + load(p.down, t)), 0)
-        gain = slope * slope / maximum(load(p.diagonal, t) + own - 2 * load(K_i, t), p.flat)
+        gain = slope * slope / maximum(load(p.diagonal, t) + K_ii - 2 * load(K_i, t), p.flat)
         base = if_greater(gain, best, p.position[t], base)
         best = maximum(gain, best)
     return _winner(p, best, base)[0]
@@ -150,8 +152,8 @@ def _fill(values: np.ndarray, padding: float, dtype: np.dtype) -> np.ndarray:
 
 
 def _narrowed(p: _Problem, kept: np.ndarray) -> _Problem:
-    lanes = ((p.residual, 0), (p.up, -BLOCKED), (p.down, BLOCKED), (p.diagonal, 0))
-    arrays = [_fill(values[kept], padding, values.dtype) for values, padding in lanes]
+    paddings = ((p.residual, 0), (p.up, -BLOCKED), (p.down, BLOCKED), (p.diagonal, 0))
+    arrays = [_fill(values[kept], padding, values.dtype) for values, padding in paddings]
     position = p.position[: len(arrays[0])]
     boxes = (p.beta[kept], p.low[kept], p.high[kept])
     return _Problem._make([*arrays, position, *boxes, p.epsilon, p.flat])

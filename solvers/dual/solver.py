@@ -14,10 +14,10 @@ UNSHRINK_FACTOR, UNSHRINK_SWEEPS = 10, 10
 
 
 class DualSolver(InnerSolver):
-    """Requests wait until every group has made one, so that all share the kernel passes.
+    """Schedules all groups' work together, so that they share the kernel passes.
 
-    A subclass supplies the gradient. Goals are not saved: each group that starts out `due`
-    needs a `refine`.
+    A subclass supplies the gradient. Goals are not saved: each group that starts out `due` needs a
+    `refine`.
     """
 
     def __init__(
@@ -32,21 +32,21 @@ class DualSolver(InnerSolver):
             self.gram.set_weights(group, d)
 
     def ready(self, group: int) -> bool:
-        own = self.groups[group]
-        return not (own.due or own.certifying or self.svm.busy)
+        schedule = self.groups[group]
+        return not (schedule.due or schedule.certifying or self.svm.busy)
 
     def step(self) -> None:
         if self.svm.busy:
             self.svm.step()
-        elif due := [g for g, own in enumerate(self.groups) if own.due]:
+        elif due := [g for g, schedule in enumerate(self.groups) if schedule.due]:
             self._begin_sweep(due)
         else:  # Every group looks converged on the active rows: let the others confirm it.
             if self.svm.state.stale:
                 self.svm.margins.unshrink()
             elif self.svm.state.approximate:
                 self.svm.margins.make_exact()
-            for own in self.groups:
-                own.certifying = False
+            for schedule in self.groups:
+                schedule.certifying = False
 
     def _begin_sweep(self, due: list[int]) -> None:
         goals, stale = [self._goals[g] for g in due], self.svm.state.stale
@@ -57,7 +57,7 @@ class DualSolver(InnerSolver):
             self.svm.margins.unshrink()
             return
         wanted = {int(t): self._goals[g].target for g in due for t in self._tasks[g]}
-        live = [g for g, own in enumerate(self.groups) if own.due or own.certifying]
+        live = [g for g, schedule in enumerate(self.groups) if schedule.due or schedule.certifying]
         self.svm.begin_sweep(wanted, gap, [int(t) for g in live for t in self._tasks[g]])
         for group, goal in zip(due, goals, strict=True):
             self.groups[group].due = False
@@ -85,10 +85,10 @@ class DualSolver(InnerSolver):
         return q
 
     def certify(self, group: int) -> bool:
-        own = self.groups[group]
-        own.forget_gradient()
-        own.certifying = bool(self.svm.state.stale or self.svm.state.approximate)
-        return not own.certifying
+        schedule = self.groups[group]
+        schedule.forget_gradient()
+        schedule.certifying = bool(self.svm.state.stale or self.svm.state.approximate)
+        return not schedule.certifying
 
     def rounding(self, group: int) -> float:
         return sum(hidden_gap(self.svm, task) for task in self._tasks[group].tolist())

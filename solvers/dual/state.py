@@ -14,11 +14,12 @@ PER_ROW, PER_TASK_ROW = 64, 32
 
 
 def held_bytes(n_tasks: int, n_rows: int) -> int:
+    """The memory that the dual solver needs even when its state is on disk."""
     return (PER_ROW + PER_TASK_ROW * (n_tasks - 1)) * n_rows
 
 
 def state_bytes(n_margins: int, n_tasks: int, n_rows: int) -> int:
-    """Of an `SvmState` and its `Dual`, which may be on disk."""
+    """The size of an `SvmState` and its `Dual`, which may be on disk."""
     return (8 * n_margins + 25) * n_tasks * n_rows + 8 * n_rows
 
 
@@ -37,6 +38,8 @@ def _empty(*shape: int, dtype: Any = float) -> Any:
 
 @dataclass
 class SvmState:
+    """The state of the SVM for all tasks, from which training can resume exactly."""
+
     beta: np.ndarray  # (tasks, rows)
     margins: np.ndarray  # (n_margins, tasks, rows); they lack `pending`
     quadratic: np.ndarray  # (n_margins, tasks): beta'K beta / 2 for each margin's kernel
@@ -50,8 +53,8 @@ class SvmState:
     candidate: np.ndarray  # (tasks, rows)
     n_candidates: np.ndarray  # (tasks,)
     swept: np.ndarray  # (tasks,): how many of them have had their turn
-    tolerance: np.ndarray  # (tasks,): the SMO's
-    caution: np.ndarray  # (tasks,): a factor on that, which falls when sweeps achieve too little
+    tolerance: np.ndarray  # (tasks,): the SMO's stopping tolerance
+    caution: np.ndarray  # (tasks,): it falls when sweeps achieve too little
     gap_at_start: np.ndarray  # (tasks,): the SVM's gap when the sweep began
 
     # A change in beta on its way into the margins: the first `cursor` rows have it.
@@ -61,7 +64,7 @@ class SvmState:
     cursor: int = 0
 
     stale: bool = False  # whether shrunk rows have missed anything
-    approximate: bool = False  # whether the margins come from such passes, and so prove nothing
+    approximate: bool = False  # whether the margins are approximations, and so prove nothing
     sweeps: int = 0
     rounds: int = 0
 

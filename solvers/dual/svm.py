@@ -43,6 +43,8 @@ MOST_SCANS = 1 << 31
 
 @dataclass(frozen=True)
 class Limits:
+    """The sizes that the planner allows the SVM."""
+
     working_set: int  # rows
     cache: int  # bytes, for each working set being solved
     scratch: int  # bytes of margins in flight
@@ -50,7 +52,7 @@ class Limits:
 
 
 class DualTerms(NamedTuple):
-    """Of one task, or summed over several. The primal value is `linear - quadratic + gap`."""
+    """The objective's terms, for one task or several. The primal is linear - quadratic + gap."""
 
     linear: float
     quadratic: float
@@ -63,6 +65,8 @@ class DualTerms(NamedTuple):
 
 
 class Svm:
+    """Solves the SVM's dual at fixed kernel weights, in steps that can be interrupted."""
+
     def __init__(
         self,
         gram: Gram,
@@ -113,10 +117,10 @@ class Svm:
         state, dual, rows = self.state, self.dual, self.margins.active_rows
         beta, targets = state.beta[task], dual.targets[task]
         residual = self.margins.residuals(task, targets, rows)
-        state.intercept[task], own_gap, free_cost = gap.measure(dual, task, rows, beta, residual)
+        state.intercept[task], task_gap, free_cost = gap.measure(dual, task, rows, beta, residual)
         epsilon = dual.epsilon[task]
         linear = targets @ beta - (epsilon and epsilon * np.abs(beta).sum())
-        return DualTerms(float(linear), self.quadratic(task), own_gap, free_cost), residual
+        return DualTerms(float(linear), self.quadratic(task), task_gap, free_cost), residual
 
     def begin_sweep(self, wanted: dict[int, float], unsettled: float, live: list[int]) -> None:
         """Start on the tasks in `wanted`, each aiming at that gap relative to its objective.
@@ -153,16 +157,19 @@ class Svm:
             gap.mark_unsettled(self.dual, task, *where, within, marks)
             return int(np.count_nonzero(marks))
 
-        if (found := count(band)) > self.limits.working_set:
+        if (marked := count(band)) > self.limits.working_set:
             # Not a band of 0: rows that tie at the intercept fall on either side of it by rounding.
             band = min(band, self.dual.unit[task])
             most = max(self.limits.working_set, MOST_CANDIDATES * count(band / 1024))
-            while (found := count(band)) > most:
+            while (marked := count(band)) > most:
                 band /= 2
-        return found
+        return marked
 
     def _tolerance(self, task: int, terms: DualTerms, wanted: float) -> float:
-        """A tolerance is not a gap: each free support vector adds its cost times a violation."""
+        """The SMO's tolerance for a wanted gap.
+
+        Each free support vector adds its cost times its violation to the gap.
+        """
         state = self.state
         # A gap that is as it was before the last sweep means that its tolerance was too loose.
         if 0.9 < terms.gap / (state.gap_at_start[task] or np.nan) < 1.1:
@@ -178,26 +185,30 @@ class Svm:
         return float(max(state.caution[task] * min(tolerance, LOOSEST * unit), finest))
 
     def _round(self) -> None:
+        """Solve each sweeping task's next working set, while the pending pass is finished."""
         state, margins, tasks = self.state, self.margins, self._sweeping
         self.gram.warm(pilot := self._sets.pilot(self.limits.pilot or self.limits.working_set))
         chosen = [self._sets.next(task) if pilot is None else (pilot, 0) for task in tasks.tolist()]
         sets, counts = zip(*chosen, strict=True)
         # The working sets get the pending change first; the other rows, while those are solved.
         urgent = np.zeros(len(state.active), bool)
-        for own in sets:
-            urgent[own] = True
+        for working_set in sets:
+            urgent[working_set] = True
         rows = sets[0] if len(sets) == 1 else np.flatnonzero(urgent)
         is_urgent = urgent[margins.waiting]
         first, rest = margins.waiting[is_urgent], margins.waiting[~is_urgent]
         early = margins.effect(first)
 
-        def solve(task: int, own: np.ndarray) -> np.ndarray:
-            residual = margins.residuals(task, self.dual.targets[task], own) - state.intercept[task]
+        def solve(task: int, working_set: np.ndarray) -> np.ndarray:
+            residual = (
+                margins.residuals(task, self.dual.targets[task], working_set)
+                - state.intercept[task]
+            )
             if len(first):
-                late = own >= first[0]
+                late = working_set >= first[0]
                 change = self.gram.mixture(task) @ early[:, task]
-                residual[late] -= change[np.searchsorted(first, own[late])]
-            return self._solve(task, own, residual)
+                residual[late] -= change[np.searchsorted(first, working_set[late])]
+            return self._solve(task, working_set, residual)
 
         jobs: list[Callable[[], Any]] = [
             partial(solve, *job) for job in zip(tasks, sets, strict=True)
@@ -205,18 +216,18 @@ class Svm:
         if len(rest):
             jobs.insert(1, partial(margins.effect, rest))
         solutions = self.workers.map(lambda job: job(), jobs)
-        margins.deliver(first, early)
+        margins.add_effect(first, early)
         if len(rest):
-            margins.deliver(rest, solutions.pop(1))
+            margins.add_effect(rest, solutions.pop(1))
 
         change = np.zeros((len(state.beta), len(rows)))
-        for task, own, beta in zip(tasks, sets, solutions, strict=True):
+        for task, working_set, beta in zip(tasks, sets, solutions, strict=True):
             if pilot is not None:
-                if np.count_nonzero(beta) > PILOT_SUPPORT * len(own):
+                if np.count_nonzero(beta) > PILOT_SUPPORT * len(working_set):
                     continue
                 state.swept[task] = state.n_candidates[task]
-            change[task, np.searchsorted(rows, own)] = beta - state.beta[task, own]
-            state.beta[task, own] = beta
+            change[task, np.searchsorted(rows, working_set)] = beta - state.beta[task, working_set]
+            state.beta[task, working_set] = beta
         state.swept[tasks] += counts
         state.rounds += 1
         del chosen, sets, jobs, solutions  # With many tasks each is as large as the change.

@@ -20,8 +20,8 @@ HALO_SHARE = 0.12
 # Affinity is measured to this many of the run's rows, from this many working sets' worth of others.
 PROBES, POOL = 192, 48
 
-# Rows of any kind, which let a run that holds only one class get started.
-STRANGERS = 64
+# Candidates drawn at random, which let a run that holds only one class get started.
+RANDOM_ROWS = 64
 
 # A pilot is tried with more than this many times its rows.
 PILOT_FROM = 2
@@ -40,7 +40,7 @@ class WorkingSets:
     seed: int
 
     def pilot(self, size: int) -> np.ndarray | None:
-        """For the very first round, if there are many rows: some from everywhere."""
+        """Evenly spaced rows for the very first round, or None if the rows are few."""
         n = len(self.state.active)
         if self.state.rounds or n <= PILOT_FROM * size or self.state.beta.any():
             return None
@@ -63,12 +63,13 @@ class WorkingSets:
         ]
         halo = self._halo(task, run, np.sort(others), random)
         return np.unique(
-            np.concatenate([run, halo, random.choice(others, min(STRANGERS, self.size // 16))])
+            np.concatenate([run, halo, random.choice(others, min(RANDOM_ROWS, self.size // 16))])
         ), count
 
     def _halo(
         self, task: int, run: np.ndarray, others: np.ndarray, random: np.random.Generator
     ) -> np.ndarray:
+        """Free support vectors from outside the run, drawn by their kernel values with it."""
         beta, wanted = self.state.beta, int(self.size * HALO_SHARE)
         pool = free_among(self.dual, task, beta[task], others)
         if len(pool) > (most := max(self.most_rows, wanted)):

@@ -1,4 +1,4 @@
-"""The sum of some rows' whitened features times themselves, each with a weight."""
+"""The weighted sum of outer products of whitened features, from which a Hessian is made."""
 
 from dataclasses import dataclass
 
@@ -22,7 +22,7 @@ class Resources:
 
 
 class Curvature(Symmetric):
-    """It starts at zero, has the intercept last, and is kept in units of `unit`."""
+    """A weighted sum of outer products of features, in units of `unit`. The intercept is last."""
 
     def __init__(
         self,
@@ -32,7 +32,7 @@ class Curvature(Symmetric):
         negligible: np.ndarray,
         resources: Resources,
     ) -> None:
-        """Near rows leave out a feature of kernel k whose curvature is below `negligible[k]`."""
+        """A batch of rows leaves out a feature of kernel k with curvature below `negligible[k]`."""
         super().__init__(whitening.size + 1, design.dtype, resources.zeros)
         self.design, self.whitening, self.unit, self.resources = design, whitening, unit, resources
         self._least = np.sqrt(negligible / (unit * design.n_rows))
@@ -56,9 +56,9 @@ class Curvature(Symmetric):
         count, done = -(-len(rows) // self.resources.rows_at_once), 0.0
         parts = np.array_split(self.design.spatial_order_of(rows), count)
         for first in range(0, count, workers.threads):
-            found = workers.map(features_of, parts[first : first + workers.threads])
-            while found:
-                index, features, products = found.pop()
+            batches = workers.map(features_of, parts[first : first + workers.threads])
+            while batches:
+                index, features, products = batches.pop()
                 self.add_products(index, features, sign, workers)
                 done += products * features.shape[1]
                 del features

@@ -26,18 +26,21 @@ def _conjugated(triples: np.ndarray) -> np.ndarray:
     The newest comes first and is only scaled. An old one that adds little, or whose change no
     longer fits the newer ones, is dropped.
     """
-    found = np.empty((0, *triples.shape[1:]))
+    conjugate = np.empty((0, *triples.shape[1:]))
     for triple in triples[::-1]:
-        size, shares = triple[0] @ triple[1], found[:, 1] @ triple[0]
-        misfit = np.sum((shares - found[:, 0] @ triple[1]) ** 2)
-        rest = triple - np.tensordot(shares, found, 1)
+        size, shares = triple[0] @ triple[1], conjugate[:, 1] @ triple[0]
+        misfit = np.sum((shares - conjugate[:, 0] @ triple[1]) ** 2)
+        rest = triple - np.tensordot(shares, conjugate, 1)
         if (left := rest[0] @ rest[1]) > max(LEAST_NEW * size, misfit / MOST_MISFIT, 0):
-            found = np.concatenate([found, rest[None] / np.sqrt(left)])
-    return found
+            conjugate = np.concatenate([conjugate, rest[None] / np.sqrt(left)])
+    return conjugate
 
 
 class Hessian:
-    """In whitened coordinates, with the intercept last. Call `correct` before any product."""
+    """The loss's Hessian in whitened coordinates, with the intercept last.
+
+    Call `correct` before any product.
+    """
 
     # Neighbouring rows leave out a feature whose curvature on them is this share of its penalty's.
     NEGLIGIBLE = 0.1
@@ -67,7 +70,10 @@ class Hessian:
         self._extra_solves = 0
 
     def _changed(self) -> None:
-        """Take note of other rows. Rounding stays behind from those that were taken off."""
+        """Forget what was derived from the sampled rows, which have changed.
+
+        The damping never falls, since rows that were subtracted leave their rounding behind.
+        """
         diagonal = np.abs(self._sampled.diagonal())
         rounding = DAMPING * np.finfo(self._sampled.dtype).eps * diagonal
         self._damping, self._known = np.maximum(self._damping, rounding), {}
@@ -112,7 +118,7 @@ class Hessian:
         return x @ self._changes.T @ self._changes - x @ self._removed.T @ self._removed
 
     def times(self, x: np.ndarray) -> np.ndarray:
-        """Of a vector, or of each row of a matrix."""
+        """The Hessian times a vector, or times each row of a matrix."""
         return (
             self._scale * self._sampled_times(x)
             + self._ridge * self._penalized * x

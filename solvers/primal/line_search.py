@@ -37,7 +37,7 @@ def beyond_tangent(
 
 
 def best_share(objective: Callable[[float], float]) -> float:
-    """Where a convex function is least, between 0 and 1."""
+    """The point between 0 and 1 at which a convex function is least."""
     search = minimize_scalar(
         lambda exponent: objective(np.exp(exponent)),
         bounds=(np.log(SHORTEST), 0),

@@ -22,7 +22,7 @@ class Design(Protocol):
 
     @property
     def sizes(self) -> np.ndarray:
-        """How many centres each kernel has. None has none."""
+        """The number of centres of each kernel. Each has at least one."""
 
     @property
     def n_rows(self) -> int: ...
@@ -34,7 +34,7 @@ class Design(Protocol):
         """Roughly what a row costs one thread in a pass."""
 
     def between_centers(self, kernel: int, rows: slice) -> np.ndarray:
-        """That kernel's values between these of its centres and all up to the last of them."""
+        """One kernel's values between its centres `rows` and all its centres up to their end."""
 
     def sampled_targets(self, task: int, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The targets and costs of the sample's first rows."""
@@ -43,7 +43,7 @@ class Design(Protocol):
         """The decision values of the sample's first rows, for each row of coefficients."""
 
     def spatial_order_of(self, rows: np.ndarray) -> np.ndarray:
-        """An order of these rows of the sample in which near ones follow one another."""
+        """An order of these rows of the sample in which neighbours follow one another."""
 
     def sampled_block(self, rows: np.ndarray, out: np.ndarray) -> None:
         """Write the kernel values of these rows of the sample to `out` (centres, rows)."""
@@ -53,7 +53,7 @@ class Design(Protocol):
     ) -> tuple[np.ndarray, float]:
         """Go on with a pass over about `n_rows` of the rows, of which the share `done` is behind.
 
-        Returns the `sums` of a short stretch, and the share that is done after it.
+        Returns the `sums` of the next few rows, and the share that is done after it.
         """
 
 
@@ -61,10 +61,11 @@ class Sizing(Protocol):
     """How many rows go into a Hessian."""
 
     @property
-    def first(self) -> int: ...
+    def first(self) -> int:
+        """The rows in the first Hessian."""
 
     def cost(self, rows: int, products: float) -> float:
-        """Of one on so many rows, in rows of a pass, if a row takes so many products."""
+        """The cost of a Hessian on `rows` rows that take `products` each, in rows of a pass."""
 
     def later(self, n_rows: int, products: float) -> tuple[int, float]:
-        """If a row takes so many products: its rows, and its cost in rows of a pass."""
+        """The rows in a later Hessian, and its cost in rows of a pass."""

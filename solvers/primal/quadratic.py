@@ -19,20 +19,20 @@ MOST_NEWTON_KERNELS = 200
 
 
 class _Task:
-    """One task's coefficients w, and minus the model's gradient there.
+    """One task's coefficients `w`, and `descent`, which is minus the model's gradient there.
 
-    The intercept is always at its best, so the last entry of `pull` is zero.
+    The intercept is always at its best, so the last entry of `descent` is zero.
     """
 
     def __init__(self, hessian: Hessian, w: np.ndarray, gradient: np.ndarray) -> None:
         self.hessian, self.start, self.gradient = hessian, w, gradient
         row, self.w = hessian.intercept_row, w.copy()
         self.w[-1] -= gradient[-1] / row[-1]
-        self.pull = gradient[-1] / row[-1] * row - gradient
+        self.descent = gradient[-1] / row[-1] * row - gradient
 
     @property
     def change_in_loss(self) -> float:
-        return float((self.gradient - self.pull) @ (self.w - self.start) / 2)
+        return float((self.gradient - self.descent) @ (self.w - self.start) / 2)
 
     def _with_intercept(self, step: np.ndarray) -> np.ndarray:
         row = self.hessian.intercept_row
@@ -43,11 +43,11 @@ class _Task:
         """Keep this share of each coefficient."""
         target = self.w[:-1] * share
         step = self._with_intercept(np.append(target, 0) - self.w)
-        self.pull -= self.hessian.times(step)
+        self.descent -= self.hessian.times(step)
         self.w = np.append(target, self.w[-1] + step[-1])
 
     def _residual(self, d: np.ndarray) -> np.ndarray:
-        return np.append((self.pull[:-1] - self.w[:-1] / np.where(d > 0, d, 1)) * (d > 0), 0)
+        return np.append((self.descent[:-1] - self.w[:-1] / np.where(d > 0, d, 1)) * (d > 0), 0)
 
     def gap(self, d: np.ndarray) -> float:
         return float(d @ self._residual(d)[:-1] ** 2 / 2)
@@ -66,31 +66,31 @@ class _Task:
                 return
             length = residual @ step / curvature
             self.w += length * step
-            self.pull -= length * turn
+            self.descent -= length * turn
             if self.gap(d) <= gap:
                 return
 
     def curvature_in_weights(self, d: np.ndarray, masks: np.ndarray) -> np.ndarray:
         """This task's part of the Hessian of W, or a little more. Row k of `masks` is kernel k's.
 
-        For the pull g on one kernel, it is the least (g - x)' H (g - x) + x' x / d over x.
+        For one kernel's part g of `descent`, it is the least (g - x)' H (g - x) + x' x / d over x.
         """
-        hessian, pulls = self.hessian, self._with_intercept(masks * self.pull)
+        hessian, descents = self.hessian, self._with_intercept(masks * self.descent)
         inverse = np.append(1 / np.where(d > 0, d, np.inf), 0)
         # Of x and g - x, the smaller is solved for, so that an inexact solve does no harm.
         weak = ~(masks[:, :-1] & ~hessian.is_penalized(d)).any(axis=1)
-        sides = pulls * inverse
+        sides = descents * inverse
         if weak.any():
-            sides[weak] = hessian.times(pulls[weak]) * np.append(d > 0, 0)
+            sides[weak] = hessian.times(descents[weak]) * np.append(d > 0, 0)
         solved = hessian.precondition(sides, d, len(sides) // 2)
-        x = np.where(weak[:, None], solved, pulls - solved)
-        rest = self._with_intercept(pulls - x)
+        x = np.where(weak[:, None], solved, descents - solved)
+        rest = self._with_intercept(descents - x)
         total = rest @ hessian.times(rest).T + (x * inverse) @ x.T
         return (total + total.T) / 2
 
 
 class QuadraticModel(InnerSolver):
-    """For one group of tasks, about coefficients `w` with this `loss` and its `gradient`."""
+    """The model for one group of tasks, about coefficients `w` with this loss and gradient."""
 
     convex = True
 
@@ -141,7 +141,7 @@ class QuadraticModel(InnerSolver):
         self.d = d
 
     def gradient(self, group: int) -> np.ndarray:
-        return self.whitening.squares(np.array([task.pull for task in self._tasks]))
+        return self.whitening.squares(np.array([task.descent for task in self._tasks]))
 
     def hessian(self, group: int) -> np.ndarray | None:
         if len(self.d) > MOST_NEWTON_KERNELS:

@@ -27,7 +27,7 @@ def curvatures(design: Design, task: int, margins: np.ndarray) -> np.ndarray:
 def drift(design: Design, task: int, before: np.ndarray, now: np.ndarray) -> float:
     """The share of the curvature that has moved to other rows between two sets of coefficients."""
     margins = design.sampled_margins(np.array([before, now]), min(PROBE_ROWS, design.n_sampled))
-    one, other = (curvatures(design, task, own) for own in margins)
+    one, other = (curvatures(design, task, of_point) for of_point in margins)
     return float(np.abs(one - other).sum() / np.maximum(one, other).sum())
 
 

@@ -35,14 +35,14 @@ MODEL_SHARE, SAMPLE_TOL = 0.3, 0.005
 # A step of SPG on the model reads no rows, but a model is not worth more than so many.
 MOST_MODEL_STEPS = 200
 
-# A sample is left once a step promises less than this share of the objective, or after so many.
+# A stage ends once a step promises less than this share of the objective, or after so many steps.
 STAGE_GAIN, STAGE_STEPS = 0.01, 5
 
-# New Hessians must cost less than the passes since the last ones, and so many more.
+# New Hessians must cost less than the passes since the last ones plus this many passes.
 PASSES_AHEAD = 3
 
-# They are made if this share of the curvature has moved, if they can have so many times the rows,
-# or if those passes have cost so many times as much.
+# New Hessians are made if this share of the curvature has moved, if they can have so many times the
+# rows, or if those passes have cost so many times as much.
 DRIFT, MORE_ROWS, OVERDUE = 0.25, 2.5, 3
 
 # With at most this share of the rows inside the margin, tracking them spares about so many passes.
@@ -51,7 +51,8 @@ MOST_INSIDE, PASSES_SPARED = 0.9, 30
 # The share of the curvature that must move before a tracked Hessian of only some rows follows it.
 SLIGHT_DRIFT = 0.005
 
-# A step that keeps more or less than these shares of its promise multiplies the damping by these.
+# The damping is multiplied by LESS after a step that achieves over GOOD of its predicted fall, and
+# by MORE after one that achieves under POOR.
 GOOD, POOR, LESS, MORE = 0.9, 0.2, 0.4, 3
 
 # A step that follows two without progress is shortened by this factor.
@@ -66,6 +67,8 @@ PATIENCE = 40
 
 @dataclass(frozen=True)
 class Goals:
+    """What the solver minimizes, to which tolerance, and by which stages."""
+
     regularizer: Regularizer
     tol: float
     method: Method
@@ -167,7 +170,7 @@ class PrimalSolver:
         return rounding.hidden_gap(self.goals.errors(self.tasks[g], a), self.whitening, w, a, d)
 
     def _review(self, g: int, sums: np.ndarray) -> GroupState:
-        """Take in the measured trial. Even a rejected one shows the curvature along its step."""
+        """Accept or reject the measured trial. Either way, keep the curvature along its step."""
         group, tol, hidden = replace(self.state.groups[g]), self.goals.tol, 0.0
         w, d = group.trial_w, group.trial_d
         with np.errstate(over="ignore", invalid="ignore"):  # Refused below.
@@ -209,17 +212,18 @@ class PrimalSolver:
         return group
 
     def _hessians_of(self, g: int, recipe: Recipe) -> list[Hessian]:
+        """A group's Hessians, which are made or updated if their inputs have changed."""
         before, made = self._hessians.pop(g, (None, []))
         if before is not recipe:
-            points = [self.whitening.coefficients(own) for own in recipe.points]
+            points = [self.whitening.coefficients(of_task) for of_task in recipe.points]
             if before is not None and before.rows == recipe.rows == TRACKED:
-                for hessian, own in zip(made, points, strict=True):
+                for hessian, of_task in zip(made, points, strict=True):
                     assert isinstance(hessian, TrackingHessian)
-                    hessian.move(own[0], recipe.d)
+                    hessian.move(of_task[0], recipe.d)
             else:
                 made.clear()  # The old ones go before the new ones come.
-                for task, own in zip(self.tasks[g].tolist(), points, strict=True):
-                    made.append(self._new_hessian(task, own, recipe))
+                for task, of_task in zip(self.tasks[g].tolist(), points, strict=True):
+                    made.append(self._new_hessian(task, of_task, recipe))
         self._hessians[g] = recipe, made
         return made
 
@@ -231,45 +235,56 @@ class PrimalSolver:
         return Hessian(design, whitening, drawn, recipe.d, self.resources)
 
     def _tracking_pays(self, g: int, group: GroupState, products: float) -> bool:
-        """Whether it costs less than the passes that it should spare, and those already spent."""
+        """Whether a `TrackingHessian` costs less than the passes done and those it should spare."""
         if not self.design.loss.form.one_sided or self._rows < self.design.n_sampled:
             return False
         tasks = zip(self.tasks[g].tolist(), self.whitening.coefficients(group.w), strict=True)
-        inside = float(np.mean([share_inside(self.design, *own) for own in tasks]))
+        inside = float(np.mean([share_inside(self.design, *task) for task in tasks]))
         cost = self.goals.hessian_size.cost(int(inside * self.design.n_sampled), products)
         spared = PASSES_SPARED * (inside <= MOST_INSIDE)
         return cost <= self.state.rows_passed + spared * self._rows
 
     def _new_recipe(self, g: int, group: GroupState) -> Recipe | None:
-        """One for better Hessians, if they would pay."""
-        recipe, sizing, rent = group.recipe, self.goals.hessian_size, group.hessian_age
+        """The inputs for better Hessians, or None if those would not repay their cost."""
+        recipe, sizing, rows_since_hessian = (
+            group.recipe,
+            self.goals.hessian_size,
+            group.hessian_age,
+        )
         if np.array_equal(recipe.points[:, 0], group.w):
             return None
         if recipe.rows == TRACKED:
             # Where the sample lacks rows, what the steps showed is worth more than a few crossings.
-            worth = self._rows == self.design.n_sampled or self._drifted(g, group, SLIGHT_DRIFT)
-            return Recipe(group.w[:, None], group.d, TRACKED) if worth else None
+            worthwhile = self._rows == self.design.n_sampled or self._drifted(
+                g, group, SLIGHT_DRIFT
+            )
+            return Recipe(group.w[:, None], group.d, TRACKED) if worthwhile else None
         hessians = self._hessians_of(g, recipe)
-        products = max(own.products_per_row for own in hessians)
+        products = max(hessian.products_per_row for hessian in hessians)
         if self._tracking_pays(g, group, products):
             return Recipe(group.w[:, None], group.d, TRACKED)
         rows, cost = sizing.later(self._rows, products)
         rows_now, constant = recipe.rows or sizing.first, self.design.loss.form.unbounded
-        if rent + PASSES_AHEAD * self._rows < cost:
+        if rows_since_hessian + PASSES_AHEAD * self._rows < cost:
             return None
-        overdue = rent >= OVERDUE * cost and not (constant and rows_now == self.design.n_sampled)
+        overdue = rows_since_hessian >= OVERDUE * cost and not (
+            constant and rows_now == self.design.n_sampled
+        )
         larger = rows >= MORE_ROWS * rows_now
         if not (overdue or larger or (not constant and self._drifted(g, group, DRIFT))):
             return None
         d, random = np.repeat(group.d, self.whitening.sizes), np.random.default_rng(rows)
         noise = random.standard_normal((PROBES * (rows < self.design.n_sampled), len(d) + 1))
         pairs = zip(group.w, hessians, strict=True)
-        return Recipe(np.array([[w, *own.probes(d, noise)] for w, own in pairs]), group.d, rows)
+        return Recipe(
+            np.array([[w, *hessian.probes(d, noise)] for w, hessian in pairs]), group.d, rows
+        )
 
     def _drifted(self, g: int, group: GroupState, share: float) -> bool:
+        """Whether this share of some task's curvature has moved since its Hessian was made."""
         before, now = map(self.whitening.coefficients, (group.recipe.points[:, 0], group.w))
         tasks = zip(self.tasks[g].tolist(), before, now, strict=True)
-        return any(sampling.drift(self.design, *own) > share for own in tasks)
+        return any(sampling.drift(self.design, *task) > share for task in tasks)
 
     def _propose(self, g: int) -> GroupState:
         """Solve the model about the best point, and put a step towards its solution on trial."""

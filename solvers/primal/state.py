@@ -48,10 +48,10 @@ class GroupState:
     damping: float = 0.3  # Levenberg and Marquardt's, in rows of the Hessian's sample
     step_size: float = 1.0
     promised: float = np.inf  # the fall in the objective that the model expects of its whole step
-    hessian_age: float = 0.0  # rows passed since the recipe was made
+    hessian_age: float = 0.0  # rows passed since the Hessians were made
     best_gap: float = np.inf
-    idle: int = 0  # passes since that one
-    done: bool = False  # with this stage
+    idle: int = 0  # passes since `best_gap` was reached
+    done: bool = False  # whether it has finished this stage
     overshot: bool = False  # whether a trial of this stage has raised the objective
     constant: bool = False  # none of its tasks has rows on both sides, so it needs no training
 

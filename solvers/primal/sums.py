@@ -17,8 +17,8 @@ LOSS, BETA, DIRECTION, DUAL, DIRECTION_DUAL = range(-5, 0)
 N_TOTALS = 5
 
 
-def pulls(loss: SmoothLoss, y: np.ndarray, costs: np.ndarray, f: np.ndarray) -> np.ndarray:
-    """Beta and the direction, of shape (tasks, 2, rows)."""
+def dual_vectors(loss: SmoothLoss, y: np.ndarray, costs: np.ndarray, f: np.ndarray) -> np.ndarray:
+    """Each row's beta and its direction of change, in an array of shape (tasks, 2, rows)."""
     beta = costs * loss.slope(y, f)
     direction = np.broadcast_to(costs, f.shape) if loss.form.unbounded else np.maximum(beta, 0)
     return np.stack([beta, direction], axis=1)
@@ -29,11 +29,14 @@ def joined(
     y: np.ndarray,
     costs: np.ndarray,
     f: np.ndarray,
-    pulled: np.ndarray,
+    duals: np.ndarray,
     products: np.ndarray,
 ) -> np.ndarray:
-    """The sums of some rows, from their `pulls` and those times K, of shape (tasks, 2, centres)."""
-    losses, (beta, direction) = costs * loss.value(y, f), pulled.swapaxes(0, 1)
+    """The sums of some rows, from their `dual_vectors` and the products of those with K.
+
+    `products` has the shape (tasks, 2, centres).
+    """
+    losses, (beta, direction) = costs * loss.value(y, f), duals.swapaxes(0, 1)
     dual = losses + beta * f  # minus the loss's conjugate, by Fenchel's equality
     along = direction * f if loss.form.unbounded else dual * (beta > 0)
     totals = [part.sum(axis=1) for part in (losses, beta, direction, dual, along)]
@@ -46,6 +49,7 @@ class DualPoint(NamedTuple):
 
 
 def feasible(loss: SmoothLoss, sums: np.ndarray) -> DualPoint:
+    """The dual point that adds up to zero, from the sums of a whole pass."""
     product, along = np.split(sums[:, :-N_TOTALS], 2, axis=1)
     beta, direction, dual = sums[:, BETA], sums[:, DIRECTION], sums[:, DUAL]
     if loss.form.unbounded:

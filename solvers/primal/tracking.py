@@ -25,12 +25,13 @@ def _inside(design: Design, task: int, a: np.ndarray, count: int, band: float) -
 
 
 def share_inside(design: Design, task: int, a: np.ndarray) -> float:
-    """Of the rows, at the coefficients `a`."""
+    """The share of the rows that are inside the margin or near it, at the coefficients `a`."""
     return float(_inside(design, task, a, min(PROBE_ROWS, design.n_sampled), FIRST_BAND).mean())
 
 
 class TrackingHessian(Hessian):
-    # A row leaves in other company than it came in, and both times must have the same features.
+    # A row is added and removed in different batches, so its features must hardly depend on the
+    # batch.
     NEGLIGIBLE = 5e-4
 
     def __init__(
@@ -42,7 +43,7 @@ class TrackingHessian(Hessian):
         d: np.ndarray,
         resources: Resources,
     ) -> None:
-        """Taken at the coefficients `a`."""
+        """The Hessian at the coefficients `a`."""
         self._design, self._task = design, task
         self._inside = _inside(design, task, a, design.n_sampled, FIRST_BAND)
         super().__init__(design, whitening, self._weighted(self._inside), d, resources)
@@ -58,12 +59,12 @@ class TrackingHessian(Hessian):
         self._sampled.add(*self._weighted(before & ~now), sign=-1)
         self._inside = now
         self._changed()
-        # What taking rows off leaves behind can make it indefinite.
+        # The rounding left by subtracted rows can make the matrix indefinite.
         if not self._factored(np.repeat(d, self._design.sizes), 0.0):
             self._sampled.clear()
             self._sampled.add(*self._weighted(now))
             self._changed()
 
     def correct(self, n_rows: int, steps: np.ndarray, changes: np.ndarray, damping: float) -> None:
-        """Only the rows outside the sample call for damping."""
+        """As `Hessian.correct`, with damping only for the rows outside the sample."""
         super().correct(n_rows, steps, changes, damping * max(0, 1 - len(self._inside) / n_rows))

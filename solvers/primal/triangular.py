@@ -64,6 +64,8 @@ class Lower:
 
 
 class Symmetric(Lower):
+    """A symmetric matrix, of which the lower half is held."""
+
     def clear(self) -> None:
         self._entries.fill(0)
 
@@ -80,13 +82,14 @@ class Symmetric(Lower):
         starts = PANEL * PANEL * first * (first + 1) // 2 + index % PANEL * widths
 
         def add(top: int) -> None:
-            own = vectors[top : top + PANEL]
-            for left, block in (0, own @ vectors[:top].T), (top, own @ own.T):
+            band = vectors[top : top + PANEL]
+            for left, block in (0, band @ vectors[:top].T), (top, band @ band.T):
                 _scatter(block, self.dtype.type(sign), top, left, starts, index, self._entries)
 
         workers.map(add, range(0, len(index), PANEL)[::-1])
 
     def mirror(self) -> None:
+        """Copy the lower half of each diagonal block to its upper half."""
         for rows, panel in zip(self.spans, self.panels, strict=True):
             panel[:, rows] = np.tril(panel[:, rows]) + np.tril(panel[:, rows], -1).T
 
@@ -141,13 +144,13 @@ class Cholesky(Lower):
             rest = x[rows.start + live] - left[live] @ x[: len(index)]
             inverse = panel.take(rows.start + live, axis=1).astype(x.dtype)
             reached = np.flatnonzero(np.abs(inverse) @ _sizes(rest) > least)
-            found = inverse[reached] @ rest
+            solved = inverse[reached] @ rest
             products += len(live) * (len(index) + len(reached))
-            large = (own := _sizes(found)) > least
-            x[len(index) : len(index) + np.count_nonzero(large)] = found[large]
+            large = (row_sizes := _sizes(solved)) > least
+            x[len(index) : len(index) + np.count_nonzero(large)] = solved[large]
             index, sizes = (
                 np.append(index, rows.start + reached[large]),
-                np.append(sizes, own[large]),
+                np.append(sizes, row_sizes[large]),
             )
         return index, products
 

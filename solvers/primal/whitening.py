@@ -15,7 +15,10 @@ RIDGE = 1e-4
 
 
 class Whitening:
-    """Vectors have an entry for each centre. One more, for the intercept, is left as it is."""
+    """Converts between coefficients a and whitened coefficients w.
+
+    Vectors have an entry for each centre. One more, for the intercept, is left as it is.
+    """
 
     def __init__(self, design: Design, workers: Workers, zeros: Callable[..., np.ndarray]) -> None:
         self.workers, self.sizes = workers, design.sizes
@@ -57,24 +60,28 @@ class Whitening:
         """
 
         def one(kernel: int) -> tuple[np.ndarray, int]:
-            own = values[self.starts[kernel] :][: self.sizes[kernel]]
-            return self._factors[kernel].sparse_forward(own, least[kernel])
+            of_kernel = values[self.starts[kernel] :][: self.sizes[kernel]]
+            return self._factors[kernel].sparse_forward(of_kernel, least[kernel])
 
         order = np.argsort(-self.sizes).tolist()
-        found, index = dict(zip(order, self.workers.map(one, order), strict=True)), np.empty(0, int)
+        results, index = (
+            dict(zip(order, self.workers.map(one, order), strict=True)),
+            np.empty(0, int),
+        )
         for kernel, start in enumerate(self.starts):
-            count = len(found[kernel][0])
+            count = len(results[kernel][0])
             values[len(index) : len(index) + count] = values[start : start + count]
-            index = np.append(index, start + found[kernel][0])
-        return index, sum(products for _, products in found.values())
+            index = np.append(index, start + results[kernel][0])
+        return index, sum(products for _, products in results.values())
 
     def gradients(self, products: np.ndarray) -> np.ndarray:
-        """Gradients in w, from those in a. A row for each."""
+        """Gradients in w, from gradients in a, with one in each row."""
         columns = np.array(products.T, float, order="C")
         self._each(Cholesky.forward, columns)
         return columns.T
 
     def coefficients(self, w: np.ndarray) -> np.ndarray:
+        """Coefficients a, from whitened coefficients, with one task in each row."""
         columns = np.array(w.T, float, order="C")
         self._each(Cholesky.backward, columns)
         return columns.T

@@ -148,7 +148,7 @@ class Spg:
         self.inner.refine(group, Goal(target, w.gap, w.idle))
 
     def _accepts(self, w: WeightState, r: Regularizer, bounds: Bounds) -> bool:
-        """Take in new bounds, and say whether the weights that they are for stand."""
+        """Take in new bounds, and say whether the line search keeps the weights they are for."""
         d, penalty = w.d, r.value(w.d)
         lower = bounds.lower + penalty
         w.inner_gap, w.objective = bounds.gap, lower + bounds.gap
@@ -200,18 +200,18 @@ class Spg:
         return w.weights_gap > share * SAFETY * self._room(w) * w.scale
 
     def _room(self, w: WeightState) -> float:
-        """What the rounding leaves of the tolerance."""
+        """The tolerance, less the share that rounding takes."""
         return self.tol - min(w.rounding, MOST_ROUNDING * self.tol)
 
     def _enough(self, group: int, w: WeightState) -> float:
-        """The relative gap at which the bounds in hand have done their work."""
+        """The relative gap at which the present bounds should be certified."""
         tol, noise = self._room(w), self.inner.noise(group) / w.scale
         return SAFETY * tol - noise if noise <= MOST_NOISE * tol else tol + NOISE_FACTOR * noise
 
     def _duality_gap(
         self, w: WeightState, r: Regularizer, q: np.ndarray, bounds: Bounds
     ) -> float | None:
-        """The weights' part of it, if both W and the regularizer are convex."""
+        """The weights' part of the duality gap, or None unless W and the regularizer are convex."""
         return r._duality_gap(w.d, q, bounds.linear) if self.inner.convex else None
 
     def _weights_gap(self, w: WeightState, r: Regularizer, q: np.ndarray, bounds: Bounds) -> float:

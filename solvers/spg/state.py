@@ -25,7 +25,7 @@ def _nothing() -> np.ndarray:
 
 @dataclass
 class WeightState:
-    """Its arrays are replaced and never altered, so a shallow copy can undo a step."""
+    """SPG's state for one group. Arrays are never altered, so a shallow copy can undo a step."""
 
     d: np.ndarray
     allowed: np.ndarray  # the other weights are held at zero
@@ -46,9 +46,9 @@ class WeightState:
     scale: float = np.nan  # what gaps are divided by
     inner_gap: float = np.inf
     weights_gap: float = np.inf
-    rounding: float = 0.0  # the relative gap that it may hide, as last measured; NaN if unknown
+    rounding: float = 0.0  # the relative gap that rounding may hide; NaN if unknown
     best_gap: float = np.inf
-    idle: int = 0  # measurements since that one
+    idle: int = 0  # measurements since `best_gap` was reached
 
     @property
     def gap(self) -> float:

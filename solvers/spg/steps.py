@@ -48,8 +48,8 @@ def spectral(w: WeightState, q: np.ndarray, r: Regularizer, convex: bool, adapt:
         steepest = max(np.abs(gradient).max(), np.abs(q).max()) or 1.0
         length = ((w.d.max() or 1.0) if convex else 0.5) / steepest
     elif adapt:
-        moved, turned = w.d - w.previous, gradient - w.previous_gradient
-        curvature = moved @ turned
+        moved, gradient_change = w.d - w.previous, gradient - w.previous_gradient
+        curvature = moved @ gradient_change
         longest = w.spectral_length * (CONVEX_GROWTH if convex and curvature > 0 else OTHER_GROWTH)
         length = (moved / metric) @ moved / curvature if curvature > 0 else longest
         length = np.clip(length, w.spectral_length / 1000, longest)
@@ -76,9 +76,9 @@ def logarithmic(w: WeightState, q: np.ndarray, r: LpNorm) -> Step:
         share = np.minimum(w.d, w.previous)
         share = (share / max(share.max(), 1)) ** r.p + 1e-300  # A large p must not overflow.
         share /= share.sum()
-        moved, turned = log_d - _log(w.previous), log_q - _log(-w.previous_gradient)
+        moved, q_change = log_d - _log(w.previous), log_q - _log(-w.previous_gradient)
         moved -= share @ moved
-        secant = -(share @ (moved * turned)) / (share @ moved**2 + 1e-300)
+        secant = -(share @ (moved * q_change)) / (share @ moved**2 + 1e-300)
         elasticity = float(np.clip(secant, min(w.spectral_length / ELASTICITY_FALL, 2), 2))
     # A weight that starts at zero must be able to rise.
     log_d = np.maximum(log_d, log_d.max() - 30)
@@ -92,6 +92,7 @@ def logarithmic(w: WeightState, q: np.ndarray, r: LpNorm) -> Step:
 
 
 def promised(w: WeightState, q: np.ndarray, r: Regularizer, target: np.ndarray) -> float:
+    """The fall in the objective at `target`, if W were linear."""
     return float(q @ (target - w.d) + r.value(w.d) - r.value(target))
 
 

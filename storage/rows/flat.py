@@ -57,10 +57,10 @@ class ArrayInfo:
         return folder.joinpath("c", *["0"] * len(self.shape))
 
 
-def append(folder: Path, layout: ArrayInfo, rows: np.ndarray) -> ArrayInfo:
-    """Write `rows` after those that `layout` counts, and return the layout that includes them."""
-    data = files.as_bytes(rows.astype(layout.dtype, order="C", copy=False))
-    path, size = layout.file(folder), layout.nbytes
+def append(folder: Path, info: ArrayInfo, rows: np.ndarray) -> ArrayInfo:
+    """Write `rows` after those that `info` counts, and return the info that includes them."""
+    data = files.as_bytes(rows.astype(info.dtype, order="C", copy=False))
+    path, size = info.file(folder), info.nbytes
     if size == 0:
         path.parent.mkdir(parents=True, exist_ok=True)
     with explained(path), path.open("r+b" if size else "wb") as file:
@@ -68,15 +68,15 @@ def append(folder: Path, layout: ArrayInfo, rows: np.ndarray) -> ArrayInfo:
         file.write(data.data)
         if (size + len(data)) // files.SYNC_BYTES > size // files.SYNC_BYTES:
             files.sync(file)
-    shape = [layout.shape[0] + len(rows), *layout.shape[1:]]
-    return replace(layout, shape=shape, checksums=_extend_checksums(layout, data))
+    shape = [info.shape[0] + len(rows), *info.shape[1:]]
+    return replace(info, shape=shape, checksums=_extend_checksums(info, data))
 
 
-def _extend_checksums(layout: ArrayInfo, data: np.ndarray) -> str:
-    full, filled = divmod(layout.nbytes, SEGMENT_BYTES)
-    checksums = [layout.checksums[: full * CHECKSUM_DIGITS]]
+def _extend_checksums(info: ArrayInfo, data: np.ndarray) -> str:
+    full, filled = divmod(info.nbytes, SEGMENT_BYTES)
+    checksums = [info.checksums[: full * CHECKSUM_DIGITS]]
     if filled:
-        partial = int(layout.checksums[-CHECKSUM_DIGITS:], 16)
+        partial = int(info.checksums[-CHECKSUM_DIGITS:], 16)
         checksums.append(_hex_checksum(data[: SEGMENT_BYTES - filled], partial))
         data = data[SEGMENT_BYTES - filled :]
     for start in range(0, len(data), SEGMENT_BYTES):
@@ -88,23 +88,23 @@ def _hex_checksum(data: np.ndarray, start: int = 0) -> str:
     return f"{files.crc32c(data, start):0{CHECKSUM_DIGITS}x}"
 
 
-def sync(folder: Path, layout: ArrayInfo) -> None:
+def sync(folder: Path, info: ArrayInfo) -> None:
     """Wait until the values are on disk."""
-    with explained(folder), layout.file(folder).open("r+b") as file:
+    with explained(folder), info.file(folder).open("r+b") as file:
         files.sync(file)
 
 
-def seal(folder: Path, layout: ArrayInfo) -> None:
+def seal(folder: Path, info: ArrayInfo) -> None:
     """Make the file a Zarr shard: pad its last chunk, add the index, and write the metadata."""
-    n_rows, *row_shape = layout.shape
-    n_chunks = max(1, min(n_rows, math.ceil(layout.nbytes / ZARR_CHUNK_BYTES)))
+    n_rows, *row_shape = info.shape
+    n_chunks = max(1, min(n_rows, math.ceil(info.nbytes / ZARR_CHUNK_BYTES)))
     chunk_rows = max(1, math.ceil(n_rows / n_chunks))
     chunk = [chunk_rows, *(max(1, length) for length in row_shape)]
-    chunk_bytes = chunk_rows * layout.row_bytes
+    chunk_bytes = chunk_rows * info.row_bytes
     index = np.full((n_chunks, 2), chunk_bytes, "<u8")  # each chunk's offset and length
     index[:, 0] = np.arange(n_chunks, dtype=np.int64) * chunk_bytes
-    with explained(folder), layout.file(folder).open("r+b") as file:
-        file.truncate(layout.nbytes)  # rows that were written but never committed
+    with explained(folder), info.file(folder).open("r+b") as file:
+        file.truncate(info.nbytes)  # rows that were written but never committed
         file.seek(n_chunks * chunk_bytes)
         file.write(index.data)
         file.write(files.crc32c(index).to_bytes(4, "little"))
@@ -117,7 +117,7 @@ def seal(folder: Path, layout: ArrayInfo) -> None:
     }
     codecs = [{"name": "sharding_indexed", "configuration": sharding}]
     shard = [n_chunks * chunk_rows, *chunk[1:]]
-    metadata = array_metadata(layout.shape, shard, np.dtype(layout.dtype), codecs)
+    metadata = array_metadata(info.shape, shard, np.dtype(info.dtype), codecs)
     files.write_json(folder / METADATA, metadata, durable=True)
 
 
@@ -127,22 +127,22 @@ class FlatArray:
     Each segment is verified once, when first needed, so that opening a terabyte takes no time.
     """
 
-    def __init__(self, folder: Path, layout: ArrayInfo) -> None:
-        self._path = layout.file(folder)
+    def __init__(self, folder: Path, info: ArrayInfo) -> None:
+        self._path = info.file(folder)
         try:
             file = self._path.open("rb")
         except FileNotFoundError:
             raise damaged(self._path, "is missing") from None
         with file:
-            if os.fstat(file.fileno()).st_size < layout.nbytes:
+            if os.fstat(file.fileno()).st_size < info.nbytes:
                 raise damaged(self._path, "is truncated")
-            self.values = files.map_array(file, layout.shape, layout.dtype)
-            self._scattered = files.map_array(file, layout.shape, layout.dtype, read_ahead=False)
+            self.values = files.map_array(file, info.shape, info.dtype)
+            self._scattered = files.map_array(file, info.shape, info.dtype, read_ahead=False)
         self.watch = Watch(self._path)
-        self._checksums = layout.checksums
-        self._row_bytes = layout.row_bytes
-        self._pending = np.ones(math.ceil(layout.nbytes / SEGMENT_BYTES), bool)
-        self.verified = layout.nbytes == 0
+        self._checksums = info.checksums
+        self._row_bytes = info.row_bytes
+        self._pending = np.ones(math.ceil(info.nbytes / SEGMENT_BYTES), bool)
+        self.verified = info.nbytes == 0
 
     def take(self, index: np.ndarray) -> np.ndarray:
         """A copy of these rows, which are not yet verified."""
@@ -173,8 +173,8 @@ class FlatArray:
         data = files.as_bytes(self.values)
         for segment in segments.tolist():
             start = segment * SEGMENT_BYTES
-            found = _hex_checksum(data[start : start + SEGMENT_BYTES])
-            if not self._checksums.startswith(found, segment * CHECKSUM_DIGITS):
+            checksum = _hex_checksum(data[start : start + SEGMENT_BYTES])
+            if not self._checksums.startswith(checksum, segment * CHECKSUM_DIGITS):
                 raise damaged(self._path, f"is altered after byte {start:,}")
             self._pending[segment] = False
         if len(segments):

@@ -69,6 +69,8 @@ def gather_rows(
 
 @dataclass
 class _Gathering:
+    """One call of `gather_rows`: its sizes, and the steps of its sort."""
+
     order: np.ndarray
     n_features: int
     dtype: np.dtype
@@ -96,19 +98,19 @@ class _Gathering:
         for span in self.spans(len(self.order)):
             check()
             place_of[self.order[span]] = np.arange(span.start, span.stop) + 1
-        start = found = 0
+        start = n_placed = 0
         for piece in self.cut(blocks):
             check()
             places = place_of[start : start + piece.shape[0]]
             start += piece.shape[0]
             wanted = np.flatnonzero(places)
-            found += len(wanted)
+            n_placed += len(wanted)
             if len(wanted):
                 yield self.convert(piece[wanted]), places[wanted] - 1
-        if found != len(self.order):
+        if n_placed != len(self.order):
             raise ValueError(
-                f"Only {found:,} of {len(self.order):,} wanted rows were among the {start:,} read. "
-                "The data changed while it was read, or a row was asked for twice."
+                f"Only {n_placed:,} of {len(self.order):,} wanted rows were among the {start:,} "
+                "read. The data changed while it was read, or a row was asked for twice."
             )
 
     def cut(self, blocks: Iterable[Block]) -> Iterator[Block]:

@@ -186,8 +186,8 @@ class RowWriter:
         # Replaced only at the end, so that a failed write adds nothing.
         arrays = dict(manifest.arrays)
         for name, values in new.items():
-            layout = arrays.get(name) or ArrayInfo(stored_dtype(values.dtype).name, [0])
-            arrays[name] = flat.append(self.path / name, layout, values)
+            info = arrays.get(name) or ArrayInfo(stored_dtype(values.dtype).name, [0])
+            arrays[name] = flat.append(self.path / name, info, values)
         n_features = max(width, manifest.n_features)
         self._manifest = replace(
             manifest, n_rows=manifest.n_rows + n_rows, n_features=n_features, arrays=arrays
@@ -195,8 +195,8 @@ class RowWriter:
 
     def commit(self, progress: dict[str, Any]) -> None:
         """Make the rows so far durable, together with what the caller needs to go on from here."""
-        for name, layout in self._manifest.arrays.items():
-            flat.sync(self.path / name, layout)
+        for name, info in self._manifest.arrays.items():
+            flat.sync(self.path / name, info)
         committed = replace(self._manifest, attributes=progress)
         committed.write(self.path / JOURNAL)
         self._manifest = committed
@@ -207,8 +207,8 @@ class RowWriter:
         width = manifest.n_features if n_features is None else int(n_features)
         if width < manifest.n_features or (width > manifest.n_features and not manifest.sparse):
             raise ValueError(f"The store has {manifest.n_features} features, not {width}.")
-        for name, layout in manifest.arrays.items():
-            flat.seal(self.path / name, layout)
+        for name, info in manifest.arrays.items():
+            flat.seal(self.path / name, info)
         if manifest.columns:
             files.write_json(self.path / COLUMNS / METADATA, group_metadata({}), durable=True)
         replace(manifest, n_features=width, attributes=attributes).write(self.path / METADATA)
@@ -228,8 +228,8 @@ class RowWriter:
         """None if there is none, or if its files are lost and the work has to start over."""
         try:
             manifest = Manifest.read(self.path / JOURNAL)
-            for name, layout in manifest.arrays.items():
-                FlatArray(self.path / name, layout)  # refuses a missing or truncated file
+            for name, info in manifest.arrays.items():
+                FlatArray(self.path / name, info)  # refuses a missing or truncated file
         except (FileNotFoundError, DamagedStore):
             return None
         return None if manifest.attributes is None else manifest
@@ -268,9 +268,9 @@ class RowWriter:
             values = np.asarray(column)
             if not name.isidentifier() or values.shape != (n_rows,):
                 raise ValueError(f"Column {name!r} needs a plain name and {n_rows} values.")
-            layout = self._manifest.arrays.get(f"{COLUMNS}/{name}")
-            if layout and not np.can_cast(values.dtype, layout.dtype):
-                raise ValueError(f"Column {name!r} holds {layout.dtype}, not {values.dtype}.")
+            info = self._manifest.arrays.get(f"{COLUMNS}/{name}")
+            if info and not np.can_cast(values.dtype, info.dtype):
+                raise ValueError(f"Column {name!r} holds {info.dtype}, not {values.dtype}.")
             arrays[f"{COLUMNS}/{name}"] = values
         return arrays
 

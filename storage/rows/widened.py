@@ -1,4 +1,4 @@
-"""Rows in float64, for measuring what float32 has lost."""
+"""Rows converted to float64, for measuring what float32 has lost."""
 
 import numpy as np
 from scipy.sparse import csr_array

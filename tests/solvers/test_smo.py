@@ -65,7 +65,9 @@ def test_the_smo_meets_the_kkt_conditions(regression, n, C, seed):
     assert rising.max() - falling.min() < 1e-6
 
     intercept, measured, _ = gap.measure(dual, 0, rows, beta, residual)
-    primal = beta @ K @ beta / 2 + dual.costs @ loss.value(y, K @ beta + intercept)
+    f = K @ beta + intercept
+    losses = np.abs(y - f) - loss.epsilon if dual.two_sided else 1 - y * f
+    primal = beta @ K @ beta / 2 + dual.costs @ np.maximum(losses, 0)
     lower = y @ beta - dual.epsilon * np.abs(beta).sum() - beta @ K @ beta / 2
     assert measured == pytest.approx(primal - lower, abs=1e-9 * primal) and measured < 1e-4 * primal
 

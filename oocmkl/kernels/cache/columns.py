@@ -64,10 +64,10 @@ class CachedMatrix:
         columns, sink = columns[order], Sink.weighting(beta[:, order])
 
         def add(span: slice) -> None:
-            own = row_order[span]
-            out = np.zeros((len(beta), len(own)))
-            held.add_columns(rows[own], columns, sink, out)
-            result[0][:, own] += out
+            places = row_order[span]
+            out = np.zeros((len(beta), len(places)))
+            held.add_columns(rows[places], columns, sink, out)
+            result[0][:, places] += out
 
         self.matrix.space.workers.map(add, spans(len(rows), held.row_chunk))
         return result
@@ -77,12 +77,14 @@ class CachedMatrix:
 
 
 class CachedPanel:
+    """A `Panel` that reads cached entries, and computes only the others."""
+
     def __init__(self, cached: CachedMatrix, rows: np.ndarray) -> None:
         self.cached, self.rows = cached, rows
 
     @cached_property
     def _fresh(self) -> tuple[np.ndarray, Panel]:
-        """Where the rows are that the cache does not hold in every column, and their panel."""
+        """The positions of the rows that some column of the cache lacks, and their panel."""
         where = np.flatnonzero(self.cached.held.lacks_rows(self.rows))
         return where, self.cached.matrix.panel(self.rows[where])
 

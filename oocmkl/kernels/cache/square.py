@@ -60,7 +60,7 @@ def _copy_columns(
 
 
 class Square:
-    """Reading passes over the columns that it lacks."""
+    """A cache of full-length columns. Reading skips the columns that it does not hold."""
 
     row_chunk = 64 * LANES
 
@@ -87,7 +87,7 @@ class Square:
             self._make_whole()
 
     def _make_whole(self) -> None:
-        """Each strip of columns meets the rows up to its own end."""
+        """Compute the whole matrix. By symmetry, a strip needs only the rows up to its end."""
         matrix, space, n, held = self._matrix, self._matrix.space, self.capacity, self.values[0]
         width, height = matrix.piece_shape(n, STRIP)
         strip_width = min(height, padded(-(-n // STRIPS)))
@@ -95,8 +95,11 @@ class Square:
         height = max(height, min(TILE, space.share // (matrix.row_bytes + 24 * width)))
 
         def add_strip(strip: slice) -> None:
-            own = np.arange(strip.start, strip.stop)
-            batches = [(own[s], matrix.pack(space.columns, own[s])) for s in spans(len(own), width)]
+            strip_columns = np.arange(strip.start, strip.stop)
+            batches = [
+                (strip_columns[s], matrix.pack(space.columns, strip_columns[s]))
+                for s in spans(len(strip_columns), width)
+            ]
             for span in spans(strip.stop, height):
                 packed = matrix.pack(space.rows, rows := np.arange(span.start, span.stop))
                 for columns, ready in batches:

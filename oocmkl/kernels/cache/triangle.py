@@ -108,12 +108,12 @@ def _swap_entries(values: np.ndarray, lines: np.ndarray, first: int, sources: np
 
 
 def entries(n: int, lines: int) -> int:
-    """What so many columns of n rows take."""
+    """The number of entries in a triangle of n rows that holds `lines` columns."""
     return lines * n - lines * (lines - 1) // 2
 
 
 class Triangle:
-    """An entry reads as zero until its row or its column has a line."""
+    """A cache of a symmetric matrix. An entry reads as zero until its row or column has a line."""
 
     row_chunk = ROW_CHUNK
 
@@ -162,7 +162,7 @@ class Triangle:
         _swap_entries(self.values, self._lines(0, self.used), self.used, sources)
 
     def add(self, columns: np.ndarray) -> None:
-        """The new lines count only once all their entries are written."""
+        """Compute and keep these columns, as far as they fit. If interrupted, none is added."""
         if not len(new := columns[self.lacks(columns)][: self.capacity - self.used]):
             return
         stop = self.used + len(new)
@@ -177,7 +177,7 @@ class Triangle:
         self._places, self.used = coming, stop
 
     def _compute(self, new: np.ndarray, places: Places) -> None:
-        """Each column needs itself, those after it in `new`, and all rows that lack a line."""
+        """Compute each new column on the rows of `new` from itself on, and all without a line."""
         matrix, space, lines = self._matrix, self._matrix.space, places.line[new]
         others = self._members[places.line[self._members] == NO_LINE]
         width, height = matrix.piece_shape(len(new) + len(others), STRIP)
@@ -204,7 +204,7 @@ class Triangle:
     def add_columns(
         self, rows: np.ndarray, columns: np.ndarray, sink: Sink, out: np.ndarray
     ) -> None:
-        """Rows and columns must both be sorted by `order`."""
+        """Add the cached entries to `out`. Rows and columns must both be sorted by `order`."""
         places, work = self._places, np.empty(len(rows), self.values.dtype)
         _add_columns(self.values, places.of(rows), places.of(columns), sink, out, work)
 

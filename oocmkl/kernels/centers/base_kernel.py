@@ -11,7 +11,7 @@ from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.compute.batch import Batch
 from oocmkl.kernels.compute.evaluator import Evaluator
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
-from oocmkl.kernels.metrics import ABSOLUTE, SQUARED
+from oocmkl.kernels.metrics import is_l1_or_l2
 from oocmkl.runtime.spans import spans
 from oocmkl.runtime.workers import Workers
 from oocmkl.storage.rows.store import Rows
@@ -38,23 +38,22 @@ class BaseKernel:
     def _of_sum(cls, kernel: Sum, k: int) -> "BaseKernel":
         bank, alone = kernel.bank, np.zeros(len(kernel.bank))
         alone[k], family = 1, int(bank.family[k])
-        if (metric := int(bank.metric[family])) not in (SQUARED, ABSOLUTE) or family in bank.flags:
+        if not is_l1_or_l2(metric := int(bank.metric[family])) or family in bank.flags:
             return cls(kernel.evaluator(alone))
         plain = Exponential(metric, bank.columns(family), bank.parameter[k], kernel.scales[k])
         return cls(kernel.evaluator(alone), plain, bank.maps.get(family))
 
     @classmethod
     def _of_product(cls, kernel: Product, d: np.ndarray) -> "BaseKernel":
-        if kernel.metric not in (SQUARED, ABSOLUTE) or not d.any():
+        if not is_l1_or_l2(kernel.metric) or not d.any():
             return cls(kernel.evaluator(d))
-        rates = kernel.bank.sum_over_kernels(d * kernel.bank.parameter)
-        rates = kernel.bank.spread_over_features(rates, len(kernel.traits.mean))
-        columns = np.flatnonzero(rates)
-        stretch = ColumnMap(rates[columns] ** (0.5 if kernel.metric == SQUARED else 1))
-        return cls(kernel.evaluator(d), Exponential(kernel.metric, columns, 1.0, 1.0), stretch)
+        scales = kernel.column_scales(d)
+        columns = np.flatnonzero(scales)
+        column_map = ColumnMap(scales[columns])
+        return cls(kernel.evaluator(d), Exponential(kernel.metric, columns, 1.0, 1.0), column_map)
 
     def pack(self, centers: Rows, index: np.ndarray) -> list[tuple[slice, Any]]:
-        """Centres in batches, ready for `fill`."""
+        """The centres in batches, each packed for `fill`."""
         batches = spans(len(index), min(self.evaluator.most_columns, ROWS_AT_ONCE))
         return [(span, self.evaluator.pack(Batch(centers, index[span]))) for span in batches]
 
@@ -64,10 +63,10 @@ class BaseKernel:
         """Write the kernel's values to `out` (centres, rows), on this thread."""
         matrix = KernelMatrix(self.evaluator, Workspace(rows, rows, Workers(), 0))
         for some in spans(len(index), ROWS_AT_ONCE):
-            ours, count = matrix.pack(rows, index[some]), some.stop - some.start
+            packed_rows, count = matrix.pack(rows, index[some]), some.stop - some.start
             for span, ready in packed:
                 places = np.arange(span.start, span.stop)
-                out[span, some] = matrix.piece(ours, count, places, ready)[0]
+                out[span, some] = matrix.piece(packed_rows, count, places, ready)[0]
 
     def block(self, rows: Rows, centers: np.ndarray, index: np.ndarray) -> np.ndarray:
         """The values (centres, rows) between two sets of these rows."""

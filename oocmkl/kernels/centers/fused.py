@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oocmkl.kernels.centers.tiling import EXPANDED, Exponential, Tiles, tiled
+from oocmkl.kernels.centers.tiling import EXPANDED, CenterTiles, Exponential, tiled
 from oocmkl.kernels.compute.tiles import aligned
 from oocmkl.kernels.matrix import zeros
 from oocmkl.kernels.metrics import ABSOLUTE
@@ -34,8 +34,8 @@ AT_ONCE = 4 if MANY_REGISTERS else 2
 CARRY_AFTER = 16
 
 
-class Scratch(NamedTuple):
-    """Row GROUP fills up a tile's last few rows, and its values are never read."""
+class FusedScratch(NamedTuple):
+    """Working arrays of the fused pass. Row GROUP is padding, whose values are never read."""
 
     X: np.ndarray  # the group's rows
     apart: np.ndarray  # (rows, tiles): the distance to the middle
@@ -44,7 +44,7 @@ class Scratch(NamedTuple):
     rows: np.ndarray
     kernel: np.ndarray  # a vector for each of those
     margins: np.ndarray  # (tasks, rows, LANES)
-    pulls: np.ndarray  # (2, rows)
+    duals: np.ndarray  # (2, rows): see `sums.dual_vectors`
     recent: np.ndarray  # the gradient since the last carry
 
 
@@ -59,7 +59,7 @@ def _add(method: int, exponent: Any, z: Any, x: float, rate: float) -> Any:
 
 
 @inlined
-def _measure_middles(method: int, k: int, t: Tiles, s: Scratch) -> None:
+def _measure_middles(method: int, k: int, t: CenterTiles, s: FusedScratch) -> None:
     start, stop, width = t.first_column[k], t.first_column[k + 1], s.apart.shape[1]
     for tile in range(0, t.first_tile[k + 1] - t.first_tile[k], LANES):
         for r in range(0, GROUP, 2):
@@ -86,14 +86,14 @@ def _measure_middles(method: int, k: int, t: Tiles, s: Scratch) -> None:
 
 
 @inlined
-def _fill_tile(method: int, k: int, tile: int, t: Tiles, s: Scratch) -> None:
+def _fill_tile(method: int, k: int, tile: int, t: CenterTiles, s: FusedScratch) -> None:
     start, stop = t.first_varying[tile], t.first_varying[tile + 1]
-    own, base, rate = np.uintp(tile - t.first_tile[k]), load(t.start, tile * LANES), t.rate[k]
+    place, base, rate = np.uintp(tile - t.first_tile[k]), load(t.start, tile * LANES), t.rate[k]
     for pair in range(s.first_pair[tile], s.first_pair[tile + 1], AT_ONCE):
         r0, r1 = s.rows[np.uintp(pair)], s.rows[np.uintp(pair + 1)]
         r2, r3 = s.rows[np.uintp(pair + AT_ONCE - 2)], s.rows[np.uintp(pair + AT_ONCE - 1)]
-        e0, e1 = base + s.shared[r0, own], base + s.shared[r1, own]
-        e2, e3 = base + s.shared[r2, own], base + s.shared[r3, own]
+        e0, e1 = base + s.shared[r0, place], base + s.shared[r1, place]
+        e2, e3 = base + s.shared[r2, place], base + s.shared[r3, place]
         for j in range(start, stop):
             z, c = load(t.values, j * LANES), t.varying[np.uintp(j)]
             e0, e1 = _add(method, e0, z, s.X[r0, c], rate), _add(method, e1, z, s.X[r1, c], rate)
@@ -106,7 +106,8 @@ def _fill_tile(method: int, k: int, tile: int, t: Tiles, s: Scratch) -> None:
 
 
 @inlined
-def _forward(count: int, a: np.ndarray, t: Tiles, s: Scratch) -> None:
+def _forward(count: int, a: np.ndarray, t: CenterTiles, s: FusedScratch) -> None:
+    """Compute a group of rows' kernel values, and from them their margins."""
     for at in range(0, s.margins.size, LANES):
         store(s.margins, at, 0)
     for k in range(len(t.rate)):
@@ -116,10 +117,10 @@ def _forward(count: int, a: np.ndarray, t: Tiles, s: Scratch) -> None:
             _measure_middles(t.method[k], k, t, s)
         for tile in range(t.first_tile[k], t.first_tile[k + 1]):
             start = end = s.first_pair[tile]
-            own, reach = np.uintp(tile - t.first_tile[k]), t.reach[tile]
+            place, reach = np.uintp(tile - t.first_tile[k]), t.reach[tile]
             for r in range(count):  # Without a branch, which could not be predicted.
                 s.rows[np.uintp(end)] = r
-                end += s.apart[np.uintp(r), own] < reach
+                end += s.apart[np.uintp(r), place] < reach
             for filler in range(AT_ONCE):
                 s.rows[np.uintp(end + filler)] = GROUP
             s.first_pair[tile + 1] = end
@@ -144,15 +145,16 @@ def _slope(form: SlopeForm, y: float, f: float) -> float:
 
 
 @inlined
-def _backward(task: int, s: Scratch) -> None:
+def _backward(task: int, s: FusedScratch) -> None:
+    """Add the group's kernel values times its dual values to the gradient."""
     width = s.recent.shape[2]
     for tile in range(width // LANES):
         at = 2 * task * width + tile * LANES
         of_beta, of_direction = load(s.recent, at), load(s.recent, at + width)
         for pair in range(s.first_pair[tile], s.first_pair[tile + 1]):
             values, r = load(s.kernel, pair * LANES), s.rows[np.uintp(pair)]
-            of_beta += values * s.pulls[0, r]
-            of_direction += values * s.pulls[1, r]
+            of_beta += values * s.duals[0, r]
+            of_direction += values * s.duals[1, r]
         store(s.recent, at, of_beta)
         store(s.recent, at + width, of_direction)
 
@@ -165,13 +167,13 @@ def _pass(
     form: SlopeForm,
     unbounded: bool,
     a: np.ndarray,
-    t: Tiles,
-    s: Scratch,
+    t: CenterTiles,
+    s: FusedScratch,
     f: np.ndarray,
-    pulled: np.ndarray,
+    dual_values: np.ndarray,
     products: np.ndarray,
 ) -> None:
-    """`f` comes in as the intercepts. With no costs, only it is made."""
+    """One pass over X. `f` comes in as the intercepts; without costs, only `f` is computed."""
     for first in range(0, len(X), GROUP):
         count = min(GROUP, len(X) - first)
         for r in range(count):
@@ -186,12 +188,12 @@ def _pass(
                     row = first + r
                     beta = costs[row] * _slope(form, y[task, row], f[task, row])
                     direction = costs[row] if unbounded else max(beta, 0.0)
-                    pulled[task, 0, row], pulled[task, 1, row] = beta, direction
+                    dual_values[task, 0, row], dual_values[task, 1, row] = beta, direction
                     # Subnormal products are a hundred times slower.
-                    s.pulls[0, r] = (
+                    s.duals[0, r] = (
                         beta if abs(beta) > 1e-18 * costs[row] * abs(y[task, row]) else 0
                     )
-                    s.pulls[1, r] = direction if unbounded else max(s.pulls[0, r], 0)
+                    s.duals[1, r] = direction if unbounded else max(s.duals[0, r], 0)
                 _backward(task, s)
         if (first // GROUP + 1) % CARRY_AFTER == 0 or first + count == len(X):
             for task in range(len(a)):
@@ -202,16 +204,18 @@ def _pass(
 
 
 class FusedPass:
+    """Evaluates l1 and l2 exponential kernels against their centres, and forms no block."""
+
     def __init__(self, kernels: Sequence[Exponential], centers: Sequence[np.ndarray]) -> None:
         self.dtype = centers[0].dtype
         self._tiles, self._places = tiled(kernels, centers)
         self._scales = np.repeat([k.scale for k in kernels], [len(rows) for rows in centers])
         self.varying_per_tile = float(np.diff(self._tiles.first_varying).mean())
 
-    def _scratch(self, n_tasks: int, width: int) -> Scratch:
+    def _scratch(self, n_tasks: int, width: int) -> FusedScratch:
         first_tile, dtype = self._tiles.first_tile, self.dtype
         n_tiles, most = int(first_tile[-1]), padded(int(np.diff(first_tile).max()))
-        return Scratch(
+        return FusedScratch(
             X=np.zeros((GROUP + 1, width), dtype),
             apart=aligned((GROUP, most), dtype),
             shared=zeros((GROUP + 1, most), dtype),
@@ -219,19 +223,34 @@ class FusedPass:
             rows=np.empty(n_tiles * GROUP + AT_ONCE, np.uintp),
             kernel=aligned((n_tiles * GROUP + AT_ONCE, LANES), dtype),
             margins=aligned((n_tasks, GROUP, LANES), dtype),
-            pulls=np.zeros((2, GROUP), dtype),
+            duals=np.zeros((2, GROUP), dtype),
             recent=zeros((n_tasks, 2, n_tiles * LANES), dtype),
         )
 
     def run(
         self, X: np.ndarray, y: np.ndarray, costs: np.ndarray, form: SlopeForm, a: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Decision values, `sums.pulls`, and those times K. With no costs, only the first."""
+        """The decision values, `sums.dual_vectors`, and those vectors times K.
+
+        Without costs, only the decision values are computed.
+        """
         scratch = self._scratch(len(a), X.shape[1])
-        lanes = zeros((len(a), scratch.recent.shape[2]), self.dtype)
-        lanes[:, self._places] = a[:, :-1] * self._scales
-        f, pulled = np.repeat(a[:, -1:], len(X), axis=1), np.empty((len(a), 2, len(costs)))
+        coefficients = zeros((len(a), scratch.recent.shape[2]), self.dtype)
+        coefficients[:, self._places] = a[:, :-1] * self._scales
+        f, dual_values = np.repeat(a[:, -1:], len(X), axis=1), np.empty((len(a), 2, len(costs)))
         products = np.zeros(scratch.recent.shape)
         X, y, costs = (np.require(part, requirements=("C", "W")) for part in (X, y, costs))
-        _pass(X, y, costs, form, form.unbounded, lanes, self._tiles, scratch, f, pulled, products)
-        return f, pulled, products[:, :, self._places] * self._scales
+        _pass(
+            X,
+            y,
+            costs,
+            form,
+            form.unbounded,
+            coefficients,
+            self._tiles,
+            scratch,
+            f,
+            dual_values,
+            products,
+        )
+        return f, dual_values, products[:, :, self._places] * self._scales

@@ -1,4 +1,4 @@
-"""Kernels with their centres, and what they make of one block of rows on one thread."""
+"""Kernels with their centres: margins and gradients of one block of rows, on one thread."""
 
 from collections.abc import Sequence
 
@@ -22,7 +22,7 @@ FUSED_COST, FEATURE_COST, TASK_COST, BLOCK_COST = 4e-10, 3e-11, 1.5e-10, 1.5e-9
 
 
 class CenterMatrix:
-    """Kernel k has the next `sizes[k]` rows of `centers`."""
+    """The kernel values between any rows and the centres. Kernel k has `sizes[k]` centres."""
 
     def __init__(
         self, kernels: Sequence[BaseKernel], centers: Rows, sizes: np.ndarray, memory: int
@@ -31,20 +31,24 @@ class CenterMatrix:
         self.kernels, self.centers, self.sizes = kernels, centers, sizes
         self.size, self.dtype = int(sizes.sum()), np.dtype(centers.dtype)
         self.index = np.split(np.arange(self.size), np.cumsum(sizes)[:-1])
-        self._packed = [k.pack(centers, own) for k, own in zip(kernels, self.index, strict=True)]
+        self._packed = [
+            k.pack(centers, index) for k, index in zip(kernels, self.index, strict=True)
+        ]
         self._height = int(np.clip(memory // (self.size * self.dtype.itemsize), 1, ROWS_AT_ONCE))
         self._fused = self._fuse()
 
     def _fuse(self) -> FusedPass | None:
         plain, width = [], self.centers.shape[1]
         for kernel in self.kernels:
-            if (own := kernel.exponential) is None or self.centers.shape[1] > TILE_FEATURES:
+            if (exponential := kernel.exponential) is None or self.centers.shape[1] > TILE_FEATURES:
                 return None
             if kernel.column_map is not None:  # Its columns follow those of the rows.
-                own = own._replace(columns=width + np.arange(len(own.columns)))
-                width += len(own.columns)
-            plain.append(own)
-        fused = FusedPass(plain, [self._for_fused(self.centers.take(own)) for own in self.index])
+                exponential = exponential._replace(
+                    columns=width + np.arange(len(exponential.columns))
+                )
+                width += len(exponential.columns)
+            plain.append(exponential)
+        fused = FusedPass(plain, [self._for_fused(self.centers.take(rows)) for rows in self.index])
         return fused if fused.varying_per_tile <= MOST_FUSED_FEATURES else None
 
     @property
@@ -69,8 +73,10 @@ class CenterMatrix:
 
     def fill(self, kernel: int, rows: Rows, index: np.ndarray, out: np.ndarray) -> None:
         """Write one kernel's part of `out` (centres, rows)."""
-        own = self.index[kernel]
-        self.kernels[kernel].fill(self._packed[kernel], rows, index, out[own[0] : own[-1] + 1])
+        places = self.index[kernel]
+        self.kernels[kernel].fill(
+            self._packed[kernel], rows, index, out[places[0] : places[-1] + 1]
+        )
 
     def _block(self, rows: Rows, span: slice) -> np.ndarray:
         out = np.empty((self.size, span.stop - span.start), self.dtype)
@@ -83,8 +89,8 @@ class CenterMatrix:
         if self._fused is not None and len(a) <= MOST_FUSED_TASKS:
             nothing = np.empty((0, 0))
             return self._fused.run(self._for_fused(X), nothing, np.empty(0), SlopeForm(), a)[0]
-        rows, own = MemoryRows(X), a[:, :-1].astype(self.dtype)
-        parts = [own @ self._block(rows, span) for span in spans(X.shape[0], self._height)]
+        rows, coefficients = MemoryRows(X), a[:, :-1].astype(self.dtype)
+        parts = [coefficients @ self._block(rows, span) for span in spans(X.shape[0], self._height)]
         return np.hstack(parts) + a[:, -1:]
 
     def sums(
@@ -98,19 +104,19 @@ class CenterMatrix:
     ) -> np.ndarray:
         """These rows' part of a pass. Their decision values go to `margins`, if it is given."""
         if self._fused is not None and len(a) <= MOST_FUSED_TASKS:
-            found = self._fused.run(self._for_fused(X), y, costs, loss.form, a)
+            results = self._fused.run(self._for_fused(X), y, costs, loss.form, a)
             if margins is not None:
-                margins[...] = found[0]
-            return sums.joined(loss, y, costs, *found)
-        rows, own = MemoryRows(X), a[:, :-1].astype(self.dtype)
+                margins[...] = results[0]
+            return sums.joined(loss, y, costs, *results)
+        rows, coefficients = MemoryRows(X), a[:, :-1].astype(self.dtype)
         total = np.zeros((len(a), 2 * self.size + sums.N_TOTALS))
         for span in spans(X.shape[0], self._height):
-            block, ours = self._block(rows, span), (loss, y[:, span], costs[span])
-            f = own @ block + a[:, -1:]
+            block, labelled = self._block(rows, span), (loss, y[:, span], costs[span])
+            f = coefficients @ block + a[:, -1:]
             if margins is not None:
                 margins[:, span] = f
-            pulled = sums.pulls(*ours, f)
-            products = pulled.reshape(2 * len(a), -1).astype(self.dtype) @ block.T
-            total += sums.joined(*ours, f, pulled, products)
+            duals = sums.dual_vectors(*labelled, f)
+            products = duals.reshape(2 * len(a), -1).astype(self.dtype) @ block.T
+            total += sums.joined(*labelled, f, duals, products)
             del block
         return total

@@ -28,6 +28,8 @@ STRIP = 2048
 
 
 class _Factorization:
+    """One kernel's randomly pivoted Cholesky factorization, which grows a batch at a time."""
+
     def __init__(
         self, kernel: BaseKernel, space: Workspace, count: int, seed: list[int], zeros: Zeros
     ) -> None:
@@ -42,7 +44,7 @@ class _Factorization:
 
     @property
     def batch(self) -> int:
-        """It ends on a whole vector of centres, which costs the pass no more than part of one."""
+        """The size of the next batch. It fills up a vector, which costs the pass nothing more."""
         fitting = self.space.share // (len(self.unexplained) * self.space.dtype.itemsize)
         batch = int(np.clip(min(GROWTH * len(self.centers), fitting), LANES, LARGEST_BATCH))
         return batch // LANES * LANES - len(self.centers) % LANES

@@ -18,7 +18,7 @@ from oocmkl.runtime.lanes import LANES, padded
 # A kernel's method: its metric, which takes differences, or this, which multiplies by the offsets.
 EXPANDED = -1
 
-# What that may round an exponent by. Tiles that are far wider than their kernel exceed it.
+# The rounding allowed in an EXPANDED exponent. Tiles far wider than their kernel exceed it.
 MOST_ROUNDING = 1e-4
 
 
@@ -31,7 +31,9 @@ class Exponential(NamedTuple):
     scale: float
 
 
-class Tiles(NamedTuple):
+class CenterTiles(NamedTuple):
+    """The centres of all kernels, in the arrays that the fused pass reads."""
+
     # For each kernel, which is 2^(rate D).
     method: np.ndarray
     rate: np.ndarray
@@ -54,10 +56,10 @@ def _tile_order(Z: np.ndarray, index: np.ndarray) -> np.ndarray:
     """`index` in the order of a kd-tree whose leaves are whole tiles."""
     if len(index) <= LANES:
         return index
-    own = Z[index]
-    column = (np.ptp(own, axis=0) ** 2 / 16 + own.var(axis=0)).argmax()
-    order = np.argsort(own[:, column], kind="stable")
-    below = np.count_nonzero(own[:, column] <= own[:, column].mean())
+    points = Z[index]
+    column = (np.ptp(points, axis=0) ** 2 / 16 + points.var(axis=0)).argmax()
+    order = np.argsort(points[:, column], kind="stable")
+    below = np.count_nonzero(points[:, column] <= points[:, column].mean())
     cut = int(np.clip(round(below / LANES), 1, (len(index) - 1) // LANES)) * LANES
     return np.concatenate([_tile_order(Z, index[part]) for part in np.split(order, [cut])])
 
@@ -72,7 +74,7 @@ def _starts(sizes: Any) -> np.ndarray:
 
 
 class _Tiled(NamedTuple):
-    """One kernel's part of `Tiles`."""
+    """One kernel's part of `CenterTiles`."""
 
     places: np.ndarray  # of its centres among its lanes
     middles: np.ndarray
@@ -113,7 +115,7 @@ class _Tiled(NamedTuple):
 
 def tiled(
     kernels: Sequence[Exponential], centers: Sequence[np.ndarray]
-) -> tuple[Tiles, np.ndarray]:
+) -> tuple[CenterTiles, np.ndarray]:
     """The tiles, and each centre's place among their lanes."""
     dtype = centers[0].dtype
     parts = [_Tiled.of(*pair) for pair in zip(kernels, centers, strict=True)]
@@ -121,7 +123,7 @@ def tiled(
     firsts = zip(parts, first_tile, strict=False)
     places = np.concatenate([part.places + first * LANES for part, first in firsts])
     counts = np.concatenate([part.counts for part in parts])
-    tiles = Tiles(
+    tiles = CenterTiles(
         method=np.array([part.method for part in parts]),
         rate=np.array([-LOG2_E * kernel.gamma for kernel in kernels], dtype),
         first_tile=first_tile,

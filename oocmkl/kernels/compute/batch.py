@@ -1,4 +1,4 @@
-"""A few rows on their way into a kernel."""
+"""A batch of rows, as kernels read it: row numbers, and features on demand."""
 
 from typing import Any
 
@@ -58,12 +58,9 @@ def select(block: Any, columns: np.ndarray | None) -> Any:
     return block.take(columns, axis=1) if isinstance(block, np.ndarray) else block[:, columns]
 
 
-def stretched(block: Any, stretch: np.ndarray | None) -> Any:
-    """Each column times its factor."""
-    if stretch is None:
-        return block
+def stretched(block: Any, factors: np.ndarray) -> Any:
+    """A dense or CSR block with each column times its factor."""
     if isinstance(block, np.ndarray):
-        return block * stretch
-    return type(block)(
-        (block.data * stretch[block.indices], block.indices, block.indptr), block.shape
-    )
+        return block * factors
+    values = block.data * factors[block.indices]
+    return type(block)((values, block.indices, block.indptr), block.shape)

@@ -1,11 +1,28 @@
 """Distances and inner products between a tile of rows and one or a few columns."""
 
+from typing import Any
+
 import numpy as np
 
+from oocmkl.kernels import metrics
 from oocmkl.kernels.compute.tiles import BAND, SKEWED, TILE, Families, Scratch, Tiles
-from oocmkl.kernels.metrics import ABSOLUTE, COSINE, SQUARED, TINY, separation
+from oocmkl.kernels.metrics import ABSOLUTE, COSINE, SQUARED, TINY
 from oocmkl.runtime.compiled import inlined
-from oocmkl.runtime.lanes import LANES, full, largest, load, maximum, minimum, root, store
+from oocmkl.runtime.lanes import LANES, absolute, full, largest, load, maximum, minimum, root, store
+
+is_inner_product = inlined(metrics.is_inner_product)
+is_l1_or_l2 = inlined(metrics.is_l1_or_l2)
+
+
+@inlined
+def separation(metric: int, x: Any, z: Any) -> Any:
+    """One feature's term of a distance, for a vector `x`."""
+    difference = x - z
+    if metric == SQUARED:
+        return difference * difference
+    if metric == ABSOLUTE:
+        return absolute(difference)
+    return difference * difference / maximum(x + z, TINY)
 
 
 @inlined
@@ -14,7 +31,7 @@ def boxes_apart(
 ) -> float:
     """A lower bound on every distance between row tile `a` and column tile `b`."""
     total = 0.0
-    if metric <= ABSOLUTE:
+    if is_l1_or_l2(metric):
         for j in features:
             gap = max(rows.low[a, j] - columns.high[b, j], columns.low[b, j] - rows.high[a, j])
             if gap > 0:
@@ -23,7 +40,7 @@ def boxes_apart(
 
 
 @inlined
-def survey(
+def bound_by_box(
     metric: int,
     features: np.ndarray,
     rows: Tiles,
@@ -58,6 +75,7 @@ def survey(
 
 @inlined
 def list_nonzeros(features: np.ndarray, Z: np.ndarray, n: int, work: Scratch) -> None:
+    """List the non-zero features of each column of a tile, in `work.nonzero`."""
     used = 0
     for column in range(n):
         work.nonzero_start[column] = used
@@ -69,6 +87,7 @@ def list_nonzeros(features: np.ndarray, Z: np.ndarray, n: int, work: Scratch) ->
 
 @inlined
 def norms(features: np.ndarray, X: np.ndarray, n: int, out: np.ndarray) -> None:
+    """The squared length of each row of a tile."""
     for i in range(0, n, LANES):
         total = full(X, 0)
         for j in features:
@@ -112,8 +131,8 @@ def by_centred_dots(n: int, count: int, n_varying: int, work: Scratch) -> None:
     for i in range(0, n, BAND):
         for g in range(count):
             column = np.uint64(work.group[np.uint64(g)])
-            own = work.centred_column_norm[column]
-            left, right = load(norm, i) + own, load(norm, i + LANES) + own
+            column_norm = work.centred_column_norm[column]
+            left, right = load(norm, i) + column_norm, load(norm, i + LANES) + column_norm
             for k in range(n_varying):
                 z = work.centred_columns[np.uint64(k * SKEWED) + column]
                 left += load(rows, i * n_varying + k * BAND) * z
@@ -133,6 +152,7 @@ def by_differences(
     work: Scratch,
     out: np.ndarray,
 ) -> None:
+    """The distances of a row tile from one column, over the features that vary on the tile."""
     for i in range(0, n, BAND):
         left = right = full(X, work.shared[column])
         for k in range(n_varying):
@@ -164,6 +184,7 @@ def by_sparse_dots(
 def finish_dots(
     families: Families, f: int, n: int, column: int, work: Scratch, out: np.ndarray
 ) -> None:
+    """Turn the inner products in `out` into the family's metric, in place."""
     metric, gain, offset = families.metric[f], families.gain[f], families.offset[f]
     for i in range(0, n, LANES):
         if metric == SQUARED:
@@ -171,6 +192,8 @@ def finish_dots(
         else:
             value = load(out, i) * gain + offset
             if metric == COSINE:
-                own = root(load(work.row_norm, i) * gain + offset)
-                value /= maximum(own * np.sqrt(work.column_norm[column] * gain + offset), TINY)
+                row_length = root(load(work.row_norm, i) * gain + offset)
+                value /= maximum(
+                    row_length * np.sqrt(work.column_norm[column] * gain + offset), TINY
+                )
         store(out, i, value)

@@ -8,17 +8,17 @@ import numpy as np
 from xxhash import xxh3_128_hexdigest
 
 from oocmkl.kernels.bank import Bank
+from oocmkl.kernels.column_maps import ColumnMap, mapped
 from oocmkl.kernels.compute import tiles
-from oocmkl.kernels.compute.batch import LONG_ROW, stretched
+from oocmkl.kernels.compute.batch import LONG_ROW
 from oocmkl.kernels.compute.evaluator import Evaluator, Part
 from oocmkl.kernels.compute.profiles import Profiles, make_profiles
-from oocmkl.kernels.compute.ranked import RankedPart
 from oocmkl.kernels.compute.skipping import SkippingPart
 from oocmkl.kernels.compute.terms import Terms
 from oocmkl.kernels.compute.tiled import TiledPart
 from oocmkl.kernels.compute.wide import Slab, WidePart
 from oocmkl.kernels.external import ExternalPart
-from oocmkl.kernels.metrics import CHI_SQUARED, DOT, EXTERNAL, SQUARED
+from oocmkl.kernels.metrics import CHI_SQUARED, DOT, EXTERNAL, SQUARED, is_inner_product
 
 # Above this many dense features BLAS beats the tiles; above the second, a tile leaves the cache.
 BLAS_FEATURES, TILE_FEATURES = 128, 1024
@@ -38,7 +38,7 @@ FEATURE_COST, BLAS_FEATURE_COST, TERM_COST, BLOCK_COST = 6e-11, 2.5e-11, 3e-10, 
 
 @dataclass(frozen=True)
 class Traits:
-    """What a sample of the rows says about each column."""
+    """Statistics of each column, from which the method of evaluation is chosen."""
 
     mean: np.ndarray
     square: np.ndarray  # the mean of x^2
@@ -58,16 +58,16 @@ class Traits:
 
 
 class EvaluationPlan:
-    """Turns terms of one bank into an evaluator. `stretch` multiplies each column first."""
+    """Turns terms of one bank into an evaluator. `scales` multiplies each column first."""
 
-    def __init__(self, bank: Bank, traits: Traits, stretch: np.ndarray | None = None) -> None:
+    def __init__(self, bank: Bank, traits: Traits, scales: np.ndarray | None = None) -> None:
         self.bank, self.traits = bank, traits
-        self.stretch = None if stretch is None else stretch.astype(traits.dtype)
+        self.scales = None if scales is None else scales.astype(traits.dtype)
         width, nonzeros = bank.stop - bank.start, bank.sum_over_features(traits.density)
         sharpest = np.maximum.reduceat(bank.parameter, bank.kernel_start[:-1])
 
         def accurate(square: np.ndarray) -> np.ndarray:
-            length = bank.sum_over_features(square if stretch is None else square * stretch**2)
+            length = bank.sum_over_features(square if scales is None else square * scales**2)
             return (bank.metric == SQUARED) & (sharpest * length <= MOST_CANCELLATION)
 
         mostly_zero = nonzeros <= SPARSE_SHARE * width
@@ -75,10 +75,10 @@ class EvaluationPlan:
         self.centrable = accurate(traits.square - traits.mean**2) & (not traits.sparse)
         by_blas = (self.centrable | bank.is_power) & ~mostly_zero & (not traits.sparse)
         self.wide = width > np.where(by_blas, BLAS_FEATURES, TILE_FEATURES)
-        apart, mapped = bank.metric == EXTERNAL, list(bank.maps)
-        apart[mapped] = True
-        self.wide &= ~apart
-        self.tiled = ~self.wide & ~apart
+        separate, with_map = bank.metric == EXTERNAL, list(bank.maps)
+        separate[with_map] = True
+        self.wide &= ~separate
+        self.tiled = ~self.wide & ~separate
 
         visited = np.minimum(width, 2 * nonzeros + 1)
         self.cost = FEATURE_COST * np.where(bank.metric == CHI_SQUARED, 3 * width, visited)
@@ -86,7 +86,7 @@ class EvaluationPlan:
             rate = np.where(self.centrable | bank.is_power, BLAS_FEATURE_COST, FEATURE_COST)
             self.cost[self.wide] = np.maximum(rate * width, self.cost * ~by_blas)[self.wide]
         self.cost[self.wide] += BLOCK_COST
-        self.cost[mapped] = FEATURE_COST * width[mapped]
+        self.cost[with_map] = FEATURE_COST * width[with_map]
 
         # Tiles hold only the columns that their families read.
         marks = np.zeros(len(bank.features) + 1, np.int32)
@@ -105,19 +105,19 @@ class EvaluationPlan:
         return Evaluator(parts, terms.n_slots, copies_rows, len(terms.slot))
 
     def _skipping_parts(self, terms: Terms) -> list[Part]:
-        """Only families that skip the same rows can share a part."""
-        alike = defaultdict(list)
+        """Parts for a bank with missing views. Only families that skip the same rows share one."""
+        families_by_flags = defaultdict(list)
         for family in np.unique(terms.family).tolist():
-            alike[self.bank.flags.get(family, ())].append(family)
+            families_by_flags[self.bank.flags.get(family, ())].append(family)
         parts: list[Part] = []
-        for flags, families in alike.items():
-            own = terms.take(np.isin(terms.family, families))
+        for flags, families in families_by_flags.items():
+            chosen = terms.take(np.isin(terms.family, families))
             if flags:
-                slots, places = np.unique(own.slot, return_inverse=True)
-                plain = self._parts(own._replace(slot=places))
+                slots, places = np.unique(chosen.slot, return_inverse=True)
+                plain = self._parts(chosen._replace(slot=places))
                 parts += [SkippingPart(part, slots, flags, self.traits.dtype) for part in plain]
             else:
-                parts += self._parts(own)
+                parts += self._parts(chosen)
         return parts
 
     def _parts(self, terms: Terms) -> list[Part]:
@@ -126,21 +126,23 @@ class EvaluationPlan:
         if tiled.any():
             parts.append(self._tiled(terms if tiled.all() else terms.take(tiled)))
         for family in np.unique(terms.family[~tiled]):
-            own = terms.take(slice(*np.searchsorted(terms.family, [family, family + 1])))
+            of_family = terms.take(slice(*np.searchsorted(terms.family, [family, family + 1])))
             if self.wide[family]:
-                parts.append(self._wide(family, own))
+                parts.append(self._wide(family, of_family))
             elif family in self.bank.maps:
-                parts.append(self._mapped(family, own))
+                parts.append(self._mapped(family, of_family))
             else:
-                parts.append(self._external(family, own))
+                parts.append(self._external(family, of_family))
         return parts
 
     def _profiles(self, terms: Terms, start: np.ndarray) -> Profiles:
         arrays = (terms.parameter, terms.is_power, terms.slot, terms.weight)
         return make_profiles(start, *arrays, self.traits.dtype)
 
-    def _stretch(self, columns: np.ndarray | None) -> np.ndarray | None:
-        return self.stretch if self.stretch is None or columns is None else self.stretch[columns]
+    def _column_map(self, columns: np.ndarray | None) -> ColumnMap | None:
+        if self.scales is None:
+            return None
+        return ColumnMap(self.scales if columns is None else self.scales[columns])
 
     def _tiled(self, terms: Terms) -> TiledPart:
         start = np.flatnonzero(np.diff(terms.family, prepend=-1, append=-1))
@@ -158,27 +160,24 @@ class EvaluationPlan:
             families,
             self._profiles(terms, start),
             self.tile_columns,
-            self._stretch(self.tile_columns),
+            self._column_map(self.tile_columns),
             cost=self.cost[f].sum() + TERM_COST * len(terms.slot),
             row_bytes=2 * self.tile_width * self.traits.dtype.itemsize,
         )
 
-    def _mapped(self, family: int, terms: Terms) -> TiledPart | RankedPart:
-        """A family with scales or ranks shares its tiles with no other."""
+    def _mapped(self, family: int, terms: Terms) -> TiledPart:
+        """The part for a family with scales or ranks, which shares its tiles with no other."""
         column_map, columns = self.bank.maps[family], self.bank.columns(family)
         width, one, zero = len(columns), np.ones(1), np.zeros(1, np.int64)
         metric = zero + self.bank.metric[family]
-        part = TiledPart(
+        return TiledPart(
             tiles.Families(metric, zero, zero + width, np.arange(width), one, 0 * one, one < 0),
             self._profiles(terms, np.array([0, len(terms.slot)])),
             columns,
-            column_map.scales.astype(self.traits.dtype),
+            column_map,
             cost=self.cost[family] + TERM_COST * len(terms.slot),
             row_bytes=3 * width * self.traits.dtype.itemsize,
         )
-        if column_map.quantiles is None:
-            return part
-        return RankedPart(part, column_map, part.cost, part.row_bytes, part.most_columns)
 
     def _wide(self, family: int, terms: Terms) -> WidePart:
         bank, traits, columns = self.bank, self.traits, self.bank.columns(family)
@@ -190,11 +189,11 @@ class EvaluationPlan:
             if (np.diff(some) == 1).all():
                 whole = len(some) == len(traits.mean)
                 chosen = None if whole else slice(int(some[0]), int(some[-1]) + 1)
-            stretch = self._stretch(some)
-            centre = stretched(traits.mean[some].astype(traits.dtype), stretch)
-            mean_square = stretched(stretched(traits.square[some], stretch), stretch).sum()
+            column_map = self._column_map(some)
+            centre = mapped(traits.mean[some].astype(traits.dtype), column_map)
+            mean_square = mapped(mapped(traits.square[some], column_map), column_map).sum()
             centre *= centre @ centre > CENTRE_FROM * mean_square
-            slabs.append(Slab(chosen, stretch, centre if self.centrable[family] else None))
+            slabs.append(Slab(chosen, column_map, centre if self.centrable[family] else None))
         return WidePart(
             int(bank.metric[family]),
             slabs,
@@ -203,12 +202,13 @@ class EvaluationPlan:
             self._profiles(terms, np.array([0, len(terms.slot)])),
             cost=self.cost[family] + TERM_COST * len(terms.slot),
             row_bytes=int(2 * values + 2 * WidePart.most_columns) * traits.dtype.itemsize,
-            key=self._key(family) if len(slabs) > 1 and self.stretch is None else None,
+            key=self._key(family) if len(slabs) > 1 and self.scales is None else None,
         )
 
     def _key(self, family: int) -> str:
-        """Of all that a dense family's sums over its features depend on, apart from the rows."""
-        columns, metric = self.bank.columns(family), min(self.bank.metric[family], DOT)
+        """A digest of all that a dense family's sums over features depend on, but for the rows."""
+        columns, metric = self.bank.columns(family), self.bank.metric[family]
+        metric = DOT if is_inner_product(metric) else metric
         centre = self.traits.mean[columns if self.centrable[family] else slice(0)]
         return f"{metric} {xxh3_128_hexdigest(columns.tobytes() + centre.tobytes())}"
 

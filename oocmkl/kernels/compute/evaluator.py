@@ -31,7 +31,7 @@ class Part(Protocol):
         """Add the terms to `out` (slots, targets, padded rows), or partly to its `totals`."""
 
     def add_diagonal(self, rows: Any, sink: Sink, out: np.ndarray) -> None:
-        """The same for each row with itself, as if those values were one column."""
+        """Add each row's terms with itself to `out`, as if those values were one column."""
 
 
 class Evaluator:

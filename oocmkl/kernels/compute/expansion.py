@@ -103,8 +103,8 @@ def _mark_far(rates: np.ndarray, m: int, least: np.ndarray, s: _Lines) -> int:
         for rate in rates:
             # For a Gaussian t, the first term left out, t^3 / 6, has a size of 0.65 sd^3.
             bound, sd = exp2(load(least, j) * (-LOG2_E * rate)), dot * (2 * rate)
-            own = bound * sd * sd * sd * (0.65 + sd * sd)
-            error = maximum(error, if_greater(bound, NEGLIGIBLE, own, 0))
+            term_error = bound * sd * sd * sd * (0.65 + sd * sd)
+            error = maximum(error, if_greater(bound, NEGLIGIBLE, term_error, 0))
         far = if_greater(error, ERROR, 0, 1)
         store(s.far, j, far)
         nearest = -largest(if_greater(far, 0, 0 - load(least, j), -np.inf))
@@ -172,7 +172,7 @@ def _add_far(
             if not gaussian:
                 continue
             n, m = -(-n_rows // LANES) * LANES, -(-n_columns // LANES) * LANES
-            width = distances.survey(SQUARED, features, rows, a, columns, b, m, work)
+            width = distances.bound_by_box(SQUARED, features, rows, a, columns, b, m, work)
             if width > MOST_VARYING:
                 continue
             _centre(rows.values[a], n, columns.values[b], m, width, work, s)
@@ -200,8 +200,8 @@ def _add_far(
                     store(s.coefficients, j, if_greater(beyond, -np.log(NEGLIGIBLE), 0, factor))
                 for task in range(len(beta)):
                     for j in range(0, m, LANES):
-                        own = load(beta[task], b * TILE + j)
-                        store(s.weights, j, own * load(s.coefficients, j))
+                        coefficient = load(beta[task], b * TILE + j)
+                        store(s.weights, j, coefficient * load(s.coefficients, j))
                     _sum_series(n, m, width, 2 * rate, s)
                     for i in range(0, n, LANES):
                         factor = exp2(load(s.row_exponent, i) * (-LOG2_E * rate))
@@ -236,10 +236,12 @@ class ExpandedPart(TiledPart):
 
 
 def expanded(evaluator: Evaluator) -> Evaluator:
-    """The same terms, approximated where that is cheaper."""
+    """The same terms, approximated where that is cheaper. Kernels on ranks stay exact."""
     parts = [
         ExpandedPart(**vars(part))
-        if isinstance(part, TiledPart) and len(part.families.metric) <= MOST_FAMILIES
+        if isinstance(part, TiledPart)
+        and not part.reads_ranks
+        and len(part.families.metric) <= MOST_FAMILIES
         else part
         for part in evaluator.parts
     ]

@@ -1,6 +1,7 @@
-"""The distances among a few long dense rows, made once: they are smaller than some of the rows.
+"""The distances among a few long dense rows, which are computed once and kept.
 
-No width, normalization or pass of their kernels then reads a feature again.
+Their matrix is smaller than a few of the rows. With it, choosing widths, normalizing and training
+never read a feature again.
 """
 
 from collections.abc import Iterator
@@ -40,7 +41,7 @@ def cost_among(evaluator: Evaluator, n_rows: int) -> float:
 
 
 def keep_sums(evaluator: Evaluator, rows: Rows, workers: Workers, memory: int) -> None:
-    """Make what the evaluator's families sum over their features, where it pays and fits."""
+    """Compute and keep the evaluator's sums over features among `rows`, where that pays."""
     rows = whole_of(rows)
     n = rows.shape[0]
     at_once = memory // max(1, n * (2 * LONG_ROW + 4 * n) * rows.dtype.itemsize)

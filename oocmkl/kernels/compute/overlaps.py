@@ -25,7 +25,10 @@ class Postings(NamedTuple):
         return postings
 
     def add_overlaps(self, metric: int, Z: Any, out: np.ndarray) -> None:
-        """Add to `out` (rows of Z, own rows) what shared features add to two rows' own sums."""
+        """Add to `out` (rows of Z, rows of this block) the terms of the features both rows have.
+
+        For a distance, each term excludes the two rows' distances from the origin.
+        """
         _add_overlaps(metric, self, *_arrays(Z), out)
 
 

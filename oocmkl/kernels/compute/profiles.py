@@ -19,7 +19,7 @@ MOST_SQUARINGS = 4
 # A sum of more terms than this is carried over into float64, or its rounding would show in the gap.
 LONG_SUM = 512
 
-# The same for additions to a margin. On discrete data their roundings pile up and do not cancel.
+# A margin is carried over after this many additions. On discrete data, roundings do not cancel.
 CARRY_AFTER = 32
 
 # In place of `totals`, where sums are short enough for the kernel's own float type.
@@ -164,8 +164,8 @@ def emit_block(
     profiles: Profiles,
     block: np.ndarray,
     gain: float,
-    own: np.ndarray,
-    others: np.ndarray,
+    row_terms: np.ndarray,
+    column_terms: np.ndarray,
     floor: float,
     sink: Sink,
     out: np.ndarray,
@@ -174,8 +174,8 @@ def emit_block(
 ) -> None:
     """Add the terms of a lone family, from a block of shape (columns, padded rows).
 
-    Its distances are gain * block + own + others, or `floor` if that is more. They are finished
-    here, while each column is in the cache.
+    Its distances are gain * block + row_terms + column_terms, or `floor` if that is more. They
+    are finished here, while each column is in the cache.
     """
     family = at = np.int64(0)
     run = columns_per_carry(profiles, family, out)
@@ -183,7 +183,13 @@ def emit_block(
         line = block[column]
         if sink.start[column] < sink.start[column + 1]:
             for i in range(0, len(line), LANES):
-                store(line, i, maximum(load(line, i) * gain + load(own, i) + others[column], floor))
+                store(
+                    line,
+                    i,
+                    maximum(
+                        load(line, i) * gain + load(row_terms, i) + column_terms[column], floor
+                    ),
+                )
             emit(profiles, family, line, 0.0, len(line), sink, column, out, at, values)
         if (column + 1) % run == 0:
             carry(profiles, family, out, totals, at, len(line))
@@ -193,11 +199,11 @@ def emit_finished(
     profiles: Profiles, block: np.ndarray, floor: float, sink: Sink, out: Any, totals: np.ndarray
 ) -> None:
     """`emit_block` for a block that holds the distances themselves."""
-    (own, values), others = (
+    (row_terms, values), column_terms = (
         np.zeros((2, block.shape[1]), out.dtype),
         np.zeros(len(block), out.dtype),
     )
-    emit_block(profiles, block, 1.0, own, others, floor, sink, out, totals, values)
+    emit_block(profiles, block, 1.0, row_terms, column_terms, floor, sink, out, totals, values)
 
 
 @compiled

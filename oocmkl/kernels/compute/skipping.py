@@ -37,8 +37,8 @@ class SkippingPart:
 
     def pack(self, batch: Batch) -> _Present:
         mask = is_present(batch, self.flags)
-        own = batch if mask.all() else Batch(batch.rows, batch.index[mask])
-        return _Present(mask, self.part.pack(own) if len(own) else None)
+        present = batch if mask.all() else Batch(batch.rows, batch.index[mask])
+        return _Present(mask, self.part.pack(present) if len(present) else None)
 
     def add(
         self, rows: _Present, columns: _Present, sink: Sink, out: np.ndarray, totals: np.ndarray
@@ -48,10 +48,12 @@ class SkippingPart:
         if rows.packed is None or not len(entries):
             return
         targets, places = np.unique(sink.target[entries], return_inverse=True)
-        own = Sink(np.append(0, np.cumsum(counts[columns.mask])), places, sink.coefficient[entries])
+        present_sink = Sink(
+            np.append(0, np.cumsum(counts[columns.mask])), places, sink.coefficient[entries]
+        )
         values = self._scratch(len(targets), rows, out.dtype)
         sums = np.zeros(values.shape) if totals.size else NO_TOTALS
-        self.part.add(rows.packed, columns.packed, own, values, sums)
+        self.part.add(rows.packed, columns.packed, present_sink, values, sums)
         if totals.size:
             self._scatter(sums + values, targets, rows, totals)
         else:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oocmkl.kernels.bank import Bank
-from oocmkl.kernels.metrics import CHI_SQUARED, EXTERNAL
+from oocmkl.kernels.metrics import EXTERNAL, is_distance
 
 # Families smaller than this have nothing to gain from a basis.
 LEAST_FOR_BASIS = 12
@@ -59,12 +59,12 @@ class Terms(NamedTuple):
 
 
 def each_kernel(bank: Bank) -> Terms:
-    """Slot k is kernel k."""
+    """The terms of a bank, with kernel k in slot k."""
     return Terms.of(bank, bank.family, bank.parameter, np.arange(len(bank)), np.ones(len(bank)))
 
 
 def each_exponent(bank: Bank) -> Terms:
-    """Slot k is D_k, where kernel k is exp(-D_k)."""
+    """The terms of a bank's exponents: slot k is D_k, where kernel k is exp(-D_k)."""
     external = bank.metric[bank.family] == EXTERNAL
     parameter, weight = np.where(external, bank.parameter, 1), np.where(external, 1, bank.parameter)
     return Terms(bank.family, parameter, ~external, np.arange(len(bank)), weight)
@@ -118,25 +118,25 @@ class Basis:
 
     def __init__(self, bank: Bank, dtype: np.dtype) -> None:
         self.bank = bank
-        alike = defaultdict(list)
-        large = (np.diff(bank.kernel_start) >= LEAST_FOR_BASIS) & (bank.metric <= CHI_SQUARED)
+        families_by_ratios = defaultdict(list)
+        large = (np.diff(bank.kernel_start) >= LEAST_FOR_BASIS) & is_distance(bank.metric)
         for family in np.flatnonzero(large):
             gammas = bank.parameter[bank.kernel_start[family] : bank.kernel_start[family + 1]]
-            alike[np.round(np.log(gammas / gammas[0]), 10).tobytes()].append(family)
+            families_by_ratios[np.round(np.log(gammas / gammas[0]), 10).tobytes()].append(family)
 
         is_plain, in_basis = np.ones((2, len(bank)), bool)
-        found = []
-        for key, families in alike.items():
+        reduced = []
+        for key, families in families_by_ratios.items():
             ratios = np.exp(np.frombuffer(key))
             chosen, mixture = _skeleton(ratios, max(float(np.finfo(dtype).eps), 1e-13))
             if mixture.size:
                 kernels = bank.kernel_start[families][:, None] + np.arange(len(ratios))
                 is_plain[kernels] = in_basis[kernels] = False
                 in_basis[kernels[:, chosen]] = True
-                found.append((kernels, chosen, mixture))
+                reduced.append((kernels, chosen, mixture))
 
         members, slot_of = np.flatnonzero(in_basis), np.cumsum(in_basis) - 1
-        self._patterns = [_Pattern(k, slot_of[k[:, chosen]], m) for k, chosen, m in found]
+        self._patterns = [_Pattern(k, slot_of[k[:, chosen]], m) for k, chosen, m in reduced]
         self._plain, self._plain_slots = np.flatnonzero(is_plain), slot_of[is_plain]
         self.size = len(members)
         self.terms = self._of_kernels(members, np.arange(self.size), np.ones(self.size))

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from oocmkl.kernels.column_maps import ColumnMap, mapped
 from oocmkl.kernels.compute import distances
-from oocmkl.kernels.compute.batch import Batch, dense, stretched
+from oocmkl.kernels.compute.batch import Batch, dense
 from oocmkl.kernels.compute.profiles import (
     LONG_SUM,
     POWER,
@@ -62,10 +63,10 @@ def _add_tile_pair(
         n_done += done[f, a, np.uint64(b * TILE + j)]
     if n_done == n_columns:
         return
-    z, n_varying, sparse = Z.reshape(Z.size), 0, metric >= DOT
+    z, n_varying, sparse = Z.reshape(Z.size), 0, distances.is_inner_product(metric)
     centred_from = np.inf  # the least distance to the box at which centred dots are accurate
     if not sparse:
-        n_varying = distances.survey(metric, features, rows, a, columns, b, n_columns, work)
+        n_varying = distances.bound_by_box(metric, features, rows, a, columns, b, n_columns, work)
         for j in range(n_columns if n_done else 0):
             work.least[j] = np.inf if done[f, a, b * TILE + j] else work.least[j]
         sparse = (
@@ -87,7 +88,7 @@ def _add_tile_pair(
         # Centred columns fill the group from its start, and the others from its end.
         n_centred, others = 0, GROUP
         while j < n_columns and n_centred < others:
-            least = 0.0 if metric >= DOT else work.least[j]
+            least = 0.0 if distances.is_inner_product(metric) else work.least[j]
             if least <= reach and sink.start[b * TILE + j] < sink.start[b * TILE + j + 1]:
                 if least >= centred_from:
                     work.group[n_centred] = j
@@ -108,7 +109,7 @@ def _add_tile_pair(
                 distances.by_differences(SQUARED, X, n, z, column, n_varying, work, distance)
             elif g >= others:
                 distances.by_differences(metric, X, n, z, column, n_varying, work, distance)
-            least = 0.0 if metric >= DOT else work.least[column]
+            least = 0.0 if distances.is_inner_product(metric) else work.least[column]
             emit(
                 profiles, f, distance, least, n, sink, b * TILE + column, out, a * TILE, work.values
             )
@@ -135,7 +136,7 @@ def add_tiles(
     for b in range(len(columns.values)):
         Z, n_columns = columns.values[b], min(TILE, columns.n_rows - b * TILE)
         for f in range(len(families.metric)):
-            if families.metric[f] >= DOT or families.expandable[f]:
+            if distances.is_inner_product(families.metric[f]) or families.expandable[f]:
                 features = families.features[families.start[f] : families.stop[f]]
                 distances.list_nonzeros(features, Z, n_columns, work)
                 distances.norms(features, Z, n_columns, work.column_norm)
@@ -161,28 +162,34 @@ def add_diagonal(
         features = families.features[families.start[f] : families.stop[f]]
         for a in range(len(rows.values)):
             n = min(TILE, rows.n_rows - a * TILE)
-            if metric >= DOT:
+            if distances.is_inner_product(metric):
                 distances.norms(features, rows.values[a], n, work.row_norm)
             for i in range(0, n, LANES):
-                own = full(out, 0)
-                if metric >= DOT:
-                    own = load(work.row_norm, i) * families.gain[f] + families.offset[f]
-                store(distance, i, own / maximum(own, TINY) if metric == COSINE else own)
+                value = full(out, 0)
+                if distances.is_inner_product(metric):
+                    value = load(work.row_norm, i) * families.gain[f] + families.offset[f]
+                store(distance, i, value / maximum(value, TINY) if metric == COSINE else value)
             emit(profiles, f, distance, 0.0, n, sink, np.int64(0), out, a * TILE, work.values)
 
 
 @dataclass(frozen=True)
 class TiledPart:
+    """The terms of families that are narrow enough to be evaluated tile by tile."""
+
     families: Families
     profiles: Profiles
     columns: np.ndarray | None
-    stretch: np.ndarray | None
+    column_map: ColumnMap | None
     cost: float
     row_bytes: int
     most_columns: int = 1 << 14
 
+    @property
+    def reads_ranks(self) -> bool:
+        return self.column_map is not None and self.column_map.quantiles is not None
+
     def pack(self, batch: Batch) -> Tiles:
-        return pack(stretched(dense(batch.columns(self.columns)), self.stretch))
+        return pack(mapped(dense(batch.columns(self.columns)), self.column_map))
 
     def add(self, rows: Tiles, columns: Tiles, sink: Sink, out: Any, totals: np.ndarray) -> None:
         work = self._scratch(out.dtype)

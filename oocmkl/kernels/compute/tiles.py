@@ -21,6 +21,8 @@ SKEWED = TILE + 16
 
 
 class Tiles(NamedTuple):
+    """Rows in tiles of TILE, each transposed, with its bounding box."""
+
     values: np.ndarray  # (tiles, features, TILE); the last row repeats as padding
     low: np.ndarray  # (tiles, features)
     high: np.ndarray
@@ -28,6 +30,8 @@ class Tiles(NamedTuple):
 
 
 class Families(NamedTuple):
+    """The arrays of a bank that the tiled loop reads, with an entry for each family."""
+
     metric: np.ndarray
     start: np.ndarray  # family f reads features[start[f]:stop[f]]
     stop: np.ndarray
@@ -38,6 +42,8 @@ class Families(NamedTuple):
 
 
 class Scratch(NamedTuple):
+    """Working arrays of the tiled loop, for one pair of tiles."""
+
     distances: np.ndarray  # (GROUP, TILE)
     group: np.ndarray  # the columns that those belong to
     values: np.ndarray

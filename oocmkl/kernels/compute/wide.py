@@ -8,8 +8,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from oocmkl.kernels.column_maps import ColumnMap, mapped
 from oocmkl.kernels.compute import tiles
-from oocmkl.kernels.compute.batch import Batch, stretched
+from oocmkl.kernels.compute.batch import Batch
 from oocmkl.kernels.compute.overlaps import Postings
 from oocmkl.kernels.compute.profiles import (
     NO_TOTALS,
@@ -20,14 +21,15 @@ from oocmkl.kernels.compute.profiles import (
     make_profiles,
 )
 from oocmkl.kernels.compute.tiled import NONE_DONE, add_tiles
-from oocmkl.kernels.metrics import ABSOLUTE, CHI_SQUARED, COSINE, DOT, TINY
+from oocmkl.kernels.metrics import ABSOLUTE, CHI_SQUARED, COSINE, TINY, is_inner_product
 from oocmkl.runtime.lanes import padded
 from oocmkl.storage.rows.store import Rows
 
 # Features taken at once in a distance by differences: a tile of them fits the second-level cache.
 TILE_WIDTH = 256
 
-# What `few_rows` has made, by the rows and then by a part's key. It goes when the rows do.
+# The sums over features that `few_rows` has computed, by the rows and then by a part's key. They
+# live as long as the rows do, since calibration, planning and training each have a `Workspace`.
 KEPT_SUMS: WeakKeyDictionary[Rows, dict[str | None, np.ndarray]] = WeakKeyDictionary()
 
 
@@ -37,7 +39,7 @@ class _Packed:
     metric: int
 
     @cached_property
-    def own(self) -> np.ndarray:
+    def from_origin(self) -> np.ndarray:
         """Each row's distance from the origin; for inner products, its squared length."""
         if isinstance(self.X, np.ndarray):
             return np.vecdot(self.X, self.X)
@@ -54,13 +56,13 @@ class Slab(NamedTuple):
     """Some of a family's features, and how to prepare them."""
 
     columns: np.ndarray | slice | None
-    stretch: np.ndarray | None
+    column_map: ColumnMap | None
     centre: np.ndarray | None  # of dense rows whose distance comes from a matrix product
 
 
 @dataclass(frozen=True)
 class WidePart:
-    """Distances add up over features, so rows too long to hold are read a slab at a time."""
+    """The terms of one wide family. Rows too long to hold are read a slab of features at a time."""
 
     metric: int
     slabs: list[Slab]
@@ -79,7 +81,7 @@ class WidePart:
 
     def _slab(self, batch: Batch, slab: Slab) -> _Packed:
         X = batch.in_place() if slab.columns is None else batch.columns(slab.columns)
-        X = stretched(X, slab.stretch)
+        X = mapped(X, slab.column_map)
         centred = slab.centre is None or not slab.centre.any()
         return _Packed(X if centred else X - slab.centre, self.metric)
 
@@ -89,7 +91,7 @@ class WidePart:
     def sum_over(self, batch: Batch, slab: Slab) -> np.ndarray:
         """One slab's share of the inner products, or else of the distances, among dense rows."""
         X = self._slab(batch, slab).X
-        if slab.centre is not None or self.metric >= DOT:
+        if slab.centre is not None or is_inner_product(self.metric):
             return X @ X.T
         self._add_differences(X, X, block := np.zeros((len(X), padded(len(X))), X.dtype))
         return block[:, : len(X)]
@@ -100,14 +102,18 @@ class WidePart:
     def add(self, rows: Any, columns: Any, sink: Sink, out: np.ndarray, totals: np.ndarray) -> None:
         n, n_columns = len(rows[0]), len(columns[0])
         block = np.empty((n_columns, padded(n)), out.dtype)
-        own, others = np.zeros(padded(n), out.dtype), np.zeros(n_columns, out.dtype)
+        row_terms, column_terms = np.zeros(padded(n), out.dtype), np.zeros(n_columns, out.dtype)
         centred = self.slabs[0].centre is not None
-        by_product = not rows[0].rows.sparse and (centred or self.metric >= DOT)
+        by_product = not rows[0].rows.sparse and (centred or is_inner_product(self.metric))
         block[:, n if by_product and len(self.slabs) == 1 else 0 :] = 0
         pieces = zip(self._pieces(rows), self._pieces(columns), strict=True)
         if (kept := self._kept(rows[0].rows, columns[0].rows)) is not None:
             i, j = rows[0].index, columns[0].index
-            block[:, :n], own[:n], others[:] = kept[np.ix_(j, i)], kept[i, i], kept[j, j]
+            block[:, :n], row_terms[:n], column_terms[:] = (
+                kept[np.ix_(j, i)],
+                kept[i, i],
+                kept[j, j],
+            )
         for x, z in pieces if kept is None else ():
             if rows[0].rows.sparse:
                 x.postings.add_overlaps(self.metric, z.X, block)
@@ -118,27 +124,37 @@ class WidePart:
                 np.matmul(z.X, x.X.T, out=block[:, :n])
             else:
                 block[:, :n] += z.X @ x.X.T
-            own[:n] += x.own
-            others += z.own
-        if self.metric < DOT:
-            gain, values = -2.0 if centred else 1.0, np.empty_like(own)
-            emit_block(self.profiles, block, gain, own, others, 0.0, sink, out, totals, values)
+            row_terms[:n] += x.from_origin
+            column_terms += z.from_origin
+        if not is_inner_product(self.metric):
+            gain, values = -2.0 if centred else 1.0, np.empty_like(row_terms)
+            emit_block(
+                self.profiles, block, gain, row_terms, column_terms, 0.0, sink, out, totals, values
+            )
         else:
-            self._finish_dots(block[:, :n], own[:n], others)
+            self._finish_dots(block[:, :n], row_terms[:n], column_terms)
             emit_finished(self.profiles, block, -np.inf, sink, out, totals)
 
     def add_diagonal(self, rows: Any, sink: Sink, out: np.ndarray) -> None:
         block = np.zeros((1, out.shape[2]), out.dtype)
-        if self.metric >= DOT:
-            own = np.sum([x.own for x in self._pieces(rows)], axis=0) * self.gain + self.offset
-            block[0, : len(own)] = own > 0 if self.metric == COSINE else own
+        if is_inner_product(self.metric):
+            squares = (
+                np.sum([x.from_origin for x in self._pieces(rows)], axis=0) * self.gain
+                + self.offset
+            )
+            block[0, : len(squares)] = squares > 0 if self.metric == COSINE else squares
         emit_finished(self.profiles, block, -np.inf, sink, out, NO_TOTALS)
 
-    def _finish_dots(self, block: np.ndarray, own: np.ndarray, others: np.ndarray) -> None:
+    def _finish_dots(
+        self, block: np.ndarray, row_squares: np.ndarray, column_squares: np.ndarray
+    ) -> None:
         block *= self.gain
         block += self.offset
         if self.metric == COSINE:
-            x, z = (np.sqrt(np.maximum(v * self.gain + self.offset, TINY)) for v in (own, others))
+            x, z = (
+                np.sqrt(np.maximum(v * self.gain + self.offset, TINY))
+                for v in (row_squares, column_squares)
+            )
             block /= x
             block /= z[:, None]
 
