@@ -24,8 +24,10 @@ from oocmkl.model_selection.search import Search
 from oocmkl.model_selection.study import open_study
 from oocmkl.model_selection.tuning import Tuning, plan, train
 from oocmkl.solvers.spg.loop import Method
+from oocmkl.training.fit import fit_once
 from oocmkl.training.forecast import Plan
 from oocmkl.training.job.supervisor import HISTORY_COLUMNS
+from oocmkl.training.methods import method_for
 from oocmkl.training.parameter_values import BOOLEAN
 from oocmkl.training.parameters import (
     PARAMETERS,
@@ -114,15 +116,10 @@ class Learner(ModelAttributes, RunParameters, ModelParameters):
             isinstance(cost, str), scoring, bool(arguments.get("probability")), validation
         )
 
-    def _needs_model_selection(self, X: Any) -> bool:
-        """Whether C, the kernels or a calibration must be found from the data, beside one fit."""
-        tuning, chooses_kernels = self._tuning(), self._settings().chooses_kernels
-        return (
-            tuning.choose_cost
-            or tuning.probability
-            or chooses_kernels
-            or has_groups(self.kernels, X)
-        )
+    def _is_plain_fit(self) -> bool:
+        """Whether `fit` has no C or kernels to choose, and no probabilities to calibrate."""
+        tuning = self._tuning()
+        return not (tuning.choose_cost or tuning.probability or self._settings().chooses_kernels)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the kernel weights and the SVM. If X is a file with labels, y may be left out."""
@@ -131,13 +128,18 @@ class Learner(ModelAttributes, RunParameters, ModelParameters):
         return self._warned()
 
     def _stages(
-        self, X: Any, y: Any, weights: Any, validation: Labelled | None = None
+        self, X: Any, y: Any, sample_weight: Any, validation: Labelled | None = None
     ) -> Generator[None, None, None]:
         """Fit, with a pause each time that there is a better model to keep."""
         settings, start = self._settings(), None
         if self.warm_start and hasattr(self, "_model"):
             start = self._model, replace(settings, C=self._trained_with.C or settings.C)
-        with closing(train(X, y, weights, settings, self._tuning(validation), start)) as stages:
+        if self._is_plain_fit():
+            self._adopt(fit_once(X, y, sample_weight, settings, start), settings.to_json())
+            yield
+            return
+        tuning = self._tuning(validation)
+        with closing(train(X, y, sample_weight, settings, tuning, start)) as stages:
             for model, settings in stages:
                 self._adopt(model, settings.to_json())
                 yield
@@ -247,9 +249,10 @@ class Learner(ModelAttributes, RunParameters, ModelParameters):
     def opened(self, X: Input, many_fits: bool = False) -> AbstractContextManager[Dataset]:
         """X, read once as `fit` would read it. With `many_fits` it also serves folds and paths."""
         settings = self._settings()
-        is_one_fit = not (many_fits or self._needs_model_selection(X.files))
+        is_one_fit = self._is_plain_fit() and not (many_fits or has_groups(self.kernels, X.files))
+        on_workers = is_one_fit and method_for(settings).streams
         resources = self.memory, self.n_jobs, self.workdir
-        return open_for_fits(X, settings.nu is None, settings.on_centers and is_one_fit, *resources)
+        return open_for_fits(X, settings.nu is None, on_workers, *resources)
 
     def cross_validate(
         self,

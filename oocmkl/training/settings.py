@@ -7,8 +7,9 @@ import numpy as np
 
 from oocmkl.kernels.catalogue import Form
 from oocmkl.kernels.validation import check_kernels
+from oocmkl.regularizers import L1, ElasticNet, LogDet, Regularizer
 from oocmkl.solvers.losses.smooth import SMOOTH_LOSSES
-from oocmkl.solvers.regularizers import L1, ElasticNet, LogDet, LpNorm, Regularizer
+from oocmkl.solvers.regularizers import LpNorm
 from oocmkl.solvers.spg.loop import Method
 from oocmkl.training.parameter_values import number, one_of
 from oocmkl.training.parameters import PARAMETERS as DECLARED
