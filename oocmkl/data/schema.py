@@ -10,7 +10,7 @@ import numpy as np
 from oocmkl.data.cells import MISSING, Kind, loose_value, plain_value
 from oocmkl.data.messages import listing, suggestion
 from oocmkl.data.names import ColumnNames
-from oocmkl.migrations.reading import READING, layout_state
+from oocmkl.migrations.reading import READING
 
 __all__ = ["InputColumns", "Origin", "Schema", "listing", "suggestion"]
 
@@ -75,9 +75,6 @@ class InputColumns:
     reading: int = READING
     # By column of dates: the earliest year that two digits stand for, unless it is 1969.
     first_years: dict[int, int] = field(default_factory=dict)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(layout_state(state))
 
     def to_json(self) -> dict[str, Any]:
         saved = {

@@ -177,6 +177,3 @@ def _known_values(expected: InputColumns, column: int) -> Vocabulary:
     known = [value for value in expected.categories[column] if value]
     find = expected.place_finder(column)
     return Vocabulary(known, len(known) + UNSEEN_TO_REPORT, lambda value: find(value) >= 0)
-
-
-Request = ReadRequest

@@ -242,9 +242,3 @@ class RawTable:
     table: TableSummary
     labels: np.ndarray | None = None
     weights: np.ndarray | None = None
-
-
-Table = TableSummary
-
-
-Raw = RawTable

@@ -17,9 +17,9 @@ _LABEL = -1
 
 @dataclass(frozen=True)
 class ReadingRules:
-    """How to read a table so that it gives the rows that it gave before. The default is for new.
+    """How to read a table so that it gives the rows that it gave before.
 
-    A place is a position among the feature columns.
+    The defaults are today's rules. A place is a position among the feature columns.
     """
 
     version: int = READING
@@ -113,8 +113,3 @@ class ReadingRules:
     def keeps_partition_codes(self) -> bool:
         """Whether a partition key such as zip=01 is text, and not the number 1."""
         return self.version > 1
-
-
-def layout_state(state: dict[str, Any]) -> dict[str, Any]:
-    """The fields of a pickled layout. One that lacks these was read by the first rules."""
-    return {"reading": 1, "first_years": {}} | state

@@ -6,7 +6,7 @@ import pytest
 
 from oocmkl.data import DataFile, Schema, open_prediction, open_training
 from oocmkl.data.read_context import ReadContext
-from oocmkl.migrations.reading import READING, ReadingRules, layout_state
+from oocmkl.migrations.reading import READING, ReadingRules
 
 CONTEXT = ReadContext(2**26, 1, None, lambda: None, lambda remark: None)
 
@@ -72,8 +72,3 @@ def test_the_rules_that_may_have_begun_a_store(added, first_text_rules):
     candidates = ReadingRules.of_store({"table": table, **added})
     assert [rules.has_first_text_rules for rules in candidates] == first_text_rules
     assert all(rules.text_places == [1] and rules.text_labels for rules in candidates)
-
-
-def test_a_pickled_layout_that_names_no_rules_has_the_first():
-    assert layout_state({"count": 1})["reading"] == 1
-    assert layout_state({"reading": 2})["reading"] == 2
