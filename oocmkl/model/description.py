@@ -26,7 +26,7 @@ from oocmkl.model.scaling import Scaler
 from oocmkl.storage.archive import Streamed
 from oocmkl.storage.arrays.matrices import open_matrix
 from oocmkl.storage.arrays.sources import small_batches
-from oocmkl.storage.rows.store import Rows
+from oocmkl.storage.rows.store import MemoryRows, Rows
 
 # Bytes of support vectors written at once.
 BATCH_BYTES = 4 << 20
@@ -242,6 +242,8 @@ def vector_arrays(vectors: Rows) -> dict[str, Any]:
         if vectors.shape[0]:
             yield from (block for _, block in small_batches(vectors, BATCH_BYTES))
 
+    if isinstance(vectors, MemoryRows) and not vectors.sparse:  # A pickle then needs no copy.
+        return {"vectors": vectors.read(0, vectors.shape[0])}
     if not vectors.sparse:
         return {"vectors": Streamed(vectors.shape, vectors.dtype, blocks())}
     indptr = np.cumsum(np.concatenate([[0], *(np.diff(block.indptr) for block in blocks())]))

@@ -14,6 +14,7 @@ from oocmkl import convert, load
 from tests.released import cases, cases_0_2
 from tests.released.cases import stamps
 from tests.released.cases_0_2 import answers, case, kernels_for_load
+from tests.released.moved import load_as_if_moved
 
 
 @pytest.fixture
@@ -65,6 +66,13 @@ def test_a_pickle_loads_and_is_a_whole_estimator(name, released_0_2, tmp_path):
     model.save(tmp_path / "again.mkl")
     saved = load(tmp_path / "again.mkl", kernels_for_load(name))
     assert_answers(saved, X, {"predict": expected["predict"]})
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
+@pytest.mark.parametrize("name", cases_0_2.MODELS)
+def test_a_pickle_would_load_after_every_class_has_moved(name, released_0_2):
+    X, expected = case(name)[1][0], released_0_2["models"][name]["answers"]
+    assert_answers(load_as_if_moved(f"{name}.pickle"), X, expected)
 
 
 @pytest.mark.parametrize("name", cases_0_2.JOBS)

@@ -13,6 +13,7 @@ from sklearn.base import clone
 
 from oocmkl import MKLClassifier, load
 from tests.released import cases
+from tests.released.moved import load_as_if_moved
 
 
 def assert_as_released(model, name, released):
@@ -52,18 +53,10 @@ def test_a_pickle_loads_before_anything_is_imported(released):
     assert subprocess.check_output([sys.executable, "-c", script]).strip() == b"5"
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        *("data.schema.Layout", "model.Description", "model.Model", "model.Outcome"),
-        *("scaling.Scaler", "storage.matrices.Matrix", "storage.rows.MemoryRows"),
-        *("storage.grids.ArrayGrid", "storage.grids.DaskGrid", "storage.grids.ZarrGrid"),
-        *("storage.grids.MappedZarrGrid", "storage.grids._map_again"),
-    ],
-)
-def test_a_name_that_the_release_put_in_pickles_is_found(name):
-    module, _, attribute = name.rpartition(".")
-    assert callable(pickle.loads(f"coocmkl.{module}\n{attribute}\n.".encode()))
+@pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
+@pytest.mark.parametrize("name", cases.MODELS)
+def test_a_pickle_would_load_after_every_class_has_moved(name, released):
+    assert_as_released(load_as_if_moved(f"{name}.pickle"), name, released)
 
 
 @pytest.mark.parametrize(
