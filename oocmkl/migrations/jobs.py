@@ -1,15 +1,20 @@
 """What the checkpoints and kernel stores of releases 0.1 and 0.2 need."""
 
 from collections.abc import Mapping, Set
+from io import BytesIO
 from typing import Any
 
 import numpy as np
 
+# The modules of the public classes, and what those releases' pickles called them.
+_RELEASED_MODULES = {
+    b"oocmkl.kernels": b"oocmkl.kernels.specs",
+    b"oocmkl.regularizers": b"oocmkl.solvers.regularizers",
+}
+
 
 def released_fingerprint(instance: Any, ignored_bases: Set[type]) -> str:
     """The fingerprint that those releases gave a user's object. It must not change."""
-    import joblib
-
     *kinds, _base = (kind for kind in type(instance).__mro__ if kind not in ignored_bases)
     members = (member for kind in kinds for member in vars(kind).values())
     codes = [member.__code__ for member in members if hasattr(member, "__code__")]
@@ -17,7 +22,22 @@ def released_fingerprint(instance: Any, ignored_bases: Set[type]) -> str:
         (code.co_code, code.co_names, [c for c in code.co_consts if isinstance(c, int | float)])
         for code in codes
     ]
-    return str(joblib.hash((type(instance).__qualname__, vars(instance), code_facts)))
+    return _released_hash((type(instance).__qualname__, vars(instance), code_facts))
+
+
+def _released_hash(value: Any) -> str:
+    """`joblib.hash`, which hashes a pickle, with our classes named as those releases named them."""
+    from joblib.hashing import NumpyHasher
+
+    class Hasher(NumpyHasher):  # type: ignore[misc]
+        def dump(self, value: Any) -> None:
+            super().dump(value)
+            pickled = self.stream.getvalue()
+            for module, released in _RELEASED_MODULES.items():
+                pickled = pickled.replace(b"c%s\n" % module, b"c%s\n" % released)
+            self.stream: BytesIO = BytesIO(pickled)
+
+    return str(Hasher().hash(value))
 
 
 def classes_kept(saved: np.ndarray, classes: np.ndarray, weighted: np.ndarray) -> np.ndarray:

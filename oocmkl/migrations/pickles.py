@@ -180,9 +180,7 @@ def _specs(catalogue: dict[str, Any]) -> list[Any]:
 
 
 def _as_opened(source: Any, grid: Any) -> Any:
-    """For a relative path, the Zarr array or the absolute path of the .npy file that was opened."""
+    """For a relative path: the array that was opened, or the absolute path of its .npy file."""
     if not isinstance(source, str | os.PathLike) or Path(source).is_absolute():
         return source
-    if not isinstance(array := vars(grid).get("array"), np.ndarray | None):
-        return array
-    return grid.__reduce__()[1][0]
+    return vars(grid)["array"] if "array" in vars(grid) else grid.__reduce__()[1][0]
