@@ -102,14 +102,6 @@ def become_model(blank: Any, state: dict[str, Any], restore: Restore) -> None:
     vars(blank).update(vars(model))
 
 
-def estimator_state(state: dict[str, Any]) -> dict[str, Any]:
-    """An old estimator's state, with the calibration and search that it held moved to its model."""
-    if "_extras" not in state:
-        return state
-    rest = {key: value for key, value in state.items() if key != "_extras"}
-    return rest | {"_model": state["_model"].with_extras(state["_extras"])}
-
-
 def _header(model: dict[str, Any]) -> dict[str, Any]:
     description, outcome = vars(model["description"]), vars(model["outcome"])
     schema = vars(description["schema"])

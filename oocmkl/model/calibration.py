@@ -12,7 +12,7 @@ LEAST_SLOPE = 0.01
 
 
 class Link(ABC):
-    """From decision values (rows, tasks) to a column for each class."""
+    """A map from decision values (rows, tasks) to probabilities (rows, classes)."""
 
     @abstractmethod
     def log_probabilities(self, values: np.ndarray) -> np.ndarray: ...
@@ -22,14 +22,14 @@ class Link(ABC):
 
 
 def link_of(extras: dict[str, Any], parameters: dict[str, Any]) -> Link | None:
-    """That of a model with these saved extras and parameters, if it has probabilities."""
+    """The link of a model with these saved extras and parameters, if it has probabilities."""
     if "calibration" in extras:
         return Calibration.from_json(extras["calibration"])
     return Logistic() if parameters.get("loss") == "logistic" else None
 
 
 class Logistic(Link):
-    """The logistic loss's own sigmoid. Those of one class against the rest are made to sum to 1."""
+    """The sigmoid of the logistic loss. One-vs-rest probabilities are normalized to sum to 1."""
 
     def log_probabilities(self, values: np.ndarray) -> np.ndarray:
         return _log_probabilities(values if values.shape[1] == 1 else -np.logaddexp(0, -values))
@@ -48,15 +48,15 @@ class Calibration(Link):
 
     @classmethod
     def fit(cls, values: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> "Calibration":
-        """From the decision values (rows, tasks) of held-out rows, and their places in classes_."""
+        """Fit to held-out rows' decision values (rows, tasks) and their indices in classes_."""
         from scipy.optimize import minimize
 
         n_rows, n_tasks = values.shape
         n_classes, shares = max(n_tasks, 2), weights / weights.sum()
         # Targets that stop short of 1 keep the slope finite when the classes are separable.
-        doubt = 1 / (np.bincount(codes)[codes] + 2)
-        targets = np.repeat(doubt[:, None] / (n_classes - 1), n_classes, axis=1)
-        targets[np.arange(n_rows), codes] = 1 - doubt
+        smoothing = 1 / (np.bincount(codes)[codes] + 2)
+        targets = np.repeat(smoothing[:, None] / (n_classes - 1), n_classes, axis=1)
+        targets[np.arange(n_rows), codes] = 1 - smoothing
         # Values may lie far from 0 and differ little, as those of a rare class do at a low C.
         values = values - (centre := values.mean(axis=0, dtype=float))
         spread = float(values.std()) or 1.0

@@ -1,4 +1,4 @@
-"""A model in which each base kernel has its own centres."""
+"""A model in which each base kernel has a separate set of centres."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

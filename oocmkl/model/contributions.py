@@ -41,7 +41,3 @@ def _orders(views: list[int]) -> list[Any]:
     random = np.random.default_rng(0)
     orders = [random.permutation(views) for _ in range(SAMPLED_ORDERS)]
     return orders + [order[::-1] for order in orders]
-
-
-def contributions(rows: Any, names: list[str], view_of: np.ndarray) -> dict[str, np.ndarray]:
-    return rows.contributions()

@@ -290,7 +290,7 @@ def is_consistent(header: Header, arrays: Arrays, width: int) -> bool:
         )
         and divides(bank.kernel_start, len(bank.metric), n_kernels, least=1)
         and divides(spec_start, len(external), n_kernels, least=1)
-        and ((bank.metric >= 0) & (bank.metric <= metrics.EXTERNAL)).all()
+        and np.all(metrics.is_known(bank.metric))
         and np.array_equal(
             np.repeat(bank.metric == metrics.EXTERNAL, np.diff(bank.kernel_start)),
             np.repeat(np.array(external), np.diff(spec_start)),

@@ -3,7 +3,6 @@
 from typing import Any
 
 from oocmkl.model.base import Arrays, Header, Model, shared_fields_in
-from oocmkl.model.base import KernelsNeededError as KernelsNeededError
 from oocmkl.model.centers import CenterModel
 from oocmkl.model.description import classes_in as classes_in
 from oocmkl.model.description import describe as describe

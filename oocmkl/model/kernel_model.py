@@ -218,6 +218,7 @@ class KernelModel(Model):
 
     @property
     def is_linear(self) -> bool:
+        """Whether every base kernel is an inner product of degree 1, so that `coef_` exists."""
         bank = self.description.catalogue.bank
         return bool((bank.metric == DOT).all() and (bank.parameter == 1).all() and not bank.flags)
 
@@ -232,7 +233,7 @@ class KernelModel(Model):
         return total * strength * description.scaler.factor
 
     def linear_shift(self) -> np.ndarray:
-        """For linear kernels: what each task's intercept gains when X is taken as it was given."""
+        """For linear kernels: the amount to add to each task's intercept, for unscaled X."""
         offset = self.description.scaler.offset
         return self._linear_constant() - self.linear_coefficients() @ offset
 
@@ -241,6 +242,7 @@ class KernelModel(Model):
         return self._kernel_constants().sum(axis=1) * self.coefficient_sums()
 
     def _kernel_constants(self) -> np.ndarray:
+        """Each base kernel's coef0, times its weight and its normalizing factor."""
         bank = self.description.catalogue.bank
         return self.weights * self.description.scales * bank.offset[bank.family]
 

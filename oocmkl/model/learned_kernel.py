@@ -23,10 +23,6 @@ if TYPE_CHECKING:
 BLOCK_SIDE = 512
 
 
-def kernel_matrix(rows: Any, columns: Source, d: np.ndarray) -> np.ndarray:
-    return rows.model.kernel_matrix(rows.data.source, columns, d, rows.context)
-
-
 def learned_kernel(
     model: "KernelModel", rows: Source, columns: Source, d: np.ndarray, context: Context
 ) -> np.ndarray:
@@ -72,7 +68,7 @@ def _scaled(model: "KernelModel", source: Source, memory: int) -> Iterator[tuple
 
 
 def _uncentring(model: "KernelModel", d: np.ndarray, A: Any, B: Any) -> Any:
-    """A linear model reports its intercept for X as given, so its kernel must be for that too."""
+    """The term that undoes centring in a linear kernel, whose intercept is for unscaled X."""
     description = model.description
     if model.is_one_class:  # Its coefficients do not sum to 0, so only a constant may be added.
         return -(model.linear_shift() / model.coefficient_sums())[0]

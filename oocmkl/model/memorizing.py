@@ -22,8 +22,8 @@ MOST_ON_DIAGONAL = 0.5
 # Only kernels with this share of the weight are examined, which bounds the work.
 LEAST_SHARE = 0.01
 
-# Some support vectors are set against a sample of all: an eighth of them, within these bounds. More
-# steadies the answer for a kernel that sees only a few neighbours.
+# PROBES support vectors are compared with a sample of an eighth of them all, within the two bounds.
+# A larger sample steadies the answer for a kernel that sees only a few neighbours.
 PROBES, FEWEST_OTHERS, MOST_OTHERS = 64, 512, 8192
 
 # Fewer support vectors than this have a large diagonal under any kernel.
