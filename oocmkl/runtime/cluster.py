@@ -89,24 +89,24 @@ def ended(futures: Collection[Future]) -> list[Future]:
     return [future for future in futures if future.done()]
 
 
-class Flag:
+class StopSignal:
     """A signal from the client to its running tasks, which is cheap for them to poll."""
 
     def __init__(self) -> None:
         self._name = f"oocmkl-{uuid.uuid4().hex}"
-        self._raised, self._asked_at = False, -math.inf
+        self._is_set, self._asked_at = False, -math.inf
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_asked_at": -math.inf}  # Another machine has another clock.
 
-    def raise_it(self) -> None:
+    def set(self) -> None:
         from distributed import Event
 
         Event(self._name).set()
 
-    def is_raised(self) -> bool:
+    def is_set(self) -> bool:
         from distributed import Event
 
-        if not self._raised and time.monotonic() - self._asked_at > PATIENCE:
-            self._raised, self._asked_at = Event(self._name).is_set(), time.monotonic()
-        return self._raised
+        if not self._is_set and time.monotonic() - self._asked_at > PATIENCE:
+            self._is_set, self._asked_at = Event(self._name).is_set(), time.monotonic()
+        return self._is_set

@@ -11,6 +11,7 @@ import threading
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -21,22 +22,25 @@ if TYPE_CHECKING:
 
 Value = TypeVar("Value")
 
+# A pickle goes to the scheduler in pieces, since msgpack limits one call's arguments to 4 GiB.
+MESSAGE_BYTES = 64 << 20
+
 # In the scheduler's process: by name, each pickle and the client that it belongs to.
-_pickles: WeakKeyDictionary[Any, dict[str, tuple[bytes, str]]] = WeakKeyDictionary()
+_pickles: WeakKeyDictionary[Any, dict[str, tuple[bytearray, str]]] = WeakKeyDictionary()
 
 # In a worker's process: by name, the values that its tasks have asked for.
 _values: dict[str, Any] = {}
 _fetching = threading.RLock()
 
 
-class Recipe:
-    """Unpickles as `function(*arguments)`, for what is better made on the worker than sent."""
+class BuiltOnWorker:
+    """Unpickles as `function(**arguments)`, for a value that is better built there than sent."""
 
-    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        self._function, self._arguments = function, arguments
+    def __init__(self, function: Callable[..., Any], **arguments: Any) -> None:
+        self._build = partial(function, **arguments)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._function, self._arguments
+        return self._build, ()
 
 
 class Shared(Generic[Value]):
@@ -45,11 +49,14 @@ class Shared(Generic[Value]):
     The scheduler keeps the value until `release` is called or the client disconnects.
     """
 
-    def __init__(self, client: Client, value: Value | Recipe) -> None:
+    def __init__(self, client: Client, value: Value | BuiltOnWorker) -> None:
         import cloudpickle
 
         self._client, self._name = client, uuid.uuid4().hex
-        client.run_on_scheduler(_keep, self._name, cloudpickle.dumps(value), client.id)
+        pickled = cloudpickle.dumps(value)
+        for start in range(0, len(pickled), MESSAGE_BYTES):
+            piece = pickled[start : start + MESSAGE_BYTES]
+            client.run_on_scheduler(_append, self._name, piece, client.id)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_name": self._name}
@@ -76,7 +83,7 @@ class Shared(Generic[Value]):
                 self._client.run(_forget, self._name, on_error="ignore")
 
 
-def _pickles_of(scheduler: Any) -> dict[str, tuple[bytes, str]]:
+def _pickles_of(scheduler: Any) -> dict[str, tuple[bytearray, str]]:
     """A scheduler's entry in `_pickles`, after dropping the values of clients that were killed."""
     _pickles[scheduler] = {
         name: (pickled, client)
@@ -86,11 +93,12 @@ def _pickles_of(scheduler: Any) -> dict[str, tuple[bytes, str]]:
     return _pickles[scheduler]
 
 
-def _keep(name: str, pickled: bytes, client: str, dask_scheduler: Any = None) -> None:
-    _pickles_of(dask_scheduler)[name] = pickled, client
+def _append(name: str, piece: bytes, client: str, dask_scheduler: Any = None) -> None:
+    pickled, _ = _pickles_of(dask_scheduler).setdefault(name, (bytearray(), client))
+    pickled.extend(piece)
 
 
-def _look_up(name: str, dask_scheduler: Any = None) -> tuple[bytes | None, list[str]]:
+def _look_up(name: str, dask_scheduler: Any = None) -> tuple[bytearray | None, list[str]]:
     pickles = _pickles_of(dask_scheduler)
     return pickles[name][0] if name in pickles else None, list(pickles)
 

@@ -13,7 +13,7 @@ from oocmkl.kernels.centers.matrix import CenterMatrix
 from oocmkl.kernels.compute.evaluation_plan import Traits
 from oocmkl.model.scaling import Scaler
 from oocmkl.model.trained import Description
-from oocmkl.runtime.shared import Recipe, Shared
+from oocmkl.runtime.shared import BuiltOnWorker, Shared
 from oocmkl.runtime.spans import spans
 from oocmkl.solvers.primal.sums import N_TOTALS
 from oocmkl.storage.rows.store import MemoryRows
@@ -32,7 +32,7 @@ TASK_SECONDS = 2e-3
 
 
 class ClusterDesign(SampleDesign):
-    """Early stages that the sample can serve stay with the caller."""
+    """A design whose passes run on the workers. Early stages on the sample run in this process."""
 
     def __init__(
         self,
@@ -43,14 +43,23 @@ class ClusterDesign(SampleDesign):
         context: Context,
     ) -> None:
         matrix = centers.matrix(problem, context)
-        sizes = problem.labels.n_weighted, context.workers, problem.plan.work_memory
-        super().__init__(matrix, datafit, problem.sample, *sizes)
-        rows = matrix.centers.read(0, matrix.size)
-        about = problem.description, problem.traits, centers.kernels, centers.factors
-        recipe = Recipe(_model_on_worker, *about, rows, centers.sizes, problem.labels, datafit)
-        self._shards, self._model = shards, Shared[_Model](shards.client, recipe)
+        n_rows, memory = problem.labels.n_weighted, problem.plan.work_memory
+        super().__init__(matrix, datafit, problem.sample, n_rows, context.workers, memory)
+        model = BuiltOnWorker(
+            _worker_model,
+            description=problem.description,
+            traits=problem.traits,
+            kernels=centers.kernels,
+            factors=centers.factors,
+            rows=matrix.centers.read(0, matrix.size),
+            sizes=centers.sizes,
+            labels=problem.labels,
+            datafit=datafit,
+        )
+        self._shards, self._model = shards, Shared[_WorkerModel](shards.client, model)
         self._pass: Generator[_Sums, None, None] | None = None
-        self._next: tuple[int, int, np.ndarray] | None = None  # what goes on with that pass
+        # The `n_rows`, first row and coefficients of the call that would continue that pass.
+        self._next: tuple[int, int, np.ndarray] | None = None
         context.stack.callback(self.release)
 
     def reads_sample(self, n_rows: int) -> bool:
@@ -63,19 +72,19 @@ class ClusterDesign(SampleDesign):
             return super().advance(n_rows, done, tasks, coefficients)
         n, expected, self._next = len(self._shards.whole), self._next, None
         start = round(done * n)
-        goes_on = expected and expected[:2] == (n_rows, start) and expected[2] is coefficients
-        if self._pass is None or not goes_on:
+        continues = expected and expected[:2] == (n_rows, start) and expected[2] is coefficients
+        if self._pass is None or not continues:
             self.halt()
             self._pass = self._begin(n_rows / self.n_rows, start, tasks, coefficients)
-        found = next(self._pass)
-        self.workers.profile["pass_pairs"] += found.rows * self.matrix.size
-        if found.stop == n:
+        group = next(self._pass)
+        self.workers.profile["pass_pairs"] += group.rows * self.matrix.size
+        if group.stop == n:
             self.halt()
-        self._next = n_rows, found.stop, coefficients
-        return found.sums, found.stop / n
+        self._next = n_rows, group.stop, coefficients
+        return group.sums, group.stop / n
 
     def block_rows(self, n_rows: int, share: float, n_tasks: int) -> int:
-        """In a pass that reads `n_rows`, and computes that share of them."""
+        """The rows in a block, for a pass that reads `n_rows` and computes `share` of them."""
         row_seconds = share * self.row_seconds(n_tasks) + plan.ROW_SECONDS
         return max(int(math.sqrt(TASK_SECONDS * n_rows / row_seconds)), design.LEAST_BLOCK)
 
@@ -83,9 +92,9 @@ class ClusterDesign(SampleDesign):
         self, share: float, start: int, tasks: np.ndarray, coefficients: np.ndarray
     ) -> Generator["_Sums", None, None]:
         block_rows = self.block_rows(len(self._shards.whole), share, len(tasks))
-        edges = self._shards.portable.edges_for(block_rows)
-        work = _Pass(self._model, share, tasks, coefficients, self.row_bytes(len(tasks)))
-        return self._shards.partial_sums(work, _Sums.then, np.append(start, edges[edges > start]))
+        edges = self._shards.placement.edges_for(block_rows)
+        work = _PassWork(self._model, share, tasks, coefficients, self.row_bytes(len(tasks)))
+        return self._shards.partial_sums(work, _Sums.merge, np.append(start, edges[edges > start]))
 
     def halt(self) -> None:
         if self._pass is not None:
@@ -98,22 +107,26 @@ class ClusterDesign(SampleDesign):
 
 
 class _Sums(NamedTuple):
-    sums: np.ndarray
-    rows: int  # that were added
-    stop: int
+    """The result of a pass on consecutive blocks."""
 
-    def then(self, later: "_Sums") -> "_Sums":
+    sums: np.ndarray
+    rows: int  # how many were added
+    stop: int  # the row after the last block
+
+    def merge(self, later: "_Sums") -> "_Sums":
         return _Sums(self.sums + later.sums, self.rows + later.rows, later.stop)
 
 
-class _Model(NamedTuple):
+class _WorkerModel(NamedTuple):
+    """What a worker keeps for all passes on one set of centres."""
+
     matrix: CenterMatrix
     scaler: Scaler
     labels: Labels
     datafit: DataFit
 
 
-def _model_on_worker(
+def _worker_model(
     description: Description,
     traits: Traits,
     kernels: np.ndarray,
@@ -122,18 +135,20 @@ def _model_on_worker(
     sizes: np.ndarray,
     labels: Labels,
     datafit: DataFit,
-) -> _Model:
-    """The packed centres are aligned in memory, which a pickle would lose."""
+) -> _WorkerModel:
+    """Pack the centres on the worker, since a pickle would lose their alignment in memory."""
     kernel, centers = description.kernel(traits), MemoryRows(rows)
     bases = [BaseKernel.of(kernel, k, factors) for k in kernels.tolist()]
     memory = worker_memory(plan.CENTER_COPIES * int(centers.row_bytes) * centers.shape[0])
     matrix = CenterMatrix(bases, centers, sizes, memory // 4)
-    return _Model(matrix, description.scaler, labels, datafit)
+    return _WorkerModel(matrix, description.scaler, labels, datafit)
 
 
 @dataclass(frozen=True)
-class _Pass:
-    model: Shared[_Model]
+class _PassWork:
+    """One pass's work on a shard."""
+
+    model: Shared[_WorkerModel]
     share: float
     tasks: np.ndarray
     coefficients: np.ndarray
@@ -146,7 +161,7 @@ class _Pass:
             labelled = LabelledBlock(block, *labels.read(shard, span))
             labelled = labelled.thinned(shard.first + span.start, self.share)
             count += len(labelled.values)
-            for some in spans(len(labelled.values), max(1, shard.memory // (4 * self.row_bytes))):
-                own = labelled.take(some).scaled(scaler, matrix.dtype)
-                sums += datafit.sums(matrix, own, self.tasks, self.coefficients)
+            for batch in spans(len(labelled.values), max(1, shard.memory // (4 * self.row_bytes))):
+                scaled = labelled.take(batch).scaled(scaler, matrix.dtype)
+                sums += datafit.sums(matrix, scaled, self.tasks, self.coefficients)
         return _Sums(sums, count, shard.first + len(shard))

@@ -19,7 +19,7 @@ from oocmkl.runtime.cluster import active_client, task_memory
 from oocmkl.runtime.executor import ClusterExecutor
 from oocmkl.runtime.shared import Shared
 from oocmkl.runtime.workers import Result, Workers
-from oocmkl.training.cluster.portable import MAPPED_BYTES, Placement, UnreachableRows
+from oocmkl.training.cluster.placement import MAPPED_BYTES, Placement, UnreachableRows
 from oocmkl.training.prepare.shards import OneShard, Shard, Shards
 
 if TYPE_CHECKING:
@@ -63,18 +63,18 @@ class ClusterShards:
     def __init__(self, whole: Shard, client: Client, context: Context) -> None:
         self.whole, self.client = whole, client
         self._executor = ClusterExecutor(client, context.check)
-        self.portable = placement = Placement(whole, self._executor, context.memory)
-        self._rows = Shared(client, _WorkerRows(placement.whole, placement.partitions))
+        self.placement = Placement(whole, self._executor, context.memory)
+        self._rows = Shared(client, _WorkerRows(self.placement.whole, self.placement.partitions))
         context.stack.callback(self._rows.release, everywhere=True)
 
     def fold(
         self, work: Callable[[Shard], Result], add: Callable[[Result, Result], Result]
     ) -> Result:
-        return reduce(add, self.partial_sums(work, add, self.portable.edges))
+        return reduce(add, self.partial_sums(work, add, self.placement.edges))
 
     def chain(self, work: Callable[[Shard], Iterator[Result]]) -> Iterator[Result]:
         task = partial(_on_block, self._rows, partial(_listed, work), list.__add__)
-        for results in self._executor.map(task, self._blocks(self.portable.edges)):
+        for results in self._executor.map(task, self._blocks(self.placement.edges)):
             yield from results
 
     def partial_sums(
@@ -88,10 +88,10 @@ class ClusterShards:
         return self._executor.partial_sums(task, self._blocks(edges), add)
 
     def _blocks(self, edges: np.ndarray) -> Iterator[RowBlock]:
-        for source in self.portable.files:
+        for source in self.placement.files:
             source.read(0, 0)  # This notices a file that was written over.
         for start, stop in pairwise(edges.tolist()):
-            yield start, stop, [rows.futures_for(start, stop) for rows in self.portable.partitions]
+            yield start, stop, [rows.futures_for(start, stop) for rows in self.placement.partitions]
 
 
 def worker_memory(beside: int = 0) -> int:

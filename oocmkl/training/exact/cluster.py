@@ -1,7 +1,7 @@
 """The classes of a multiclass problem, trained side by side on the workers of a Dask cluster.
 
-Each class goes in time slices, and its state comes home after each. So the checkpoints are the
-caller's as in any fit, and a worker that dies costs one slice.
+Each class is trained in time slices, and its state returns to the caller after each. So the caller
+writes the checkpoints as in any fit, and a worker that dies costs one slice.
 """
 
 from __future__ import annotations
@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from oocmkl.runtime.cluster import Flag, ended, send, worker_threads
+from oocmkl.runtime.cluster import StopSignal, ended, send, worker_threads
+from oocmkl.runtime.shared import Shared
 from oocmkl.solvers.dual.duals import Dual, make_feasible
 from oocmkl.solvers.protocols import Solution, Zeros
 from oocmkl.solvers.spg.state import WeightState
@@ -21,7 +22,7 @@ from oocmkl.storage.rows.store import MemoryRows, RowStore
 from oocmkl.training.exact import saved_state
 from oocmkl.training.exact.budget import ExactBudget
 from oocmkl.training.exact.rows import ExactProblem
-from oocmkl.training.exact.time_slices import SharedInputs, Snapshot, TimeSlice, run_slice
+from oocmkl.training.exact.time_slices import SliceInputs, Snapshot, TimeSlice, run_slice
 from oocmkl.training.job.run import Run, Status
 from oocmkl.training.prepare.problem import starting_weights
 from oocmkl.training.settings import Settings
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 # the longest is also what a worker goes on for after the caller is killed.
 SHORTEST_SLICE, LONGEST_SLICE = 1.0, 60.0
 
-# Seconds that a stop waits for the slices to come home. Later ones are given up.
+# Seconds that a stop waits for the slices to return. Later ones are given up.
 HALT_SECONDS = 3.0
 
 
@@ -50,9 +51,10 @@ class ClusterRun(Run):
         self.problem, self._client, self._dual, self._zeros = problem, client, dual, zeros
         path = problem.rows.path if isinstance(problem.rows, RowStore) else None
         sent = problem if path is None else replace(problem, rows=MemoryRows(np.empty((0, 0))))
-        self._shared = send(client, SharedInputs(sent, path, settings, budget))
+        self._inputs = SliceInputs(sent, path, settings, budget)
+        self._shared: Shared[SliceInputs] | None = None  # from the first slice until `halt`
         self._seconds = min(max(settings.checkpoint_every, SHORTEST_SLICE), LONGEST_SLICE)
-        self._stop = Flag()
+        self._stop = StopSignal()
         self._running: dict[Future, int] = {}
 
         classes = range(len(dual.targets))
@@ -99,10 +101,18 @@ class ClusterRun(Run):
             self._receive(future)
 
     def halt(self) -> None:
-        """Call the running slices home."""
-        if not self._running:
-            return
-        self._stop.raise_it()
+        """Stop the running slices, and free the workers' memory."""
+        try:
+            if self._running:
+                self._stop_slices()
+        finally:
+            if self._shared is not None:
+                self._shared.release(everywhere=True)
+                self._shared = None
+
+    def _stop_slices(self) -> None:
+        """Keep the states of the slices that return in time, and cancel the others."""
+        self._stop.set()
         deadline = time.monotonic() + HALT_SECONDS
         while self._running and time.monotonic() < deadline:
             for future in ended(self._running):
@@ -116,23 +126,26 @@ class ClusterRun(Run):
         return dict(self._arrays)
 
     def status(self) -> Status:
-        each = self._statuses
+        statuses = self._statuses
         return replace(
-            each[0],
-            gap=float(np.max([own.gap for own in each])),
-            objective=sum(own.objective for own in each),
+            statuses[0],
+            gap=float(np.max([status.gap for status in statuses])),
+            objective=sum(status.objective for status in statuses),
             support_vectors=int(np.count_nonzero(self._beta.any(axis=0))),
-            solves=sum(own.solves for own in each),
-            sweep=max(own.sweep for own in each),
-            swept=sum(own.swept for own in each) / len(each),
-            working_sets=sum(own.working_sets for own in each),
+            solves=sum(status.solves for status in statuses),
+            sweep=max(status.sweep for status in statuses),
+            swept=sum(status.swept for status in statuses) / len(statuses),
+            working_sets=sum(status.working_sets for status in statuses),
         )
 
     def _submit(self, k: int) -> None:
+        self._shared = self._shared or Shared(self._client, self._inputs)
         snapshot = Snapshot(self._layouts[k], saved_state.take_class(self._arrays, k))
-        dual = self._dual.only(k)
-        arguments = (self._shared, send(self._client, (dual, snapshot)), self._seconds, self._stop)
-        self._running[self._client.submit(run_slice, *arguments, pure=False)] = k
+        start = send(self._client, (self._dual.only(k), snapshot))
+        future = self._client.submit(
+            run_slice, self._shared, start, self._seconds, self._stop, pure=False
+        )
+        self._running[future] = k
 
     def _receive(self, future: Future) -> None:
         k = self._running.pop(future)

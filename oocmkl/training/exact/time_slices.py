@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oocmkl.context import Stop, open_context
-from oocmkl.runtime.cluster import Flag, task_memory
+from oocmkl.runtime.cluster import StopSignal, task_memory
+from oocmkl.runtime.shared import Shared
 from oocmkl.solvers.dual.duals import Dual
 from oocmkl.storage.rows.store import RowStore
 from oocmkl.training.exact import plan
@@ -28,7 +29,7 @@ STATE_COPIES = 3
 
 
 @dataclass(frozen=True)
-class SharedInputs:
+class SliceInputs:
     """What all slices of a fit share. It is sent once."""
 
     problem: ExactProblem
@@ -61,21 +62,22 @@ class TimeSlice(NamedTuple):
 
 
 def run_slice(
-    shared: SharedInputs, start: tuple[Dual, Snapshot], seconds: float, stop: Flag
+    shared: Shared[SliceInputs], start: tuple[Dual, Snapshot], seconds: float, stop: StopSignal
 ) -> TimeSlice:
-    """Step for `seconds`, and at least once, unless `stop` is raised."""
-    problem, settings, (dual, snapshot) = shared.problem_here(), shared.settings, start
+    """Step for `seconds`, and at least once, unless `stop` is set."""
+    inputs, (dual, snapshot) = shared.get(), start
+    problem, settings = inputs.problem_here(), inputs.settings
     kernel, n_rows = problem.description.kernel(problem.traits), len(problem.order)
     row_bytes = int(problem.rows.row_bytes)
 
     def strategy_for(budget: ExactBudget) -> plan.Strategy:
         return plan.choose(kernel, plan.Sizes(n_rows, row_bytes, 1, 1), budget, settings, "never")
 
-    budget = shared.budget
+    budget = inputs.budget
     beside = n_rows * row_bytes + STATE_COPIES * strategy_for(budget).state_bytes
     budget = replace(budget, total=task_memory(budget.total, beside, budget.least))
     with open_context(budget.total, 1) as context:
-        context.cancelled = stop.is_raised
+        context.cancelled = stop.is_set
         strategy = strategy_for(budget)
         strategy = plan.for_problem(strategy, problem, kernel, 1, settings, context.workers, False)
         run = LocalRun(problem, kernel, strategy, dual, np.zeros, settings, context)

@@ -24,7 +24,7 @@ from oocmkl.runtime import executor
 from oocmkl.storage.checkpoint import load_checkpoint
 from oocmkl.training.centers import cluster_design, design
 from oocmkl.training.centers.cluster_design import ClusterDesign
-from oocmkl.training.cluster import portable
+from oocmkl.training.cluster import placement
 from tests.clusters import distributed, two_workers
 from tests.reference import problem
 from tools.traffic import bytes_received, count_traffic
@@ -42,8 +42,8 @@ def workers():
 @pytest.fixture
 def client(workers, streamed, monkeypatch):
     """Not the default one. After the test, no worker may have passed its limit."""
-    monkeypatch.setattr(portable, "FEWEST_BLOCKS", 4)
-    monkeypatch.setattr(portable, "BLOCKS_PER_THREAD", 1)
+    monkeypatch.setattr(placement, "FEWEST_BLOCKS", 4)
+    monkeypatch.setattr(placement, "BLOCKS_PER_THREAD", 1)
     with distributed.Client(workers, set_as_default=False) as client:
         client.wait_for_workers(2)
         yield client

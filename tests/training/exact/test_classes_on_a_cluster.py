@@ -2,6 +2,7 @@
 
 import os
 import signal
+from unittest import mock
 
 import dask.array
 import joblib
@@ -63,8 +64,7 @@ def after_each_slice(monkeypatch):
 
 def at_home(function):
     """Calls `function` as if there were no cluster."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("oocmkl.training.fit.active_client", lambda: None)
+    with mock.patch.object(distributed, "default_client", side_effect=ValueError):
         return function()
 
 
