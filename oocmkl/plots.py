@@ -27,13 +27,13 @@ def plot_weights(estimator: Any, *, by: str = "kernel", top: int = 20) -> Figure
     """The `top` largest shares of the weight: bars or, with weights for each class, a grid."""
     table = estimator.weight_table(by, explain=True)
     names, shares = _shares(estimator, table)
-    shown, marks = _largest(shares.mean(axis=0), top), table["memorizing"]
+    shown, is_memorizing = _largest(shares.mean(axis=0), top), table["memorizing"]
     figure = _figure(1.9 + 0.28 * len(shown))
     axes = figure.subplots()
     if (shares == shares[0]).all():
         bars = axes.barh(range(len(shown)), shares[0, shown])
         axes.bar_label(bars, fmt="{:.1%}", padding=3)
-        for bar in compress(bars, marks[shown]):
+        for bar in compress(bars, is_memorizing[shown]):
             bar.set(facecolor="lightgrey", edgecolor="grey", hatch="//")
         axes.set(xlabel="Share of the total weight", xmargin=0.12, ylim=(len(shown) - 0.5, -0.5))
         axes.xaxis.set_major_formatter(PercentFormatter(1))
@@ -46,12 +46,12 @@ def plot_weights(estimator: Any, *, by: str = "kernel", top: int = 20) -> Figure
         crowded = len(labels) * max(map(len, labels)) > 55
         axes.set_xticks(ticks, labels, rotation=90 * crowded, **_PLAIN)
         axes.set_xlabel(kind.capitalize())
-    labels = [_short(names[k]) + " (memorizing)" * int(marks[k]) for k in shown]
+    labels = [_short(names[k]) + " (memorizing)" * int(is_memorizing[k]) for k in shown]
     axes.set_yticks(range(len(shown)), labels, **_PLAIN)
     axes.set_title(_title(f"Weight by {by}", len(shown), len(names)))
     least, most = (f"{end(table['weight_sum']):.3g}" for end in (min, max))
     caption = f"The weights add up to {least}" + f" to {most}, by task" * (least != most) + "."
-    if marks[shown].any():
+    if is_memorizing[shown].any():
         caption += " A kernel that memorizes training rows says little about new ones."
     figure.supxlabel(caption, fontsize="small")
     return figure

@@ -26,6 +26,8 @@ class _NeedsProbabilities:
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Classifier(Explaining, SearchParameters, ClassifierParameters):
+    """`MKLClassifier` without scikit-learn."""
+
     _name = "MKLClassifier"
 
     probability: bool = parameter(

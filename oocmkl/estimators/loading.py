@@ -18,7 +18,7 @@ def open_model(
     kinds: tuple[type[Classifier], type[Regressor], type[OneClass]],
     **resources: Any,
 ) -> Any:
-    """The model in a file or in a job's workdir, as the one of `kinds` that suits it."""
+    """The model in a file or in a job's workdir, as a fitted estimator of one of `kinds`."""
     if Path(path).is_dir():
         model, saved = model_from_workdir(path, kernels, resources.get("memory"))
         model = with_extras_of_job(model, path)

@@ -14,6 +14,8 @@ from oocmkl.training.settings import Settings
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class OneClass(Explaining, OneClassParameters):
+    """`MKLOneClass` without scikit-learn."""
+
     _name = "MKLOneClass"
 
     nu: float = 0.5

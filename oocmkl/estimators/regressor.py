@@ -10,6 +10,8 @@ from oocmkl.training.parameters import RegressorParameters, SearchParameters
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Regressor(Explaining, SearchParameters, RegressorParameters):
+    """`MKLRegressor` without scikit-learn."""
+
     _name = "MKLRegressor"
     _regression = True
 

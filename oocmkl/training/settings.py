@@ -12,8 +12,8 @@ from oocmkl.solvers.losses.smooth import SMOOTH_LOSSES
 from oocmkl.solvers.regularizers import LpNorm
 from oocmkl.solvers.spg.loop import Method
 from oocmkl.training.parameter_values import number, one_of
-from oocmkl.training.parameters import PARAMETERS as DECLARED
 from oocmkl.training.parameters import (
+    PARAMETERS,
     ClassifierParameters,
     OneClassParameters,
     RegressorParameters,
@@ -38,9 +38,9 @@ _SAVED_FIRST = (
     *("loss", "multi_class", "nu", "missing_views"),
 )
 _SAVED = {
-    name: DECLARED[name]
-    for name in (*_SAVED_FIRST, *DECLARED)
-    if DECLARED[name].saved != Saved.NEVER
+    name: PARAMETERS[name]
+    for name in (*_SAVED_FIRST, *PARAMETERS)
+    if PARAMETERS[name].saved != Saved.NEVER
 }
 
 
@@ -69,7 +69,7 @@ class Settings(RunParameters, OneClassParameters, RegressorParameters, Classifie
         super().__setattr__(name, value)
 
     def __post_init__(self) -> None:
-        for name, declaration in DECLARED.items():
+        for name, declaration in PARAMETERS.items():
             declaration.values.check(name, getattr(self, name))
         number(above=0, optional=self.regression).check("C", self.C)
         one_of(None, *LOSSES[self.regression]).check("loss", self.loss)
@@ -94,11 +94,12 @@ class Settings(RunParameters, OneClassParameters, RegressorParameters, Classifie
 
     @property
     def stacked(self) -> bool:
+        """Whether X is a stack of precomputed kernel matrices."""
         return isinstance(self.kernels, str) and self.kernels == "precomputed"
 
     @property
     def chooses_kernels(self) -> bool:
-        """Model selection then replaces "auto" by a list, before training sees it."""
+        """Whether kernels is "auto", which model selection replaces by a list before training."""
         return isinstance(self.kernels, str) and self.kernels == "auto"
 
     @property
@@ -115,7 +116,7 @@ class Settings(RunParameters, OneClassParameters, RegressorParameters, Classifie
 
     @property
     def constrained(self) -> bool:
-        """A sum under |d|_p <= 1, whose best weights lie on that sphere."""
+        """Whether this is a sum under |d|_p <= 1, whose best weights lie on that sphere."""
         return self.combine == "sum" and self.regularizer is None and self.lam is None
 
     @property
@@ -123,6 +124,7 @@ class Settings(RunParameters, OneClassParameters, RegressorParameters, Classifie
         return replace(self.method, accelerated=False) if self.step == "published" else self.method
 
     def draw_seed(self) -> int:
+        """`random_state` if that is a number, and otherwise a new draw at each call."""
         if isinstance(self.random_state, int | np.integer):
             return int(self.random_state)
         return int((self.random_state or np.random).randint(2**31 - 1))
@@ -149,6 +151,7 @@ class Settings(RunParameters, OneClassParameters, RegressorParameters, Classifie
 
 
 def _refuse(opening: str, conflicts: dict[str, bool]) -> None:
+    """Raise for the first conflict that applies. Each key completes the sentence `opening`."""
     for conflict, applies in conflicts.items():
         if applies:
             raise ValueError(f"{opening} {conflict}.")
@@ -197,7 +200,7 @@ def refuse_conflicts_with_centers(settings: Settings) -> None:
 
 
 def _regularizer_to_json(regularizer: Regularizer | None) -> list[Any] | None:
-    """Its class's name and keywords. A user's own has no keywords that a file could hold."""
+    """A regularizer's class name and keywords. The keywords of a user's class are not saved."""
     if regularizer is None:
         return None
     names = _SAVED_REGULARIZERS.get(type(regularizer))
@@ -217,10 +220,3 @@ def parameters_in(saved: dict[str, Any]) -> dict[str, Any]:
         kinds = {kind.__name__: kind for kind in _SAVED_REGULARIZERS}
         keywords["regularizer"] = kinds[name](**arguments)
     return keywords
-
-
-class Kept:  # for cli/models.py, until it reads the declarations
-    CLASSIFIER, REGRESSOR = Saved.ALWAYS_FOR_CLASSES, Saved.ALWAYS_FOR_REGRESSION
-
-
-PARAMETERS = {name: each.saved for name, each in DECLARED.items() if name != "kernels"}
