@@ -46,7 +46,7 @@ def json_labels(labels: np.ndarray | None) -> list[Any] | None:
 
 
 def summary(estimator: Any, as_json: bool, by: str = "kernel", top: int | None = None) -> dict:
-    """What training found, and the largest weights: all of them for a program that reads JSON."""
+    """A report of the fit's outcome and its largest weights. JSON gets all the weights."""
     classes, table = getattr(estimator, "classes_", None), estimator.weight_table(by, explain=True)
     sums, memorizing = table.pop("weight_sum"), table.pop("memorizing")
     memorized = float(table["share"] @ memorizing / len(np.atleast_2d(estimator.kernel_weights_)))

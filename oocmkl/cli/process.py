@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import logging
 import signal
 import sys
 import threading
@@ -78,15 +77,16 @@ def _request_checkpoint(*_: object) -> None:
         event.set()
 
 
-class _NoteHandler(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        note(record.getMessage())
-
-
 @contextmanager
 def _plain_messages() -> Iterator[None]:
     """Print the library's warnings as remarks, without file names and line numbers."""
-    log, handler = logging.getLogger("oocmkl"), _NoteHandler(logging.WARNING)
+    import logging  # `oocmkl --help` starts sooner without it.
+
+    class NoteHandler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            note(record.getMessage())
+
+    log, handler = logging.getLogger("oocmkl"), NoteHandler(logging.WARNING)
     log.addHandler(handler)
     try:
         with warnings.catch_warnings():
