@@ -11,17 +11,9 @@ import click
 from oocmkl.cli.options import Options, numbers, specified
 from oocmkl.data.groups import GMT_SUFFIXES
 from oocmkl.data.schema import suggestion
-from oocmkl.kernels import RBF, ChiSquared, Laplacian, Linear, Polynomial, Precomputed
+from oocmkl.kernels.specs import COMMAND_NAMES
 from oocmkl.regularizers import L1, ElasticNet, LogDet
 
-KERNELS = {
-    "rbf": RBF,
-    "laplacian": Laplacian,
-    "chi-squared": ChiSquared,
-    "polynomial": Polynomial,
-    "linear": Linear,
-    "precomputed": Precomputed,
-}
 REGULARIZERS = {"l1": L1, "elastic-net": ElasticNet, "logdet": LogDet}
 
 # How a flag's text becomes each setting. All others are floats.
@@ -48,7 +40,7 @@ def kernels(options: Options) -> list[Any] | str | None:
     for entry in entries:
         if "features" in entry:
             entry["features"] = _with_ranges(entry["features"])
-    return [_build(KERNELS, entry) for entry in entries] or None
+    return [_build(COMMAND_NAMES, entry) for entry in entries] or None
 
 
 def regularizer(options: Options) -> Any:
