@@ -12,8 +12,9 @@ from sklearn.preprocessing import scale
 
 from oocmkl import MKLClassifier, MKLRegressor, load
 from oocmkl.kernels import RBF
-from oocmkl.model_selection import folds, paths
+from oocmkl.model_selection import folds
 from oocmkl.model_selection.samples import Labelled
+from oocmkl.model_selection.study import Study
 
 
 def test_cross_validation_matches_fits_on_the_folds(run, tumours):
@@ -79,7 +80,7 @@ def test_leave_one_out_pools_its_values(run, tumours, diabetes):
 def test_cross_validation_resumes(run, tumours, monkeypatch):
     command = "cross-validate tumours.csv --folds 2 -C 1,5 --workdir job"
     first = run.json(command)
-    monkeypatch.delattr(paths, "fit")
+    monkeypatch.delattr(Study, "fit")
     assert run.json(command) == first
 
 
