@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -52,7 +53,8 @@ def with_files(options: Options, files: tuple[str, ...]) -> Options:
 
 def labelled_rows(data: Dataset) -> Labelled:
     """A data set's rows, labels and weights, as separate arguments for an estimator."""
-    return Labelled(replace(data, labels=None, weights=None), data.labels, data.weights)
+    y: Any = data.labels  # None for one class
+    return Labelled(replace(data, labels=None, weights=None), y, data.weights)
 
 
 def labelled_stack(source: Input, labelled: bool = True) -> Labelled:
