@@ -14,7 +14,7 @@ from scipy.sparse import issparse
 
 from oocmkl.runtime.cluster import active_client
 from oocmkl.storage import files
-from oocmkl.storage.arrays.locations import map_view, pickled_by_location
+from oocmkl.storage.arrays.locations import pickled_by_location
 from oocmkl.storage.arrays.paths import open_array
 from oocmkl.storage.arrays.read_only import read_only
 from oocmkl.storage.chunks import CHECKSUM_BYTES
@@ -75,11 +75,6 @@ class ArrayGrid(Grid):
 
     def __reduce__(self) -> tuple:
         return *pickled_by_location(ArrayGrid, self.array), {"watch": self.watch}
-
-
-def _map_again(*location: Any) -> ArrayGrid:
-    """Pickles of released versions name this function."""
-    return ArrayGrid(map_view(*location))
 
 
 class DaskGrid(Grid):

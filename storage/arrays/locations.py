@@ -48,10 +48,10 @@ def _opener_of_map(array: np.ndarray) -> Callable[[], np.ndarray] | None:
     if not (is_map and isinstance(root, np.memmap) and root.filename and root.mode != "c"):
         return None
     offset = root.offset + array.ctypes.data - root.ctypes.data
-    return partial(map_view, root.filename, array.shape, array.dtype, offset, array.strides)
+    return partial(_map_view, root.filename, array.shape, array.dtype, offset, array.strides)
 
 
-def map_view(file: str, shape: tuple, dtype: np.dtype, offset: int, strides: tuple) -> np.ndarray:
+def _map_view(file: str, shape: tuple, dtype: np.dtype, offset: int, strides: tuple) -> np.ndarray:
     """A read-only array whose first entry is `offset` bytes into the file."""
     return np.ndarray(shape, dtype, np.memmap(file, np.uint8, mode="r"), offset, strides)
 
