@@ -50,8 +50,8 @@ LEAST_SCALE = 1e-9
 
 
 @dataclass(frozen=True)
-class Choice:
-    """What the sample taught, as plain lists that a workdir keeps."""
+class KernelChoice:
+    """What was learned from the sample, as plain lists that a workdir keeps."""
 
     columns: list[int]  # encoded; none if there was nothing to learn
     rates: list[list[float]]  # by component and column, on standardized values or on ranks
@@ -93,7 +93,7 @@ def with_chosen_kernels(
 
 
 def _moves_to_centers(n_rows: int, settings: Settings) -> bool:
-    """Not if a solver is chosen already, or something is asked for that only the exact one has."""
+    """Whether there are too many rows for the exact solver, and no setting requires it."""
     decided = (settings.n_centers, settings.loss, settings.epsilon) != (None, None, None)
     if decided or n_rows <= MOST_EXACT_ROWS:
         return False
@@ -104,8 +104,8 @@ def _moves_to_centers(n_rows: int, settings: Settings) -> bool:
     return True
 
 
-def _remembered(survey: Survey, settings: Settings, context: Context) -> Choice:
-    """A job must resume with the kernels that it had, on any machine and with any budget."""
+def _remembered(survey: Survey, settings: Settings, context: Context) -> KernelChoice:
+    """The workdir's choice, or a new one. A job keeps its kernels on any machine and budget."""
     data, memory = survey.data, _free_memory(survey.source, context.memory)
     stats = survey.statistics(memory // 2)
     targets = Targets.of(survey, Spill(memory // 16, lambda: context.folder("spill")).zeros)
@@ -122,7 +122,7 @@ def _remembered(survey: Survey, settings: Settings, context: Context) -> Choice:
     )
     path = context.folder("chosen-kernels") / name
     with suppress(FileNotFoundError, DamagedFile):
-        return Choice(**read_archive(path, KIND, VERSION).header)
+        return KernelChoice(**read_archive(path, KIND, VERSION).header)
     choice = choose()
     write_archive(path, KIND, VERSION, asdict(choice), {})
     return choice
@@ -137,18 +137,18 @@ def _free_memory(source: Source, memory: int) -> int:
 
 def _choose(
     data: Dataset, targets: Targets, stats: Statistics, seed: int, memory: int, context: Context
-) -> Choice:
-    if (sample := draw_sample(data, targets, stats, seed, memory, context)) is None:
-        return Choice([], [], [], 0.0, whole=False)
+) -> KernelChoice:
+    if (sample := draw_sample(data, targets, stats, seed, memory)) is None:
+        return KernelChoice([], [], [], 0.0, whole=False)
     side_by_side = sum(PAIR_BYTES * len(block.outputs) ** 2 for block in sample.blocks)
     workers = context.workers if side_by_side <= memory // 2 else context.workers.alone()
     posterior = Posterior(list(COMPONENTS.values()), sample.blocks, sample.groups, workers)
     rates, residual = learn_rates(posterior)
     lists = sample.columns.tolist(), rates[:, sample.groups].tolist(), sample.factors.tolist()
-    return Choice(*lists, residual * sample.unit, sample.whole)
+    return KernelChoice(*lists, residual * sample.unit, sample.whole)
 
 
-def _kernels(choice: Choice, schema: Schema, standardized: bool) -> list[Any]:
+def _kernels(choice: KernelChoice, schema: Schema, standardized: bool) -> list[Any]:
     input_of, names, kernels = schema.input_of(), schema.input_names, []
     inputs, first, place = np.unique(
         input_of[choice.columns], return_index=True, return_inverse=True
@@ -179,5 +179,5 @@ def _kernels(choice: Choice, schema: Schema, standardized: bool) -> list[Any]:
 
 
 def _rounded(value: float) -> float:
-    """To three digits, which is more than a sample tells, and easy to read."""
+    """The value to three digits, which is more than a sample tells, and easy to read."""
     return float(f"{value:.3g}")

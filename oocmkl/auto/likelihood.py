@@ -26,7 +26,7 @@ MOST_EVALUATIONS = 30
 
 # Prior deviations of a column's log rate: the part that all kernels share, and each one's own.
 # Larger ones silence useless columns sooner, and find more of them useful by chance.
-SHARED_SPREAD, OWN_SPREAD = 1.5, 1.0
+SHARED_SPREAD, KERNEL_SPREAD = 1.5, 1.0
 
 # Medians and log deviations of the priors on a kernel's variance and on the noise's, for outputs
 # of variance 1.
@@ -53,7 +53,7 @@ class Component(NamedTuple):
     freedom: float  # the deviation of its log; 0 fixes it
 
 
-class Block(NamedTuple):
+class RowBlock(NamedTuple):
     values: np.ndarray  # (columns, rows), float32
     ranks: np.ndarray
     outputs: np.ndarray  # (rows, outputs)
@@ -97,7 +97,7 @@ class Posterior:
     """
 
     components: Sequence[Component]
-    blocks: Sequence[Block]
+    blocks: Sequence[RowBlock]
     groups: np.ndarray  # for each column; the columns of a group share their rates
     workers: Workers
 
@@ -120,7 +120,7 @@ class Posterior:
     def point(self, vector: np.ndarray) -> _Point:
         relevance = vector[: self.n_relevances].reshape(-1, self.n_groups)
         log_sharpness, log_variance = KERNEL_STEP * vector[self.n_relevances : -1].reshape(2, -1)
-        shares = softmax(SHARED_SPREAD * relevance[0] + OWN_SPREAD * relevance[1:], axis=1)
+        shares = softmax(SHARED_SPREAD * relevance[0] + KERNEL_SPREAD * relevance[1:], axis=1)
         medians = np.array([each.sharpness for each in self.components])
         sharpness = medians * np.exp(self.freedom * log_sharpness)
         # A broad kernel is mostly a constant, which is no part of its variance.
@@ -139,7 +139,7 @@ class Posterior:
         through_amplitude = total.by_amplitude / exprel(point.sharpness)
         gradient = [
             SHARED_SPREAD * by_relevance.sum(axis=0),
-            OWN_SPREAD * by_relevance.ravel(),
+            KERNEL_SPREAD * by_relevance.ravel(),
             KERNEL_STEP * self.freedom * (by_all_rates - through_amplitude),
             KERNEL_STEP * total.by_amplitude,
             [NOISE_STEP * total.by_noise],
@@ -151,7 +151,7 @@ class Posterior:
             self.best_loss, self.best = loss, Learned(point.rates, residual)
         return loss, np.concatenate(gradient) + self.precision * vector
 
-    def _terms(self, point: _Point, block: Block) -> _BlockTerms:
+    def _terms(self, point: _Point, block: RowBlock) -> _BlockTerms:
         """Only the lower triangles of the matrices count."""
         n, n_outputs = block.outputs.shape
         kernels = np.zeros((len(self.components), n, n), np.float32)
@@ -211,9 +211,9 @@ def _subtract_distances(
     for i in range(columns.shape[1]):
         line = out[i]
         for j in range(len(columns)):
-            column, own, rate = columns[j], columns[j, i], rates[j]
+            column, value, rate = columns[j], columns[j, i], rates[j]
             for k in range(i):
-                apart = abs(column[k] - own)
+                apart = abs(column[k] - value)
                 line[k] -= rate * (apart * apart if squared else apart)
 
 
@@ -225,7 +225,7 @@ def _add_weighted_distances(
     for i in range(columns.shape[1]):
         line = weights[i]
         for j in range(len(columns)):
-            column, own, total = columns[j], columns[j, i], sums[j]
+            column, value, total = columns[j], columns[j, i], sums[j]
             for k in range(i):
-                apart = abs(column[k] - own)
+                apart = abs(column[k] - value)
                 total[k] += line[k] * (apart * apart if squared else apart)

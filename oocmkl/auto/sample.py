@@ -6,16 +6,14 @@ from math import isqrt
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from oocmkl.auto.likelihood import PAIR_BYTES, Block
-from oocmkl.context import Context
+from oocmkl.auto.likelihood import PAIR_BYTES, RowBlock
 from oocmkl.data import Dataset, Schema
 from oocmkl.kernels.column_maps import ColumnMap, quantiles_of
 from oocmkl.kernels.compute.batch import dense
 from oocmkl.model.scaling import Roles, Scaler, Statistics
 from oocmkl.runtime.spans import spans
-from oocmkl.storage.arrays.sources import Source, small_batches
+from oocmkl.storage.rows.views import take
 from oocmkl.training.exact.targets import Targets
 from oocmkl.training.prepare.budget import row_bytes_of
 
@@ -40,19 +38,19 @@ DRAWN_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
-class Sample:
-    blocks: list[Block]
+class LearningSample:
+    blocks: list[RowBlock]
     columns: np.ndarray  # the encoded columns that it holds
-    groups: np.ndarray  # for each of those; the categories of a text column make one group
-    factors: np.ndarray  # for each of those, what standardized it
+    groups: np.ndarray  # for each column; the categories of a text column make one group
+    factors: np.ndarray  # for each column, what standardized it
     unit: float  # of the outputs
     whole: bool  # whether every column that varies on it is there
 
 
 def draw_sample(
-    data: Dataset, targets: Targets, stats: Statistics, seed: int, memory: int, context: Context
-) -> Sample | None:
-    """None if there is nothing to learn, because the targets or all columns are constant.
+    data: Dataset, targets: Targets, stats: Statistics, seed: int, memory: int
+) -> LearningSample | None:
+    """The sample, or None if the targets or all of the columns are constant.
 
     It leaves half of `memory` for the matrices of a block.
     """
@@ -61,7 +59,7 @@ def draw_sample(
     rows = _choose_rows(targets, most_rows, np.random.default_rng(seed))
     none = np.zeros(data.source.shape[1], bool)
     scaler = Scaler.learn(stats, Roles(none, none, none), standardize=True)
-    X = _read(data.source, scaler, rows, memory // 16, context)
+    X = scaler.transform(take(data.source, rows), np.dtype(np.float32))
     outputs, unit = _outputs(targets, rows)
     varies = np.ravel(dense(X.max(axis=0) - X.min(axis=0))) > 0
     if not (unit > 0 and varies.any()):
@@ -76,11 +74,13 @@ def draw_sample(
     quantiles = quantiles_of(values, weights, values.min(axis=0), values.max(axis=0))
     ranks = ColumnMap(np.ones(len(quantiles)), quantiles)(values)
     blocks = [
-        Block(values[some].T.copy(), ranks[some].T.copy(), outputs[some], weights[some])
+        RowBlock(values[some].T.copy(), ranks[some].T.copy(), outputs[some], weights[some])
         for some in np.array_split(np.arange(len(rows)), -(-len(rows) // block_rows))
     ]
     groups = _groups(data.schema, columns)
-    return Sample(blocks, columns, groups, scaler.factor[kept], unit, bool((kept == varies).all()))
+    return LearningSample(
+        blocks, columns, groups, scaler.factor[kept], unit, bool((kept == varies).all())
+    )
 
 
 def _groups(schema: Schema, columns: np.ndarray) -> np.ndarray:
@@ -93,7 +93,7 @@ def _groups(schema: Schema, columns: np.ndarray) -> np.ndarray:
 
 
 def _choose_rows(targets: Targets, count: int, random: np.random.Generator) -> np.ndarray:
-    """In random order. Rare classes get more than their share, or a sample might hold none."""
+    """Row numbers in random order. Rare classes get more than their share, so none is missed."""
 
     def usable() -> Iterator[np.ndarray]:
         for span in spans(len(targets.weights), DRAWN_AT_ONCE):
@@ -104,26 +104,13 @@ def _choose_rows(targets: Targets, count: int, random: np.random.Generator) -> n
         sizes = sum(np.bincount(targets.values[some], minlength=n_classes) for some in usable())
     rows, keys = np.empty(0, np.int64), np.empty(0)
     for some in usable():
-        own = random.exponential(size=len(some))
+        draws = random.exponential(size=len(some))
         if targets.classes is not None:
-            own *= np.sqrt(sizes)[targets.values[some]]
-        rows, keys = np.append(rows, some), np.append(keys, own)
+            draws *= np.sqrt(sizes)[targets.values[some]]
+        rows, keys = np.append(rows, some), np.append(keys, draws)
         least = np.argsort(keys)[:count]
         rows, keys = rows[least], keys[least]
     return random.permutation(rows)
-
-
-def _read(source: Source, scaler: Scaler, rows: np.ndarray, memory: int, context: Context) -> Any:
-    """The rows, scaled and in the order given, from one pass."""
-    ascending, parts = np.sort(rows), []
-    for start, block in small_batches(source, memory):
-        context.check()
-        first, last = ascending.searchsorted([start, start + block.shape[0]])
-        if first < last:
-            picked = block[ascending[first:last] - start]
-            parts.append(scaler.transform(picked, np.dtype(np.float32)))
-    joined = sparse.vstack(parts, format="csr") if scaler.sparse else np.concatenate(parts)
-    return joined[ascending.searchsorted(rows)]
 
 
 def _outputs(targets: Targets, rows: np.ndarray) -> tuple[np.ndarray, float]:

@@ -1,14 +1,14 @@
 """Probabilities for a trained classifier, from the decision values of held-out rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from oocmkl.model.base import Model
 from oocmkl.model.calibration import Calibration
-from oocmkl.model.trained import Model
 from oocmkl.model_selection import paths
 from oocmkl.model_selection.folds import Fold, Split
 from oocmkl.model_selection.samples import Labelled, pooled
@@ -20,42 +20,35 @@ COMPARED_ROWS = 1000
 
 
 def calibrate(study: Study, model: Model, folds: Sequence[Split]) -> Calibration:
-    """Each fold costs a fit. Rows from a validation file cost none, as `model` never saw them."""
-    most = study.most_scored(len(folds))
+    """The calibration of `model`. Each fold costs a fit, and a validation file costs none."""
 
-    def of_fold(lane: Study, place: int, fold: Split) -> np.ndarray:
-        train, held = fold.split(lane.data, most)
-        if not isinstance(fold, Fold):
-            return lane.values(model, held)
-        trained, compared = _fitted(lane.of_fold(train, place), place), _compared_rows(train)
-        theirs, final = lane.values(trained, compared), lane.values(model, compared)
-        return _aligned(lane.values(trained, held), theirs, final)
+    def fold_values(fold: Study, held: Labelled, number: int) -> list[np.ndarray]:
+        if not isinstance(folds[number], Fold):
+            return [fold.values(model, held)]
+        trained, compared = _fitted(fold, number), _compared_rows(fold.data)
+        of_fold, of_final = fold.values(trained, compared), fold.values(model, compared)
+        return [_aligned(fold.values(trained, held), of_fold, of_final)]
 
-    values = study.each("Calibration, fit", folds, of_fold)
-    return _scorer(study, folds, most).calibration(np.concatenate(values))
+    return _calibrations(study, "Calibration, fit", folds, fold_values)[0]
 
 
 def calibrate_path(
     study: Study, models: Sequence[Model], costs: Any, norms: Any, folds: Sequence[Split]
 ) -> list[Calibration]:
-    """For the model of each C and, within it, each p."""
-    most = study.most_scored(len(folds))
+    """The calibration of each model of a path: for each C and, within it, each p."""
 
-    def of_fold(lane: Study, place: int, fold: Split) -> list[np.ndarray]:
-        train, held = fold.split(lane.data, most)
-        compared, lane = _compared_rows(train), lane.of_fold(train, place)
+    def fold_values(fold: Study, held: Labelled, number: int) -> list[np.ndarray]:
+        compared = _compared_rows(fold.data)
         assert held.rows is not None and compared.rows is not None
         rows = np.union1d(held.rows, compared.rows)
-        is_held, points = np.isin(rows, held.rows), paths.grid(lane.settings, costs, norms)
-        path = list(paths.held_out_values(lane, points, train.take(rows)))
+        is_held, points = np.isin(rows, held.rows), paths.grid(fold.settings, costs, norms)
+        path = list(paths.held_out_values(fold, points, fold.data.take(rows)))
         return [
-            _aligned(values[is_held], values[~is_held], lane.values(model, compared))
+            _aligned(values[is_held], values[~is_held], fold.values(model, compared))
             for model, values in zip(models, path, strict=True)
         ]
 
-    by_fold = study.each("Calibration, path", folds, of_fold)
-    scorer = _scorer(study, folds, most)
-    return [scorer.calibration(np.concatenate(values)) for values in zip(*by_fold, strict=True)]
+    return _calibrations(study, "Calibration, path", folds, fold_values)
 
 
 def _compared_rows(train: Labelled) -> Labelled:
@@ -73,14 +66,23 @@ def _aligned(values: np.ndarray, of_fold: np.ndarray, of_final: np.ndarray) -> n
     return levels[1] + (values - levels[0]) * (after / before if before else 1.0)
 
 
-def _scorer(study: Study, folds: Sequence[Split], most: int) -> Scorer:
+def _calibrations(
+    study: Study,
+    title: str,
+    folds: Sequence[Split],
+    fold_values: Callable[[Study, Labelled, int], list[np.ndarray]],
+) -> list[Calibration]:
+    """A calibration for each model whose held-out values `fold_values` gives."""
+    most = study.most_scored(len(folds))
+    by_fold = study.held_out(title, folds, most, fold_values)
     held = pooled([fold.held_out(study.data, most) for fold in folds])
-    return Scorer.of(None, study.classes, None, held)
+    scorer = Scorer.of(None, study.classes, None, held)
+    return [scorer.calibration(np.concatenate(values)) for values in zip(*by_fold, strict=True)]
 
 
-def _fitted(study: Study, place: int) -> Model:
+def _fitted(study: Study, number: int) -> Model:
     settings = study.settings
-    workdir = settings.workdir and Path(settings.workdir, f"calibration-{place + 1}")
+    workdir = settings.workdir and Path(settings.workdir, f"calibration-{number + 1}")
     (model,) = study.fit([replace(settings, workdir=workdir)])
     if is_unfinished(model):
         raise Unfinished(model, settings)

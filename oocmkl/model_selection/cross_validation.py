@@ -9,7 +9,7 @@ from oocmkl.context import log
 from oocmkl.model_selection import paths
 from oocmkl.model_selection.folds import Fold
 from oocmkl.model_selection.samples import Labelled, pooled
-from oocmkl.model_selection.scores import scores, to_score
+from oocmkl.model_selection.scoring import scores, to_score
 from oocmkl.model_selection.study import Study
 from oocmkl.model_selection.tuning import Tuning, with_cost
 
@@ -27,14 +27,12 @@ def cross_validate(
     if any(part.drawn_from is not None for part in held):
         log.warning(f"Each fold is scored on up to {most:,} of its rows. More memory takes more.")
 
-    def outputs_of(lane: Study, place: int, fold: Fold) -> list[np.ndarray]:
-        train, held = fold.split(lane.data, most)
-        inner = lane.of_fold(train, place)
-        inner, _ = with_cost(inner, tuning.folds(inner), tuning)
-        path = paths.held_out_values(inner, paths.grid(inner.settings, costs, norms), held)
+    def fold_outputs(fold: Study, rows: Labelled, number: int) -> list[np.ndarray]:
+        fold, _ = with_cost(fold, tuning.folds(fold), tuning)
+        path = paths.held_out_values(fold, paths.grid(fold.settings, costs, norms), rows)
         return [to_score(classes, values) for values in path]
 
-    by_fold = study.each("Fold", folds, outputs_of)
+    by_fold = study.held_out("Fold", folds, most, fold_outputs)
     return [
         {"C": "auto" if tuning.choose_cost or point.C is None else point.C, "p": point.p}
         | _summary(classes, held, outputs)
@@ -45,11 +43,11 @@ def cross_validate(
 def _summary(
     classes: np.ndarray | None, held: Sequence[Labelled], outputs: Sequence[np.ndarray]
 ) -> dict[str, float]:
-    each = [
+    by_fold = [
         scores(classes, part.y, output, part.weights)
         for part, output in zip(held, outputs, strict=True)
     ]
-    means = {name: float(np.mean([fold[name] for fold in each])) for name in each[0]}
+    means = {name: float(np.mean([fold[name] for fold in by_fold])) for name in by_fold[0]}
     first, everything = next(iter(means)), pooled(held)
     # A fold that lacks a class has no AUC or balanced accuracy, and one row has no R².
     if classes is None:
@@ -59,5 +57,5 @@ def _summary(
     if too_small:
         together = scores(classes, everything.y, np.concatenate(outputs), everything.weights)
         means |= {name: value for name, value in together.items() if name != "accuracy"}
-    spread = np.std([fold[first] for fold in each], ddof=1) if len(each) > 1 else np.nan
+    spread = np.std([fold[first] for fold in by_fold], ddof=1) if len(by_fold) > 1 else np.nan
     return means | {f"{first}_std": float(spread)}

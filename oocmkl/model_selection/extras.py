@@ -7,11 +7,10 @@ from typing import Any
 from uuid import uuid4
 
 from oocmkl.context import holding
+from oocmkl.model.base import ENDINGS, Model, SearchRecord
 from oocmkl.model.calibration import Calibration
-from oocmkl.model.trained import Model
 from oocmkl.storage.archive import DamagedFile, read_archive, write_archive
 from oocmkl.storage.checkpoint import load_checkpoint, store_folder
-from oocmkl.training.job.run import ENDINGS
 
 KIND, VERSION = "calibration", 1
 FOLDER, FILE = "calibration", "result"
@@ -19,11 +18,11 @@ FOLDER, FILE = "calibration", "result"
 
 @contextmanager
 def keeping_extras(
-    workdir: Any, extras: dict[str, Any], calibrates: bool
+    workdir: Any, search: SearchRecord | None, calibrates: bool
 ) -> Iterator[Callable[[Calibration], None]]:
-    """The fit's checkpoints hold `extras`. It yields the function that keeps a calibration.
+    """The fit's checkpoints hold `search`. This yields the function that keeps a calibration.
 
-    That comes after the last checkpoint, so an id ties the two, and a later fit never inherits it.
+    A calibration comes after the last checkpoint. An id ties the two, so no later fit inherits it.
     """
     with holding(workdir) as job:
         if job is None:
@@ -36,6 +35,7 @@ def keeping_extras(
             write_archive(job.folder(FOLDER) / FILE, KIND, VERSION, header, {})
             job.finish()
 
+        extras = {} if search is None else {"search": search}
         annotations = {"extras": extras, "calibration_id": call if calibrates else None}
         with job.annotated(annotations, "calibration" if calibrates else None):
             yield keep
@@ -45,11 +45,11 @@ def with_extras_of_job(model: Model, workdir: Any) -> Model:
     """The model of a workdir's checkpoint as `fit` returns it. It is unfinished if uncalibrated."""
     saved = load_checkpoint(workdir)
     header = {} if saved is None else saved.header
-    model = replace(model, extras=model.extras | header.get("extras", {}))
+    model = model.with_extras(header.get("extras", {}))
     if header.get("calibration_id") is None or model.outcome.reason not in ENDINGS:
         return model
     with suppress(FileNotFoundError, DamagedFile):
         kept = read_archive(store_folder(workdir, FOLDER) / FILE, KIND, VERSION).header
         if kept["id"] == header["calibration_id"]:
-            return replace(model, extras=model.extras | {"calibration": kept["calibration"]})
+            return replace(model, calibration=Calibration.from_json(kept["calibration"]))
     return replace(model, outcome=replace(model.outcome, reason="checkpoint"))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from oocmkl.context import log
-from oocmkl.model_selection.columns import Columns, pieces
+from oocmkl.model_selection.row_arrays import RowArrays, pieces
 from oocmkl.model_selection.samples import Labelled
 
 # The block of the rows that every fold trains on.
@@ -19,15 +19,17 @@ INNER_FOLDS, ENOUGH_ROWS = 5, 5000
 
 @dataclass(frozen=True)
 class Fold:
+    """The rows are dealt into blocks, and a fold holds out one block."""
+
     block_of: np.ndarray  # for each row; one array serves all the folds
     held_block: int
     forward: bool = False  # later blocks lie in the future, and are not trained on
-    columns: Columns = Columns()
+    arrays: RowArrays = RowArrays()
 
     @property
     def held(self) -> np.ndarray:
         blocks = self.block_of
-        return self.columns.rows_where(len(blocks), lambda span: blocks[span] == self.held_block)
+        return self.arrays.rows_where(len(blocks), lambda span: blocks[span] == self.held_block)
 
     def held_out(self, data: Labelled, most: int | None = None) -> Labelled:
         """The rows held out, or a sample of `most` of them."""
@@ -36,9 +38,6 @@ class Fold:
     def training(self, data: Labelled) -> Labelled:
         compare = np.greater_equal if self.forward else np.equal
         return data.without(lambda span: compare(self.block_of[span], self.held_block))
-
-    def split(self, data: Labelled, most: int | None = None) -> tuple[Labelled, Labelled]:
-        return self.training(data), self.held_out(data, most)
 
 
 @dataclass(frozen=True)
@@ -50,8 +49,8 @@ class Validation:
     def held_out(self, data: Labelled, most: int | None = None) -> Labelled:
         return self.rows.sample(self.rows.usable, most)
 
-    def split(self, data: Labelled, most: int | None = None) -> tuple[Labelled, Labelled]:
-        return data, self.held_out(data, most)
+    def training(self, data: Labelled) -> Labelled:
+        return data
 
 
 Split = Fold | Validation
@@ -112,7 +111,7 @@ def by_time(data: Labelled, times: np.ndarray, count: int, share: float | None) 
     """Each fold trains on the past alone. With `share`, one fold holds out the latest rows."""
     rows = data.usable
     starts = np.arange(1, count + 1) / (count + 1) if share is None else np.array([1 - share])
-    ordered = data.columns.computed(len(rows), lambda span: times[rows[span]])
+    ordered = data.arrays.computed(len(rows), lambda span: times[rows[span]])
     ordered.sort()
     edges = ordered[np.minimum(np.round(starts * len(rows)).astype(int), len(rows) - 1)]
     if len(np.unique(edges)) < len(edges) or edges[0] == ordered[0]:
@@ -155,7 +154,7 @@ def _shuffled_rows(data: Labelled, classify: bool, seed: int) -> np.ndarray:
         log.warning(f"{alone} row(s), each the only one of its class, are never held out.")
     sizes[sizes == 1] = 0
     # A stable counting sort, which needs only a piece of the rows in RAM.
-    ordered, filled = data.columns.zeros(sizes.sum(), rows.dtype), np.cumsum(sizes) - sizes
+    ordered, filled = data.arrays.zeros(sizes.sum(), rows.dtype), np.cumsum(sizes) - sizes
     for span in pieces(len(rows)):
         codes = classes.searchsorted(data.y[rows[span]])
         order = np.argsort(codes, kind="stable")
@@ -179,7 +178,7 @@ def _folds(
     forward: bool = False,
 ) -> list[Fold]:
     """`blocks` gives the block of each row in a span of `rows`."""
-    block_of, filled = data.columns.zeros(len(data.y), np.int16), np.zeros(count, bool)
+    block_of, filled = data.arrays.zeros(len(data.y), np.int16), np.zeros(count, bool)
     block_of[:] = NEVER_HELD
     for span in pieces(len(rows)):
         block_of[rows[span]] = some = blocks(span)
@@ -188,4 +187,4 @@ def _folds(
         raise ValueError(
             f"{len(rows)} sample(s) can be held out, which is too few for {count} fold(s)."
         )
-    return [Fold(block_of, block, forward, data.columns) for block in range(count)]
+    return [Fold(block_of, block, forward, data.arrays) for block in range(count)]

@@ -1,8 +1,9 @@
 """What a view is worth: the held-out score that is lost without it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,17 +11,19 @@ import numpy as np
 from scipy import sparse
 
 from oocmkl.context import log
+from oocmkl.data import Dataset
 from oocmkl.kernels.specs import label
 from oocmkl.model.calibration import Link
-from oocmkl.model.opened import Opened
+from oocmkl.model.prediction import OpenRows
+from oocmkl.model.views import View
 from oocmkl.model_selection import paths
-from oocmkl.model_selection.folds import Fold, inner_folds
-from oocmkl.model_selection.samples import Labelled, PickedRows, pooled
+from oocmkl.model_selection.folds import inner_folds
+from oocmkl.model_selection.samples import Labelled, pooled
 from oocmkl.model_selection.scoring import Scorer
 from oocmkl.model_selection.study import Study, open_study
-from oocmkl.model_selection.views import View
 from oocmkl.storage.arrays.read_only import read_only
 from oocmkl.storage.arrays.sources import Block, Source, as_source
+from oocmkl.storage.rows.views import take
 from oocmkl.training.settings import Settings
 
 # The interval is the middle 95% of this many bootstrap resamples of the rows.
@@ -40,8 +43,8 @@ class Importance(NamedTuple):
     high: float
 
 
-def _rows_to_permute(rows: Opened, held: Labelled, random: np.random.Generator) -> Labelled:
-    """All that have weight, or as many as the budget holds a few copies of."""
+def _rows_to_permute(rows: OpenRows, held: Labelled, random: np.random.Generator) -> Labelled:
+    """The rows that have weight, or as many as the budget holds a few copies of."""
     row_bytes = rows.data.source.row_bytes + 8 * FEWEST_REPEATS * len(rows.model.intercept)
     most, usable = int(np.clip(rows.memory // (16 * row_bytes), 2, MOST_ROWS)), held.usable
     if len(usable) > most:
@@ -51,7 +54,7 @@ def _rows_to_permute(rows: Opened, held: Labelled, random: np.random.Generator) 
 
 
 def by_permuting(
-    rows: Opened,
+    rows: OpenRows,
     held: Labelled,
     views: list[View],
     scoring: Any,
@@ -64,9 +67,9 @@ def by_permuting(
     assert held.rows is not None
     n = len(held.rows)
     scorer = replace(Scorer.of(scoring, rows.model.classes, settings.class_weight, held), link=link)
-    X = PickedRows(rows.data.source, held.rows).read(0, n)
-    rows = replace(rows.with_rows(as_source(X)), memory=rows.memory // 2)
-    whole, is_sum = rows.values(), rows.model.description.combine == "sum"
+    data = rows.data.with_rows(partial(_taken, held.rows))
+    rows = replace(rows, data=data, memory=rows.memory // 2)
+    whole, is_sum = rows.values(), rows.model.is_additive
     repeats = int(np.clip(PERMUTED_ROWS // n, FEWEST_REPEATS, MOST_REPEATS))
     orders, weights = [random.permutation(n) for _ in range(repeats)], rows.model.weights
 
@@ -78,8 +81,8 @@ def by_permuting(
             return [whole - part + part[order] for order in orders]
         if view.columns is None:
             raise ValueError('A product\'s precomputed kernels cannot be permuted. Use "drop".')
-        blocks = (_with_columns(X, view.columns, X[order]) for order in orders)
-        return [rows.with_rows(as_source(block)).values() for block in blocks]
+        variants = (_with_view(data, view, partial(_permuted, order)) for order in orders)
+        return [replace(rows, data=variant).values() for variant in variants]
 
     return _importances(scorer, whole, ((view.name, permuted(view)) for view in views), random)
 
@@ -92,29 +95,24 @@ def by_dropping(
         raise ValueError("There is one view, and without it nothing is left to fit.")
     with open_study(X, y, weights, settings) as study:
         folds = inner_folds(study.data, not settings.regression, study.seed)
-        held = pooled([fold.held_out(study.data, _most_held(study, folds)) for fold in folds])
+        # Resampling a row takes about as much again as scoring it, and its counts twice that.
+        most = study.most_scored(4 * len(folds))
+        held = pooled([fold.held_out(study.data, most) for fold in folds])
         scorer = Scorer.of(scoring, study.classes, settings.class_weight, held)
-        whole = _cross_validated(study, folds, "With every view")
+
+        def values(variant: Study, title: str) -> np.ndarray:
+            return np.concatenate(variant.held_out(f"{title}, fold", folds, most, _fold_values))
+
+        whole = values(study, "With every view")
         without = (
-            (view.name, [_cross_validated(_without(study, view), folds, f"Without {view.name!r}")])
-            for view in views
+            (view.name, [values(_without(study, view), f"Without {view.name!r}")]) for view in views
         )
         return _importances(scorer, whole, without, np.random.default_rng(study.seed))
 
 
-def _most_held(study: Study, folds: list[Fold]) -> int:
-    """Resampling a row takes about as much again as scoring it, and its counts twice that."""
-    return study.most_scored(4 * len(folds))
-
-
-def _cross_validated(study: Study, folds: list[Fold], title: str) -> np.ndarray:
-    def values(lane: Study, place: int, fold: Fold) -> np.ndarray:
-        train, held = fold.split(lane.data, _most_held(study, folds))
-        lane = lane.of_fold(train, place)
-        (found,) = paths.held_out_values(lane, [lane.settings], held)
-        return found
-
-    return np.concatenate(study.each(f"{title}, fold", folds, values))
+def _fold_values(fold: Study, held: Labelled, number: int) -> np.ndarray:
+    (values,) = paths.held_out_values(fold, [fold.settings], held)
+    return values
 
 
 def _importances(
@@ -137,12 +135,32 @@ def _importances(
         turns = enumerate(np.array_split(counts, MOST_REPEATS))
         return np.concatenate([scorer.resampled(values[k % len(values)], c) for k, c in turns])
 
-    baseline, found = resampled([whole]), {}
+    baseline, importances = resampled([whole]), {}
     for name, values in variants:
         mean = float(np.mean([score - scorer.score(each) for each in values]))
         low, high = np.nanpercentile(baseline - resampled(values), PERCENTILES).tolist()
-        found[name] = Importance(mean, min(low, mean), max(high, mean))
-    return found
+        importances[name] = Importance(mean, min(low, mean), max(high, mean))
+    return importances
+
+
+def _with_view(
+    data: Dataset, view: View, change: Callable[[Source, np.ndarray], Source]
+) -> Dataset:
+    """The data with `change` applied to a view's encoded columns, and to its input columns."""
+    assert view.columns is not None
+    input_of = data.schema.input_of()
+    inputs = np.unique(input_of[view.columns[view.columns < len(input_of)]])  # Flags have none.
+    source = change(data.source, view.columns)
+    return replace(data, source=source, open_columns=lambda: change(data.columns, inputs))
+
+
+def _taken(rows: np.ndarray, source: Source) -> Source:
+    return as_source(take(source, rows))
+
+
+def _permuted(order: np.ndarray, source: Source, columns: np.ndarray) -> Source:
+    block = source.read(0, len(order))
+    return as_source(_with_columns(block, columns, block[order]))
 
 
 def _with_columns(block: Any, columns: np.ndarray, other: Any) -> Block:
@@ -170,18 +188,20 @@ class _Blanked:
 
 
 def _without(study: Study, view: View) -> Study:
-    X, kernels = study.data.X, study.settings.kernels
+    inputs = study.survey.inputs
     if view.columns is not None:
-        X = replace(X, source=_Blanked(X.source, view.columns))
+        inputs = inputs.with_data(_with_view(inputs.data, view, _Blanked))
     elif study.settings.stacked:
-        X = [matrix for k, matrix in enumerate(_matrices(X)) if k not in view.kernels]
+        kept = [K for k, K in enumerate(_matrices(inputs.stack)) if k not in view.kernels]
+        inputs = replace(inputs, stack=kept)
     else:
-        kernels = [spec for spec in kernels if label(spec) != view.name]
-    return replace(study, data=replace(study.data, X=X)).with_settings(kernels=kernels)
+        kernels = [spec for spec in study.settings.kernels if label(spec) != view.name]
+        study = study.with_settings(kernels=kernels)
+    return study.with_inputs(inputs)
 
 
 def _matrices(stack: Any) -> list[Any]:
-    """Those of a stack, of which nothing is read."""
+    """The kernel matrices of a stack. None is read."""
     if isinstance(stack, list | tuple):
         return list(stack)
     if isinstance(stack, str | os.PathLike) and not Path(stack).is_dir():

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from oocmkl.model.base import Model
 from oocmkl.model.file import read_model, write_model
-from oocmkl.model.trained import Model
 from oocmkl.model_selection.study import Study
 from oocmkl.storage.archive import DamagedFile, read_archive, write_archive
 from oocmkl.storage.checkpoint import load_checkpoint, store_folder
@@ -34,14 +34,14 @@ def cost_of_job(study: Study) -> float | None:
 
 
 class Journal:
-    """Each entry is named by a digest of all that decides it, so a stale one is never read."""
+    """Finished models and held-out values. A name digests all that decides the entry."""
 
     def __init__(self, study: Study) -> None:
-        facts = study.trainer().identity
+        identity = study.trainer().identity
         self._folder = store_folder(study.settings.workdir, "search")
         self._specs = None if isinstance(study.settings.kernels, str) else study.settings.kernels
         self._folder.mkdir(parents=True, exist_ok=True)
-        self._problem = digest(sorted((facts | {"C": None, "p": None}).items()))
+        self._problem = digest(sorted((identity | {"C": None, "p": None}).items()))
 
     def _path(self, point: Settings, suffix: str, *more: Any) -> Path:
         name = digest(self._problem, point.to_json(), *more)
@@ -52,7 +52,7 @@ class Journal:
         return path
 
     def workdir(self, point: Settings) -> Path:
-        """Of the point's own job, while that runs."""
+        """The workdir of the point's fit, while that runs."""
         return self._path(point, ".job")
 
     def model(self, point: Settings) -> Model | None:

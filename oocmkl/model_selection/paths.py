@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.model.trained import Model
+from oocmkl.model.base import Model
 from oocmkl.model_selection.journal import Journal
 from oocmkl.model_selection.samples import Labelled
 from oocmkl.model_selection.study import Study, Unfinished, is_unfinished
@@ -35,21 +35,21 @@ def held_out_values(
     """The decision values (rows, tasks) that each point's model gives to `held`."""
     journal, rows = _journal(study), held.rows
     assert rows is not None
-    # Rows from another file may change between two calls.
-    if journal is None or held.X is not study.data.X:
+    # A validation file may change between two calls, so its values are not kept.
+    if journal is None or held.X is not None:
         yield from _predicted(study, points, held, journal)
         return
     # The journal has every held-out row, since a job may resume with another budget and sample.
-    every = rows if held.drawn_from is None else held.drawn_from
-    if any(journal.values(point, every) is None for point in points):
-        path = _predicted(study, points, replace(held, rows=every), journal)
+    all_rows = rows if held.drawn_from is None else held.drawn_from
+    if any(journal.values(point, all_rows) is None for point in points):
+        path = _predicted(study, points, replace(held, rows=all_rows), journal)
         for point, values in zip(points, path, strict=True):
-            journal.keep_values(point, every, values)
+            journal.keep_values(point, all_rows, values)
     for point in points:
         journal.forget_model(point)
-        kept = journal.values(point, every)
+        kept = journal.values(point, all_rows)
         assert kept is not None
-        yield kept[every.searchsorted(rows)]
+        yield kept[all_rows.searchsorted(rows)]
 
 
 def _journal(study: Study) -> Journal | None:

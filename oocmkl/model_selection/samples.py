@@ -5,26 +5,38 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from oocmkl.data import Dataset
 from oocmkl.data.views import aligned
-from oocmkl.model_selection.columns import Columns
-from oocmkl.model_selection.scores import checked_weights
-from oocmkl.storage.arrays.sources import Block, Source, as_source
-
-# Bytes read at once to pick rows from. More saves calls.
-PICK_BYTES = 1 << 20
+from oocmkl.model_selection.row_arrays import RowArrays
+from oocmkl.training.prepare.survey import Survey
 
 
 @dataclass(frozen=True)
 class Labelled:
-    X: Any  # a Dataset, or a stack of kernels
+    """The labels and weights of the rows of X, or of some of them."""
+
+    X: Any  # a Dataset, or the user's stack of kernels; None for the rows of a study
     y: np.ndarray
     weights: np.ndarray | None
     rows: np.ndarray | None = None  # the ascending rows of X that y and weights are for; None: all
     drawn_from: np.ndarray | None = None  # the ascending rows of which `rows` are a sample
-    columns: Columns = Columns()
+    arrays: RowArrays = RowArrays()
+
+    @classmethod
+    def of(cls, survey: Survey, arrays: RowArrays) -> "Labelled":
+        """The surveyed rows' labels and weights, with no copy in RAM that grows with the rows."""
+        rows, labels = survey.inputs.rows, survey.labels
+        if (classes := labels.classes) is None:
+            y = arrays.computed(len(rows), lambda span: labels.values(rows, span)[0])
+        elif classes.dtype.hasobject:  # Objects cannot be mapped, so the user's column serves.
+            y = np.asarray(rows.y)
+        else:
+            y = arrays.computed(len(rows), lambda span: classes[labels.values(rows, span)[0]])
+        weights = None
+        if rows.weights.shape or rows.weights != 1:
+            weights = arrays.computed(len(rows), lambda span: rows.labels(span)[1])
+        return cls(None, y, weights, arrays=arrays)
 
     @property
     def weights_or_ones(self) -> np.ndarray:
@@ -33,7 +45,7 @@ class Labelled:
     @property
     def usable(self) -> np.ndarray:
         """The rows of weight above zero."""
-        return self.columns.rows_where(len(self.y), self._weights_in)
+        return self.arrays.rows_where(len(self.y), self._weights_in)
 
     def _weights_in(self, span: slice) -> np.ndarray:
         return np.ones(span.stop - span.start) if self.weights is None else self.weights[span]
@@ -52,34 +64,23 @@ class Labelled:
 
     def without(self, mask: Callable[[slice], np.ndarray]) -> "Labelled":
         """Rows are left out by a weight of zero, so that none is copied or read again."""
-        weights = self.columns.computed(
+        weights = self.arrays.computed(
             len(self.y), lambda span: np.where(mask(span), 0.0, self._weights_in(span))
         )
         return replace(self, weights=weights)
 
-    @property
-    def n_bytes(self) -> int:
-        return len(self.y) * int(self.X.source.row_bytes) if isinstance(self.X, Dataset) else 0
-
-    def in_memory(self) -> "Labelled":
-        """The same with its rows in an array, which any number of threads may read."""
-        if not isinstance(self.X, Dataset):
-            return self
-        rows = as_source(self.X.source.read(0, len(self.y)))
-        return replace(self, X=replace(self.X, source=rows))
-
 
 def held_out_rows(X: Any, data: Dataset, y: Any, weights: Any) -> Labelled:
-    """The rows `data`, opened from X, with these labels and weights or else with their own."""
+    """The rows `data`, opened from X, with these labels and weights or else with X's."""
     y = data.labels if y is None else aligned(X, y)
     weights = data.row_weights(aligned(X, weights, "sample_weight"))
     if y is None:
         raise ValueError("Scores need labels, but y is None and X holds none.")
     y, n_rows = np.asarray(y), data.source.shape[0]
     y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
-    for name, given in ("y", y), ("sample_weight", weights):
-        if given is not None and np.shape(given)[:1] != (n_rows,):
-            raise ValueError(f"X has {n_rows:,} rows, but {name} has the shape {np.shape(given)}.")
+    for name, column in ("y", y), ("sample_weight", weights):
+        if column is not None and np.shape(column)[:1] != (n_rows,):
+            raise ValueError(f"X has {n_rows:,} rows, but {name} has the shape {np.shape(column)}.")
     if (y != y).any():
         raise ValueError(f"y is missing in row {np.argwhere(y != y)[0, 0]}.")
     weights = None if weights is None else checked_weights(weights, n_rows)
@@ -92,18 +93,8 @@ def pooled(parts: Sequence[Labelled]) -> Labelled:
     return Labelled(None, np.concatenate(y), np.concatenate(weights))
 
 
-class PickedRows:
-    """Some rows of a source, by their ascending numbers."""
-
-    def __init__(self, source: Source, rows: np.ndarray) -> None:
-        self._source, self._rows = source, rows
-        self.shape: tuple[int, int] = (len(rows), source.shape[1])
-        self.sparse, self.row_bytes = source.sparse, source.row_bytes
-
-    def read(self, start: int, stop: int) -> Block:
-        rows, parts = self._rows[start:stop], []
-        reach = max(1, PICK_BYTES // max(int(self.row_bytes), 1))
-        while len(rows):
-            near, rows = np.split(rows, [rows.searchsorted(rows[0] + reach)])
-            parts.append(self._source.read(int(near[0]), int(near[-1]) + 1)[near - near[0]])
-        return sparse.vstack(parts, format="csr") if self.sparse else np.concatenate(parts)
+def checked_weights(weights: Any, n_rows: int) -> np.ndarray:
+    weights = np.ones(n_rows) if weights is None else np.asarray(weights, float)
+    if not (weights.any() and np.isfinite(weights).all() and weights.min() >= 0):
+        raise ValueError("Row weights must be finite, not negative, and not all zero.")
+    return weights

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,14 +16,14 @@ import numpy as np
 from oocmkl.auto.kernels import with_chosen_kernels
 from oocmkl.context import Context, cancellation, holding, open_context
 from oocmkl.data import Dataset
-from oocmkl.model.opened import open_rows
-from oocmkl.model.prediction import decision_batches
-from oocmkl.model.trained import Model
-from oocmkl.model_selection.folds import ENOUGH_ROWS
-from oocmkl.model_selection.reading import labelled_rows
-from oocmkl.model_selection.samples import Labelled, PickedRows
+from oocmkl.model.base import Model
+from oocmkl.model.prediction import open_rows
+from oocmkl.model_selection.folds import ENOUGH_ROWS, Split
+from oocmkl.model_selection.row_arrays import RowArrays
+from oocmkl.model_selection.samples import Labelled
 from oocmkl.runtime.cluster import active_client
 from oocmkl.storage.checkpoint import store_folder
+from oocmkl.storage.rows.views import Subset
 from oocmkl.tasks import coding_for
 from oocmkl.training.fit import fit, job_context
 from oocmkl.training.job.trainer import Start, Trainer
@@ -32,7 +32,6 @@ from oocmkl.training.opening import open_inputs, survey_of
 from oocmkl.training.prepare.survey import Inputs, Survey
 from oocmkl.training.settings import Settings
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # A fit on up to this many rows cannot keep several cores busy, so folds run side by side, if each
@@ -59,28 +58,21 @@ def is_unfinished(model: Model) -> bool:
 
 @dataclass(frozen=True)
 class Study:
-    """Made by `open_study`. Narrower ones, for a fold or a thread, are made by `replace`."""
+    """Surveyed rows, with the settings and the resources to fit them. `open_study` makes one."""
 
-    data: Labelled
-    classes: np.ndarray | None
+    survey: Survey  # serves every fit on these rows, and their journal
+    data: Labelled  # the survey's labels and weights, as arrays to make folds from
     settings: Settings
+    context: Context  # outlasts the contexts of the fits
     memory: int
     threads: int
     deadline: float  # on the monotonic clock
     seed: int  # of the folds
-    auto_kernels: bool  # as the user asked; `settings` may hold the choice by now
-    inputs: Inputs
-    context: Context  # the study's own, which outlasts those of its fits
+    auto_kernels: bool  # whether the user asked for "auto"; `settings` may hold the chosen list
 
-    @cached_property
-    def survey(self) -> Survey:
-        """That of the rows which have a weight in `data`. It serves all their fits."""
-        inputs = (
-            self.inputs
-            if self.data.weights is None
-            else self.inputs.with_weights(self.data.weights)
-        )
-        return survey_of(inputs, self.settings, self.context)
+    @property
+    def classes(self) -> np.ndarray | None:
+        return self.survey.labels.classes
 
     def trainer(self) -> Trainer:
         return trainer_for(self.survey, self.settings, self.context)
@@ -94,26 +86,35 @@ class Study:
     def with_settings(self, **changes: Any) -> "Study":
         return replace(self, settings=replace(self.settings, **changes))
 
+    def with_inputs(self, inputs: Inputs) -> "Study":
+        """The study of other columns or row weights, which takes a new survey."""
+        return replace(self, survey=survey_of(inputs, self.settings, self.context))
+
     def with_kernels(self) -> "Study":
-        """With a list of kernels in place of "auto"."""
+        """The study with a list of kernels in place of "auto"."""
         if not self.settings.chooses_kernels:
             return self
         with open_context(self.memory, self.threads, self.settings.workdir) as context:
-            inputs, chosen = with_chosen_kernels(self.survey, self.settings, context)
-        return replace(self, inputs=inputs, settings=chosen)
+            inputs, settings = with_chosen_kernels(self.survey, self.settings, context)
+        study = replace(self, settings=settings)
+        return study if inputs is self.survey.inputs else study.with_inputs(inputs)
 
-    def of_fold(self, train: Labelled, place: int) -> "Study":
-        """On a fold's rows. Kernels are chosen again, since the first choice saw the other rows."""
-        fold, workdir = replace(self, data=train), self.settings.workdir
-        if not self.auto_kernels or train is self.data:
-            return fold
-        # Each fold keeps its choice in a workdir of its own.
-        own = workdir and store_folder(workdir, "search") / f"fold-{place + 1}"
-        fold = fold.with_settings(kernels="auto", workdir=own).with_kernels()
-        return fold.with_settings(workdir=workdir)
+    def _of_fold(self, fold: Split, number: int) -> "Study":
+        """The study of a fold's training rows."""
+        if (training := fold.training(self.data)) is self.data:
+            return self
+        assert training.weights is not None
+        inputs, workdir = self.survey.inputs.with_weights(training.weights), self.settings.workdir
+        study = replace(self, data=training).with_inputs(inputs)
+        if not self.auto_kernels:
+            return study
+        # The first choice of kernels saw the held-out rows. Each fold's choice has its own workdir.
+        folder = workdir and store_folder(workdir, "search") / f"fold-{number + 1}"
+        study = study.with_settings(kernels="auto", workdir=folder).with_kernels()
+        return study.with_settings(workdir=workdir)
 
     def timed(self, point: Settings) -> Settings:
-        """These settings, with the time that is left."""
+        """The point's settings, with `max_time` set to the time that is left."""
         left = max(self.deadline - time.monotonic(), 0.0)
         return point if self.deadline == np.inf else replace(point, max_time=left)
 
@@ -126,70 +127,81 @@ class Study:
         # A power of two, so that the sample does not follow small changes in free memory.
         return max(ENOUGH_ROWS, 2 ** affordable.bit_length() // 2)
 
-    def announce(self, message: str) -> None:
-        if self.settings.verbose:
-            print(message, file=sys.stderr, flush=True)
-
     def values(self, model: Model, held: Labelled) -> np.ndarray:
         """Decision values (rows, tasks). Half of the budget stays with the path that is waiting."""
         assert held.rows is not None
-        with open_rows(model, _as_read_by(model, held.X), self.memory // 2, self.threads) as rows:
-            picked = rows.with_rows(PickedRows(rows.data.source, held.rows)).data
-            batches = decision_batches(rows.model, picked, False, rows.memory, rows.threads, "")
-            return self.data.columns.joined((batch[0] for batch in batches), len(held.rows))
+        inputs, subset = self.survey.inputs, partial(Subset, index=held.rows)
+        X = next(X for X in (held.X, inputs.stack, inputs.data) if X is not None)
+        with open_rows(model, _as_read_by(model, X), self.memory // 2, self.threads) as rows:
+            batches = replace(rows, data=rows.data.with_rows(subset)).batches()
+            return self.data.arrays.joined((batch[0] for batch in batches), len(held.rows))
 
-    def each(
-        self, title: str, items: Sequence[Item], work: Callable[["Study", int, Item], Result]
+    def held_out(
+        self,
+        title: str,
+        folds: Sequence[Split],
+        most_rows: int,
+        work: Callable[["Study", Labelled, int], Result],
     ) -> list[Result]:
-        """`work(study, place, item)` for each item, side by side where that uses more cores."""
-        lanes = self._lanes(len(items))
+        """The loop over folds, which run side by side where that uses more cores.
 
-        def announced(study: Study, place: int) -> Result:
-            self.announce(f"{title} {place + 1} of {len(items)}")
-            return work(study, place, items[place])
+        `work` gets the study of a fold's training rows, up to `most_rows` of its held-out rows, and
+        its number. The results are in the order of the folds.
+        """
+        study, n_threads = self, self._folds_at_once(len(folds))
+        if n_threads > 1:
+            memory, threads = self.memory // n_threads, self.threads // n_threads
+            study = replace(self, memory=memory, threads=threads)
+            study = study.with_settings(memory=memory, n_jobs=threads, verbose=False)
+            study = study.with_inputs(self.survey.inputs.in_memory())
 
-        if lanes == 1:
-            return [announced(self, place) for place in range(len(items))]
-        memory, threads = self.memory // lanes, self.threads // lanes
-        data, inputs = self.data.in_memory(), self.inputs.in_memory()
-        lane = replace(self, data=data, inputs=inputs, memory=memory, threads=threads)
-        lane = lane.with_settings(memory=memory, n_jobs=threads, verbose=False)
-        ended, failed, cancelled = threading.Event(), threading.Event(), cancellation.get()
+        def run_fold(number: int) -> Result:
+            if self.settings.verbose:
+                print(f"{title} {number + 1} of {len(folds)}", file=sys.stderr, flush=True)
+            held = folds[number].held_out(self.data, most_rows)
+            return work(study._of_fold(folds[number], number), held, number)
 
-        def unless_failed(place: int) -> Any:
-            """Items start in order, so the failure is raised before a skipped one is looked at."""
-            try:
-                return None if failed.is_set() else announced(lane, place)
-            except BaseException:
-                failed.set()
-                raise
+        return _map_in_threads(run_fold, len(folds), n_threads)
 
-        with (
-            _cancelled_if(lambda: ended.is_set() or cancelled()),
-            ThreadPoolExecutor(lanes) as pool,
-        ):
-            try:
-                places = range(len(items))
-                futures = [pool.submit(copy_context().run, unless_failed, k) for k in places]
-                return [future.result() for future in futures]
-            finally:
-                ended.set()
-                pool.shutdown(cancel_futures=True)
-
-    def _lanes(self, n_items: int) -> int:
-        small = (
-            len(self.data.y) <= MOST_ROWS_SIDE_BY_SIDE and self.data.n_bytes <= self.memory // 32
-        )
+    def _folds_at_once(self, n_folds: int) -> int:
+        n_rows, row_bytes = len(self.data.y), int(self.survey.source.row_bytes)
+        small = n_rows <= MOST_ROWS_SIDE_BY_SIDE and n_rows * row_bytes <= self.memory // 32
         if not small or self.settings.disk is not None or active_client() is not None:
             return 1
-        return max(1, min(n_items, self.threads, self.memory // LEAST_MEMORY_EACH))
+        return max(1, min(n_folds, self.threads, self.memory // LEAST_MEMORY_EACH))
 
 
-def _as_read_by(model: Model, X: Any) -> Any:
+def _map_in_threads(work: Callable[[int], Result], count: int, n_threads: int) -> list[Result]:
+    """`work(k)` for each k below `count`. A failure or a signal stops the running calls."""
+    if n_threads == 1:
+        return [work(k) for k in range(count)]
+    ended, failed, cancelled = threading.Event(), threading.Event(), cancellation.get()
+
+    def unless_failed(k: int) -> Any:
+        """Calls start in order, so the failure is raised before a skipped one is looked at."""
+        try:
+            return None if failed.is_set() else work(k)
+        except BaseException:
+            failed.set()
+            raise
+
+    with (
+        _cancelled_if(lambda: ended.is_set() or cancelled()),
+        ThreadPoolExecutor(n_threads) as pool,
+    ):
+        try:
+            futures = [pool.submit(copy_context().run, unless_failed, k) for k in range(count)]
+            return [future.result() for future in futures]
+        finally:
+            ended.set()
+            pool.shutdown(cancel_futures=True)
+
+
+def _as_read_by(model: Model, X: object) -> object:
     """A journal's model may name older rules of reading. Its digest shows that the rows agree."""
     if not isinstance(X, Dataset):
         return X
-    pairs = zip(X.schema.layouts, model.description.schema.layouts, strict=True)
+    pairs = zip(X.schema.layouts, model.schema.layouts, strict=True)
     layouts = [replace(layout, reading=trained.reading) for layout, trained in pairs]
     return replace(X, schema=replace(X.schema, layouts=layouts))
 
@@ -213,22 +225,23 @@ def open_study(X: Any, y: Any, weights: Any, settings: Settings) -> Iterator[Stu
         context.defer_signals()
         with _cancelled_if(lambda: context.signalled is not None):
             inputs, settings = open_inputs(X, y, weights, settings, context)
-            data, classes = labelled_rows(inputs, settings, context)
-            seconds = np.inf if settings.max_time is None else settings.max_time
-            resources = context.memory, context.threads, context.started + seconds
+            survey = survey_of(inputs, settings, context)
             yield Study(
-                data,
-                classes,
-                settings,
-                *resources,
-                _fold_seed(settings),
-                settings.chooses_kernels,
-                inputs,
-                context,
+                survey=survey,
+                data=Labelled.of(survey, RowArrays(partial(context.folder, "spill"))),
+                settings=settings,
+                context=context,
+                memory=context.memory,
+                threads=context.threads,
+                deadline=np.inf
+                if settings.max_time is None
+                else context.started + settings.max_time,
+                seed=_fold_seed(settings),
+                auto_kernels=settings.chooses_kernels,
             )
 
 
 def _fold_seed(settings: Settings) -> int:
-    """A job that resumes needs the folds that it had."""
+    """The seed of the folds. A job that resumes needs the folds that it had."""
     repeatable = isinstance(settings.random_state, int | np.integer)
     return settings.draw_seed() if repeatable or settings.workdir is None else 0

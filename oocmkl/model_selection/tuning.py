@@ -7,16 +7,15 @@ from typing import Any
 
 from oocmkl.auto.kernels import with_chosen_kernels
 from oocmkl.context import Stop, open_context
-from oocmkl.model.trained import Model
+from oocmkl.model.base import Model, SearchRecord
 from oocmkl.model_selection import paths
 from oocmkl.model_selection.calibration import calibrate, calibrate_path
 from oocmkl.model_selection.extras import keeping_extras
 from oocmkl.model_selection.folds import ENOUGH_ROWS, Split, Validation, inner_folds
 from oocmkl.model_selection.journal import cost_of_job, refuse_another_job
 from oocmkl.model_selection.samples import Labelled
-from oocmkl.model_selection.search import Search, choose_cost
+from oocmkl.model_selection.search import choose_cost
 from oocmkl.model_selection.study import Study, Unfinished, is_unfinished, open_study
-from oocmkl.training.fit import fit_once
 from oocmkl.training.forecast import Plan, plan_of
 from oocmkl.training.opening import open_inputs, survey_of
 from oocmkl.training.settings import Settings
@@ -52,9 +51,6 @@ def train(
     A stop leaves the model so far, which in a search is that of a fold. `start` serves the fit on
     all rows, and no fold: it has seen their held-out rows.
     """
-    if not (tuning.choose_cost or tuning.probability or settings.chooses_kernels):
-        yield fit_once(X, y, weights, settings, start), settings
-        return
     with open_study(X, y, weights, settings) as study:
         folds = tuning.folds(study)
         study = study.with_kernels()
@@ -68,11 +64,10 @@ def train(
         if search is not None and len(folds[0].held_out(study.data, ENOUGH_ROWS).y) == ENOUGH_ROWS:
             # Another budget scores another sample, which must not cost the fit that has begun.
             begun = cost_of_job(study)
-            study = study.with_settings(C=begun) if begun in search.costs else study
-        extras = {} if search is None else {"search": search.to_json()}
-        with keeping_extras(settings.workdir, extras, tuning.probability) as keep_calibration:
+            study = study.with_settings(C=begun) if begun in search["C"] else study
+        with keeping_extras(settings.workdir, search, tuning.probability) as keep_calibration:
             (model,) = study.fit([study.settings], start)
-            model = replace(model, extras=model.extras | extras)
+            model = replace(model, search=search)
             yield model, study.settings
             if not tuning.probability or is_unfinished(model):
                 return
@@ -81,7 +76,7 @@ def train(
             except (Unfinished, Stop):
                 return
             keep_calibration(calibration)
-        yield _with_extra(model, "calibration", calibration.to_json()), study.settings
+        yield replace(model, calibration=calibration), study.settings
 
 
 def train_path(
@@ -101,7 +96,7 @@ def train_path(
             with suppress(Unfinished):
                 calibrations = calibrate_path(study, models, costs, norms, folds)
                 models = [
-                    _with_extra(model, "calibration", calibration.to_json())
+                    replace(model, calibration=calibration)
                     for model, calibration in zip(models, calibrations, strict=True)
                 ]
     return list(zip(models, points, strict=True))
@@ -117,12 +112,11 @@ def plan(X: Any, y: Any, settings: Settings) -> Plan:
         return plan_of(inputs, settings, context)
 
 
-def with_cost(study: Study, folds: Sequence[Split], tuning: Tuning) -> tuple[Study, Search | None]:
+def with_cost(
+    study: Study, folds: Sequence[Split], tuning: Tuning
+) -> tuple[Study, SearchRecord | None]:
+    """The study with the C that a search chooses, and the search, if `tuning` asks for one."""
     if not tuning.choose_cost:
         return study, None
     cost, search = choose_cost(study, folds, tuning.scoring)
     return study.with_settings(C=cost), search
-
-
-def _with_extra(model: Model, name: str, value: Any) -> Model:
-    return replace(model, extras=model.extras | {name: value})

@@ -14,16 +14,17 @@ from sklearn.exceptions import ConvergenceWarning
 from oocmkl import MKLClassifier, MKLRegressor, load
 from oocmkl.auto import kernels as auto_kernels
 from oocmkl.auto import sample as auto_sample
-from oocmkl.cli.inputs import open_labelled
 from oocmkl.context import open_context
+from oocmkl.training.opening import open_inputs, survey_of
 
 
 def chosen(estimator, X, y, weights=None):
     """The settings that would be trained with."""
     settings = estimator._settings()
     with open_context(settings.memory, 1) as context:
-        data, targets, _ = open_labelled(X, y, weights, settings, context)
-        return auto_kernels.with_chosen_kernels(data, targets, settings, context)
+        inputs, settings = open_inputs(X, y, weights, settings, context)
+        survey = survey_of(inputs, settings, context)
+        return auto_kernels.with_chosen_kernels(survey, settings, context)[1]
 
 
 def friedman(n, width=8):

@@ -14,7 +14,7 @@ GROUPS = np.array([0, 1, 1, 2])
 def posterior_and_vector(seed):
     random = np.random.default_rng(seed)
     blocks = [
-        gp.Block(
+        gp.RowBlock(
             *random.normal(size=(2, len(GROUPS), n)).astype(np.float32),
             random.normal(size=(n, 1 + seed % 3)),
             random.uniform(0.5, 2, n),

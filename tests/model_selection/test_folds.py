@@ -3,11 +3,9 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from scipy import sparse
 
-from oocmkl.model_selection import folds, samples
-from oocmkl.model_selection.samples import Labelled, PickedRows
-from oocmkl.storage.arrays.sources import as_source
+from oocmkl.model_selection import folds
+from oocmkl.model_selection.samples import Labelled
 
 seeds = pytest.mark.parametrize("seed", range(8))
 
@@ -19,8 +17,7 @@ def random_rows(seed):
 
 
 def sides(fold, data):
-    train, held = fold.split(data)
-    return train.usable, held.rows
+    return fold.training(data).usable, fold.held_out(data).rows
 
 
 def test_folds_are_stratified_and_keep_every_class_in_training():
@@ -71,13 +68,3 @@ def test_too_few_rows_groups_or_times_are_refused():
         folds.by_group(data, two, 3, None, 0)
     with pytest.raises(ValueError, match="share a time"):
         folds.by_time(data, two, 3, None)
-
-
-@seeds
-def test_picked_rows_are_those_rows(seed, monkeypatch):
-    monkeypatch.setattr(samples, "PICK_BYTES", 200)
-    random = np.random.default_rng(seed)
-    X, rows = random.poisson(0.5, (90, 4)) * 1.0, np.flatnonzero(random.random(90) < 0.3)
-    assert_array_equal(PickedRows(as_source(X), rows).read(2, 15), X[rows[2:15]])
-    picked = PickedRows(as_source(sparse.csr_array(X)), rows)
-    assert_array_equal(picked.read(2, 15).toarray(), X[rows[2:15]])

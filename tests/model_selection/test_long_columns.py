@@ -9,16 +9,15 @@ from sklearn.model_selection import GroupKFold
 
 from oocmkl import MKLClassifier, MKLRegressor
 from oocmkl.kernels import RBF
-from oocmkl.model_selection import columns, folds, reading
+from oocmkl.model_selection import folds, row_arrays
 from oocmkl.model_selection.samples import Labelled
 from tests.reference import problem
 
 
 @pytest.fixture
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(columns, "MOST_BYTES_IN_RAM", 0)
-    for module in columns, reading:
-        monkeypatch.setattr(module, "ROWS_AT_ONCE", 7)
+    monkeypatch.setattr(row_arrays, "MOST_BYTES_IN_RAM", 0)
+    monkeypatch.setattr(row_arrays, "ROWS_AT_ONCE", 7)
 
 
 def test_folds_made_in_pieces_are_those_of_whole_arrays(small_pieces):
@@ -58,7 +57,7 @@ def test_no_kind_of_fold_holds_a_long_column():
             folds.by_group(data, keys, 5, None, 0),
             folds.by_time(data, keys, 5, None),
         ):
-            train, held = fold.split(data, 5000)
+            train, held = fold.training(data), fold.held_out(data, 5000)
             assert len(np.unique(held.rows)) == 5000 and not train.weights[held.rows].any()
         assert tracemalloc.get_traced_memory()[1] < 3 * n
     finally:

@@ -13,7 +13,7 @@ from sklearn.metrics import get_scorer, log_loss
 
 from oocmkl import MKLClassifier, fit_path, load
 from oocmkl.kernels import RBF
-from oocmkl.model.calibration import link_of
+from oocmkl.model.calibration import Logistic
 
 
 def mixture(n_classes, n, seed):
@@ -72,7 +72,7 @@ def test_a_model_on_centres_has_probabilities_of_its_own(tmp_path):
 
 
 def test_the_logistic_loss_needs_no_calibration():
-    values, link = np.random.default_rng(0).normal(0, 5, (20, 3)), link_of({}, {"loss": "logistic"})
+    values, link = np.random.default_rng(0).normal(0, 5, (20, 3)), Logistic()
     assert_allclose(link.probabilities(values[:, :1]), expit(values[:, :1] * [-1, 1]))
     assert_allclose(link.probabilities(values), expit(values) / expit(values).sum(1, keepdims=True))
     assert np.isfinite(link.log_probabilities(1e4 * values)).all()

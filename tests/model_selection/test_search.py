@@ -15,7 +15,7 @@ from sklearn.svm import SVC, SVR
 
 from oocmkl import MKLClassifier, MKLRegressor, fit_path, load
 from oocmkl.kernels import RBF
-from oocmkl.model_selection import paths, study
+from oocmkl.model_selection import study
 from oocmkl.model_selection.folds import inner_folds
 from oocmkl.model_selection.samples import Labelled
 from tests.reference import AS_GIVEN, problem
@@ -73,15 +73,15 @@ def test_a_file_keeps_the_search(tmp_path):
 
 
 def spy_on_fits(monkeypatch, interrupt_at=None):
-    calls, fit = [], paths.fit
+    calls, fit = [], study.fit
 
     def counted(*arguments, **keywords):
-        calls.append(arguments[3][0])
+        calls.append(arguments[1][0])
         if len(calls) == interrupt_at:
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         return fit(*arguments, **keywords)
 
-    monkeypatch.setattr(paths, "fit", counted)
+    monkeypatch.setattr(study, "fit", counted)
     return calls
 
 
@@ -107,7 +107,7 @@ def test_an_interrupted_search_repeats_no_finished_fit(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
     model.fit(X, y)
-    assert len(calls) == 5 * len(whole.cv_results_["params"]) + 1
+    assert len(calls) == 5 * len(whole.cv_results_["params"]) + 2  # one again, and the last
     assert model.C_ == whole.C_
     assert not list(tmp_path.rglob("*.mkl"))
     calls.clear()
@@ -121,8 +121,8 @@ def test_a_search_on_centres_resumes(tmp_path, monkeypatch):
     model = MKLRegressor([RBF(0.5)], C="auto", n_centers=20, workdir=tmp_path)
     chosen = model.fit(X, 1000 * y).C_
     assert chosen == clone(model).set_params(workdir=None).fit(X, y).C_
-    monkeypatch.delattr(paths, "fit")
-    assert chosen == model.fit(X, 1000 * y).C_
+    calls = spy_on_fits(monkeypatch)
+    assert chosen == model.fit(X, 1000 * y).C_ and len(calls) == 1
 
 
 def test_a_path_resumes_and_never_takes_another_problems_fits(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """A workdir under a search or a calibration: its lock, and the model that it gives back."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from oocmkl import MKLClassifier, fit_path, load
 from oocmkl.kernels import RBF
-from oocmkl.model_selection import calibration, paths, tuning
+from oocmkl.model_selection import calibration, tuning
 from oocmkl.model_selection.study import Study
 from oocmkl.storage.checkpoint import Workdir, WorkdirInUse, read_status
 from tests.reference import problem
@@ -56,12 +57,10 @@ def test_a_workdir_gives_the_model_that_fit_returned(more, tmp_path):
 
 
 def test_a_job_is_unfinished_until_it_is_calibrated(tmp_path, monkeypatch):
-    (X, y), fit = problem(), calibration.fit
+    (X, y), fitted = problem(), calibration._fitted
     model = MKLClassifier(probability=True, workdir=tmp_path, n_jobs=1)
     with monkeypatch.context() as patch, pytest.warns(ConvergenceWarning, match="no probabilities"):
-        patch.setattr(
-            calibration, "fit", lambda *a: fit(*a[:3], [tuning.replace(a[3][0], max_time=0)])
-        )
+        patch.setattr(calibration, "_fitted", lambda fold, k: fitted(replace(fold, deadline=0), k))
         model.fit(X, y)
     assert load(tmp_path).stop_reason_ == "checkpoint"
     assert read_status(tmp_path).items() >= {"awaiting": "calibration", "running": False}.items()
@@ -79,10 +78,10 @@ def test_a_search_that_scores_a_sample_resumes_with_another(tmp_path, monkeypatc
     model = MKLClassifier([RBF(0.5)], C="auto", workdir=tmp_path)
     sampled, chosen = model.fit(X, y).cv_results_["mean_test_score"], model.C_
     monkeypatch.setattr(Study, "most_scored", lambda *_: 100)
-    fits = []
-    monkeypatch.setattr(paths, "fit", lambda *a, **k: fits.append(a[3][0].C) or tuning.fit(*a, **k))
+    fits, fit = [], Study.fit
+    monkeypatch.setattr(Study, "fit", lambda *a: fits.append(a[1][0].C) or fit(*a))
     whole = model.fit(X, y).cv_results_
-    assert chosen == model.C_ and 1.0 not in fits
+    assert fits == [chosen] == [model.C_]
     assert not np.array_equal(whole["mean_test_score"], sampled)
     fresh = MKLClassifier([RBF(0.5)], C="auto").fit(X, y).cv_results_
     assert_allclose(whole["mean_test_score"], fresh["mean_test_score"], atol=0.02)

@@ -11,7 +11,7 @@ import numpy as np
 from oocmkl.runtime.spans import spans
 from oocmkl.storage.spill import Spill
 
-# A study holds a few columns beside its fits' budget, so only small ones stay in RAM.
+# A study holds a few such arrays beside its fits' budget, so only small ones stay in RAM.
 MOST_BYTES_IN_RAM = 1 << 18
 
 ROWS_AT_ONCE = 1 << 15
@@ -22,8 +22,8 @@ def pieces(n_rows: int) -> Iterator[slice]:
 
 
 @dataclass(frozen=True)
-class Columns:
-    """Makes such arrays. Long ones are mapped from files without a name in `folder()`."""
+class RowArrays:
+    """Makes arrays with an entry for each row. Long ones are mapped from files in `folder()`."""
 
     folder: Callable[[], Path] = lambda: Path(tempfile.gettempdir())
 
@@ -41,6 +41,7 @@ class Columns:
         return whole[:done]
 
     def computed(self, n_rows: int, piece: Callable[[slice], np.ndarray]) -> np.ndarray:
+        """The array of which `piece` gives any span."""
         return self.joined(map(piece, pieces(n_rows)), n_rows)
 
     def rows_where(self, n_rows: int, mask: Callable[[slice], np.ndarray]) -> np.ndarray:
