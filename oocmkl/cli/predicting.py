@@ -14,7 +14,7 @@ from oocmkl.cli.output import check_writable, show
 from oocmkl.cli.prediction_files import check_name, write_predictions
 from oocmkl.cli.records import Prediction
 from oocmkl.model_selection.samples import Labelled
-from oocmkl.model_selection.scores import condensed, places, scores, to_score
+from oocmkl.model_selection.scoring import predicted_places, scores, to_score
 
 # Numbers turned into text at once. Python's strings take far more memory than the array.
 PRINTED_AT_ONCE = 16384
@@ -43,7 +43,7 @@ def _predictor(
 ) -> Callable[[np.ndarray], list[Prediction]]:
     """A function from a batch of decision values to what is printed for each row."""
     if output == "label" and classes is not None:
-        return lambda values: [classes[place] for place in places(condensed(values))]
+        return lambda values: [classes[place] for place in predicted_places(values)]
     if output != "probability":
         return np.ndarray.tolist
     if (to_probabilities := estimator.link) is None:

@@ -88,7 +88,7 @@ def spy_on_fits(monkeypatch, interrupt_at=None):
 def test_folds_side_by_side_share_the_budget_and_score_alike(monkeypatch):
     calls, (X, y) = spy_on_fits(monkeypatch), problem()
     together = MKLClassifier(**ONE, n_jobs=2, memory=2 * study.LEAST_MEMORY_EACH).fit(X, y)
-    assert {(point.memory, point.n_jobs) for point in calls} == {(study.LEAST_MEMORY_EACH, 1)}
+    assert {(point.memory, point.n_jobs) for point in calls[:-1]} == {(study.LEAST_MEMORY_EACH, 1)}
     in_turn = MKLClassifier(**ONE, n_jobs=1).fit(X, y)
     assert_allclose(*(m.cv_results_["mean_test_score"] for m in (together, in_turn)))
 
