@@ -89,9 +89,9 @@ def choose_cost(
     try:
         walk(FIRST_RANGE)
         for ranges, end in (HIGHER_RANGES, max), (LOWER_RANGES, min):
-            for multiples in ranges:
+            for further in ranges:
                 if best() == end(scored)[0]:
-                    walk(multiples)
+                    walk(further)
     except Unfinished as stop:
         if resumable or stop.model.outcome.reason != "max_time":
             raise

@@ -17,6 +17,7 @@ from oocmkl.model_selection.samples import Labelled
 from oocmkl.model_selection.search import choose_cost
 from oocmkl.model_selection.study import Study, Unfinished, is_unfinished, open_study
 from oocmkl.training.forecast import Plan, plan_of
+from oocmkl.training.job.trainer import Start
 from oocmkl.training.opening import open_inputs, survey_of
 from oocmkl.training.settings import Settings
 
@@ -44,7 +45,7 @@ def train(
     weights: Any,
     settings: Settings,
     tuning: Tuning,
-    start: tuple[Model, Settings] | None = None,
+    start: Start | None = None,
 ) -> Generator[tuple[Model, Settings], None, None]:
     """The model and the settings that made it; and again once it has probabilities.
 

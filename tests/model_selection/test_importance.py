@@ -1,8 +1,11 @@
 """Which views matter: noise must come out as nothing, whatever weight it gets."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.datasets import load_breast_cancer
 from sklearn.inspection import permutation_importance
@@ -12,6 +15,7 @@ from sklearn.model_selection import cross_val_predict
 
 from oocmkl import MKLClassifier, MKLRegressor, Views, load
 from oocmkl.kernels import RBF, Precomputed
+from oocmkl.model.prediction import open_rows
 from oocmkl.model_selection import importance
 from oocmkl.model_selection.folds import inner_folds
 from oocmkl.model_selection.samples import Labelled
@@ -173,3 +177,14 @@ def test_mistakes_name_their_cause(arguments, words):
     X, y = additive(30, 0)
     with pytest.raises(ValueError, match=words):
         MKLRegressor().fit(X, y).view_importance(X, **{"y": y} | arguments)
+
+
+def test_a_permuted_view_moves_in_the_input_columns_too():
+    frame = pd.DataFrame({"kind": list("abcabc"), "size": [1.0, np.nan, 3, 4, 5, 6]})
+    model, order = MKLClassifier([RBF(1.0)]).fit(frame, [0, 1] * 3).fitted_model, np.arange(6)[::-1]
+    with open_rows(model, frame, None, 1) as rows:
+        data = rows.data.with_rows(partial(importance._taken, np.arange(6)))
+        moved = importance._with_view(data, model.views()[0], partial(importance._permuted, order))
+        columns = moved.columns.read(0, 6)
+    assert [model.schema.input_categories[0][int(k)] for k in columns[:, 0]] == list("cbacba")
+    assert_allclose(columns[:, 1], frame["size"])
