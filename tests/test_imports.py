@@ -72,3 +72,29 @@ def test_solvers_know_nothing_of_files_dask_or_scikit_learn():
     used = {name[0] for part, path in sources() if part == "solvers" for name in imports(path)}
     assert "numpy" in used
     assert not used & NOT_FOR_SOLVERS
+
+
+# The same for the modules and folders of `training`.
+TRAINING_LAYERS = [
+    {"parameter_values", "__init__"},
+    {"parameters"},
+    {"settings"},
+    {"prepare"},
+    {"cluster", "job"},
+    {"kernel_trainer"},
+    {"exact", "centers"},
+    {"pairs"},
+    {"methods"},
+    {"opening"},
+    {"fit", "forecast"},
+]
+
+
+def test_training_runs_from_the_driver_through_a_method_to_the_survey():
+    layer_of = {part: number for number, layer in enumerate(TRAINING_LAYERS) for part in layer}
+    folder, upward = ROOT / "oocmkl" / "training", []
+    for path in folder.rglob("*.py"):
+        part = path.relative_to(folder).with_suffix("").parts[0]
+        used = {name[2] for name in imports(path) if name[:2] == ["oocmkl", "training"]} - {part}
+        upward += [(path.name, other) for other in used if layer_of[other] >= layer_of[part]]
+    assert not upward

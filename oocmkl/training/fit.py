@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from oocmkl.context import Context, log, open_context
-from oocmkl.model.trained import Model
+from oocmkl.model.base import ENDINGS, Model
 from oocmkl.runtime.compiled import announcing_compilation
 from oocmkl.storage.checkpoint import load_checkpoint
 from oocmkl.storage.scratch import remove_abandoned_folders
 from oocmkl.training.job.identity import refuse_changes
-from oocmkl.training.job.run import ENDINGS
 from oocmkl.training.job.supervisor import Supervisor
 from oocmkl.training.job.trainer import Start
 from oocmkl.training.methods import method_of_checkpoint, trainer_for

@@ -9,9 +9,8 @@ import numpy as np
 
 from oocmkl.context import Context
 from oocmkl.kernels import normalization
-from oocmkl.model.file import describe, description_in
+from oocmkl.model.description import Description, describe, description_in
 from oocmkl.model.scaling import Scaler, Statistics
-from oocmkl.model.trained import Description
 from oocmkl.solvers.regularizers import LogDet
 from oocmkl.storage.archive import Archive
 from oocmkl.training.job.trainer import CheckpointHeader, Trainer

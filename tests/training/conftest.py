@@ -10,8 +10,8 @@ from scipy.spatial.distance import cdist
 from oocmkl import MKLClassifier, MKLRegressor
 from oocmkl.kernels import RBF
 from oocmkl.training.exact import plan
+from oocmkl.training.exact.budget import ExactBudget
 from oocmkl.training.exact.local import LocalRun
-from oocmkl.training.prepare.budget import Budget
 
 GAMMAS, COST, EPSILON = (0.1, 0.5, 2.0), 2.0, 0.1
 
@@ -119,7 +119,7 @@ def small_steps(monkeypatch):
     def choose_small(*arguments):
         strategy = choose(*arguments)
         limits = replace(strategy.limits, working_set=256, scratch=16 << 10)
-        return replace(strategy, limits=limits, column_memory=0)
+        return replace(strategy, limits=limits, shares=strategy.shares | {"columns": 0})
 
     monkeypatch.setattr(plan, "choose", choose_small)
 
@@ -128,7 +128,7 @@ def small_steps(monkeypatch):
 def all_on_disk(monkeypatch):
     """No space in memory for rows, state or support vectors."""
     for share in ("rows", "state", "model"):
-        monkeypatch.setattr(Budget, share, 512 if share == "model" else 2048)
+        monkeypatch.setattr(ExactBudget, share, 512 if share == "model" else 2048)
 
 
 @pytest.fixture

@@ -10,7 +10,8 @@ import pytest
 
 from oocmkl import MKLClassifier, load
 from oocmkl.solvers.dual.state import held_bytes
-from oocmkl.training.prepare.budget import MIB, Budget
+from oocmkl.training.exact.budget import ExactBudget
+from oocmkl.training.prepare.budget import MIB
 
 PROBLEMS = ["dense", "wide", "sparse", "multiclass", "product", "stored", "kernels", "text"]
 PROBLEMS += ["pairs", "centres", "search", "calibration"]
@@ -47,9 +48,9 @@ def test_large_problems_are_accepted_and_refused_in_an_eighth(
     mib, rows, features, row_bytes, kernels
 ):
     sizes = (rows, features, row_bytes, kernels, 1, held_bytes(1, rows))
-    assert Budget.of(mib * MIB, *sizes).workspace > 8 * row_bytes
+    assert ExactBudget.of(mib * MIB, *sizes).workspace > 8 * row_bytes
     with pytest.raises(ValueError, match="least that would do"):
-        Budget.of(mib * MIB // 8, *sizes)
+        ExactBudget.of(mib * MIB // 8, *sizes)
 
 
 def test_a_loaded_model_takes_its_budget_from_the_caller_or_the_machine(

@@ -7,8 +7,8 @@ import numpy as np
 
 from oocmkl.kernels.centers.matrix import CenterMatrix
 from oocmkl.kernels.compute.batch import dense
+from oocmkl.model.kernel_model import MOST_ORDERED_FEATURES
 from oocmkl.model.scaling import Scaler
-from oocmkl.model.trained import MOST_ORDERED_FEATURES
 from oocmkl.runtime.spans import spans
 from oocmkl.runtime.workers import Workers
 from oocmkl.solvers.losses.smooth import SMOOTH_LOSSES, SmoothLoss
@@ -64,7 +64,7 @@ class _LastPass:
         self.margins = np.empty((len(coefficients), n_rows), dtype)
 
     def known(self, a: np.ndarray, count: int) -> np.ndarray | None:
-        """Coefficients that were solved for in other company differ from ours by rounding."""
+        """The margins of coefficients `a`, if the pass had them. They may differ by rounding."""
         alike = np.abs(self.coefficients - a).max(axis=1) <= 1e-10 * np.abs(a).max()
         return self.margins[alike.argmax(), :count] if alike.any() and count <= self.count else None
 
@@ -98,18 +98,18 @@ class SampleDesign:
         """Abandon the work that was begun ahead of `advance`."""
 
     def release(self) -> None:
-        """No pass follows."""
+        """Free what the passes need, since none follows."""
 
     def between_centers(self, kernel: int, rows: slice) -> np.ndarray:
-        own, matrix = self.matrix.index[kernel], self.matrix
-        return matrix.kernels[kernel].block(matrix.centers, own[rows], own[: rows.stop])
+        index, matrix = self.matrix.index[kernel], self.matrix
+        return matrix.kernels[kernel].block(matrix.centers, index[rows], index[: rows.stop])
 
     def sampled_targets(self, task: int, count: int) -> tuple[np.ndarray, np.ndarray]:
         targets = self.datafit.targets(np.array([task]), self.sample.values[:count])
         return targets[0], self.datafit.cost * self.sample.weights[:count]
 
     def row_bytes(self, n_tasks: int) -> int:
-        """What a row takes on its way through a pass."""
+        """The bytes that a row takes on its way through a pass."""
         rows = self.sample.rows
         stays_sparse = rows.sparse and not self.matrix.takes_dense_rows
         return (6 * int(rows.row_bytes) if stays_sparse else 16 * rows.shape[1]) + 100 * n_tasks
@@ -160,9 +160,9 @@ class SampleDesign:
         """The sums of `count` rows, which `read` gives scaled."""
 
         def one(span: slice) -> np.ndarray:
-            own = None if margins is None else margins[:, span]
+            out = None if margins is None else margins[:, span]
             with self.workers.timing("pass", (span.stop - span.start) * self.matrix.size):
-                return self.datafit.sums(self.matrix, read(span), tasks, a, own)
+                return self.datafit.sums(self.matrix, read(span), tasks, a, out)
 
         parts = self.workers.map(one, spans(count, self._block_rows(count, len(tasks))))
         return sum(parts, np.zeros((len(tasks), 2 * self.matrix.size + N_TOTALS)))
@@ -177,9 +177,9 @@ class SampleDesign:
         stop = min(n_rows, start + self._round_rows(len(tasks)))
 
         def read(span: slice) -> LabelledBlock:
-            own = slice(start + span.start, start + span.stop)
-            X = sample.rows.read(own.start, own.stop)
-            return LabelledBlock(X, sample.values[own], sample.weights[own])
+            rows = slice(start + span.start, start + span.stop)
+            X = sample.rows.read(rows.start, rows.stop)
+            return LabelledBlock(X, sample.values[rows], sample.weights[rows])
 
         if not start and self.loss.form.one_sided:  # Its Hessian will ask which rows have crossed.
             self._last = None
@@ -187,9 +187,9 @@ class SampleDesign:
         last = self._last
         if last is None or last.coefficients is not coefficients or last.count != start:
             return self._added(read, stop - start, tasks, coefficients), stop / n_rows
-        found = self._added(read, stop - start, tasks, coefficients, last.margins[:, start:stop])
+        sums = self._added(read, stop - start, tasks, coefficients, last.margins[:, start:stop])
         last.count = stop
-        return found, stop / n_rows
+        return sums, stop / n_rows
 
 
 class StreamedDesign(SampleDesign):

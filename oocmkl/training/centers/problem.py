@@ -11,7 +11,7 @@ from oocmkl.kernels import metrics
 from oocmkl.kernels.combined import Product, Sum, diagonal_sum
 from oocmkl.kernels.compute.evaluation_plan import Traits
 from oocmkl.kernels.matrix import Workspace
-from oocmkl.model.trained import Description
+from oocmkl.model.description import Description
 from oocmkl.runtime.workers import Workers
 from oocmkl.storage.rows.store import MemoryRows
 from oocmkl.training.centers.plan import CenterPlan

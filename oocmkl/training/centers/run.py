@@ -77,12 +77,8 @@ class CenterRun(Run):
     ) -> None:
         with context.unstoppable():
             centers = centers.as_precise_as(problem)
-        self.problem, self.centers, self.settings, self.context = (
-            problem,
-            centers,
-            settings,
-            context,
-        )
+        self.problem, self.centers = problem, centers
+        self.settings, self.context = settings, context
         self.design = _design_for(problem, centers, settings, context)
         self.stages = plan.stages(self.design.n_rows, self.design.matrix.size)
         self.state = starting_state(problem, centers, self.design, settings)
@@ -129,9 +125,17 @@ class CenterRun(Run):
 
     @cached_property
     def _solver(self) -> PrimalSolver:
-        parts = self.problem, self.centers, self.design, self.whitening, self.state
         errors = partial(pass_errors, self.problem, self.centers, self.design)
-        return new_solver(*parts, self.settings, self.context, errors)
+        return new_solver(
+            self.problem,
+            self.centers,
+            self.design,
+            self.whitening,
+            self.state,
+            self.settings,
+            self.context,
+            errors,
+        )
 
     @cached_property
     def whitening(self) -> Whitening:

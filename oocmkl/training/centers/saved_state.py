@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from oocmkl.model.centers import CenterModel
-from oocmkl.model.file import vectors_in
-from oocmkl.model.trained import Description
+from oocmkl.model.description import Description, vectors_in
 from oocmkl.solvers.primal.state import GroupState, PrimalState, Recipe
 from oocmkl.storage.rows.store import MemoryRows
 from oocmkl.training.centers.solving import Centers

@@ -72,7 +72,7 @@ def _scores(problem: CenterProblem, residuals: np.ndarray, context: Context) -> 
 
 
 class SumSearch(CenterSearch):
-    """Rounds of screening add kernels to `kept`. Later pilots take some away."""
+    """Chooses a sum's kernels. Rounds of screening add to `kept`, and later pilots thin it."""
 
     def __init__(self, problem: CenterProblem, settings: Settings, context: Context) -> None:
         super().__init__(problem, settings, context)

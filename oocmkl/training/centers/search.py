@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from oocmkl.context import Context
-from oocmkl.model.file import describe
+from oocmkl.model.description import describe
 from oocmkl.training.centers import saved_state
 from oocmkl.training.centers.problem import CenterProblem
 from oocmkl.training.centers.run import CenterStatus
@@ -18,7 +18,7 @@ from oocmkl.training.settings import Settings
 
 
 class CenterSearch(Run):
-    """A model that is made from its state is that of the best pilot so far."""
+    """Small fits on the sample that choose the kernels. A stop yields the best one's model."""
 
     layout, sweeps = saved_state.SEARCH, 0
 
@@ -81,7 +81,7 @@ class CenterSearch(Run):
         return saved_state.of_centers(pilot.centers) | state | {"coefficients": a}
 
     def _constant_pilot(self) -> Pilot:
-        """One that has not begun, and so predicts the best constant."""
+        """A pilot that has not begun, and so predicts the best constant."""
         varying, product = ~self.problem.constant, self.settings.form.product
         kernel = np.array([0 if product else varying.argmax()])
         factors = varying / varying.sum() if product else None

@@ -54,8 +54,8 @@ class Centers:
         places: Sequence[np.ndarray],
         factors: np.ndarray | None = None,
     ) -> "Centers":
-        """Each kernel's are at these places in the sample."""
-        sizes, index = np.array([len(own) for own in places]), np.concatenate(places)
+        """The centres at these places in the sample, with one array of places for each kernel."""
+        sizes, index = np.array([len(of_kernel) for of_kernel in places]), np.concatenate(places)
         rows, numbers = MemoryRows(problem.sample.rows.take(index)), problem.sample.numbers[index]
         return cls(kernels[sizes > 0], sizes[sizes > 0], rows, numbers, factors)
 
@@ -100,7 +100,7 @@ def _zeros(problem: CenterProblem, context: Context) -> Zeros:
 
 
 class _OnSome(Regularizer):
-    """A user's regularizer of all the weights, as one of those whose kernels have centres."""
+    """A user's regularizer, restricted to the weights of the kernels that have centres."""
 
     def __init__(self, whole: Regularizer, kernels: np.ndarray, count: int) -> None:
         self.whole, self.kernels, self.count = whole, kernels, count
@@ -124,7 +124,7 @@ class _OnSome(Regularizer):
 
 
 def regularizer_for(problem: CenterProblem, centers: Centers, settings: Settings) -> Regularizer:
-    if settings.penalty._never_negative:  # Ours treat all weights alike.
+    if settings.penalty._never_negative:  # The built-in regularizers treat all weights alike.
         return settings.penalty
     return _OnSome(settings.penalty, centers.kernels, len(problem.constant))
 
@@ -252,20 +252,23 @@ class Pilot:
         self.design = SampleDesign(
             centers.matrix(problem, context), datafit, problem.sample, *sizes
         )
-        self.problem, self.centers, self.settings, self.context = (
-            problem,
-            centers,
-            settings,
-            context,
-        )
+        self.problem, self.centers = problem, centers
+        self.settings, self.context = settings, context
         self.state = starting_state(problem, centers, self.design, settings)
         self._last_stage = len(plan.stages(n_rows, self.design.matrix.size)) - 1
 
     @cached_property
     def solver(self) -> PrimalSolver:
         whitening = new_whitening(self.problem, self.design, self.context)
-        parts = self.problem, self.centers, self.design, whitening, self.state
-        return new_solver(*parts, self.settings, self.context)
+        return new_solver(
+            self.problem,
+            self.centers,
+            self.design,
+            whitening,
+            self.state,
+            self.settings,
+            self.context,
+        )
 
     def start_from(self, groups: Sequence[GroupState]) -> None:
         groups = [GroupState.starting_at(group.w, group.d) for group in groups]
@@ -278,7 +281,7 @@ class Pilot:
 
     @property
     def objective(self) -> float:
-        """With the regularizer of a product's weights, which the solver leaves out."""
+        """The objective, with the regularizer of a product's weights that the solver leaves out."""
         factors, total = self.centers.factors, sum(g.objective for g in self.state.groups)
         return total if factors is None else total + self.settings.penalty.value(factors)
 

@@ -20,7 +20,7 @@ from oocmkl.training.prepare.shards import Shard, Shards
 
 
 class LabelledBlock(NamedTuple):
-    """Rows as the user has them, with their entries of `Labels.read`."""
+    """A block of rows, with the values and weights that `Labels.read` gives for them."""
 
     X: Block
     values: np.ndarray
@@ -95,14 +95,14 @@ def draw_sample(
     memory: int,
     context: Context,
 ) -> RowSample:
-    """Its rows go to disk if they need more than `memory`."""
+    """A uniform sample of `size` rows. It goes to disk if it needs more than `memory`."""
     drawn = _distinct(np.random.default_rng(seed), labels.n_weighted, size)
-    ranks, found, source = np.sort(drawn), [], shards.whole.X
+    ranks, parts, source = np.sort(drawn), [], shards.whole.X
 
     def blocks() -> Iterator[Block]:
         work = partial(_rows_of_rank, ranks, labels, scaler, dtype, memory // 4)
         for numbers, labelled in shards.chain(work):
-            found.append((numbers, labelled.values, labelled.weights))
+            parts.append((numbers, labelled.values, labelled.weights))
             yield labelled.X
 
     # A fit may go on from part of the rows to all, while it still has the first sample mapped.
@@ -119,7 +119,7 @@ def draw_sample(
         lambda: context.folder(name),
         context.check,
     )
-    return RowSample(rows, *(np.concatenate(part)[order] for part in zip(*found, strict=True)))
+    return RowSample(rows, *(np.concatenate(part)[order] for part in zip(*parts, strict=True)))
 
 
 def _rows_of_rank(

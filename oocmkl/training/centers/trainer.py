@@ -11,8 +11,9 @@ from oocmkl.kernels import normalization
 from oocmkl.kernels.centers.base_kernel import BaseKernel
 from oocmkl.kernels.centers.matrix import CenterMatrix
 from oocmkl.kernels.matrix import KernelMatrix
-from oocmkl.model.file import classes_in, description_in
-from oocmkl.model.trained import Description, Model
+from oocmkl.model.base import Model, classes_in
+from oocmkl.model.description import Description, description_in
+from oocmkl.model.kernel_model import KernelModel
 from oocmkl.solvers.primal.state import PrimalState
 from oocmkl.storage.archive import Archive
 from oocmkl.storage.rows.store import MemoryRows
@@ -51,7 +52,7 @@ class CenterTrainer(KernelTrainer[CenterProblem]):
     run: CenterSearch | CenterRun
     _point: Settings | None = None
     _centers: Centers | None = None
-    _earlier: Model | None = None  # to start the first point from
+    _earlier: KernelModel | None = None  # to start the first point from
     _state: PrimalState | None = None  # of the last point, to start the next from
 
     @classmethod

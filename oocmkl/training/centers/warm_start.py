@@ -5,8 +5,8 @@ import numpy as np
 from oocmkl.kernels.centers.base_kernel import ROWS_AT_ONCE, BaseKernel
 from oocmkl.kernels.compute.batch import dense
 from oocmkl.model.centers import CenterModel
+from oocmkl.model.kernel_model import KernelModel
 from oocmkl.model.pairs import PairModel
-from oocmkl.model.trained import Model
 from oocmkl.runtime.spans import spans
 from oocmkl.solvers.primal.state import GroupState, PrimalState
 from oocmkl.solvers.spg.loop import SMOOTH_P
@@ -20,7 +20,7 @@ from oocmkl.training.job.trainer import Start
 LEAST_WEIGHT = 1e-6
 
 
-def _obstacle(model: Model, problem: CenterProblem) -> str | None:
+def _obstacle(model: KernelModel, problem: CenterProblem) -> str | None:
     """What keeps this problem from starting at that model, if anything does."""
     before, now = model.description, problem.description
     classes = [None if c is None else c.tolist() for c in (model.classes, problem.labels.classes)]
@@ -35,11 +35,14 @@ def _obstacle(model: Model, problem: CenterProblem) -> str | None:
     return next((change for change, holds in changes.items() if holds), None)
 
 
-def usable(start: Start | None, problem: CenterProblem) -> Model | None:
+def usable(start: Start | None, problem: CenterProblem) -> KernelModel | None:
     """The model to start from, if there is one. One that does not fit the problem is refused."""
-    if start is None or (obstacle := _obstacle(start[0], problem)) is None:
-        return start and start[0]
-    if start[1].chooses_kernels:  # Then the user did not ask for the change.
+    if start is None:
+        return None
+    (model, settings), obstacle = start, "has another kind of kernels"
+    if isinstance(model, KernelModel) and not (obstacle := _obstacle(model, problem) or ""):
+        return model
+    if settings.chooses_kernels:  # Then the user did not ask for the change.
         return None
     raise ValueError(
         f"warm_start cannot begin this fit on centres at the earlier model, which {obstacle}. "
@@ -47,7 +50,7 @@ def usable(start: Start | None, problem: CenterProblem) -> Model | None:
     )
 
 
-def _values_at_centers(model: Model, run: CenterRun, place: int) -> np.ndarray:
+def _values_at_centers(model: KernelModel, run: CenterRun, place: int) -> np.ndarray:
     """The model's part in the run's kernel at this place: (tasks, that kernel's centres).
 
     The new kernel stands in for the old one, whose matrix a model does not keep if it was given.
@@ -78,7 +81,7 @@ def _values_at_centers(model: Model, run: CenterRun, place: int) -> np.ndarray:
     return factor * total
 
 
-def start_from(model: Model, run: CenterRun) -> None:
+def start_from(model: KernelModel, run: CenterRun) -> None:
     """Each kernel's part of the model is projected on its new centres, in that kernel's norm."""
     centers, settings, labels = run.centers, run.settings, run.problem.labels
     values = [_values_at_centers(model, run, place) for place in range(len(centers.kernels))]

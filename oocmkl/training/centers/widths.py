@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from oocmkl.context import Context
+from oocmkl.training.job.saved_weights import weights_in
 from oocmkl.solvers.protocols import Bounds, Goal, InnerSolver
 from oocmkl.solvers.spg.loop import Spg
 from oocmkl.solvers.spg.state import Stage, WeightState
 from oocmkl.training.centers.problem import CenterProblem
 from oocmkl.training.centers.search import CenterSearch
 from oocmkl.training.centers.solving import Centers, Pilot
-from oocmkl.training.exact.saved_state import of_weights, weights_in
+from oocmkl.training.job.saved_weights import of_weights
 from oocmkl.training.prepare.problem import starting_weights
 from oocmkl.training.settings import Settings
 
@@ -27,7 +28,7 @@ LEAST_TOL, MOST_TRIALS = 3e-3, 50
 
 
 class ProductSearch(CenterSearch, InnerSolver):
-    """To SPG it is W(d), for one vector of weights that all tasks share."""
+    """Learns a product's weights, which all tasks share. SPG sees each pilot fit as W(d)."""
 
     convex, costly_gradient = False, True
 

@@ -19,7 +19,7 @@ class ExactBudget(Budget):
 
     @property
     def state(self) -> int:
-        """For margins and coefficients, likewise."""
+        """For margins and coefficients, which also go to disk if they need more."""
         return self.free // 5
 
     @property

@@ -14,8 +14,8 @@ from oocmkl.runtime.compiled import awaits_first_compilation
 # The other process takes some 200 MiB, which a smaller budget suggests that the machine lacks.
 LEAST_MEMORY = 512 << 20
 
-# A fit on a given matrix meets the solver's loops and none of the tiles'. One on huge
-# values meets the tiles' in float64, in which every fit measures its rounding.
+# A fit on precomputed kernels compiles the solver's loops, and no kernel's. A fit on huge values
+# compiles the kernels' loops in float64, in which every fit measures its rounding.
 _PROGRAM = """
 import numpy as np
 from oocmkl.kernels.compute.expansion import compile_now

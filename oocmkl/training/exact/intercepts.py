@@ -26,8 +26,8 @@ def from_sample(
     # spread over the data, since neighbours in space are neighbours in order.
     drawn, weighted = [], []
     for side in filter(len, (np.flatnonzero(targets > 0), np.flatnonzero(targets <= 0))):
-        drawn.append(own := side[:: -(-len(side) // count)])
-        weighted.append(dual.costs[own] * len(side) / len(own))
+        drawn.append(picked := side[:: -(-len(side) // count)])
+        weighted.append(dual.costs[picked] * len(side) / len(picked))
     order = np.argsort(rows := np.concatenate(drawn))
     rows, costs = rows[order], np.concatenate(weighted)[order]
     residual = targets[rows] - matrix.apply(rows, support, beta[None, support])[0, 0]

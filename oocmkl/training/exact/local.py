@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from oocmkl.context import Context
+from oocmkl.training.job.saved_weights import weights_in
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.gram import KeptGram, StreamedGram
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
@@ -68,14 +69,14 @@ class LocalRun(Run):
 
     @property
     def layout(self) -> Any:
-        """What the margins mean. Those of another layout are of no use."""
+        """What the margins mean. Margins that were saved under another layout cannot be used."""
         per_kernel = bool(self.strategy.per_kernel)
         from_store = per_kernel and self.strategy.store  # by kernel, and not by basis function
         return [per_kernel, from_store, self.gram.n_margins, self.gram.dtype.name]
 
     def resume(self, layout: Any, arrays: Mapping[str, np.ndarray]) -> None:
         """Go on from `arrays()`: exactly if the layout is ours, and else after one more pass."""
-        saved = saved_state.weights_in(arrays)
+        saved = weights_in(arrays)
         if layout == self.layout:
             saved_state.restore(self.state, self.groups, arrays)
             self.state.intercept -= self.dual.offset
@@ -112,8 +113,8 @@ class LocalRun(Run):
         order = self.problem.order
         penalty = self.settings.penalty._bound_to(self.gram, len(order), order, self.problem.seed)
         spg = self.spg_over(self.inner, penalty)
-        for group, own in enumerate(self.groups):
-            if own.due:
+        for group, state in enumerate(self.groups):
+            if state.due:
                 spg.refine(group)
         return spg
 
@@ -150,20 +151,20 @@ class LocalRun(Run):
     def arrays(self, seconds: float = intercepts.SECONDS) -> dict[str, np.ndarray]:
         """`seconds` may go into the intercepts, if the margins lag behind."""
         with self.context.unstoppable():
-            found = self.state.intercept if self.finished else self._intercepts_so_far(seconds)
+            estimates = self.state.intercept if self.finished else self._intercepts_so_far(seconds)
         state = replace(self.state, intercept=self.state.intercept + self.dual.offset)
-        return saved_state.of_state(state, self.weights, self.groups, found + self.dual.offset)
+        return saved_state.of_state(state, self.weights, self.groups, estimates + self.dual.offset)
 
     def _intercepts_so_far(self, seconds: float) -> np.ndarray:
         svm, state = self.inner.svm, self.state
-        # The solver's own are put back, so that the moment of a checkpoint changes no result.
-        own = state.intercept.copy()
+        # The solver's intercepts are put back, so that the moment of a checkpoint changes no result.
+        before = state.intercept.copy()
         if state.audience != RowsToUpdate.ALL:  # Otherwise the margins are being started afresh.
-            for task in range(len(own)):
+            for task in range(len(before)):
                 svm.read(task)
-        found, state.intercept[...] = state.intercept.copy(), own
+        estimates, state.intercept[...] = state.intercept.copy(), before
         if not svm.margins.behind:
-            return found
+            return estimates
         # Not the gram's kernel, which could set about filling a store or a cache.
         kernel = self.problem.description.kernel(self.problem.traits)
         groups = [self.weights[group] for group in self.gram.group_of]
@@ -172,8 +173,8 @@ class LocalRun(Run):
             matrix = KernelMatrix(kernel.evaluator(groups[task].d), self.space)
             share = seconds / len(live)
             sampled = intercepts.from_sample(matrix, self.dual, task, state.beta[task], share)
-            found[task] = found[task] if sampled is None else sampled
-        return found
+            estimates[task] = estimates[task] if sampled is None else sampled
+        return estimates
 
     def status(self) -> Status:
         svm, weights = self.state, self.weights

@@ -35,7 +35,7 @@ class OneClassStart:
         self._refuse_centred_linear(problem)
 
     def _refuse_centred_linear(self, problem: ExactProblem) -> None:
-        """The optimum is then 0, and no relative gap closes on that."""
+        """A linear kernel on centred rows has the optimum 0, where no relative gap can close."""
         bank, traits = problem.description.catalogue.bank, problem.traits
         linear = (bank.is_power & (bank.offset == 0)).all() and (bank.parameter == 1).all()
         mean, square = (bank.sum_over_features(a).sum() for a in (traits.mean**2, traits.square))
@@ -51,13 +51,15 @@ class OneClassStart:
         return self._matrix.apply(rows, self._probes, evenly)[0, 0]
 
     def with_unit(self, dual: Dual) -> Dual:
-        """Margins are sums over the support vectors. What counts is how much they differ."""
+        """The dual with a scale for its tolerances: how much the rows' margins differ."""
         spread = dual.total * float(self._density(self._probes).std())
-        own = float(self._matrix.diagonal(self._probes).mean()) * min(dual.total, dual.costs.max())
-        return dual._replace(unit=np.array([max(spread, own) or 1.0]))
+        diagonal = float(self._matrix.diagonal(self._probes).mean()) * min(
+            dual.total, dual.costs.max()
+        )
+        return dual._replace(unit=np.array([max(spread, diagonal) or 1.0]))
 
     def solution(self, dual: Dual, zeros: Zeros) -> Solution:
-        """The rows of least density are at their bound, as the outliers will be."""
+        """A start with the rows of least density at their bound, as the outliers will be."""
         n = len(dual.costs)
         order = np.argsort(
             np.concatenate(

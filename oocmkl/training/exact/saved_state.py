@@ -7,10 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from oocmkl.training.job.saved_weights import weights_in
 from oocmkl.solvers.dual.state import GroupState, RowsToUpdate, SvmState
 from oocmkl.solvers.protocols import Solution, Zeros
-from oocmkl.solvers.spg.state import Stage, WeightState
+from oocmkl.solvers.spg.state import WeightState
 from oocmkl.training.job.codec import Arrays, Codec
+from oocmkl.training.job.saved_weights import CERTIFYING, WEIGHTS, of_weights
 
 SVM = Codec(
     {
@@ -44,38 +46,6 @@ SVM = Codec(
         }
     },
 )
-WEIGHTS = Codec(
-    {
-        "d": "d",
-        "allowed": "allowed",
-        "previous": "anchor",
-        "previous_gradient": "anchor_gradient",
-        "direction": "direction",
-        "history": "history",
-        "spectral_length": "step",
-        "step_size": "fraction",
-        "descent": "descent",
-        "probed": "probed",
-        "stage": "stage",
-        "solves": "solves",
-        "objective": "objective",
-        "scale": "scale",
-        "inner_gap": "svm_gap",
-        "weights_gap": "weights_gap",
-        "rounding": "rounding",
-        "best_gap": "best_gap",
-        "idle": "sweeps_since_best",
-    },
-    {
-        "stage": {
-            Stage.SOLVING: 0,
-            Stage.SEARCHING: 1,
-            Stage.PROBING: 2,
-            Stage.CONVERGED: 4,
-            Stage.STALLED: 5,
-        }
-    },
-)
 GROUP = Codec(
     {
         "q": "q",
@@ -84,24 +54,6 @@ GROUP = Codec(
         "gap_at_unshrinking": "gap_at_waking",
     }
 )
-CERTIFYING = 3  # the stage of a group that is SOLVING and `certifying`
-
-
-def of_weights(weights: Sequence[WeightState]) -> dict[str, np.ndarray]:
-    """SPG's state, whatever the inner solver."""
-    each = (WEIGHTS.pack(w, f"weights{g}.") for g, w in enumerate(weights))
-    return {name: values for arrays in each for name, values in arrays.items()}
-
-
-def weights_in(arrays: Arrays, copy: bool = True) -> list[WeightState]:
-    weights: list[WeightState] = []
-    while (stage := (prefix := f"weights{len(weights)}.") + "stage") in arrays:
-        solving = {stage: np.asarray(WEIGHTS.numbers["stage"][Stage.SOLVING])}
-        stored = {**arrays, **solving} if arrays[stage] == CERTIFYING else arrays
-        # A checkpoint without the rounding proves nothing yet.
-        (fields := WEIGHTS.unpack(stored, prefix, copy)).setdefault("rounding", np.nan)
-        weights.append(WeightState(**fields))
-    return weights
 
 
 def _of_groups(
@@ -117,10 +69,13 @@ def _of_groups(
 
 
 def of_state(
-    svm: SvmState, weights: Sequence[WeightState], groups: Sequence[GroupState], found: np.ndarray
+    svm: SvmState,
+    weights: Sequence[WeightState],
+    groups: Sequence[GroupState],
+    intercepts: np.ndarray,
 ) -> dict[str, np.ndarray]:
-    """The whole state, and the intercepts `found` for a model that is made from it."""
-    return SVM.pack(svm, "svm.") | _of_groups(weights, groups) | {"intercept": found}
+    """The whole state, and the intercepts `intercepts` for a model that is made from it."""
+    return SVM.pack(svm, "svm.") | _of_groups(weights, groups) | {"intercept": intercepts}
 
 
 def of_start(beta: np.ndarray, weights: Sequence[WeightState]) -> dict[str, np.ndarray]:
@@ -144,21 +99,26 @@ def restore(svm: SvmState, groups: Sequence[GroupState], arrays: Arrays) -> None
 
 def _class_names(k: int) -> dict[str, str]:
     """From the names in a run of class k alone to those in a cluster's run of all classes."""
-    own = {f"svm.{name}": f"class{k}.svm.{name}" for name in SVM.names.values() if name != "beta"}
+    of_svm = {
+        f"svm.{name}": f"class{k}.svm.{name}" for name in SVM.names.values() if name != "beta"
+    }
     shared = (*WEIGHTS.names.values(), *GROUP.names.values())
-    return own | {f"weights0.{name}": f"weights{k}.{name}" for name in shared}
+    return of_svm | {f"weights0.{name}": f"weights{k}.{name}" for name in shared}
 
 
 def take_class(arrays: Arrays, k: int) -> dict[str, np.ndarray]:
-    own = {name: arrays[among] for name, among in _class_names(k).items() if among in arrays}
-    return own | {name: arrays[name][k : k + 1] for name in ("svm.beta", "intercept")}
+    of_class = {name: arrays[among] for name, among in _class_names(k).items() if among in arrays}
+    return of_class | {name: arrays[name][k : k + 1] for name in ("svm.beta", "intercept")}
 
 
-def put_class(arrays: dict[str, np.ndarray], k: int, own: Arrays, zeros: Zeros) -> None:
+def put_class(arrays: dict[str, np.ndarray], k: int, of_class: Arrays, zeros: Zeros) -> None:
     """The reverse of `take_class`. It copies, into arrays from `zeros` where those are long."""
-    arrays["svm.beta"][k], arrays["intercept"][k] = own["svm.beta"][0], own["intercept"][0]
+    arrays["svm.beta"][k], arrays["intercept"][k] = (
+        of_class["svm.beta"][0],
+        of_class["intercept"][0],
+    )
     for name, among in _class_names(k).items():
-        if (values := own.get(name)) is not None:
+        if (values := of_class.get(name)) is not None:
             arrays.pop(among, None)
             make: Zeros = zeros if name.startswith("svm.") and values.ndim else np.zeros
             arrays[among] = make(values.shape, values.dtype)

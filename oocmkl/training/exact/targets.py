@@ -7,10 +7,7 @@ import numpy as np
 
 from oocmkl.runtime.spans import spans
 from oocmkl.solvers.dual.duals import Dual
-from oocmkl.solvers.losses.epsilon import EpsilonInsensitive
-from oocmkl.solvers.losses.hinge import Hinge
-from oocmkl.solvers.losses.one_class import OneClass
-from oocmkl.solvers.losses.protocols import BoxLoss
+from oocmkl.solvers.losses.box import BoxLoss, EpsilonInsensitive, Hinge, OneClass
 from oocmkl.solvers.protocols import Zeros
 from oocmkl.tasks import Coding, coding_for
 from oocmkl.training.prepare.labels import ROWS_AT_ONCE

@@ -9,11 +9,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from oocmkl.context import Stop
+from oocmkl.training.job.saved_weights import weights_in
 from oocmkl.kernels import normalization
 from oocmkl.kernels.matrix import Workspace
 from oocmkl.migrations.jobs import classes_kept, scales_penalty
-from oocmkl.model.file import classes_in, description_in, format_version
-from oocmkl.model.trained import Description, Model
+from oocmkl.model.base import Model, classes_in
+from oocmkl.model.description import Description, description_in, format_version
+from oocmkl.model.kernel_model import KernelModel
 from oocmkl.runtime.cluster import active_client
 from oocmkl.solvers.protocols import Zeros
 from oocmkl.storage.archive import Archive
@@ -266,9 +268,9 @@ class ExactTrainer(KernelTrainer[ExactProblem]):
         arrays: Arrays,
         reason: str,
     ) -> Model:
-        solution, groups = saved_state.solution_in(arrays), saved_state.weights_in(arrays, False)
+        solution, groups = saved_state.solution_in(arrays), weights_in(arrays, False)
         support = np.flatnonzero(solution.coefficients.any(axis=0))
-        return Model(
+        return KernelModel(
             description=description,
             classes=classes,
             weights=solution.weights,
@@ -332,5 +334,5 @@ class ExactTrainer(KernelTrainer[ExactProblem]):
 
 def _is_alike(model: Model, n_tasks: int, weights_shape: tuple[int, int]) -> bool:
     """Whether an earlier model has a coefficient for each row and task, as this fit will."""
-    exact = type(model) is Model
+    exact = type(model) is KernelModel
     return exact and len(model.intercept) == n_tasks and model.weights.shape == weights_shape

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from oocmkl.model.kernel_model import KernelModel
 from oocmkl.solvers.norms import norm
 from oocmkl.solvers.protocols import Solution, Zeros
 from oocmkl.training.exact.rows import ExactProblem
@@ -18,6 +19,7 @@ def solution_from(
 ) -> Solution:
     """The model on the problem's rows, for this C and p. Other support vectors are lost."""
     (model, before), rows = start, targets.user_rows(problem.order)
+    assert isinstance(model, KernelModel)
     _, here, there = np.intersect1d(rows, model.support, True, return_indices=True)
     beta, allowed = zeros((len(model.coefficients), len(rows)), float), ~problem.constant
     for task, coefficients in enumerate(model.coefficients):

@@ -7,10 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from oocmkl.model.trained import Outcome
-
-# The ways for a run to end by itself. Only these leave a measured gap.
-ENDINGS = ("converged", "stalled")
+from oocmkl.model.base import Outcome
 
 
 @dataclass(frozen=True)
@@ -54,14 +51,14 @@ class Run(Protocol):
 
     @property
     def layout(self) -> Any:
-        """What its arrays mean, as JSON."""
+        """What the run's arrays mean, as JSON."""
 
     @property
     def finished(self) -> bool: ...
 
     @property
     def sweeps(self) -> int:
-        """The history gets an entry whenever this changes."""
+        """The count of sweeps or passes. The history gets an entry whenever it changes."""
 
     def resume(self, layout: Any, arrays: Mapping[str, np.ndarray]) -> None: ...
 
@@ -85,7 +82,5 @@ def outcome_of(
     arrays: Mapping[str, np.ndarray],
 ) -> Outcome:
     """How a fit ended, from each group's objective and gap, and from the run's last arrays."""
-    objective = gap = np.nan
-    if reason in ENDINGS:
-        objective, gap = float(np.sum(np.asarray(objectives))), float(np.max(gaps))
-    return Outcome(objective, gap, solves, reason, np.array(arrays["history"]))
+    objective = np.sum(np.asarray(objectives))
+    return Outcome.of(reason, objective, np.max(gaps), solves, arrays["history"])

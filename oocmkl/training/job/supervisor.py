@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from oocmkl.context import Context, Stop, checkpoint_requested
+from oocmkl.runtime.display import Display
 from oocmkl.solvers.certificate import is_proved
 from oocmkl.storage.archive import Archive
-from oocmkl.training.job.progress import Progress
 from oocmkl.training.job.run import Run
 from oocmkl.training.job.trainer import CheckpointHeader, Trainer
 from oocmkl.training.settings import Settings
@@ -20,6 +20,7 @@ STATUS_SECONDS = 2.0
 
 # The history keeps every other entry once it is this long.
 MOST_HISTORY = 2000
+BAR_FORMAT = "{percentage:3.0f}%|{bar:20}| {desc}"
 HISTORY_COLUMNS = ("seconds", "objective", "gap", "support_vectors")
 
 
@@ -47,7 +48,7 @@ class Supervisor:
     def solve(self) -> tuple[dict[str, np.ndarray], str]:
         """The last run's arrays with the "history", and why it ended."""
         reason = "stalled"
-        with Progress(self.settings.verbose, self.settings.tol) as progress:
+        with Display(self.settings.verbose, total=1.0, bar_format=BAR_FORMAT) as progress:
             try:
                 self._step_to_the_end(progress)
                 while not self._is_proved() and self.trainer.advance():
@@ -60,21 +61,21 @@ class Supervisor:
             self._note()
             arrays = self._arrays()
             reason = "converged" if self._is_proved() else reason
-            progress.update(self._seconds, self.run.status())
+            self._show(progress)
         self._save(arrays, reason)
         return arrays, reason
 
     def _is_proved(self) -> bool:
         return self.run.finished and is_proved(self.run.status().gap, self.settings.tol)
 
-    def _step_to_the_end(self, progress: Progress) -> None:
+    def _step_to_the_end(self, progress: Display) -> None:
         run, sweeps = self.run, self.run.sweeps
         while not run.finished:
             self.context.check()
             if self.context.workdir is not None:
                 self._keep_workdir_current()
             if progress.due:
-                progress.update(self._seconds, run.status())
+                self._show(progress)
             began = time.monotonic()
             run.step()
             self._longest_step = max(self._longest_step, time.monotonic() - began)
@@ -82,6 +83,14 @@ class Supervisor:
                 sweeps = run.sweeps
                 self._note()
             self.trainer.watch()
+
+    def _show(self, progress: Display) -> None:
+        """The bar fills as the logarithm of the gap goes from 0 to that of `tol`."""
+        gap, filled = "unknown", None
+        if np.isfinite((status := self.run.status()).gap):
+            share = np.log(max(status.gap, 1e-300)) / np.log(min(self.settings.tol, 0.5))
+            gap, filled = f"{status.gap:.2e}", float(np.clip(share, 0, 1))
+        progress.update(f"{self._seconds:.1f} s, gap {gap}, {status}", filled)
 
     def _keep_workdir_current(self) -> None:
         now, interval = time.monotonic(), self.settings.checkpoint_every

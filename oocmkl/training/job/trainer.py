@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from oocmkl.context import Context
-from oocmkl.model.trained import Model
+from oocmkl.model.base import Model
 from oocmkl.storage.archive import Archive
 from oocmkl.training.job.identity import identity_of
 from oocmkl.training.job.run import Run

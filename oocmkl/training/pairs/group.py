@@ -10,7 +10,7 @@ from oocmkl.training.pairs.turns import Turns
 
 
 class PairGroup:
-    """Its runs supply their SVMs and their state, and one SPG drives them all."""
+    """One SPG over the SVMs of several pairs. Each pair's run supplies its solver and state."""
 
     def __init__(self, runs: Sequence[LocalRun], penalty: Regularizer, turns: Turns) -> None:
         self.runs, (self.weights,) = runs, runs[0].weights

@@ -11,10 +11,10 @@ from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.gram import StreamedGram
 from oocmkl.kernels.matrix import Workspace
 from oocmkl.migrations.jobs import counts_rounding
+from oocmkl.model.base import Model
 from oocmkl.model.pairs import PairModel, class_pairs
-from oocmkl.model.trained import Model
 from oocmkl.solvers.protocols import Solution
-from oocmkl.storage.rows.subset import Subset
+from oocmkl.storage.rows.views import Subset
 from oocmkl.storage.spill import Spill
 from oocmkl.training.exact import intercepts, plan
 from oocmkl.training.exact.budget import ExactBudget
@@ -120,7 +120,7 @@ class PairRun(Run):
         return alike and isinstance(model, PairModel)
 
     def start_from(self, solution: Solution) -> None:
-        """Its coefficients are laid out as the table's."""
+        """Begin at a solution whose coefficients are laid out as the table's."""
         self.table.coefficients[...] = solution.coefficients
         self.table.weights[...] = solution.weights
 
@@ -143,7 +143,7 @@ class PairRun(Run):
         self._turns.advance([*self._live, *waiting], self._step)
 
     def _step(self, group: int) -> bool:
-        """Whether the group needs more."""
+        """Step one group, and say whether it needs more steps."""
         if (live := self._live.get(group)) is None:
             live = self._live[group] = self._begin(group)
             self._waiting = None
@@ -184,7 +184,7 @@ class PairRun(Run):
         assert targets.classes is not None
         problem = replace(whole, rows=Subset(whole.rows, rows), order=whole.order[rows])
         two = self._pairs[pair, ::-1]  # The second of two classes is the positive one.
-        own = replace(
+        of_pair = replace(
             targets,
             values=1 * (self.table.labels[rows] == two[1]),
             classes=targets.classes[two],
@@ -192,17 +192,26 @@ class PairRun(Run):
             class_weights=targets.class_weights[two],
         )
         settings, workers = self.settings, self._turns.workers
-        dual = own.dual(np.arange(len(rows)), settings, self._zeros)
-        how = plan.for_problem(
+        dual = of_pair.dual(np.arange(len(rows)), settings, self._zeros)
+        strategy = plan.for_problem(
             self.strategy.each, problem, self.kernel, 1, settings, workers, False
         )
-        about = (problem, self.kernel, how, dual, self._zeros, settings, self.context)
-        return LocalRun(*about, workers, self._buffers)
+        return LocalRun(
+            problem,
+            self.kernel,
+            strategy,
+            dual,
+            self._zeros,
+            settings,
+            self.context,
+            workers,
+            self._buffers,
+        )
 
-    def _record(self, group: int, found: list[np.ndarray]) -> None:
-        """Copy a live group's solution, with the intercepts `found`, to the table."""
+    def _record(self, group: int, biases: list[np.ndarray]) -> None:
+        """Copy a live group's solution, with the intercepts `biases`, to the table."""
         table, live, w = self.table, self._live[group], self._live[group].weights
-        for pair, run, intercept in zip(self._pairs_of(group), live.runs, found, strict=True):
+        for pair, run, intercept in zip(self._pairs_of(group), live.runs, biases, strict=True):
             table.coefficients[self._places(pair)] = run.state.beta[0]
             table.intercept[pair] = intercept[0]
         table.weights[group], table.solves[group] = w.d, w.solves
@@ -216,8 +225,8 @@ class PairRun(Run):
             return self.table.arrays() | self._waiting[1]
         states, count = [], sum(len(group.runs) for group in self._live.values())
         for group, live in sorted(self._live.items()):
-            states += (own := [run.arrays(intercepts.SECONDS / count) for run in live.runs])
-            self._record(group, [state["intercept"] for state in own])
+            states += (of_group := [run.arrays(intercepts.SECONDS / count) for run in live.runs])
+            self._record(group, [state["intercept"] for state in of_group])
         return self.table.arrays() | saved_state.joined(states, self._zeros)
 
     def status(self) -> Status:

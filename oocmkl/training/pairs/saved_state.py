@@ -16,7 +16,7 @@ VALUES, SHAPES = "live.", "shape."
 
 @dataclass
 class PairTable:
-    """Enough to make a model. A group is one pair, or all pairs if they learn one d."""
+    """Every pair's solution so far. A group is one pair, or all pairs if they learn one d."""
 
     labels: np.ndarray  # (rows,): places among the classes
     coefficients: np.ndarray  # (classes - 1, rows): against each other class, in their order

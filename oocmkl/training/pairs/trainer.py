@@ -4,8 +4,8 @@ from typing import ClassVar
 
 import numpy as np
 
+from oocmkl.model.description import Description
 from oocmkl.model.pairs import PairModel, class_pairs
-from oocmkl.model.trained import Description
 from oocmkl.solvers.protocols import Zeros
 from oocmkl.training.exact.support import TrainingRows
 from oocmkl.training.exact.trainer import USUAL_PASSES, ExactTrainer

@@ -9,8 +9,8 @@ from oocmkl.kernels import RBF, metrics
 from oocmkl.kernels.catalogue import Catalogue
 from oocmkl.kernels.external import FromMatrix
 from oocmkl.kernels.validation import as_list
+from oocmkl.model.description import negative_bin, skipping, stack_spec
 from oocmkl.model.scaling import Roles, Statistics
-from oocmkl.model.trained import negative_bin, skipping, stack_spec
 from oocmkl.training.settings import Settings
 
 # The default product has one kernel for each column.

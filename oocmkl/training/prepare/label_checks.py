@@ -76,8 +76,8 @@ def refuse_weightless(weight: float) -> None:
         raise ValueError("Every row weight is zero. At least one must be a non-zero number.")
 
 
-def row_weights(given: Any, n_rows: int, first_row: int = 0) -> np.ndarray:
-    weights = np.asarray(1.0 if given is None else given, float)
+def row_weights(sample_weight: Any, n_rows: int, first_row: int = 0) -> np.ndarray:
+    weights = np.asarray(1.0 if sample_weight is None else sample_weight, float)
     if weights.shape not in ((), (n_rows,)):
         raise ValueError(f"sample_weight has the shape {weights.shape}; it must be {(n_rows,)}.")
     weights = np.broadcast_to(weights, n_rows)
@@ -149,20 +149,20 @@ def checked_classes(y: np.ndarray, n_rows: int) -> np.ndarray:
     return classes
 
 
-def class_weights(given: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+def class_weights(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
     """`totals` is the row weight in each class. A class may have none."""
-    if given is None:
+    if class_weight is None:
         return np.ones(len(classes))
-    if given == "balanced":
+    if class_weight == "balanced":
         return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
     labels = classes.tolist()
     # A fold may lack a class that is named. If another goes unnamed too, it is a misspelling.
-    unknown = [key for key in given if key not in labels]
-    if unknown and any(label not in given for label in labels):
+    unknown = [key for key in class_weight if key not in labels]
+    if unknown and any(label not in class_weight for label in labels):
         raise ValueError(f"class_weight names {unknown}, but the classes are {labels}.")
-    by_class = np.array([given.get(label, 1.0) for label in labels], float)
+    by_class = np.array([class_weight.get(label, 1.0) for label in labels], float)
     if np.count_nonzero(by_class) < 2:
-        raise ValueError(f"At least two classes need a class_weight above 0: {given}.")
+        raise ValueError(f"At least two classes need a class_weight above 0: {class_weight}.")
     return by_class
 
 

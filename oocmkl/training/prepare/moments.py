@@ -8,7 +8,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Moments:
-    """Of one column, or of each of several."""
+    """The total weight, mean and variance of one column, or of each of several."""
 
     weight: float = 0.0
     mean: Any = 0.0
@@ -23,7 +23,7 @@ class Moments:
         return cls(weight, origin + mean, weights @ (values - origin - mean) ** 2 / weight)
 
     def __add__(self, other: "Moments") -> "Moments":
-        """By the formula of Chan, Golub and LeVeque."""
+        """The moments of both sets of rows, by the formula of Chan, Golub and LeVeque."""
         if not (self.weight and other.weight):
             return self if self.weight else other
         weight, apart = self.weight + other.weight, other.mean - self.mean

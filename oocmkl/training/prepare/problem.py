@@ -7,8 +7,8 @@ import numpy as np
 from oocmkl.kernels import normalization
 from oocmkl.kernels.combined import Sum
 from oocmkl.kernels.compute.evaluation_plan import Traits
+from oocmkl.model.description import Description
 from oocmkl.model.scaling import Statistics
-from oocmkl.model.trained import Description
 from oocmkl.solvers.norms import norm
 from oocmkl.storage.rows.store import Rows
 from oocmkl.training.settings import Settings

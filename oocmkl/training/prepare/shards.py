@@ -9,34 +9,8 @@ import numpy as np
 from oocmkl.data.partitions import Partitioned
 from oocmkl.runtime.workers import Result
 from oocmkl.storage.arrays.sources import Block, Source, small_batches
+from oocmkl.storage.rows.views import Excerpt
 from oocmkl.training.prepare import label_checks
-
-
-@dataclass(frozen=True)
-class Excerpt:
-    """`count` rows of a source or of a column from `first` on, numbered from 0."""
-
-    whole: Any
-    first: int
-    count: int
-
-    @property
-    def shape(self) -> Any:
-        return self.count, *self.whole.shape[1:]
-
-    @property
-    def sparse(self) -> bool:
-        return self.whole.sparse
-
-    @property
-    def row_bytes(self) -> int:
-        return self.whole.row_bytes
-
-    def read(self, start: int, stop: int) -> Block:
-        return self.whole.read(self.first + start, self.first + min(stop, self.count))
-
-    def __getitem__(self, span: slice) -> np.ndarray:
-        return self.whole[self.first + span.start : self.first + span.stop]
 
 
 @dataclass(frozen=True)
@@ -91,7 +65,7 @@ class Shards(Protocol):
 
     @property
     def whole(self) -> Shard:
-        """All of them, as this process would read them."""
+        """All the rows, as this process would read them."""
 
     def fold(
         self, work: Callable[[Shard], Result], add: Callable[[Result, Result], Result]

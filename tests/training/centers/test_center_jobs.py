@@ -13,7 +13,7 @@ from oocmkl import MKLClassifier, MKLRegressor, load
 from oocmkl.kernels import RBF
 from oocmkl.storage.archive import read_archive
 from oocmkl.storage.checkpoint import read_status
-from oocmkl.training.job import progress
+from oocmkl.training.exact import pace
 from oocmkl.training.job.run import Status
 from tests.reference import problem
 
@@ -128,10 +128,10 @@ def test_a_plan_gives_both_solvers_times_and_needs_no_memory_for_rows():
 @pytest.mark.parametrize(("sweep_seconds", "warnings"), [(100, 0), (3000, 1)])
 def test_a_long_exact_fit_says_so_early_and_once(monkeypatch, caplog, sweep_seconds, warnings):
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(progress, "time", clock)
+    monkeypatch.setattr(pace, "time", clock)
     run = SimpleNamespace(status=lambda: Status(10**6, 4, sweep=1, swept=clock.now / sweep_seconds))
-    watch = progress.LongFitWatch(run)
+    watch = pace.LongFitWatch()
     for second in range(30):
         clock.now = second
-        watch.look()
+        watch.look(run)
     assert caplog.text.count('n_centers="auto"') == warnings

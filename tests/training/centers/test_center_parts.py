@@ -11,10 +11,7 @@ from oocmkl.kernels.centers.fused import FusedPass
 from oocmkl.kernels.centers.tiling import Exponential
 from oocmkl.kernels.metrics import ABSOLUTE, SQUARED
 from oocmkl.runtime.workers import Workers
-from oocmkl.solvers.losses.huber import Huber
-from oocmkl.solvers.losses.logistic import Logistic
-from oocmkl.solvers.losses.squared import Squared
-from oocmkl.solvers.losses.squared_hinge import SquaredHinge
+from oocmkl.solvers.losses.smooth import Huber, Logistic, Squared, SquaredHinge
 from oocmkl.solvers.primal.triangular import Cholesky, Symmetric
 
 LOSSES = [Logistic(), SquaredHinge(), Squared(), Huber(0.4)]

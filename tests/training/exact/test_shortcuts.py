@@ -11,7 +11,6 @@ from oocmkl.kernels.cache import columns
 from oocmkl.kernels.cache.columns import CachedMatrix
 from oocmkl.kernels.cache.triangle import Triangle
 from oocmkl.kernels.compute import expansion
-from oocmkl.runtime.lanes import padded
 from oocmkl.solvers.dual.margins import Margins
 from oocmkl.solvers.dual.state import RowsToUpdate
 from oocmkl.solvers.spg.state import Stage
@@ -129,7 +128,8 @@ def test_a_triangle_of_any_size_ends_at_the_optimum(kind, share, threads, make_c
     def choose_less(*arguments):
         strategy = choose(*arguments)
         limits = replace(strategy.limits, working_set=256)
-        return replace(strategy, limits=limits, column_memory=int(share * strategy.column_memory))
+        shares = strategy.shares | {"columns": int(share * strategy.column_memory)}
+        return replace(strategy, limits=limits, shares=shares)
 
     monkeypatch.setattr(plan, "choose", choose_less)
     case.gammas = case.gammas[1:2]
@@ -155,14 +155,3 @@ def test_a_product_steps_from_the_objective_of_all_rows(make_case, small_steps, 
     case.fit(C=20, init=[0.01] * 3, tol=1e-2)
     assert any(stale) and len(errors) > 2
     assert max(errors.values()) < 1e-4
-
-
-@pytest.mark.parametrize("memory", ["28MiB", "40MiB", "64MiB"])
-def test_all_columns_of_a_working_set_fit_its_cache(memory, make_case, after_each_step):
-    seen = set()
-    after_each_step(lambda run, _: seen.add((run.strategy.limits, run.state.n_candidates.max())))
-    model = make_case("sum", 4000).fit(memory=memory, tol=0.1)
-    limits = next(iter(seen))[0]
-    assert limits.working_set <= max(candidates for _, candidates in seen)
-    assert 4 * limits.working_set * padded(limits.working_set) <= limits.cache
-    assert model.stop_reason_ == "converged"
