@@ -140,10 +140,10 @@ def plan_of(inputs: Inputs, settings: Settings, context: Context) -> Plan:
 
 def _other_trainers(chosen: Trainer) -> dict[str, Trainer]:
     """By name, the trainers that other parameters would select for the same data."""
-    others = {}
+    others, unselected = {}, {name: DECLARED[name].default for name in chosen.selected_by}
     for method in METHODS:
         with suppress(ValueError):  # The user's other parameters rule this method out.
-            settings = replace(chosen.settings, **method.selected_by)
+            settings = replace(chosen.settings, **unselected | method.selected_by)
             trainer = trainer_for(chosen.survey, settings, chosen.context)
             if trainer.name == method.name != chosen.name:
                 others[method.name] = trainer

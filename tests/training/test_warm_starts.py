@@ -18,7 +18,7 @@ def test_a_start_from_another_problem(change, kind, make_case, after_each_step):
     weights[:100] = change != "fewer rows"
 
     after_each_step(lambda run, count: count == 1 and started.append(run.state.beta.any()))
-    start = earlier._fitted, earlier._settings()
+    start = earlier.fitted_model, earlier._settings()
     warm = fit_once(X, y, weights, case.estimator()._settings(), start)
     assert started == [change != "other kernels"]
     cold = case.estimator().fit(X, y, weights)

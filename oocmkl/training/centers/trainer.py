@@ -46,7 +46,7 @@ USUAL_HESSIANS = 2
 
 class CenterTrainer(KernelTrainer[CenterProblem]):
     name = "centres"
-    selected_by: ClassVar = {"n_centers": "auto", "loss": None, "multi_class": "ovr"}
+    selected_by: ClassVar = {"n_centers": "auto", "loss": None}
     streams = True
 
     run: CenterSearch | CenterRun

@@ -157,7 +157,7 @@ class LocalRun(Run):
 
     def _intercepts_so_far(self, seconds: float) -> np.ndarray:
         svm, state = self.inner.svm, self.state
-        # The solver's intercepts are put back, so that the moment of a checkpoint changes no result.
+        # The solver's intercepts are put back, so that a checkpoint changes no result.
         before = state.intercept.copy()
         if state.audience != RowsToUpdate.ALL:  # Otherwise the margins are being started afresh.
             for task in range(len(before)):

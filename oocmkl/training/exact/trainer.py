@@ -59,7 +59,7 @@ CHECKPOINT_PER_ROW = 16
 
 class ExactTrainer(KernelTrainer[ExactProblem]):
     name = "exact"
-    selected_by: ClassVar = {"n_centers": None, "loss": None, "multi_class": "ovr"}
+    selected_by: ClassVar[dict[str, Any]] = {}
 
     _order: np.ndarray | None = None
     _saved_dtype: str | None = None  # until the first run begins: that of the checkpoint's rows

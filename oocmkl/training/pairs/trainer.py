@@ -27,7 +27,7 @@ PAIR_SECONDS, PAIR_BYTES = 0.02, 800
 
 class PairTrainer(ExactTrainer):
     name = "pairs"
-    selected_by: ClassVar = ExactTrainer.selected_by | {"multi_class": "ovo"}
+    selected_by: ClassVar = {"multi_class": "ovo"}
 
     @classmethod
     def serves(cls, settings: Settings, classes: np.ndarray | None) -> bool:
