@@ -140,7 +140,7 @@ def plan_of(inputs: Inputs, settings: Settings, context: Context) -> Plan:
 
 def _other_trainers(chosen: Trainer) -> dict[str, Trainer]:
     """By name, the trainers that other parameters would select for the same data."""
-    others, unselected = {}, {name: DECLARED[name].default for name in chosen.selected_by}
+    others, unselected = {}, {name: getattr(Settings, name) for name in chosen.selected_by}
     for method in METHODS:
         with suppress(ValueError):  # The user's other parameters rule this method out.
             settings = replace(chosen.settings, **unselected | method.selected_by)

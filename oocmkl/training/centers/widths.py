@@ -6,14 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from oocmkl.context import Context
-from oocmkl.training.job.saved_weights import weights_in
 from oocmkl.solvers.protocols import Bounds, Goal, InnerSolver
 from oocmkl.solvers.spg.loop import Spg
 from oocmkl.solvers.spg.state import Stage, WeightState
 from oocmkl.training.centers.problem import CenterProblem
 from oocmkl.training.centers.search import CenterSearch
 from oocmkl.training.centers.solving import Centers, Pilot
-from oocmkl.training.job.saved_weights import of_weights
+from oocmkl.training.job.saved_weights import of_weights, weights_in
 from oocmkl.training.prepare.problem import starting_weights
 from oocmkl.training.settings import Settings
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from oocmkl.context import Context
-from oocmkl.training.job.saved_weights import weights_in
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.gram import KeptGram, StreamedGram
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
@@ -28,6 +27,7 @@ from oocmkl.training.exact import intercepts, saved_state
 from oocmkl.training.exact.plan import Strategy
 from oocmkl.training.exact.rows import ExactProblem
 from oocmkl.training.job.run import Run, Status
+from oocmkl.training.job.saved_weights import weights_in
 from oocmkl.training.prepare.problem import starting_weights
 from oocmkl.training.settings import Settings
 

@@ -7,12 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from oocmkl.training.job.saved_weights import weights_in
 from oocmkl.solvers.dual.state import GroupState, RowsToUpdate, SvmState
 from oocmkl.solvers.protocols import Solution, Zeros
 from oocmkl.solvers.spg.state import WeightState
 from oocmkl.training.job.codec import Arrays, Codec
-from oocmkl.training.job.saved_weights import CERTIFYING, WEIGHTS, of_weights
+from oocmkl.training.job.saved_weights import CERTIFYING, WEIGHTS, of_weights, weights_in
 
 SVM = Codec(
     {

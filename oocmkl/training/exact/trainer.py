@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from oocmkl.context import Stop
-from oocmkl.training.job.saved_weights import weights_in
 from oocmkl.kernels import normalization
 from oocmkl.kernels.matrix import Workspace
 from oocmkl.migrations.jobs import classes_kept, scales_penalty
@@ -40,6 +39,7 @@ from oocmkl.training.exact.warm_start import solution_from
 from oocmkl.training.job import fingerprints
 from oocmkl.training.job.codec import Arrays
 from oocmkl.training.job.run import Run, outcome_of
+from oocmkl.training.job.saved_weights import weights_in
 from oocmkl.training.job.trainer import CHECKPOINTS, CheckpointHeader, Estimate, Start
 from oocmkl.training.kernel_trainer import KernelTrainer
 from oocmkl.training.prepare.problem import FLOAT64, starting_weights
