@@ -84,7 +84,7 @@ def check_writable(out: Path, options: Options) -> None:
 
 def _inputs(options: Options) -> Iterator[Path]:
     """The files that a command reads, with those in a folder of parts or matched by a pattern."""
-    from oocmkl.data.parts import files_at
+    from oocmkl.data.folders import files_at
 
     names = "model", "label_file", "weight_file", "kernel_file", "validation_label_file"
     yield from specified(options, *names).values()

@@ -10,7 +10,7 @@ import click
 
 from oocmkl.cli.options import Options, numbers, specified
 from oocmkl.data.groups import GMT_SUFFIXES
-from oocmkl.data.schema import suggestion
+from oocmkl.data.messages import suggestion
 from oocmkl.kernels.specs import COMMAND_NAMES
 from oocmkl.regularizers import L1, ElasticNet, LogDet
 

@@ -13,20 +13,8 @@ from urllib.parse import unquote
 import xxhash
 
 from oocmkl.data.datafile import STANDARD_INPUT, DataFile
-from oocmkl.data.folders import DATA_SUFFIXES, files_at, is_array_path, table_files
+from oocmkl.data.folders import DATA_SUFFIXES, table_files
 from oocmkl.data.read_context import ReadContext
-
-__all__ = [
-    "PART_STRIDE",
-    "PIPE_PREFIX",
-    "FilePart",
-    "copy_of_pipe",
-    "files_at",
-    "is_array_path",
-    "is_list_of_paths",
-    "is_pipe",
-    "open_parts",
-]
 
 # A position among all the parts is the part's number times this, plus the position within it.
 PART_STRIDE = 2**40

@@ -22,10 +22,11 @@ from oocmkl.data.dataset import (
     with_calendar,
 )
 from oocmkl.data.encoded import with_leaves
+from oocmkl.data.folders import is_array_path
 from oocmkl.data.labels import VALUES_AT_ONCE, are_whole, label_decoder, label_names, spans
 from oocmkl.data.left_out import leaves_rows_out, recounted, report_unlabelled
 from oocmkl.data.partitions import Partitioned, Partitions, RawPartitions
-from oocmkl.data.parts import is_array_path, is_list_of_paths, is_pipe, open_parts
+from oocmkl.data.parts import is_list_of_paths, is_pipe, open_parts
 from oocmkl.data.read_context import ReadContext
 from oocmkl.data.readers.frames import is_frame
 from oocmkl.data.remote_tables import PartitionDecoder, RemoteTable, frame_table, parquet_table

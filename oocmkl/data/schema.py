@@ -8,11 +8,8 @@ from typing import Any
 import numpy as np
 
 from oocmkl.data.cells import MISSING, Kind, loose_value, plain_value
-from oocmkl.data.messages import listing, suggestion
 from oocmkl.data.names import ColumnNames
 from oocmkl.migrations.reading import READING
-
-__all__ = ["InputColumns", "Origin", "Schema", "listing", "suggestion"]
 
 # Each `to_json` below spells out its keys: they are part of the model format, and stay whatever
 # the fields are called. A key added since format 1 is written only when it is in use.

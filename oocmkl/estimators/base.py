@@ -20,7 +20,7 @@ from oocmkl.model_selection import cross_validation
 from oocmkl.model_selection.folds import Fold
 from oocmkl.model_selection.samples import Labelled
 from oocmkl.model_selection.scoring import check_scoring
-from oocmkl.model_selection.search import Search
+from oocmkl.model_selection.search import cv_results
 from oocmkl.model_selection.study import open_study
 from oocmkl.model_selection.tuning import Tuning, plan, train
 from oocmkl.solvers.spg.loop import Method
@@ -65,7 +65,7 @@ def flat(values: np.ndarray) -> np.ndarray:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Learner(ModelAttributes, RunParameters, ModelParameters):
+class Estimator(ModelAttributes, RunParameters, ModelParameters):
     """The base of the estimators. Its fields are their parameters, which are stored unchecked."""
 
     _method = Method(accelerated=True)
@@ -208,7 +208,7 @@ class Learner(ModelAttributes, RunParameters, ModelParameters):
         """With C="auto": the held-out scores of each C that was tried."""
         if (search := self.fitted_model.search) is None:
             raise AttributeError('cv_results_ exists only after the search of C="auto".')
-        return Search.from_json(dict(search)).results()
+        return cv_results(search)
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -241,7 +241,7 @@ class Learner(ModelAttributes, RunParameters, ModelParameters):
         yield from self._stages(X, y, sample_weight, validation)
         self._warned()
 
-    def start_from(self, earlier: "Learner") -> None:
+    def start_from(self, earlier: "Estimator") -> None:
         """Have the next fit begin at another estimator's model."""
         self.warm_start = True
         self._adopt(earlier.fitted_model, earlier._parameters)
@@ -297,5 +297,3 @@ class Learner(ModelAttributes, RunParameters, ModelParameters):
             or (isinstance(arguments.get("C"), str) and model.search is None)
             or (arguments.get("probability") and self.link is None)
         )
-
-    _fitted = fitted_model

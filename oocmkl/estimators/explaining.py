@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from oocmkl.context import log
-from oocmkl.data.schema import listing
-from oocmkl.estimators.base import Learner, flat
+from oocmkl.data.messages import listing
+from oocmkl.estimators.base import Estimator, flat
 from oocmkl.model.prediction import OpenRows, open_rows
 from oocmkl.model_selection import importance
 from oocmkl.model_selection.samples import held_out_rows
@@ -19,7 +19,7 @@ from oocmkl.storage.rows.views import Subset
 from oocmkl.training.settings import Settings
 
 
-class Explaining(Learner):
+class Explaining(Estimator):
     """Adds the methods that say what the fitted model has learned."""
 
     def weight_table(self, by: str = "kernel", *, explain: bool = False) -> dict[str, np.ndarray]:

@@ -4,7 +4,7 @@ from dataclasses import fields
 from typing import Any
 
 from oocmkl.data.groups import changed
-from oocmkl.data.schema import suggestion
+from oocmkl.data.messages import suggestion
 from oocmkl.kernels.specs import Kernel, label
 from oocmkl.kernels.validation import as_list
 

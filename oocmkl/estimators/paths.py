@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from oocmkl.estimators.base import Learner
+from oocmkl.estimators.base import Estimator
 from oocmkl.model_selection.tuning import train_path
 
 
@@ -21,7 +21,7 @@ def fit_path(
     The data is read once, stored kernels are shared, and each fit starts from the one before. With
     a `workdir`, the same call goes on from where it stopped.
     """
-    if not isinstance(estimator, Learner):
+    if not isinstance(estimator, Estimator):
         raise ValueError(
             f"fit_path takes an MKLClassifier, MKLRegressor or MKLOneClass, not {estimator!r:.80}."
         )

@@ -11,7 +11,7 @@ from sklearn.base import (
 )
 
 from oocmkl.data.views import aligned
-from oocmkl.estimators.base import Learner
+from oocmkl.estimators.base import Estimator
 from oocmkl.estimators.classifier import Classifier
 from oocmkl.estimators.docstrings import documented
 from oocmkl.estimators.kernel_parameters import PREFIX, with_parameter
@@ -23,7 +23,7 @@ from oocmkl.estimators.regressor import Regressor
 __all__ = ["MKLClassifier", "MKLOneClass", "MKLRegressor", "fit_path", "load"]
 
 
-class _Estimator(Learner, BaseEstimator):
+class _Estimator(Estimator, BaseEstimator):
     """Adds what scikit-learn asks of every estimator."""
 
     def __sklearn_tags__(self) -> Any:

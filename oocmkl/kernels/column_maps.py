@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.kernels.compute.batch import stretched
+from oocmkl.kernels.compute.batch import scale_columns
 from oocmkl.runtime.compiled import compiled
 
 # Quantiles kept for a column. More follow its distribution closer, and make a model file larger.
@@ -34,7 +34,7 @@ class ColumnMap:
     def __call__(self, block: Any) -> Any:
         """The mapped copy of a block, which may be sparse if there are no quantiles."""
         if self.quantiles is None:
-            return stretched(block, self.scales.astype(block.dtype, copy=False))
+            return scale_columns(block, self.scales.astype(block.dtype, copy=False))
         ranks = np.array(block, order="C")
         _interpolate(ranks, self.quantiles, self._levels)
         ranks *= self.scales.astype(block.dtype)

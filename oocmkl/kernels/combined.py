@@ -97,24 +97,24 @@ class Sum:
         """If `bank` reads its kernels from a store, `computed` is the bank that filled it."""
         self._computed = bank if computed is None else computed
         self.bank, self.scales, self.dtype = bank, scales, traits.dtype
-        self.layout, self.basis = EvaluationPlan(bank, traits), Basis(bank, traits.dtype)
+        self.plan, self.basis = EvaluationPlan(bank, traits), Basis(bank, traits.dtype)
 
     @cached_property
     def in_float64(self) -> "Sum":
         if self.dtype == np.float64 and self._computed is self.bank:
             return self
-        return Sum(self._computed, self.layout.traits.in_float64(), self.scales)
+        return Sum(self._computed, self.plan.traits.in_float64(), self.scales)
 
     @cached_property
     def _separately(self) -> Separately:
-        return Separately(self.layout, self.basis.terms)
+        return Separately(self.plan, self.basis.terms)
 
     def evaluator(self, d: np.ndarray) -> Evaluator:
-        return self.layout.evaluator(self.basis.summed(d * self.scales))
+        return self.plan.evaluator(self.basis.summed(d * self.scales))
 
     def basis_evaluator(self) -> Evaluator:
         """An evaluator with a slot for each function of the basis."""
-        return self.layout.evaluator(self.basis.terms)
+        return self.plan.evaluator(self.basis.terms)
 
     def measure(self, space: Workspace, functional: Functional) -> np.ndarray:
         """A linear functional of each base kernel, before its scale."""

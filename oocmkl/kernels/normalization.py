@@ -31,7 +31,7 @@ NOISE_ROUNDINGS = 100
 
 
 @dataclass(frozen=True)
-class Sample:
+class CalibrationRows:
     """The rows from which kernels are calibrated, and their weights."""
 
     space: Workspace
@@ -45,7 +45,7 @@ class Sample:
         return self.rows[:: -(-len(self.rows) // DENSE_ROWS)]
 
 
-def with_quantiles(catalogue: Catalogue, sample: Sample) -> Catalogue:
+def with_quantiles(catalogue: Catalogue, sample: CalibrationRows) -> Catalogue:
     """The catalogue with the quantiles that its kernels with `ranks` need."""
     bank, rows, maps = catalogue.bank, sample.space.rows, dict(catalogue.bank.maps)
     for family in catalogue.ranking_families():
@@ -61,7 +61,7 @@ def with_quantiles(catalogue: Catalogue, sample: Sample) -> Catalogue:
     return replace(catalogue, bank=replace(bank, maps=maps))
 
 
-def with_widths(catalogue: Catalogue, sample: Sample) -> Bank:
+def with_widths(catalogue: Catalogue, sample: CalibrationRows) -> Bank:
     """The bank with its missing gammas set.
 
     The gammas are powers of two, so that the folds of a search tend to agree on them.
@@ -100,7 +100,7 @@ def refuse_overflow(catalogue: Catalogue, reach: np.ndarray) -> None:
         )
 
 
-def check_externals(catalogue: Catalogue, sample: Sample, product: bool) -> np.ndarray:
+def check_externals(catalogue: Catalogue, sample: CalibrationRows, product: bool) -> np.ndarray:
     """Refuse a user's kernel that is no kernel. Return a mask of those that are constant."""
     bank, constant = catalogue.bank, np.zeros(len(catalogue.bank), bool)
     if not bank.externals:
@@ -139,7 +139,9 @@ def _is_constant(matrix: KernelMatrix, value: float) -> bool:
     return bool((column == value).all() and (matrix.diagonal(rows) == value).all())
 
 
-def scales(kernel: Sum, sample: Sample, normalize: str, constant: np.ndarray) -> np.ndarray:
+def scales(
+    kernel: Sum, sample: CalibrationRows, normalize: str, constant: np.ndarray
+) -> np.ndarray:
     """What each base kernel is multiplied by to have a trace or a variance of 1."""
     space, rows, weights = sample.space, sample.rows, sample.weights
     if normalize == "trace":
@@ -158,7 +160,7 @@ def scales(kernel: Sum, sample: Sample, normalize: str, constant: np.ndarray) ->
     return 1 / np.where((size > 0) & ~constant, size, 1)
 
 
-def _reads_varying_columns(bank: Bank, sample: Sample) -> np.ndarray:
+def _reads_varying_columns(bank: Bank, sample: CalibrationRows) -> np.ndarray:
     rows = sample.space.rows
     first, varies = dense(rows.take(sample.rows[:1])), np.zeros(rows.shape[1], bool)
     for span in spans(len(sample.rows), max(1, sample.space.share // (8 * rows.shape[1]))):
@@ -177,7 +179,7 @@ def blur(bank: Bank, traits: Traits) -> float:
 
 
 def rounding(
-    kernel: Sum | Product, sample: Sample, d: np.ndarray, n_rows: int, enough: float
+    kernel: Sum | Product, sample: CalibrationRows, d: np.ndarray, n_rows: int, enough: float
 ) -> float:
     """The error that float32 leaves in a margin, for coefficients of size 1.
 

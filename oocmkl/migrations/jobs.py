@@ -29,7 +29,7 @@ def _released_hash(value: Any) -> str:
     """`joblib.hash`, which hashes a pickle, with our classes named as those releases named them."""
     from joblib.hashing import NumpyHasher
 
-    class Hasher(NumpyHasher):  # type: ignore[misc]
+    class Hasher(NumpyHasher):
         def dump(self, value: Any) -> None:
             super().dump(value)
             pickled = self.stream.getvalue()

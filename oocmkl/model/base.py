@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import InitVar, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypedDict
 
@@ -71,10 +71,6 @@ class SearchRecord(TypedDict):
     scoring: Any
 
 
-class _Unchanged(dict[str, Any]):
-    """What `replace` passes for `extras` when its caller does not."""
-
-
 @dataclass(frozen=True, kw_only=True)
 class Model(ABC):
     """Kernel weights, and a decision function for each task. `file.KINDS` lists the subclasses."""
@@ -92,11 +88,6 @@ class Model(ABC):
     memorizing: dict[str, list[int]] | None = None
     # Any other entries of a file's "extras". The format promises to carry them unchanged.
     foreign_extras: Header = field(default_factory=dict)
-    extras: InitVar[Any] = property(lambda self: _Unchanged(self.extras_json()))
-
-    def __post_init__(self, extras: Any) -> None:
-        if type(extras) is dict:
-            vars(self).update(_extra_fields(extras))
 
     # Inputs and kernels.
 

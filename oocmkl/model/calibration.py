@@ -21,13 +21,6 @@ class Link(ABC):
         return np.exp(self.log_probabilities(values))
 
 
-def link_of(extras: dict[str, Any], parameters: dict[str, Any]) -> Link | None:
-    """The link of a model with these saved extras and parameters, if it has probabilities."""
-    if "calibration" in extras:
-        return Calibration.from_json(extras["calibration"])
-    return Logistic() if parameters.get("loss") == "logistic" else None
-
-
 class Logistic(Link):
     """The sigmoid of the logistic loss. One-vs-rest probabilities are normalized to sum to 1."""
 

@@ -8,7 +8,6 @@ import numpy as np
 from oocmkl.context import Context
 from oocmkl.data import Dataset
 from oocmkl.model.base import Model
-from oocmkl.model.views import kernel_views as kernel_views
 
 # Shapley values are averaged over every order of up to this many views, and otherwise over this
 # many seeded orders and their reverses. Each order costs a prediction for each view.

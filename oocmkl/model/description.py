@@ -21,7 +21,6 @@ from oocmkl.kernels.external import FromMatrix
 from oocmkl.kernels.specs import BUILT_IN, Precomputed, is_external, label
 from oocmkl.kernels.validation import as_list
 from oocmkl.model.base import Arrays, Header, KernelsNeededError, describe_classes
-from oocmkl.model.base import classes_in as classes_in
 from oocmkl.model.scaling import Scaler
 from oocmkl.storage.archive import Streamed
 from oocmkl.storage.arrays.matrices import open_matrix

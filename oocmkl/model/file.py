@@ -4,11 +4,6 @@ from typing import Any
 
 from oocmkl.model.base import Arrays, Header, Model, shared_fields_in
 from oocmkl.model.centers import CenterModel
-from oocmkl.model.description import classes_in as classes_in
-from oocmkl.model.description import describe as describe
-from oocmkl.model.description import description_in as description_in
-from oocmkl.model.description import format_version as format_version
-from oocmkl.model.description import vectors_in as vectors_in
 from oocmkl.model.kernel_model import KernelModel
 from oocmkl.model.pairs import PairModel
 from oocmkl.storage.archive import DamagedFile, read_archive, write_archive

@@ -209,7 +209,7 @@ class KernelModel(Model):
             mixtures = np.array([kernel.basis.to_slots(d * kernel.scales) for d in self.weights])
             used = mixtures[:, kernel.basis.terms.slot].any(axis=0)
             terms = kernel.basis.terms.take(np.flatnonzero(used))
-            evaluator = kernel.layout.evaluator(terms._replace(slot=np.arange(len(terms.slot))))
+            evaluator = kernel.plan.evaluator(terms._replace(slot=np.arange(len(terms.slot))))
             return [Pass(evaluator, slice(None), mixtures[:, terms.slot])]
         return [
             Pass(kernel.evaluator(d), slice(task, task + 1), np.ones((1, 1)))

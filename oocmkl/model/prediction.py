@@ -14,7 +14,7 @@ from oocmkl.context import Context, open_context
 from oocmkl.data import Dataset, open_prediction
 from oocmkl.data.read_context import ReadContext
 from oocmkl.model.base import FIXED_MEMORY, Model
-from oocmkl.model.description import row_numbers as row_numbers
+from oocmkl.model.description import row_numbers
 from oocmkl.model.lazy import ChunkPredictor, map_chunks
 from oocmkl.model.learned_kernel import symmetrized
 from oocmkl.runtime.budget import require_memory

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from oocmkl.kernels.compute.batch import dense, stretched
+from oocmkl.kernels.compute.batch import dense, scale_columns
 from oocmkl.kernels.compute.evaluation_plan import Traits
 
 # Columns of a batch that are worked on at once.
@@ -111,7 +111,7 @@ class Scaler:
     def transform(self, block: Any, dtype: np.dtype) -> Any:
         with np.errstate(over="ignore"):
             if self.sparse:
-                return stretched(csr_array(block, dtype=float), self.factor).astype(dtype)
+                return scale_columns(csr_array(block, dtype=float), self.factor).astype(dtype)
             if self._changes_nothing:
                 return dense(block).astype(dtype, order="C")
             block = dense(block)

@@ -9,7 +9,7 @@ import numpy as np
 
 from oocmkl.context import log
 from oocmkl.data.datafile import option
-from oocmkl.data.schema import listing, suggestion
+from oocmkl.data.messages import listing, suggestion
 from oocmkl.model.calibration import Calibration, Link
 from oocmkl.model_selection.samples import Labelled, checked_weights
 from oocmkl.tasks import OneVsRest, Regression

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -41,20 +41,6 @@ def cv_results(search: SearchRecord) -> dict[str, Any]:
         "std_test_score": scores.std(axis=1),
         "rank_test_score": 1 + (means[:, None] < means).sum(axis=1),
     }
-
-
-@dataclass(frozen=True)
-class Search:
-    """`cv_results` under the name that the estimators import."""
-
-    record: Any
-
-    @classmethod
-    def from_json(cls, record: Any) -> "Search":
-        return cls(record)
-
-    def results(self) -> dict[str, Any]:
-        return cv_results(self.record)
 
 
 def choose_cost(

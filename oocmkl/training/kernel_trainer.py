@@ -47,7 +47,7 @@ class KernelTrainer(Trainer, Generic[P]):
         """The problem, with the method's rows scaled to this float type."""
 
     @abstractmethod
-    def calibration_sample(self, problem: P) -> normalization.Sample:
+    def calibration_sample(self, problem: P) -> normalization.CalibrationRows:
         """The rows from which the kernels' widths and scales are set."""
 
     @abstractmethod

@@ -13,7 +13,7 @@ from oocmkl.data.read_context import ReadContext
 from oocmkl.data.views import aligned
 from oocmkl.kernels.specs import Precomputed
 from oocmkl.kernels.validation import as_list
-from oocmkl.model.prediction import row_numbers
+from oocmkl.model.description import row_numbers
 from oocmkl.storage.arrays.matrices import open_matrix
 from oocmkl.training.cluster.shards import open_remote_inputs, shards_of
 from oocmkl.training.methods import method_for

@@ -7,7 +7,7 @@ import numpy as np
 from oocmkl.runtime.lanes import LANES
 from oocmkl.solvers.dual.margins import SLICE_SECONDS
 from oocmkl.solvers.dual.solver import DualSolver
-from oocmkl.solvers.dual.state import GroupState
+from oocmkl.solvers.dual.state import GroupSchedule
 from oocmkl.solvers.dual.svm import Svm
 from oocmkl.solvers.protocols import CombinedGram
 
@@ -21,7 +21,7 @@ class CombinedSolver(DualSolver):
     costly_gradient = True
 
     def __init__(
-        self, svm: Svm, groups: list[GroupState], weights: Sequence[np.ndarray], convex: bool
+        self, svm: Svm, groups: list[GroupSchedule], weights: Sequence[np.ndarray], convex: bool
     ) -> None:
         super().__init__(svm, groups, weights, convex)
         self._in_pass: int | None = None

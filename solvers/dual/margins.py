@@ -62,7 +62,7 @@ class Margins:
         self.gram, self.state, self.threads = gram, state, threads
         self.most_rows = max(1, memory // (8 * gram.n_margins * len(state.beta)))
         self.active_rows = np.flatnonzero(state.active)
-        self._pending_rows = self._rows_of(state.audience)
+        self._pending_rows = self._rows_of(state.rows_to_update)
 
     def _rows_of(self, rows_to_update: RowsToUpdate) -> np.ndarray:
         if rows_to_update == RowsToUpdate.SHRUNK:
@@ -74,7 +74,7 @@ class Margins:
     @property
     def behind(self) -> bool:
         """Whether some margins still lack the pending change."""
-        return self.state.audience != RowsToUpdate.NONE
+        return self.state.rows_to_update != RowsToUpdate.NONE
 
     @property
     def waiting(self) -> np.ndarray:
@@ -108,7 +108,7 @@ class Margins:
         _add_at(state.margins, rows, effect)
         state.cursor += len(rows)
         if len(rows) and not len(self.waiting):
-            if state.audience == RowsToUpdate.SHRUNK:
+            if state.rows_to_update == RowsToUpdate.SHRUNK:
                 self._activate_all()
             else:
                 _add_products(state.margins, state.pending_columns, state.pending, state.quadratic)
@@ -125,7 +125,7 @@ class Margins:
         """Make this change in beta the pending one, which no row has yet received."""
         state = self.state
         state.pending_columns, state.pending = columns, np.ascontiguousarray(change)
-        state.audience, state.cursor = rows_to_update, 0
+        state.rows_to_update, state.cursor = rows_to_update, 0
         self._pending_rows = self._rows_of(rows_to_update)
 
     def record(self, columns: np.ndarray, change: np.ndarray) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from oocmkl.solvers.dual.rounding import hidden_gap
-from oocmkl.solvers.dual.state import GroupState
+from oocmkl.solvers.dual.state import GroupSchedule
 from oocmkl.solvers.dual.svm import DualTerms, Svm
 from oocmkl.solvers.protocols import Bounds, Goal, IndefiniteKernelError, InnerSolver
 
@@ -21,7 +21,7 @@ class DualSolver(InnerSolver):
     """
 
     def __init__(
-        self, svm: Svm, groups: list[GroupState], weights: Sequence[np.ndarray], convex: bool
+        self, svm: Svm, groups: list[GroupSchedule], weights: Sequence[np.ndarray], convex: bool
     ) -> None:
         self.svm, self.gram, self.groups = svm, svm.gram, groups
         self.convex, self._weights = convex, list(weights)

@@ -54,13 +54,13 @@ class SvmState:
     n_candidates: np.ndarray  # (tasks,)
     swept: np.ndarray  # (tasks,): how many of them have had their turn
     tolerance: np.ndarray  # (tasks,): the SMO's stopping tolerance
-    caution: np.ndarray  # (tasks,): it falls when sweeps achieve too little
+    tolerance_factor: np.ndarray  # (tasks,): it falls when sweeps achieve too little
     gap_at_start: np.ndarray  # (tasks,): the SVM's gap when the sweep began
 
     # A change in beta on its way into the margins: the first `cursor` rows have it.
     pending_columns: np.ndarray = _empty(0, dtype=np.int64)
     pending: np.ndarray = _empty(0, 0)
-    audience: RowsToUpdate = RowsToUpdate.NONE
+    rows_to_update: RowsToUpdate = RowsToUpdate.NONE
     cursor: int = 0
 
     stale: bool = False  # whether shrunk rows have missed anything
@@ -81,13 +81,13 @@ class SvmState:
             n_candidates=np.zeros(n_tasks, np.int64),
             swept=np.zeros(n_tasks, np.int64),
             tolerance=np.zeros(n_tasks),
-            caution=np.ones(n_tasks),
+            tolerance_factor=np.ones(n_tasks),
             gap_at_start=np.full(n_tasks, np.nan),
         )
 
 
 @dataclass
-class GroupState:
+class GroupSchedule:
     """The work that is scheduled for the tasks that share one vector of weights."""
 
     due: bool = True  # to begin a sweep

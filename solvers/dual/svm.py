@@ -173,16 +173,16 @@ class Svm:
         state = self.state
         # A gap that is as it was before the last sweep means that its tolerance was too loose.
         if 0.9 < terms.gap / (state.gap_at_start[task] or np.nan) < 1.1:
-            state.caution[task] = max(state.caution[task] / 3, 1e-9)
+            state.tolerance_factor[task] = max(state.tolerance_factor[task] / 3, 1e-9)
         else:
-            state.caution[task] = min(state.caution[task] * 1.5, 1.0)
+            state.tolerance_factor[task] = min(state.tolerance_factor[task] * 1.5, 1.0)
         state.gap_at_start[task] = terms.gap
         if not self.is_whole(task):
             wanted = max(wanted, SWEEP_REDUCTION * terms.gap)
         unit, one_cost = self.dual.unit[task], self.dual.costs[0] * self.dual.cost_factor[task]
         tolerance = 2 * wanted / (terms.free_cost + one_cost)
         finest = 4 * np.finfo(self.gram.dtype).eps * min(unit, tolerance * 1e4)
-        return float(max(state.caution[task] * min(tolerance, LOOSEST * unit), finest))
+        return float(max(state.tolerance_factor[task] * min(tolerance, LOOSEST * unit), finest))
 
     def _round(self) -> None:
         """Solve each sweeping task's next working set, while the pending pass is finished."""

@@ -15,7 +15,7 @@ TINY = 1e-12
 
 
 @dataclass(frozen=True)
-class Resources:
+class HessianResources:
     workers: Workers
     zeros: Zeros  # for the large matrices, which may go to disk
     rows_at_once: int  # that one thread turns into features
@@ -30,7 +30,7 @@ class Curvature(Symmetric):
         whitening: Whitening,
         unit: float,
         negligible: np.ndarray,
-        resources: Resources,
+        resources: HessianResources,
     ) -> None:
         """A batch of rows leaves out a feature of kernel k with curvature below `negligible[k]`."""
         super().__init__(whitening.size + 1, design.dtype, resources.zeros)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from oocmkl.solvers.primal.curvature import Curvature, Resources
+from oocmkl.solvers.primal.curvature import Curvature, HessianResources
 from oocmkl.solvers.primal.protocols import Design
 from oocmkl.solvers.primal.triangular import PANEL, Cholesky
 from oocmkl.solvers.primal.whitening import Whitening
@@ -51,7 +51,7 @@ class Hessian:
         whitening: Whitening,
         drawn: tuple[np.ndarray, np.ndarray],
         d: np.ndarray,
-        resources: Resources,
+        resources: HessianResources,
     ) -> None:
         """`drawn` is rows of the sample, and their weights in the mean curvature of a row."""
         self.workers, size, (rows, weights) = resources.workers, whitening.size + 1, drawn

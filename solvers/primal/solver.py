@@ -13,11 +13,11 @@ import numpy as np
 from oocmkl.solvers.certificate import Verdict, verdict
 from oocmkl.solvers.primal import line_search, rounding, sampling
 from oocmkl.solvers.primal import sums as totals
-from oocmkl.solvers.primal.curvature import Resources
+from oocmkl.solvers.primal.curvature import HessianResources
 from oocmkl.solvers.primal.hessian import Hessian
 from oocmkl.solvers.primal.protocols import Design, Sizing
 from oocmkl.solvers.primal.quadratic import QuadraticModel
-from oocmkl.solvers.primal.state import TRACKED, GroupState, PrimalState, Recipe
+from oocmkl.solvers.primal.state import TRACKED, GroupState, HessianInputs, PrimalState
 from oocmkl.solvers.primal.tracking import TrackingHessian, share_inside
 from oocmkl.solvers.primal.whitening import Whitening
 from oocmkl.solvers.protocols import Goal
@@ -88,11 +88,11 @@ class PrimalSolver:
         state: PrimalState,
         tasks: Sequence[np.ndarray],
         goals: Goals,
-        resources: Resources,
+        resources: HessianResources,
     ) -> None:
         self.design, self.whitening, self.state, self.tasks = design, whitening, state, tasks
         self.goals, self.resources = goals, resources
-        self._hessians: dict[int, tuple[Recipe, list[Hessian]]] = {}
+        self._hessians: dict[int, tuple[HessianInputs, list[Hessian]]] = {}
         self._on_trial: np.ndarray | None = None
 
     @property
@@ -126,7 +126,10 @@ class PrimalSolver:
             return group
         start = GroupState.starting_at(group.trial_w, group.trial_d)
         return replace(
-            start, damping=group.damping, recipe=group.recipe, hessian_age=group.hessian_age
+            start,
+            damping=group.damping,
+            hessian_inputs=group.hessian_inputs,
+            hessian_age=group.hessian_age,
         )
 
     def _measure(self, live: list[int]) -> None:
@@ -211,28 +214,28 @@ class PrimalSolver:
         group.trial_w = np.empty(0)
         return group
 
-    def _hessians_of(self, g: int, recipe: Recipe) -> list[Hessian]:
+    def _hessians_of(self, g: int, inputs: HessianInputs) -> list[Hessian]:
         """A group's Hessians, which are made or updated if their inputs have changed."""
         before, made = self._hessians.pop(g, (None, []))
-        if before is not recipe:
-            points = [self.whitening.coefficients(of_task) for of_task in recipe.points]
-            if before is not None and before.rows == recipe.rows == TRACKED:
+        if before is not inputs:
+            points = [self.whitening.coefficients(of_task) for of_task in inputs.points]
+            if before is not None and before.rows == inputs.rows == TRACKED:
                 for hessian, of_task in zip(made, points, strict=True):
                     assert isinstance(hessian, TrackingHessian)
-                    hessian.move(of_task[0], recipe.d)
+                    hessian.move(of_task[0], inputs.d)
             else:
                 made.clear()  # The old ones go before the new ones come.
                 for task, of_task in zip(self.tasks[g].tolist(), points, strict=True):
-                    made.append(self._new_hessian(task, of_task, recipe))
-        self._hessians[g] = recipe, made
+                    made.append(self._new_hessian(task, of_task, inputs))
+        self._hessians[g] = inputs, made
         return made
 
-    def _new_hessian(self, task: int, points: np.ndarray, recipe: Recipe) -> Hessian:
+    def _new_hessian(self, task: int, points: np.ndarray, inputs: HessianInputs) -> Hessian:
         design, whitening = self.design, self.whitening
-        if recipe.rows == TRACKED:
-            return TrackingHessian(design, whitening, task, points[0], recipe.d, self.resources)
-        drawn = sampling.draw(design, task, points, recipe.rows or self.goals.hessian_size.first)
-        return Hessian(design, whitening, drawn, recipe.d, self.resources)
+        if inputs.rows == TRACKED:
+            return TrackingHessian(design, whitening, task, points[0], inputs.d, self.resources)
+        drawn = sampling.draw(design, task, points, inputs.rows or self.goals.hessian_size.first)
+        return Hessian(design, whitening, drawn, inputs.d, self.resources)
 
     def _tracking_pays(self, g: int, group: GroupState, products: float) -> bool:
         """Whether a `TrackingHessian` costs less than the passes done and those it should spare."""
@@ -244,27 +247,27 @@ class PrimalSolver:
         spared = PASSES_SPARED * (inside <= MOST_INSIDE)
         return cost <= self.state.rows_passed + spared * self._rows
 
-    def _new_recipe(self, g: int, group: GroupState) -> Recipe | None:
+    def _new_inputs(self, g: int, group: GroupState) -> HessianInputs | None:
         """The inputs for better Hessians, or None if those would not repay their cost."""
-        recipe, sizing, rows_since_hessian = (
-            group.recipe,
+        inputs, sizing, rows_since_hessian = (
+            group.hessian_inputs,
             self.goals.hessian_size,
             group.hessian_age,
         )
-        if np.array_equal(recipe.points[:, 0], group.w):
+        if np.array_equal(inputs.points[:, 0], group.w):
             return None
-        if recipe.rows == TRACKED:
+        if inputs.rows == TRACKED:
             # Where the sample lacks rows, what the steps showed is worth more than a few crossings.
             worthwhile = self._rows == self.design.n_sampled or self._drifted(
                 g, group, SLIGHT_DRIFT
             )
-            return Recipe(group.w[:, None], group.d, TRACKED) if worthwhile else None
-        hessians = self._hessians_of(g, recipe)
+            return HessianInputs(group.w[:, None], group.d, TRACKED) if worthwhile else None
+        hessians = self._hessians_of(g, inputs)
         products = max(hessian.products_per_row for hessian in hessians)
         if self._tracking_pays(g, group, products):
-            return Recipe(group.w[:, None], group.d, TRACKED)
+            return HessianInputs(group.w[:, None], group.d, TRACKED)
         rows, cost = sizing.later(self._rows, products)
-        rows_now, constant = recipe.rows or sizing.first, self.design.loss.form.unbounded
+        rows_now, constant = inputs.rows or sizing.first, self.design.loss.form.unbounded
         if rows_since_hessian + PASSES_AHEAD * self._rows < cost:
             return None
         overdue = rows_since_hessian >= OVERDUE * cost and not (
@@ -276,23 +279,23 @@ class PrimalSolver:
         d, random = np.repeat(group.d, self.whitening.sizes), np.random.default_rng(rows)
         noise = random.standard_normal((PROBES * (rows < self.design.n_sampled), len(d) + 1))
         pairs = zip(group.w, hessians, strict=True)
-        return Recipe(
+        return HessianInputs(
             np.array([[w, *hessian.probes(d, noise)] for w, hessian in pairs]), group.d, rows
         )
 
     def _drifted(self, g: int, group: GroupState, share: float) -> bool:
         """Whether this share of some task's curvature has moved since its Hessian was made."""
-        before, now = map(self.whitening.coefficients, (group.recipe.points[:, 0], group.w))
+        before, now = map(self.whitening.coefficients, (group.hessian_inputs.points[:, 0], group.w))
         tasks = zip(self.tasks[g].tolist(), before, now, strict=True)
         return any(sampling.drift(self.design, *task) > share for task in tasks)
 
     def _propose(self, g: int) -> GroupState:
         """Solve the model about the best point, and put a step towards its solution on trial."""
         group, goals = replace(self.state.groups[g]), self.goals
-        if (recipe := self._new_recipe(g, group)) is not None:
-            group.recipe, group.hessian_age, group.step_size = recipe, 0.0, 1.0
+        if (inputs := self._new_inputs(g, group)) is not None:
+            group.hessian_inputs, group.hessian_age, group.step_size = inputs, 0.0, 1.0
             group.steps = group.changes = np.empty(0)
-        hessians = self._hessians_of(g, group.recipe)
+        hessians = self._hessians_of(g, group.hessian_inputs)
         for place, hessian in enumerate(hessians):
             steps = np.array([step[place] for step in group.steps])
             changes = np.array([change[place] for change in group.changes])

@@ -13,7 +13,7 @@ def _nothing() -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class HessianInputs:
     """What a group's Hessians are made from."""
 
     # For each task: the whitened coefficients at which they are taken, and then any probes.
@@ -33,7 +33,7 @@ class GroupState:
     d: np.ndarray
     trial_w: np.ndarray  # what the next pass measures; empty until it is proposed
     trial_d: np.ndarray
-    recipe: Recipe
+    hessian_inputs: HessianInputs
 
     # Measured at the best point, on this stage's rows.
     objective: float = np.inf
@@ -57,7 +57,7 @@ class GroupState:
 
     @classmethod
     def starting_at(cls, w: np.ndarray, d: np.ndarray) -> "GroupState":
-        return cls(w, d, w, d, Recipe(w[:, None], d, 0))
+        return cls(w, d, w, d, HessianInputs(w[:, None], d, 0))
 
 
 @dataclass

@@ -7,7 +7,7 @@ where an estimate needs dozens. Few rows cross in a step, so the next Hessian is
 
 import numpy as np
 
-from oocmkl.solvers.primal.curvature import Resources
+from oocmkl.solvers.primal.curvature import HessianResources
 from oocmkl.solvers.primal.hessian import Hessian
 from oocmkl.solvers.primal.protocols import Design
 from oocmkl.solvers.primal.sampling import PROBE_ROWS
@@ -41,7 +41,7 @@ class TrackingHessian(Hessian):
         task: int,
         a: np.ndarray,
         d: np.ndarray,
-        resources: Resources,
+        resources: HessianResources,
     ) -> None:
         """The Hessian at the coefficients `a`."""
         self._design, self._task = design, task

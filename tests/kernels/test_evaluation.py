@@ -36,7 +36,7 @@ def assert_matches(matrix, K, diagonal):
 
 def assert_each_kernel(specs, A, B, dtype, cosine=False, **options):
     kernel, space = setup(specs, A, B, dtype, cosine=cosine, **options)
-    matrix = KernelMatrix(kernel.layout.evaluator(each_kernel(kernel.bank)), space)
+    matrix = KernelMatrix(kernel.plan.evaluator(each_kernel(kernel.bank)), space)
     diagonal = reference.kernels(specs, A, A, cosine).diagonal(0, 1, 2)
     assert_matches(matrix, reference.kernels(specs, A, B, cosine), diagonal)
 
@@ -135,7 +135,7 @@ def test_skipping_distant_tiles_loses_nothing(kind, shape, dtype):
     kernel, space = setup(specs, X, X, dtype)
     K, beta = reference.kernels(specs, X, X), np.random.default_rng(0).normal(size=(1, len(X)))
     assert np.mean(K[-1] < 1e-17) > 0.5
-    matrix, rows = KernelMatrix(kernel.layout.evaluator(kernel.basis.terms), space), everything(X)
+    matrix, rows = KernelMatrix(kernel.plan.evaluator(kernel.basis.terms), space), everything(X)
     assert_allclose(matrix.block(rows, rows), K, rtol=0, atol=ROUNDING[dtype])
     assert_allclose(matrix.apply(rows, rows, beta), beta @ K, rtol=0, atol=30 * ROUNDING[dtype])
 

@@ -32,7 +32,7 @@ from tests.released import cases
 # When each job stops, by its SVM's state and its first group's. Any other does at its second sweep.
 MOMENTS = {
     "mid-pass": lambda svm, w: (
-        svm.sweeps > 1 and svm.audience != RowsToUpdate.NONE and svm.cursor > 0
+        svm.sweeps > 1 and svm.rows_to_update != RowsToUpdate.NONE and svm.cursor > 0
     ),
     "shrunk": lambda svm, w: svm.stale and not svm.awake.all(),
     "approximate": lambda svm, w: svm.rough and svm.sweeps > 1,

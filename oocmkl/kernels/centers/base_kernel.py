@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.kernels.centers.tiling import Exponential
+from oocmkl.kernels.centers.tiling import FusedKernel
 from oocmkl.kernels.column_maps import ColumnMap
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.compute.batch import Batch
@@ -23,7 +23,7 @@ ROWS_AT_ONCE = 512
 @dataclass(frozen=True)
 class BaseKernel:
     evaluator: Evaluator
-    exponential: Exponential | None = None  # the same kernel, if the fused pass can compute it
+    exponential: FusedKernel | None = None  # the same kernel, if the fused pass can compute it
     column_map: ColumnMap | None = None  # what the columns go through before that
 
     @classmethod
@@ -40,7 +40,7 @@ class BaseKernel:
         alone[k], family = 1, int(bank.family[k])
         if not is_l1_or_l2(metric := int(bank.metric[family])) or family in bank.flags:
             return cls(kernel.evaluator(alone))
-        plain = Exponential(metric, bank.columns(family), bank.parameter[k], kernel.scales[k])
+        plain = FusedKernel(metric, bank.columns(family), bank.parameter[k], kernel.scales[k])
         return cls(kernel.evaluator(alone), plain, bank.maps.get(family))
 
     @classmethod
@@ -50,7 +50,7 @@ class BaseKernel:
         scales = kernel.column_scales(d)
         columns = np.flatnonzero(scales)
         column_map = ColumnMap(scales[columns])
-        return cls(kernel.evaluator(d), Exponential(kernel.metric, columns, 1.0, 1.0), column_map)
+        return cls(kernel.evaluator(d), FusedKernel(kernel.metric, columns, 1.0, 1.0), column_map)
 
     def pack(self, centers: Rows, index: np.ndarray) -> list[tuple[slice, Any]]:
         """The centres in batches, each packed for `fill`."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oocmkl.kernels.centers.tiling import EXPANDED, CenterTiles, Exponential, tiled
+from oocmkl.kernels.centers.tiling import EXPANDED, CenterTiles, FusedKernel, tiled
 from oocmkl.kernels.compute.tiles import aligned
 from oocmkl.kernels.matrix import zeros
 from oocmkl.kernels.metrics import ABSOLUTE
@@ -206,7 +206,7 @@ def _pass(
 class FusedPass:
     """Evaluates l1 and l2 exponential kernels against their centres, and forms no block."""
 
-    def __init__(self, kernels: Sequence[Exponential], centers: Sequence[np.ndarray]) -> None:
+    def __init__(self, kernels: Sequence[FusedKernel], centers: Sequence[np.ndarray]) -> None:
         self.dtype = centers[0].dtype
         self._tiles, self._places = tiled(kernels, centers)
         self._scales = np.repeat([k.scale for k in kernels], [len(rows) for rows in centers])

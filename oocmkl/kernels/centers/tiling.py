@@ -22,7 +22,7 @@ EXPANDED = -1
 MOST_ROUNDING = 1e-4
 
 
-class Exponential(NamedTuple):
+class FusedKernel(NamedTuple):
     """scale exp(-gamma D), for the squared or the absolute distance D over some columns."""
 
     metric: int
@@ -86,7 +86,7 @@ class _Tiled(NamedTuple):
     method: int
 
     @classmethod
-    def of(cls, kernel: Exponential, rows: np.ndarray) -> "_Tiled":
+    def of(cls, kernel: FusedKernel, rows: np.ndarray) -> "_Tiled":
         Z, rate = rows[:, kernel.columns], -LOG2_E * kernel.gamma
         order = _tile_order(Z, np.arange(len(Z)))
         tiles = Z[np.pad(order, (0, padded(len(Z)) - len(Z)), "edge")]
@@ -114,7 +114,7 @@ class _Tiled(NamedTuple):
 
 
 def tiled(
-    kernels: Sequence[Exponential], centers: Sequence[np.ndarray]
+    kernels: Sequence[FusedKernel], centers: Sequence[np.ndarray]
 ) -> tuple[CenterTiles, np.ndarray]:
     """The tiles, and each centre's place among their lanes."""
     dtype = centers[0].dtype

@@ -58,7 +58,7 @@ def select(block: Any, columns: np.ndarray | None) -> Any:
     return block.take(columns, axis=1) if isinstance(block, np.ndarray) else block[:, columns]
 
 
-def stretched(block: Any, factors: np.ndarray) -> Any:
+def scale_columns(block: Any, factors: np.ndarray) -> Any:
     """A dense or CSR block with each column times its factor."""
     if isinstance(block, np.ndarray):
         return block * factors

@@ -11,8 +11,8 @@ from oocmkl.context import Context
 from oocmkl.kernels.centers.base_kernel import BaseKernel
 from oocmkl.kernels.centers.matrix import CenterMatrix
 from oocmkl.kernels.compute.evaluation_plan import Traits
+from oocmkl.model.description import Description
 from oocmkl.model.scaling import Scaler
-from oocmkl.model.trained import Description
 from oocmkl.runtime.shared import BuiltOnWorker, Shared
 from oocmkl.runtime.spans import spans
 from oocmkl.solvers.primal.sums import N_TOTALS

@@ -44,7 +44,7 @@ def with_traces(problem: CenterProblem) -> CenterProblem:
     if not isinstance(kernel, Sum):
         return problem
     traces = np.full(len(kernel.bank), float(problem.labels.n_weighted))
-    if (kernel.bank.metric > metrics.CHI_SQUARED).any():  # Otherwise the diagonal is 1.
+    if not metrics.is_distance(kernel.bank.metric).all():  # Otherwise the diagonal is 1.
         work = partial(
             _traces, description, problem.traits, problem.labels, problem.plan.work_memory
         )

@@ -6,7 +6,7 @@ import numpy as np
 
 from oocmkl.model.centers import CenterModel
 from oocmkl.model.description import Description, vectors_in
-from oocmkl.solvers.primal.state import GroupState, PrimalState, Recipe
+from oocmkl.solvers.primal.state import GroupState, HessianInputs, PrimalState
 from oocmkl.storage.rows.store import MemoryRows
 from oocmkl.training.centers.solving import Centers
 from oocmkl.training.job.codec import Arrays, Codec
@@ -30,7 +30,9 @@ GROUP = Codec.plain(
 def of_state(state: PrimalState) -> dict[str, np.ndarray]:
     arrays = PASSES.pack(state, "primal.")
     for g, group in enumerate(state.groups):
-        arrays |= GROUP.pack(group, f"group{g}.") | HESSIAN.pack(group.recipe, f"hessian{g}.")
+        arrays |= GROUP.pack(group, f"group{g}.") | HESSIAN.pack(
+            group.hessian_inputs, f"hessian{g}."
+        )
     return arrays
 
 
@@ -39,7 +41,7 @@ def state_in(arrays: Arrays) -> PrimalState:
     groups = [
         GroupState(
             **GROUP.unpack(arrays, f"group{g}."),
-            recipe=Recipe(**HESSIAN.unpack(arrays, f"hessian{g}.")),
+            hessian_inputs=HessianInputs(**HESSIAN.unpack(arrays, f"hessian{g}.")),
         )
         for g in range(count)
     ]

@@ -12,7 +12,7 @@ from oocmkl.kernels.centers.base_kernel import BaseKernel
 from oocmkl.kernels.centers.matrix import CenterMatrix
 from oocmkl.kernels.centers.selection import choose_centers
 from oocmkl.solvers.norms import norm
-from oocmkl.solvers.primal.curvature import Resources
+from oocmkl.solvers.primal.curvature import HessianResources
 from oocmkl.solvers.primal.rounding import MeasureErrors
 from oocmkl.solvers.primal.sampling import PROBE_ROWS
 from oocmkl.solvers.primal.solver import Goals, PrimalSolver
@@ -221,7 +221,9 @@ def new_solver(
     tasks, zeros = groups_of(n_tasks, settings), whitening.zeros
     blocks = min(len(tasks), context.threads) * context.threads
     at_once = problem.plan.work_memory // ((blocks + 1) * itemsize * size)
-    resources = Resources(context.workers, zeros, int(np.clip(at_once, 16, MOST_ROWS_AT_ONCE)))
+    resources = HessianResources(
+        context.workers, zeros, int(np.clip(at_once, 16, MOST_ROWS_AT_ONCE))
+    )
     goals = Goals(
         regularizer=regularizer_for(problem, centers, settings),
         tol=float(settings.tol),

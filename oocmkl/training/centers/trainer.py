@@ -105,13 +105,13 @@ class CenterTrainer(KernelTrainer[CenterProblem]):
             description, sample.rows, traits, constant, seed, sample, shards, labels, sizing
         )
 
-    def calibration_sample(self, problem: CenterProblem) -> normalization.Sample:
+    def calibration_sample(self, problem: CenterProblem) -> normalization.CalibrationRows:
         sample, labels = problem.sample, problem.labels
         weights = sample.weights[: normalization.SAMPLE_ROWS]
         if labels.classes is not None:
             weights = weights / labels.class_weights[sample.values[: len(weights)]]
         space, rows = problem.space(self.context), np.arange(len(weights))
-        return normalization.Sample(space, problem.traits, rows, weights / weights.sum())
+        return normalization.CalibrationRows(space, problem.traits, rows, weights / weights.sum())
 
     def calibrated(self, problem: CenterProblem) -> CenterProblem:
         problem = super().calibrated(problem)

@@ -17,7 +17,7 @@ from oocmkl.solvers.dual.combined import CombinedSolver
 from oocmkl.solvers.dual.duals import Dual, make_feasible
 from oocmkl.solvers.dual.per_kernel import PerKernelSolver
 from oocmkl.solvers.dual.solver import DualSolver
-from oocmkl.solvers.dual.state import GroupState, RowsToUpdate, SvmState
+from oocmkl.solvers.dual.state import GroupSchedule, RowsToUpdate, SvmState
 from oocmkl.solvers.dual.svm import Svm
 from oocmkl.solvers.protocols import IndefiniteKernelError, InnerSolver, Solution, Zeros
 from oocmkl.solvers.regularizers import Regularizer
@@ -60,7 +60,7 @@ class LocalRun(Run):
             self.gram = StreamedGram(kernel, self.space, group_of, *cache, alike)
         d = starting_weights(problem, settings)
         self.weights = [WeightState(d.copy(), ~problem.constant) for _ in range(group_of.max() + 1)]
-        self.groups = [GroupState() for _ in self.weights]
+        self.groups = [GroupSchedule() for _ in self.weights]
         self.state = SvmState.at_zero(self.gram.n_margins, n_tasks, n_rows, zeros)
         self.state.approximate = strategy.approximate
         self._margins_are_due = False
@@ -159,7 +159,9 @@ class LocalRun(Run):
         svm, state = self.inner.svm, self.state
         # The solver's intercepts are put back, so that a checkpoint changes no result.
         before = state.intercept.copy()
-        if state.audience != RowsToUpdate.ALL:  # Otherwise the margins are being started afresh.
+        if (
+            state.rows_to_update != RowsToUpdate.ALL
+        ):  # Otherwise the margins are being started afresh.
             for task in range(len(before)):
                 svm.read(task)
         estimates, state.intercept[...] = state.intercept.copy(), before

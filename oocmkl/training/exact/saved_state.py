@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from oocmkl.solvers.dual.state import GroupState, RowsToUpdate, SvmState
+from oocmkl.solvers.dual.state import GroupSchedule, RowsToUpdate, SvmState
 from oocmkl.solvers.protocols import Solution, Zeros
 from oocmkl.solvers.spg.state import WeightState
 from oocmkl.training.job.codec import Arrays, Codec
@@ -25,11 +25,11 @@ SVM = Codec(
         "n_candidates": "n_candidates",
         "swept": "swept",
         "tolerance": "tolerance",
-        "caution": "caution",
+        "tolerance_factor": "caution",
         "gap_at_start": "gap_at_start",
         "pending_columns": "pending_columns",
         "pending": "pending",
-        "audience": "audience",
+        "rows_to_update": "audience",
         "cursor": "cursor",
         "stale": "stale",
         "approximate": "rough",
@@ -37,7 +37,7 @@ SVM = Codec(
         "rounds": "rounds",
     },
     {
-        "audience": {
+        "rows_to_update": {
             RowsToUpdate.NONE: 0,
             RowsToUpdate.ACTIVE: 1,
             RowsToUpdate.SHRUNK: 2,
@@ -56,7 +56,7 @@ GROUP = Codec(
 
 
 def _of_groups(
-    weights: Sequence[WeightState], groups: Sequence[GroupState]
+    weights: Sequence[WeightState], groups: Sequence[GroupSchedule]
 ) -> dict[str, np.ndarray]:
     """SPG's state, and the dual solver's for the same groups."""
     arrays = of_weights(weights)
@@ -70,7 +70,7 @@ def _of_groups(
 def of_state(
     svm: SvmState,
     weights: Sequence[WeightState],
-    groups: Sequence[GroupState],
+    groups: Sequence[GroupSchedule],
     intercepts: np.ndarray,
 ) -> dict[str, np.ndarray]:
     """The whole state, and the intercepts `intercepts` for a model that is made from it."""
@@ -79,7 +79,7 @@ def of_state(
 
 def of_start(beta: np.ndarray, weights: Sequence[WeightState]) -> dict[str, np.ndarray]:
     """A state that has no margins yet."""
-    groups = _of_groups(weights, [GroupState() for _ in weights])
+    groups = _of_groups(weights, [GroupSchedule() for _ in weights])
     return {"svm.beta": beta, "intercept": np.zeros(len(beta))} | groups
 
 
@@ -88,7 +88,7 @@ def solution_in(arrays: Arrays) -> Solution:
     return Solution(arrays["svm.beta"], np.array(arrays["intercept"]), weights)
 
 
-def restore(svm: SvmState, groups: Sequence[GroupState], arrays: Arrays) -> None:
+def restore(svm: SvmState, groups: Sequence[GroupSchedule], arrays: Arrays) -> None:
     """The dual solver's state."""
     SVM.restore(svm, arrays, "svm.")
     for g, group in enumerate(groups):

@@ -130,7 +130,7 @@ class ExactTrainer(KernelTrainer[ExactProblem]):
             description, rows, traits, constant, seed, self._order, self._penalty_units
         )
 
-    def calibration_sample(self, problem: ExactProblem) -> normalization.Sample:
+    def calibration_sample(self, problem: ExactProblem) -> normalization.CalibrationRows:
         """It is drawn by the user's row numbers, so that the order and the budget play no part."""
         order, rows = problem.order, problem.rows
         drawn, size = np.zeros(len(order), bool), min(len(order), normalization.SAMPLE_ROWS)
@@ -139,7 +139,7 @@ class ExactTrainer(KernelTrainer[ExactProblem]):
         some = some[np.argsort(order[some])]
         weights = self.targets.weights[self.targets.user_rows(order[some])]
         space = Workspace(rows, rows, self.context.workers, self.budget.workspace)
-        return normalization.Sample(space, problem.traits, some, weights / weights.sum())
+        return normalization.CalibrationRows(space, problem.traits, some, weights / weights.sum())
 
     def float32_serves(self, problem: ExactProblem) -> bool:
         settings, targets = self.settings, self.targets

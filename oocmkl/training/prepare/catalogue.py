@@ -72,7 +72,7 @@ def refuse_negative_bins(schema: Schema, catalogue: Catalogue, stats: Statistics
 
 def roles_in(catalogue: Catalogue) -> Roles:
     read_by = catalogue.columns_read_by
-    anchored = read_by(metrics.CHI_SQUARED, metrics.DOT, metrics.COSINE, metrics.EXTERNAL)
+    anchored = read_by(*metrics.NOT_SHIFT_INVARIANT)
     return Roles(catalogue.codes, read_by(metrics.CHI_SQUARED), anchored)
 
 

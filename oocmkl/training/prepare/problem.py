@@ -31,7 +31,10 @@ class Problem:
 
 
 def calibrated(
-    description: Description, stats: Statistics, sample: normalization.Sample, settings: Settings
+    description: Description,
+    stats: Statistics,
+    sample: normalization.CalibrationRows,
+    settings: Settings,
 ) -> tuple[Description, np.ndarray]:
     """The kernels checked, with their widths and scales set; and a mask of the constant ones."""
     catalogue, varies = description.catalogue, stats.high > stats.low

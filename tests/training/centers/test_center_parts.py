@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
 from oocmkl.kernels.centers.fused import FusedPass
-from oocmkl.kernels.centers.tiling import Exponential
+from oocmkl.kernels.centers.tiling import FusedKernel
 from oocmkl.kernels.metrics import ABSOLUTE, SQUARED
 from oocmkl.runtime.workers import Workers
 from oocmkl.solvers.losses.smooth import Huber, Logistic, Squared, SquaredHinge
@@ -32,7 +32,7 @@ def test_the_fused_pass_on_any_shape(n, sizes, gamma, loss, n_tasks):
     X, centers = rows[:n], [rows[k : k + size] for k, size in enumerate(sizes)]
     for k, Z in enumerate(centers):
         metric, name = [(SQUARED, "sqeuclidean"), (ABSOLUTE, "cityblock")][(k + n) % 2]
-        kernels.append(Exponential(metric, columns := np.arange(k, 5), gamma, k + 1.0))
+        kernels.append(FusedKernel(metric, columns := np.arange(k, 5), gamma, k + 1.0))
         blocks.append((k + 1) * np.exp(-gamma * cdist(X[:, columns], Z[:, columns], name)))
     K, a = np.hstack(blocks), random.normal(size=(n_tasks, sum(sizes) + 1)) / 10
     y, costs = random.choice([-1.0, 1.0], (n_tasks, n)), random.uniform(0.1, 2, n)

@@ -40,7 +40,7 @@ def test_approximate_passes_end_with_a_true_gap(kind, clustered, small_steps, af
 
     def note(run, count):
         state, some = run.state, np.arange(0, case.n, 16)
-        if state.approximate and state.audience == RowsToUpdate.NONE and not state.stale:
+        if state.approximate and state.rows_to_update == RowsToUpdate.NONE and not state.stale:
             exact = run.gram.apply(some, np.arange(case.n), state.beta)
             seen.append(np.abs(exact - state.margins[:, :, some]).max())
 

@@ -1,5 +1,0 @@
-"""Moved to `smooth`."""
-
-from oocmkl.solvers.losses.smooth import Squared
-
-__all__ = ["Squared"]
