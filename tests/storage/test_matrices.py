@@ -115,11 +115,13 @@ def test_files_are_neither_loaded_nor_pickled(tmp_path, form):
         matrix = open_matrix(FORMS[form](tmp_path, array))
     first, second = np.arange(0, 1000, 20), np.arange(1000)
     matrix.read(first, second, None, np.float32)  # compiles
-    tracemalloc.start()
-    result = matrix.read(first, second, None, np.float32)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak <= result.nbytes + matrix.scratch_bytes < array.nbytes / 4
+    peaks = []
+    for _ in range(3):  # Threads that other tests have left behind may allocate meanwhile.
+        tracemalloc.start()
+        result = matrix.read(first, second, None, np.float32)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert min(peaks) <= result.nbytes + matrix.scratch_bytes < array.nbytes / 4
     assert len(pickle.dumps(matrix)) < 10_000
 
 

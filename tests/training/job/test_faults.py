@@ -12,6 +12,7 @@ import pytest
 from oocmkl import load
 from oocmkl.context import checkpoint_requested
 from oocmkl.data import conversion
+from oocmkl.data.read_context import ReadContext
 from oocmkl.storage import archive, files
 from oocmkl.storage.checkpoint import Workdir, WorkdirInUse, load_checkpoint, read_status
 from oocmkl.storage.rows.store import DamagedStore, RowWriter
@@ -57,7 +58,7 @@ def converted_in_pieces(monkeypatch):
     """Even a small text file goes to a row store, and each piece of it is committed."""
     monkeypatch.setattr(conversion, "MOST_IN_MEMORY", 0)
     monkeypatch.setattr(conversion, "COMMIT_EVERY", 0)
-    monkeypatch.setattr(conversion.Job, "piece_size", 1000)
+    monkeypatch.setattr(ReadContext, "piece_size", 1000)
 
 
 @needs_fork
