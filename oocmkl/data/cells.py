@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+import zlib
 from dataclasses import dataclass
 from enum import Enum
 
@@ -77,6 +78,14 @@ def plain_value(value: str) -> str:
     may_be_number = len(value) <= EXACT_DIGITS and not value[:1].isalpha()
     number = NumberStyle().read(value) if may_be_number else None
     return value if number is None else repr(number)
+
+
+def value_hash(value: str) -> int:
+    """The CRC-32 of a category's plain spelling, or 0 if it spells a missing value.
+
+    This is part of the formats of models and stores (docs/formats/rows.md).
+    """
+    return 0 if value in MISSING else zlib.crc32(plain_value(value).encode(errors="replace"))
 
 
 def loose_value(value: str) -> str:

@@ -31,8 +31,9 @@ from oocmkl.storage.rows.flat import DamagedStore
 from oocmkl.storage.rows.manifest import JOURNAL, Manifest
 from oocmkl.storage.rows.store import MemoryRows, RowStore, RowWriter
 
-# The format version of the description in a converted store's attributes.
-VERSION = 1
+# The format version of the description in a converted store's attributes. Version 2 added the
+# hashes of uncounted text, and a store that has none is written as version 1.
+VERSION = 2
 # Rows stay in memory up to this share of the budget, which training then goes without, and up to
 # this size, above which it pays to keep the conversion for a resumed job.
 MEMORY_SHARE, MOST_IN_MEMORY = 1 / 8, 2**25
@@ -156,8 +157,11 @@ def stored(store: RowStore, file: DataFile) -> RawTable:
 
 def _table_in(description: dict[str, Any]) -> TableSummary:
     """The summary in a store's description."""
+    table = TableSummary.from_json(description["table"])
     return replace(
-        TableSummary.from_json(description["table"]),
+        table,
+        lacks_hashes=table.has_uncounted
+        and description.get("unhashed", description["version"] < 2),
         day_first=description.get("day_first"),
         reading=description.get("reading", 1),
         first_years=dict(description.get("first_years", ())),
@@ -234,9 +238,11 @@ def _read_into_store(
             "day_first": table.day_first,
             "reading": None if table.reading == 1 else table.reading,
             "first_years": list(table.first_years.items()) or None,
+            "unhashed": table.lacks_hashes or None,
         }
         beside = {name: value for name, value in added.items() if value is not None}
-        return {"version": VERSION, "key": key, "table": table.to_json(), **beside, **more}
+        version = VERSION if table.has_uncounted else 1
+        return {"version": version, "key": key, "table": table.to_json(), **beside, **more}
 
     committed = time.monotonic()
     start = writer.progress["end"] if writer.progress else 0

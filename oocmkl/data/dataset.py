@@ -13,13 +13,13 @@ from oocmkl.data.encoded import Change, Encoded, SideBySide, side_by_side
 from oocmkl.data.encoding import adapt, encode, learn_layout, report_near_twins
 from oocmkl.data.labels import decode_labels, label_names
 from oocmkl.data.left_out import weighted_table, zero_where_unlabelled
-from oocmkl.data.messages import listing
+from oocmkl.data.messages import Deferred, listing
 from oocmkl.data.missing_views import WithFlags
 from oocmkl.data.opening import open_inputs, table_with_labels, weights_in
 from oocmkl.data.read_context import ReadContext
 from oocmkl.data.request import ReadRequest
 from oocmkl.data.schema import Schema
-from oocmkl.data.table import RawTable, TableSummary
+from oocmkl.data.table import MOST_VALUES, RawTable, TableSummary
 from oocmkl.data.views import names_of_views
 from oocmkl.migrations.reading import ReadingRules
 from oocmkl.storage.arrays.sources import Source
@@ -45,15 +45,27 @@ class Dataset:
     side_columns: Mapping[str, np.ndarray] = field(default_factory=dict)
     # Set by `with_rows`, after which `source` no longer shows where its columns came from.
     open_columns: Callable[[], Source] | None = None
+    # What the reader has to say only to a user of `source`, and only to a user of `columns`.
+    about_encoding: Deferred = field(default_factory=Deferred)
+    about_columns: Deferred = field(default_factory=Deferred)
+
+    def report_encoding(self) -> None:
+        """Call this before using `source`. It says once how the rows are encoded.
+
+        It raises if they cannot be, as when every column is left out.
+        """
+        self.about_encoding.deliver()
 
     @cached_property
     def columns(self) -> Source:
         """The rows by input columns, before one-hot encoding, filling, calendars and flags.
 
-        A missing cell is NaN, and a date is in seconds since 1970. Text is its place in
-        `schema.input_categories[column]`, or -1 if it was rare or unseen in training.
-        `schema.input_kinds` says which column holds what. An array is its own columns.
+        A missing cell is NaN, and a date is in seconds since 1970. Text is its `value_hash`, a
+        whole number below 2**32, even if it is rare or was unseen in training.
+        `schema.input_kinds` says which column holds what. An array is its own columns. A block
+        may be a view of the stored rows, and must not be written to.
         """
+        self.about_columns.deliver()
         return self.open_columns() if self.open_columns else _input_columns(self.source)
 
     def with_rows(self, change: Change) -> "Dataset":
@@ -112,6 +124,7 @@ def open_training(
 def with_calendar(data: Dataset, context: ReadContext) -> Dataset:
     """Training rows in which each date also gives its hour, weekday and day of the year."""
     pairs = zip(_sources(data), data.schema.layouts, strict=True)
+    context = replace(context, report=data.about_encoding.report)
     layouts = [learn_calendar(source, layout, context) for source, layout in pairs]
     return _with_additions(data, replace(data.schema, layouts=layouts))
 
@@ -146,19 +159,42 @@ def learn_dataset(
     For each table, `summaries` describes the rows whose weight is not 0, and `requests` come from
     `training_requests`. `label_table` is the table with the labels. No row of features is read.
     """
+    deferred = Deferred(context.report)
     layouts = [
-        learn_layout(raw, summary, request.rules, context.report)
+        learn_layout(raw, summary, request.rules, deferred)
         for raw, request, summary in zip(tables, requests, summaries, strict=True)
     ]
-    source = side_by_side(
-        [encode(*pair, context.report) for pair in zip(tables, layouts, strict=True)]
-    )
+    sources = [
+        encode(*pair, context.report, deferred) for pair in zip(tables, layouts, strict=True)
+    ]
+    data = _unlabelled(tables, sources, Schema(layouts), deferred, context)
     if label_table is None:
-        return Dataset(source, Schema(layouts))
+        return data
     if text_labels := label_names(label_table):
         report_near_twins(text_labels, f"{label_table.title}: the label column", context.report)
     labels = decode_labels(label_table, None, context)
-    return Dataset(source, Schema(layouts, text_labels=text_labels), labels)
+    return replace(data, schema=Schema(layouts, text_labels=text_labels), labels=labels)
+
+
+def _unlabelled(
+    tables: Sequence[RawTable],
+    sources: Sequence[Source],
+    schema: Schema,
+    about_encoding: Deferred,
+    context: ReadContext,
+) -> Dataset:
+    """The dataset of these tables, whose encoded rows are `sources`."""
+    about_columns = Deferred(context.report)
+    for raw in tables:
+        if raw.table.lacks_hashes:
+            about_columns.report(
+                f"{raw.title} was converted by an earlier release, so a text column's values "
+                f"after its first {MOST_VALUES:,} count as one. Convert the file again to keep "
+                "them apart."
+            )
+    return Dataset(
+        side_by_side(sources), schema, about_encoding=about_encoding, about_columns=about_columns
+    )
 
 
 def training_requests(labelled: bool, workdir: Workdir | None, count: int) -> list[ReadRequest]:
@@ -225,15 +261,15 @@ def _read_prediction(
     ]
     tables, _ = open_inputs(X, trained_names, requests, schema.id_names, context)
     pairs = zip(tables, schema.layouts, strict=True)
-    source = side_by_side(
-        [adapt(raw, layout, owner, context.report, may_lack_views) for raw, layout in pairs]
-    )
+    deferred = Deferred(context.report)
+    sources = [adapt(*pair, owner, context.report, deferred, may_lack_views) for pair in pairs]
+    data = _unlabelled(tables, sources, schema, deferred, context)
     if not labelled:
-        return Dataset(source, schema)
+        return data
     label_table, has_label = table_with_labels(tables, context)
     labels = decode_labels(label_table, schema.text_labels, context) if label_table else None
     weights = zero_where_unlabelled(weights_in(tables), has_label, context)
-    return Dataset(source, schema, labels, weights, has_label=has_label)
+    return replace(data, labels=labels, weights=weights, has_label=has_label)
 
 
 def _describe_views(names: list[str] | None) -> str:

@@ -11,12 +11,15 @@ import scipy.sparse
 from scipy.sparse import csr_array
 
 from oocmkl.data.schema import InputColumns
+from oocmkl.data.table import UNCOUNTED
 from oocmkl.storage.arrays.sources import Block, Source
 
 Change = Callable[[Source], Source]
 
 # The code of a text value that was rare or unseen in training.
 NO_CATEGORY = -1
+# The one hash of all uncounted cells in a store of version 1.
+NO_HASH = 1
 
 
 def with_leaves(source: Source, change: Change) -> Source:
@@ -27,39 +30,33 @@ def with_leaves(source: Source, change: Change) -> Source:
 
 
 class MatchedColumns:
-    """A table's rows as a layout's input columns, with NaN for missing cells.
+    """A table's rows as a layout's input columns, with hashes for text and NaN for missing cells.
 
-    Text holds its place among the layout's categories, or NO_CATEGORY. A text column that has no
-    categories is all NaN. The arguments are those of `Encoded`.
+    `columns` and `hashes` are as for `Encoded`.
     """
 
     sparse = False
 
-    def __init__(
-        self,
-        raw: Source,
-        layout: InputColumns,
-        columns: Sequence[int],
-        places: dict[int, np.ndarray],
-    ) -> None:
-        self._raw, self._layout = raw, layout
-        self._columns, self._places = columns, places
-        self.shape: tuple[int, int] = (raw.shape[0], layout.count)
-        self.row_bytes = 8 * layout.count + raw.row_bytes  # both are held during a read
+    def __init__(self, raw: Source, columns: Sequence[int], hashes: dict[int, np.ndarray]) -> None:
+        self._raw, self._columns, self._hashes = raw, columns, hashes
+        self.shape: tuple[int, int] = (raw.shape[0], len(columns))
+        self.row_bytes = 8 * len(columns) + raw.row_bytes  # both are held during a read
 
     def with_inner(self, change: Change) -> "MatchedColumns":
-        return MatchedColumns(change(self._raw), self._layout, self._columns, self._places)
+        return MatchedColumns(change(self._raw), self._columns, self._hashes)
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        block = self._raw.read(start, stop).take(self._columns, axis=1)
-        for column, categories in self._layout.categories.items():
-            if not categories:
-                block[:, column] = np.nan
-                continue
-            rows = np.flatnonzero(~np.isnan(block[:, column]))
-            block[rows, column] = self._places[column][block[rows, column].astype(np.intp)]
-            if "" in categories:  # A DataFrame may spell a missing value, as "?".
-                block[block[:, column] == categories.index(""), column] = np.nan
+        block = self._raw.read(start, stop)
+        in_order = list(self._columns) == list(range(block.shape[1]))
+        if in_order and not self._hashes:
+            return block
+        block = block.copy() if in_order else block.take(self._columns, axis=1)
+        for column, hashes in self._hashes.items():
+            codes = block[:, column].copy()
+            counted = np.append(hashes, NO_HASH)[np.fmax(codes, -1).astype(np.intp)]
+            cells = np.where(codes >= -1, counted, UNCOUNTED - codes)
+            cells[cells == 0] = np.nan  # A DataFrame may spell a missing value, as "?".
+            block[:, column] = cells
         return block
 
 
@@ -91,6 +88,7 @@ class Encoded:
 
     `columns` gives the table's column for each of the layout's. `places` maps a text column's
     codes to the layout's categories, or NO_CATEGORY; its last entry serves uncounted values.
+    `hashes` maps them to their values' hashes.
     """
 
     sparse = False
@@ -101,8 +99,9 @@ class Encoded:
         layout: InputColumns,
         columns: Sequence[int],
         places: dict[int, np.ndarray],
+        hashes: dict[int, np.ndarray],
     ) -> None:
-        self._raw, self._layout, self._places = raw, layout, places
+        self._raw, self._layout, self._places, self._hashes = raw, layout, places, hashes
         self._columns, self._fills = np.array(columns), np.array(layout.fills)
         widths = layout.widths()
         self._starts = np.cumsum(widths) - widths
@@ -111,11 +110,12 @@ class Encoded:
         self.row_bytes = 8 * layout.n_features + raw.row_bytes  # both are held during a read
 
     def with_inner(self, change: Change) -> "Encoded":
-        return Encoded(change(self._raw), self._layout, self._columns.tolist(), self._places)
+        columns = self._columns.tolist()
+        return Encoded(change(self._raw), self._layout, columns, self._places, self._hashes)
 
     def input_columns(self) -> MatchedColumns:
         """The same rows before one-hot encoding and filling."""
-        return MatchedColumns(self._raw, self._layout, self._columns.tolist(), self._places)
+        return MatchedColumns(self._raw, self._columns.tolist(), self._hashes)
 
     def missing(self, start: int, stop: int) -> np.ndarray:
         """For these rows and each of the layout's columns: whether the cell is missing."""
@@ -132,7 +132,7 @@ class Encoded:
         for column, lookup in self._places.items():
             codes = raw[:, self._columns[column]]
             missing = np.isnan(codes)
-            places = lookup[np.where(missing, -1, codes).astype(np.intp)]
+            places = lookup[np.fmax(codes, -1).astype(np.intp)]
             places[missing] = self._fills[column]
             rows = np.flatnonzero(places >= 0)
             block[rows, self._starts[column] + places[rows]] = 1

@@ -9,7 +9,7 @@ from oocmkl.data.cells import MISSING, loosely, plain_value
 from oocmkl.data.datafile import DataFile
 from oocmkl.data.encoded import Encoded, Window
 from oocmkl.data.matching import Heading, match_columns
-from oocmkl.data.messages import Report, listing
+from oocmkl.data.messages import Deferred, Report, listing
 from oocmkl.data.readers.centuries import first_years_to_keep
 from oocmkl.data.request import ReadRequest
 from oocmkl.data.schema import InputColumns
@@ -27,7 +27,7 @@ _MEAN, _COMMONEST = "are filled with the training mean", "are filled with the co
 
 
 def learn_layout(
-    raw: RawTable, weighted: TableSummary, rules: ReadingRules, report: Report
+    raw: RawTable, weighted: TableSummary, rules: ReadingRules, deferred: Deferred
 ) -> InputColumns:
     """Choose each text column's categories, and what fills each column's missing cells.
 
@@ -35,13 +35,13 @@ def learn_layout(
     learned, even if that was from all rows.
     """
     if rules.fills is not None and weighted is not raw.table:
-        of_all = _learn(raw, rules, lambda remark: None)
+        of_all = _learn(raw, rules, Deferred())
         if (of_all.fills, of_all.categories) == (rules.fills, rules.categories):
             weighted = raw.table
-    return _learn(replace(raw, table=weighted), rules, report)
+    return _learn(replace(raw, table=weighted), rules, deferred)
 
 
-def _learn(raw: RawTable, rules: ReadingRules, report: Report) -> InputColumns:
+def _learn(raw: RawTable, rules: ReadingRules, deferred: Deferred) -> InputColumns:
     table = raw.table
     is_resumed = rules.n_columns is not None
     reading = rules.version if is_resumed else table.reading
@@ -81,7 +81,7 @@ def _learn(raw: RawTable, rules: ReadingRules, report: Report) -> InputColumns:
         first_years=first_years_to_keep(table, fills) if first_years is None else dict(first_years),
     )
     if layout.n_features == 0:
-        raise ValueError(
+        deferred.refuse(
             f"{raw.title} has no usable features: every column is empty, or text whose values "
             "hardly repeat."
         )
@@ -96,9 +96,7 @@ def _learn(raw: RawTable, rules: ReadingRules, report: Report) -> InputColumns:
     }
     for remark, columns in remarks.items():
         if columns:
-            report(f"{raw.title}: {remark} {listing([layout.name(c) for c in columns])}.")
-    for column, kept in categories.items():
-        report_near_twins(kept, f"{raw.title}: {layout.name(column)!r}", report)
+            deferred.report(f"{raw.title}: {remark} {listing([layout.name(c) for c in columns])}.")
     return layout
 
 
@@ -111,21 +109,28 @@ def report_near_twins(values: Sequence[str], where: str, report: Report) -> None
             return
 
 
-def encode(raw: RawTable, layout: InputColumns, report: Report) -> Source:
+def encode(raw: RawTable, layout: InputColumns, report: Report, deferred: Deferred) -> Source:
     """The encoded rows of the table that `layout` was learned from."""
     places = {}
     for column, kept in layout.categories.items():
+        report_near_twins(kept, f"{raw.title}: {layout.name(column)!r}", report)
         known = {value: place for place, value in enumerate(kept)}
         places[column] = [known.get(value, -1) for value in raw.table.vocabularies[column].values]
-    return _encoded_source(raw, layout, range(layout.count), places, report)
+    return _encoded_source(raw, layout, range(layout.count), places, deferred.report)
 
 
 def adapt(
-    raw: RawTable, layout: InputColumns, owner: str, report: Report, may_lack_views: bool = False
+    raw: RawTable,
+    layout: InputColumns,
+    owner: str,
+    report: Report,
+    deferred: Deferred,
+    may_lack_views: bool = False,
 ) -> Source:
     """Encode a table for prediction as the training table was.
 
     With `may_lack_views`, rows of an array may have NaN, since the model allows missing views.
+    What concerns only the encoded rows goes to `deferred`.
     """
     table = raw.table
     if table.missing is None and layout.categories:
@@ -161,15 +166,14 @@ def adapt(
                 f"{trained_kind.value} in training. Predict on the file that it was converted from."
             )
         if table.missing[column] and layout.fills is None and not may_lack_views:
-            raise ValueError(
+            deferred.refuse(
                 f"{raw.title} has missing values (NaN) in column {column + 1}, but {owner} was "
                 "trained on an array and has learned no value to fill them with. Fill them first."
             )
     if layout.fills is None:
         return raw.source
-    return _encoded_source(
-        raw, layout, columns, _matched_places(raw, layout, columns, report), report
-    )
+    places = _matched_places(raw, layout, columns, deferred.report)
+    return _encoded_source(raw, layout, columns, places, deferred.report)
 
 
 def _counts(vocabulary: Vocabulary) -> dict[str, int]:
@@ -215,7 +219,9 @@ def _encoded_source(
     if not missing.any() and not layout.categories and list(columns) == list(range(table.count)):
         return raw.source
     lookups = {c: np.array([*lookup, -1]) for c, lookup in places.items() if layout.categories[c]}
-    return Encoded(raw.source, layout, columns, lookups)
+    texts = table.vocabularies
+    hashes = {c: texts.get(columns[c], Vocabulary()).hashes() for c in layout.categories}
+    return Encoded(raw.source, layout, columns, lookups, hashes)
 
 
 def _matched_places(

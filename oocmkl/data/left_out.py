@@ -8,7 +8,7 @@ import numpy as np
 
 from oocmkl.data.labels import LABEL_SHARE, mapped, spans
 from oocmkl.data.read_context import ReadContext
-from oocmkl.data.table import LABEL, UNCOUNTED, RawTable, TableSummary
+from oocmkl.data.table import LABEL, RawTable, TableSummary
 from oocmkl.storage.arrays.sources import batches
 from oocmkl.storage.spill import Spill
 
@@ -89,16 +89,10 @@ def recounted(table: TableSummary, blocks: Iterable[np.ndarray]) -> TableSummary
     }
     table.n_rows, table.sums = 0, np.zeros(table.count)
     table.missing = np.zeros(table.count, np.int64)
-    # Codes are shifted by one, so that UNCOUNTED is tallied first.
-    counts = {
-        column: np.zeros(len(vocabulary.values) + 1, np.int64)
-        for column, vocabulary in texts.items()
-    }
+    for vocabulary in texts.values():
+        vocabulary.uncounted, vocabulary.counts = 0, [0] * len(vocabulary.values)
     for block in blocks:
         table.add_numbers(block)
-        for column, tally in counts.items():
-            codes = block[~np.isnan(block[:, column]), column].astype(np.intp)
-            tally += np.bincount(codes - UNCOUNTED, minlength=len(tally))
-    for column, vocabulary in texts.items():
-        vocabulary.uncounted, *vocabulary.counts = counts[column].tolist()
+        for column, vocabulary in texts.items():
+            vocabulary.count(block[:, column])
     return table

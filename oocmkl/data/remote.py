@@ -178,8 +178,7 @@ def _dataset(
     sample = RawTable(title, MemoryRows(summary.times), table)
     counted = kept.table if kept.table.n_rows else table
     data = with_calendar(learn_dataset([sample], [counted], [request], sample, context), context)
-    unused = [column for column, values in data.schema.layouts[0].categories.items() if not values]
-    partitions = remote.partitions(table, unused)
+    partitions = remote.partitions(table)
 
     def column(pick: Callable[[Piece], Any], dtype: np.dtype = FLOAT64, *width: int) -> Any:
         return Partitioned(partitions, (n_rows, *width), dtype, 8 * max(width, default=1), pick)
@@ -194,7 +193,7 @@ def _dataset(
     if kept.n_unlabelled:
         weights, has_label = column(_labelled_weights), column(_has_label, np.dtype(bool))
     source = with_leaves(data.source, lambda _: features)
-    return Dataset(source, data.schema, labels, weights, has_label)
+    return replace(data, source=source, labels=labels, weights=weights, has_label=has_label)
 
 
 def _open_store(
@@ -229,7 +228,8 @@ def _open_store(
     partitions = Partitions(RawPartitions(len(starts), load), lengths, dtype.itemsize)
     labels: Any = Partitioned(partitions, codes.shape, dtype, dtype.itemsize)
     weights = None if data.weights is None else _mapped_column(path, "weights")
-    return Dataset(data.source, replace(data.schema, text_labels=names), labels, weights)
+    schema = replace(data.schema, text_labels=names)
+    return replace(data, schema=schema, labels=labels, weights=weights)
 
 
 def _mapped_column(store: Path, name: str) -> np.memmap:

@@ -6,7 +6,7 @@ The readers are those of one machine. Each partition gives a summary, and those 
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from copy import copy, deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -83,7 +83,6 @@ class PartitionDecoder:
 
     reader: TableReader
     blocks: Callable[[Sheet, Selection, Any, int], Iterator[Piece]]
-    unused: Sequence[int] = ()  # text columns that give no feature, and are read as their code 0
 
     def with_table(self, table: TableSummary) -> PartitionDecoder:
         (reader := copy(self.reader)).table = table
@@ -91,13 +90,7 @@ class PartitionDecoder:
 
     def _pieces(self, partition: Any, first_row: int) -> Iterator[Piece]:
         selection = self.reader.selection
-        places = [place for place in range(len(selection.columns)) if place not in self.unused]
-        narrowed = selection.narrowed(places, [selection.columns[place] for place in places])
-        for block in self.blocks(self.reader.sheet, narrowed, partition, first_row):
-            values = np.zeros((len(block.features), len(selection.columns)))
-            values[:, places] = block.features
-            texts = {places[place]: words for place, words in block.texts.items()}
-            yield selection.split(Piece(values, texts=texts, end=block.end))
+        return map(selection.split, self.blocks(self.reader.sheet, selection, partition, first_row))
 
     def summary(self, partition: Any, first_row: int) -> PartitionSummary:
         table, whole, leaves_rows_out = deepcopy(self.reader.table), True, False
@@ -121,9 +114,7 @@ class PartitionDecoder:
         """A partition's rows, with the codes that the table's vocabularies give to its text."""
         table, pieces = self.reader.table, list(self._pieces(partition, first_row))
         for piece in pieces:
-            for column, values in piece.texts.items():
-                if values is not (words := table.vocabularies[column]).values:
-                    words.recode(piece.column(column), values, count=False)
+            table.recode(piece)
         columns = zip(*((p.features, p.labels, p.weights) for p in pieces), strict=True)
         features, labels, weights = (None if c[0] is None else np.concatenate(c) for c in columns)
         return Piece(features, labels, weights)
@@ -140,11 +131,10 @@ class RemoteTable:
     def summary(self, executor: ClusterExecutor) -> PartitionSummary:
         return self.raw.fold(executor, self.decoder.summary, PartitionSummary.merge, self.lengths)
 
-    def partitions(self, table: TableSummary, unused: Sequence[int]) -> Partitions:
-        """The partitions as `Piece`s with the codes of `table`, skipping the `unused` columns."""
+    def partitions(self, table: TableSummary) -> Partitions:
+        """The partitions as `Piece`s with the codes of `table`."""
         row_bytes = CELL_BYTES * len(self.decoder.reader.selection.columns)
-        decoder = replace(self.decoder.with_table(table), unused=unused)
-        return Partitions(self.raw, self.lengths, row_bytes, decoder)
+        return Partitions(self.raw, self.lengths, row_bytes, self.decoder.with_table(table))
 
 
 def parquet_table(

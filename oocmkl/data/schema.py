@@ -242,15 +242,6 @@ class Schema:
         """Whether each input column holds numbers, dates or text."""
         return [layout.kind(column) for layout in self.layouts for column in range(layout.count)]
 
-    @property
-    def input_categories(self) -> dict[int, list[str]]:
-        """For each input column of text, the values that its codes stand for."""
-        return {
-            first + column: values
-            for _, layout, first in self._parts()
-            for column, values in layout.categories.items()
-        }
-
     def feature_names(self) -> list[str]:
         """A name for each encoded column: "x3" for an unnamed one, "city=Oslo" for a category."""
         names: list[str] = []

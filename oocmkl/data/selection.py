@@ -175,5 +175,7 @@ def feature_kind(heading: Heading, column: int) -> Kind:
 def _known_values(expected: InputColumns, column: int) -> Vocabulary:
     """The training categories. Other values all encode alike, so only a few are kept to report."""
     known = [value for value in expected.categories[column] if value]
+    if not expected.categories[column]:
+        return Vocabulary(most=0)
     find = expected.place_finder(column)
     return Vocabulary(known, len(known) + UNSEEN_TO_REPORT, lambda value: find(value) >= 0)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.data.cells import Kind
+from oocmkl.data.cells import Kind, value_hash
 from oocmkl.data.read_context import ReadContext
 from oocmkl.data.schema import Origin
 from oocmkl.migrations.reading import READING
@@ -17,8 +17,8 @@ from oocmkl.storage.arrays.sources import Source
 LABEL = -1
 # Distinct values that are counted in one text column.
 MOST_VALUES, MOST_LABELS = 2_000, 10_000
-# The code of a value that came after those.
-UNCOUNTED = -1
+# A value that came after those is uncounted, and has this code less its `value_hash`.
+UNCOUNTED = -2
 # Bytes of memory for each counted value and for each of its characters, with the copies that
 # writing and opening a store make.
 VALUE_COST, CHARACTER_COST = 600, 6
@@ -36,7 +36,7 @@ class StartOver(Exception):
 
 @dataclass
 class Piece:
-    """Consecutive rows of a table. A text cell holds its place in `texts[column]`, or UNCOUNTED."""
+    """Consecutive rows of a table. Counted text holds its place in `texts[column]`."""
 
     features: Any  # a dense float64 block, or CSR
     labels: np.ndarray | None = None
@@ -74,7 +74,7 @@ class Vocabulary:
             return np.nan
         if value not in self._codes:
             if len(self.values) >= self.most and not (self._is_known and self._is_known(value)):
-                return UNCOUNTED
+                return UNCOUNTED - value_hash(value)
             self._codes[value] = len(self.values)
             self.values.append(value)
             self.counts.append(0)
@@ -83,24 +83,34 @@ class Vocabulary:
 
     def recode(self, places: np.ndarray, values: Sequence[str], count: bool) -> None:
         """Replace places in `values` by this vocabulary's codes, and count them if asked to."""
-        rows = np.flatnonzero(places >= 0)
-        used, first, inverse, counts = np.unique(
-            places[rows].astype(np.intp), return_index=True, return_inverse=True, return_counts=True
-        )
-        order, codes = np.argsort(first), np.empty(len(used))
-        codes[order] = [self.admit(values[place]) for place in used[order].tolist()]
-        places[rows] = codes[inverse]
+        if values is not self.values:
+            rows = np.flatnonzero(places >= 0)
+            used, first, inverse = np.unique(
+                places[rows].astype(np.intp), return_index=True, return_inverse=True
+            )
+            order, codes = np.argsort(first), np.empty(len(used))
+            codes[order] = [self.admit(values[place]) for place in used[order].tolist()]
+            places[rows] = codes[inverse]
         if count:
-            self.uncounted += int(np.count_nonzero(places == UNCOUNTED))
-            for code, number in zip(codes.tolist(), counts.tolist(), strict=True):
-                if code >= 0:
-                    self.counts[int(code)] += number
+            self.count(places)
+
+    def count(self, codes: np.ndarray) -> None:
+        """Add cells that hold this vocabulary's codes, or NaN, to the counts."""
+        # Uncounted cells are tallied first.
+        shifted = np.maximum(codes[~np.isnan(codes)], -1).astype(np.intp) + 1
+        tally = np.bincount(shifted, minlength=len(self.values) + 1)
+        self.uncounted += int(tally[0])
+        self.counts = (tally[1:] + self.counts).astype(int).tolist()
+
+    def hashes(self) -> np.ndarray:
+        """The `value_hash` of each value."""
+        return np.array(list(map(value_hash, self.values)), float)
 
     def merge(self, later: "Vocabulary") -> None:
         """Add the values and counts of later rows."""
         self.uncounted += later.uncounted
         for value, count in zip(later.values, later.counts, strict=True):
-            if (code := self.admit(value)) == UNCOUNTED:
+            if (code := self.admit(value)) < 0:
                 self.uncounted += count
             else:
                 self.counts[int(code)] += count
@@ -148,6 +158,12 @@ class TableSummary:
     reading: int = READING
     # By column of dates: the earliest year that two digits stand for, where that was settled.
     first_years: dict[int, int] = field(default_factory=dict)
+    # Whether uncounted cells may hold -1 and no hash, as in a store of version 1.
+    lacks_hashes: bool = False
+
+    @property
+    def has_uncounted(self) -> bool:
+        return any(vocabulary.uncounted for vocabulary in self.vocabularies.values())
 
     def add(self, piece: Piece) -> None:
         """Take in the next rows, and give their text the table's own codes."""

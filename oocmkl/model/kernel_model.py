@@ -148,6 +148,7 @@ class KernelModel(Model):
         return self.intercept + self.linear_shift() if self.is_linear else np.array(self.intercept)
 
     def decisions(self, data: Dataset, context: Context) -> Iterator[np.ndarray]:
+        data.report_encoding()
         source = data.source
         scaler, dtype = self.description.scaler, np.dtype(self.vectors.dtype)
         passes, bins = self._passes(), self.description.catalogue.columns_read_by(CHI_SQUARED)

@@ -33,6 +33,7 @@ class KernelTrainer(Trainer, Generic[P]):
 
     def __init__(self, survey: Survey, settings: Settings, context: Context) -> None:
         super().__init__(survey, settings, context)
+        survey.data.report_encoding()
         self.catalogue = catalogue_for(survey.data.schema, survey.inputs.stack, settings)
 
     @property

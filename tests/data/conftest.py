@@ -47,6 +47,7 @@ class Desk:
         }
         resources |= {name: keywords.pop(name) for name in resources.keys() & keywords}
         dataset = function(*arguments, context=ReadContext(**resources), **keywords)
+        dataset.report_encoding()
         source = dataset.source
         block = source.read(0, source.shape[0])
         assert block.shape == source.shape == (block.shape[0], dataset.schema.n_features)

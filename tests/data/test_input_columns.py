@@ -1,5 +1,7 @@
 """The columns before one-hot encoding, and wrappers around other rows."""
 
+from zlib import crc32
+
 import numpy as np
 import pandas as pd
 import scipy.sparse
@@ -19,7 +21,8 @@ FRAME = pd.DataFrame(
         "day": pd.to_datetime(["1970-01-02", "1970-01-03", "1970-01-05", None]),
     }
 )
-COLUMNS = np.array([[1.5, 2, DAY], [NAN, 1, 2 * DAY], [3, NAN, 4 * DAY], [4, 2, NAN]])
+BERN, OSLO, ROME = map(crc32, (b"Bern", b"Oslo", b"Rome"))
+COLUMNS = np.array([[1.5, ROME, DAY], [NAN, OSLO, 2 * DAY], [3, NAN, 4 * DAY], [4, ROME, NAN]])
 CONTEXT = ReadContext(2**26, 1, None, lambda: None, lambda remark: None)
 
 
@@ -42,18 +45,17 @@ class Tail:
         return self.source.read(start + 1, stop + 1)
 
 
-def test_training_columns_keep_missing_cells_dates_and_codes():
+def test_training_columns_keep_missing_cells_dates_and_hashes():
     data = train(FRAME)
     assert_array_equal(whole(data.columns), COLUMNS)
     assert data.schema.input_kinds == [Kind.NUMBER, Kind.TEXT, Kind.DATE]
-    assert data.schema.input_categories == {1: ["", "Oslo", "Rome"]}
 
 
-def test_prediction_columns_have_the_order_and_codes_of_training():
+def test_prediction_columns_have_the_order_and_hashes_of_training():
     later = FRAME.assign(city=["Oslo", "Bern", "Rome", None])[["day", "city", "size"]]
     data = open_prediction(later, train(FRAME).schema, labelled=False, context=CONTEXT)
     expected = COLUMNS.copy()
-    expected[:, 1] = [1, -1, 2, NAN]
+    expected[:, 1] = [OSLO, BERN, ROME, NAN]
     assert_array_equal(whole(data.columns), expected)
 
 
@@ -67,7 +69,6 @@ def test_views_lie_side_by_side_and_follow_a_change_of_rows():
     array = np.array([[7.0], [NAN], [8.0], [9.0]])
     data = with_optional_views(train({"array": array, "table": FRAME}), [[0]], CONTEXT)
     expected = np.hstack([array, COLUMNS])
-    assert list(data.schema.input_categories) == [2]
     assert_array_equal(whole(data.columns), expected)
     assert_array_equal(whole(data.with_rows(Tail).with_rows(Tail).columns), expected[2:])
     assert_array_equal(whole(with_leaves(data.columns, Tail)), expected[1:])

@@ -10,6 +10,7 @@ from oocmkl.data import convert
 from oocmkl.data.column import read_column, read_labels
 from oocmkl.data.encoding import learn_layout
 from oocmkl.data.left_out import weighted_table
+from oocmkl.data.messages import Deferred
 from oocmkl.data.read_context import ReadContext
 from oocmkl.data.readers.arff import MOST_DENSE_ATTRIBUTES
 from oocmkl.data.readers.frames import read_frame
@@ -94,12 +95,12 @@ def test_a_job_resumes_with_fills_from_all_rows(desk):
     raw = read_frame(FEATURES, ReadRequest(DataFile("X"), labelled=False), job)
     weighted = weighted_table(raw, KEPT, job)
     of_all, of_kept = (
-        learn_layout(raw, table, ReadingRules(), print) for table in (raw.table, weighted)
+        learn_layout(raw, table, ReadingRules(), Deferred()) for table in (raw.table, weighted)
     )
     assert of_all != of_kept
     for earlier in of_all, of_kept:
         (rules,) = ReadingRules.of_job(Schema([earlier]).to_json())
-        assert learn_layout(raw, weighted, rules, print) == earlier
+        assert learn_layout(raw, weighted, rules, Deferred()) == earlier
 
 
 def test_scoring_gives_no_weight_to_rows_without_a_label(desk):

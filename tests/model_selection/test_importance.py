@@ -14,6 +14,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import cross_val_predict
 
 from oocmkl import MKLClassifier, MKLRegressor, Views, load
+from oocmkl.data.cells import value_hash
 from oocmkl.kernels import RBF, Precomputed
 from oocmkl.model.prediction import open_rows
 from oocmkl.model_selection import importance
@@ -186,5 +187,5 @@ def test_a_permuted_view_moves_in_the_input_columns_too():
         data = rows.data.with_rows(partial(importance._taken, np.arange(6)))
         moved = importance._with_view(data, model.views()[0], partial(importance._permuted, order))
         columns = moved.columns.read(0, 6)
-    assert [model.schema.input_categories[0][int(k)] for k in columns[:, 0]] == list("cbacba")
+    assert columns[:, 0].tolist() == list(map(value_hash, "cbacba"))
     assert_allclose(columns[:, 1], frame["size"])

@@ -7,6 +7,7 @@ import pandas as pd
 
 from oocmkl import DataFile
 from oocmkl.context import open_context
+from oocmkl.data.cells import value_hash
 from oocmkl.training.cluster.shards import ClusterShards, open_remote_inputs
 from oocmkl.training.prepare.shards import Shard
 from tests.clusters import distributed, two_workers
@@ -29,4 +30,4 @@ def test_workers_read_a_remote_tables_columns_before_encoding(tmp_path):
     assert [len(block) for block in blocks] == [100, 100, 100]
     read_numbers, codes = np.vstack(blocks).T
     np.testing.assert_array_equal(read_numbers, numbers)
-    assert [data.schema.input_categories[1][int(code)] for code in codes] == list(cities)
+    assert codes.tolist() == list(map(value_hash, cities))
