@@ -126,7 +126,7 @@ def test_a_newer_store_is_refused(desk, monkeypatch):
     with monkeypatch.context() as newer:
         newer.setattr("oocmkl.data.conversion.VERSION", 2)
         out = convert(desk.file("1,2\n3,4\n"), desk.folder / "out")
-    with pytest.raises(ValueError, match="version 2"):
+    with pytest.raises(ValueError, match="version 3"):
         desk.train(out)
 
 
