@@ -120,7 +120,9 @@ def read_file(request: ReadRequest, context: ReadContext, share: float) -> RawTa
         key, empty = _key(request, parts, reader), deepcopy(reader.table)
         limit = int(share * min(context.memory * MEMORY_SHARE, MOST_IN_MEMORY))
         size = sum(part.location.stat().st_size for part in parts)
-        if size < 2 * limit and (raw := _read_into_memory(reader, file, context, limit)):
+        cells = (getattr(reader, "n_rows", None) or 0) * reader.table.count
+        may_fit = size < 2 * limit and 8 * cells <= limit
+        if may_fit and (raw := _read_into_memory(reader, file, context, limit)):
             return raw
         reader.table = empty
         out = context.folder() / f"text-{key}"
@@ -226,7 +228,11 @@ def _read_into_store(
             return RowStore(out)
         _check_version(saved, out)
     table = reader.table if saved is None else _table_in(saved)
-    writer = RowWriter(out, None if table.sparse else table.count, np.float64, table.sparse)
+    # A temporary store needs syncing only to keep a large one from filling the page cache.
+    unsynced = context.memory if context.is_temporary else 0
+    writer = RowWriter(
+        out, None if table.sparse else table.count, np.float64, table.sparse, unsynced
+    )
     if saved is not None and writer.progress is None:  # its files were lost
         RowStore.remove(out)
         return _read_into_store(reader, key, out, file, context, progress)
@@ -249,7 +255,7 @@ def _read_into_store(
     try:
         for piece in table.add_each(reader.pieces(start), file.title, context):
             writer.append(piece.features, **_labels_and_weights(piece))
-            if time.monotonic() - committed >= COMMIT_EVERY:
+            if not context.is_temporary and time.monotonic() - committed >= COMMIT_EVERY:
                 writer.commit(description(end=piece.end))
                 committed = time.monotonic()
             if progress is not None:

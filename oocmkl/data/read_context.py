@@ -32,12 +32,15 @@ class ReadContext:
     folder: Callable[[], Path]
     check: Callable[[], None]
     report: Callable[[str], None]
+    is_temporary: bool = False  # whether `folder` goes with the call, so that nothing is resumed
 
     @classmethod
     def of(cls, call: Context) -> "ReadContext":
         """The part of a fit's or a prediction's resources that reading gets."""
         memory = call.memory // READER_DIVISOR
-        return cls(memory, call.threads, call.input_folder, call.check, log.warning)
+        return cls(
+            memory, call.threads, call.input_folder, call.check, log.warning, call.workdir is None
+        )
 
     def quiet(self) -> "ReadContext":
         """The same resources, with remarks dropped."""

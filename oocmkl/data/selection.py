@@ -79,7 +79,7 @@ class Selection:
         count = len(self.features)
         features, rest = piece.features[:, :count], piece.features[:, count:]
         if isinstance(features, np.ndarray):
-            features = np.ascontiguousarray(features)
+            features = np.array(features, order="C")
         else:
             rest = rest.toarray()
         return Piece(

@@ -68,6 +68,11 @@ class Vocabulary:
         self.characters = sum(map(len, self.values))
         self._codes = {value: code for code, value in enumerate(self.values)}
 
+    @property
+    def is_closed(self) -> bool:
+        """Whether it takes in no more values."""
+        return len(self.values) >= self.most and self._is_known is None
+
     def admit(self, value: str) -> float:
         """The value's code, which is new if there is room for it. NaN if the value is empty."""
         if not value:
@@ -96,11 +101,11 @@ class Vocabulary:
 
     def count(self, codes: np.ndarray) -> None:
         """Add cells that hold this vocabulary's codes, or NaN, to the counts."""
-        # Uncounted cells are tallied first.
-        shifted = np.maximum(codes[~np.isnan(codes)], -1).astype(np.intp) + 1
-        tally = np.bincount(shifted, minlength=len(self.values) + 1)
-        self.uncounted += int(tally[0])
-        self.counts = (tally[1:] + self.counts).astype(int).tolist()
+        # Missing cells are tallied first, and uncounted ones second.
+        shifted = np.fmax(np.maximum(codes, -1) + 2, 0).astype(np.intp)
+        tally = np.bincount(shifted, minlength=len(self.values) + 2)
+        self.uncounted += int(tally[1])
+        self.counts = (tally[2:] + self.counts).astype(int).tolist()
 
     def hashes(self) -> np.ndarray:
         """The `value_hash` of each value."""
@@ -138,6 +143,15 @@ def require_memory_for(texts: Collection[Vocabulary], memory: int, title: str) -
             f"the values of the {len(sizes):,} text columns of {title}, unless you leave out "
             "those that have many",
         )
+
+
+def _column_sums(features: np.ndarray, where: np.ndarray | None = None) -> np.ndarray:
+    """The sum of each column. A job's identity depends on its last digit."""
+    if features.shape[1] > 1 and features.flags.c_contiguous:
+        # It adds in the order of `sum`, and is several times as quick on short rows.
+        return np.einsum("ij->j", features if where is None else np.where(where, features, 0))
+    with np.errstate(invalid="ignore"):
+        return features.sum(axis=0, where=np.ones(features.shape, bool) if where is None else where)
 
 
 @dataclass
@@ -185,8 +199,11 @@ class TableSummary:
         self.n_rows += features.shape[0]
         self.count = max(self.count, features.shape[1])
         if self.sums is not None and self.missing is not None:
-            self.missing += np.isnan(features).sum(axis=0)
-            self.sums += features.sum(axis=0, where=np.isfinite(features))
+            sums = _column_sums(features)
+            if len(suspects := np.flatnonzero(~np.isfinite(sums))):
+                self.missing[suspects] += np.isnan(features.T[suspects]).sum(axis=1)
+                sums = _column_sums(features, np.isfinite(features))
+            self.sums += sums
 
     def merge(self, later: "TableSummary") -> "TableSummary":
         """Add the summary of later rows of the same columns to this table, and return it."""

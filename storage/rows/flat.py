@@ -57,7 +57,7 @@ class ArrayInfo:
         return folder.joinpath("c", *["0"] * len(self.shape))
 
 
-def append(folder: Path, info: ArrayInfo, rows: np.ndarray) -> ArrayInfo:
+def append(folder: Path, info: ArrayInfo, rows: np.ndarray, durable: bool = True) -> ArrayInfo:
     """Write `rows` after those that `info` counts, and return the info that includes them."""
     data = files.as_bytes(rows.astype(info.dtype, order="C", copy=False))
     path, size = info.file(folder), info.nbytes
@@ -66,7 +66,7 @@ def append(folder: Path, info: ArrayInfo, rows: np.ndarray) -> ArrayInfo:
     with explained(path), path.open("r+b" if size else "wb") as file:
         file.seek(size)
         file.write(data.data)
-        if (size + len(data)) // files.SYNC_BYTES > size // files.SYNC_BYTES:
+        if durable and (size + len(data)) // files.SYNC_BYTES > size // files.SYNC_BYTES:
             files.sync(file)
     shape = [info.shape[0] + len(rows), *info.shape[1:]]
     return replace(info, shape=shape, checksums=_extend_checksums(info, data))
@@ -94,7 +94,7 @@ def sync(folder: Path, info: ArrayInfo) -> None:
         files.sync(file)
 
 
-def seal(folder: Path, info: ArrayInfo) -> None:
+def seal(folder: Path, info: ArrayInfo, durable: bool = True) -> None:
     """Make the file a Zarr shard: pad its last chunk, add the index, and write the metadata."""
     n_rows, *row_shape = info.shape
     n_chunks = max(1, min(n_rows, math.ceil(info.nbytes / ZARR_CHUNK_BYTES)))
@@ -108,7 +108,8 @@ def seal(folder: Path, info: ArrayInfo) -> None:
         file.seek(n_chunks * chunk_bytes)
         file.write(index.data)
         file.write(files.crc32c(index).to_bytes(4, "little"))
-        files.sync(file)
+        if durable:
+            files.sync(file)
     sharding = {
         "chunk_shape": chunk,
         "codecs": [RAW_CODEC],
@@ -118,7 +119,7 @@ def seal(folder: Path, info: ArrayInfo) -> None:
     codecs = [{"name": "sharding_indexed", "configuration": sharding}]
     shard = [n_chunks * chunk_rows, *chunk[1:]]
     metadata = array_metadata(info.shape, shard, np.dtype(info.dtype), codecs)
-    files.write_json(folder / METADATA, metadata, durable=True)
+    files.write_json(folder / METADATA, metadata, durable=durable)
 
 
 class FlatArray:

@@ -140,16 +140,23 @@ class RowWriter:
     """Writes a row store by appending. On an unfinished store it resumes from the last commit.
 
     With `n_features=None` a sparse store is as wide as its widest block. The writer holds no
-    open file, so it can be abandoned at any point.
+    open file, so it can be abandoned at any point. For a store that need not outlast a crash, an
+    array of under `unsynced_bytes` is synced only by `commit`.
     """
 
     def __init__(
-        self, path: PathLike, n_features: int | None, dtype: DTypeLike, sparse: bool
+        self,
+        path: PathLike,
+        n_features: int | None,
+        dtype: DTypeLike,
+        sparse: bool,
+        unsynced_bytes: int = 0,
     ) -> None:
         if n_features is None and not sparse:
             raise ValueError("A dense row store needs its number of features.")
         self.path = Path(path).absolute()
         self._dtype = stored_dtype(dtype)
+        self._unsynced_bytes = unsynced_bytes
         self._grows = n_features is None
         self._refuse_to_overwrite()
         committed = self._last_commit()
@@ -187,7 +194,9 @@ class RowWriter:
         arrays = dict(manifest.arrays)
         for name, values in new.items():
             info = arrays.get(name) or ArrayInfo(stored_dtype(values.dtype).name, [0])
-            arrays[name] = flat.append(self.path / name, info, values)
+            arrays[name] = flat.append(
+                self.path / name, info, values, info.nbytes >= self._unsynced_bytes
+            )
         n_features = max(width, manifest.n_features)
         self._manifest = replace(
             manifest, n_rows=manifest.n_rows + n_rows, n_features=n_features, arrays=arrays
@@ -208,7 +217,7 @@ class RowWriter:
         if width < manifest.n_features or (width > manifest.n_features and not manifest.sparse):
             raise ValueError(f"The store has {manifest.n_features} features, not {width}.")
         for name, info in manifest.arrays.items():
-            flat.seal(self.path / name, info)
+            flat.seal(self.path / name, info, info.nbytes >= self._unsynced_bytes)
         if manifest.columns:
             files.write_json(self.path / COLUMNS / METADATA, group_metadata({}), durable=True)
         replace(manifest, n_features=width, attributes=attributes).write(self.path / METADATA)

@@ -9,7 +9,7 @@ from filelock import FileLock
 from numpy.testing import assert_array_equal
 
 from oocmkl.data import DataFile, convert
-from oocmkl.storage.rows.store import RowStore
+from oocmkl.storage.rows.store import RowStore, RowWriter
 
 SMALL = 2**20  # a budget in which these files take several pieces, and go to disk
 N_ROWS = 40_000
@@ -122,12 +122,13 @@ def test_a_mended_file_converts_into_the_same_folder(desk, monkeypatch):
     assert RowStore(convert(desk.file(good), out, memory=SMALL)).shape == (100_000, 1)
 
 
-def test_a_newer_store_is_refused(desk, monkeypatch):
-    with monkeypatch.context() as newer:
-        newer.setattr("oocmkl.data.conversion.VERSION", 2)
-        out = convert(desk.file("1,2\n3,4\n"), desk.folder / "out")
+def test_a_newer_store_is_refused(desk):
+    store = RowStore(convert(desk.file("1,2\n3,4\n"), desk.folder / "out"))
+    writer = RowWriter(desk.folder / "newer", 1, float, sparse=False)
+    writer.append(store.read(0, 2))
+    writer.finish(store.attributes | {"version": 3})
     with pytest.raises(ValueError, match="version 3"):
-        desk.train(out)
+        desk.train(writer.path)
 
 
 def test_conversion_keeps_to_its_budget(desk):

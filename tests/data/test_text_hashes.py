@@ -9,10 +9,10 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from oocmkl.data import convert, open_prediction, open_training
-from oocmkl.data.cells import value_hash
+from oocmkl.data import DataFile, convert, open_prediction, open_training
+from oocmkl.data.cells import category, value_hash
 from oocmkl.data.read_context import ReadContext
-from oocmkl.data.table import MOST_VALUES
+from oocmkl.data.table import MOST_VALUES, TableSummary
 from oocmkl.storage.rows.store import RowStore, RowWriter
 
 USERS = [f"user{k}" for k in np.random.default_rng(0).integers(5000, size=9000)]
@@ -101,3 +101,38 @@ def test_only_the_encoded_rows_refuse_nan_after_training_on_an_array(context):
     assert_array_equal(first_column(data), [np.nan])
     with pytest.raises(ValueError, match="no value to fill"):
         data.report_encoding()
+
+
+@pytest.mark.parametrize("dtype", [pa.string(), pa.string_view(), "dictionary", object, "str"])
+def test_odd_spellings_get_the_same_hash_in_compiled_code(dtype, context):
+    rng = np.random.default_rng(0)
+    letters = [*"000123459.+-eE' \t_anNé\u0301\u2212\uff11", "inf", "TruE", "NA", "x" * 99]
+    odd = ["".join(rng.choice(letters, size)) for size in rng.integers(6, size=12_000)]
+    words = [*USERS, None, *odd, "1" * 15, "0" * 15, "01" * 8, "-Infinity", "null", "FALSE", None]
+    if dtype is object or str(dtype) == "str":
+        X = pd.DataFrame({"word": pd.Series(words, dtype=dtype)})
+    elif dtype == "dictionary":
+        X = pa.table({"word": pa.array(words).dictionary_encode()})
+    else:
+        X = pa.table({"word": pa.array(["cut off", *words], dtype)[1:]})
+    expected = [value_hash(category(word)) or np.nan for word in words]
+    assert_array_equal(first_column(open_training(X, labelled=False, context=context)), expected)
+
+
+def test_whole_numbers_as_text_have_the_hash_of_their_spelling(context, tmp_path):
+    numbers = np.random.default_rng(0).integers(-100, 10**6, 12_000)
+    pd.DataFrame({"user": numbers}).to_parquet(tmp_path / "rows.parquet")
+    file = DataFile(tmp_path / "rows.parquet", categorical=["user"])
+    data = open_training(file, labelled=False, context=context)
+    assert_array_equal(first_column(data), [crc32(b"%d.0" % number) for number in numbers])
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 40])
+@pytest.mark.parametrize("missing", [0, 0.1])
+def test_column_sums_keep_their_last_digit(width, missing):
+    rng = np.random.default_rng(0)
+    rows = np.where(rng.random((20_000, width)) < missing, np.nan, rng.random((20_000, width)))
+    table = TableSummary(width, sums=np.zeros(width), missing=np.zeros(width, int))
+    table.add_numbers(rows)
+    assert_array_equal(table.sums, rows.sum(axis=0, where=np.isfinite(rows)))
+    assert_array_equal(table.missing, np.isnan(rows).sum(axis=0))

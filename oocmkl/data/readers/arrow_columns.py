@@ -10,6 +10,7 @@ import numpy as np
 from oocmkl.data.cells import Kind
 from oocmkl.data.matching import column_names
 from oocmkl.data.read_context import arrow
+from oocmkl.data.readers.strings import validity
 from oocmkl.data.readers.typed import TypedSheet
 from oocmkl.data.selection import Selection
 
@@ -26,17 +27,16 @@ INTERVAL_FORMS = {
 
 def floats(column: Any) -> np.ndarray:
     """A column of numbers as float64, with NaN for null."""
-    pa = arrow()
-    column = _whole(column.cast(pa.float64(), safe=False))
+    pa, column = arrow(), _whole(column)
     if len(column) == 0:
         return np.empty(0)
-    validity, data = column.buffers()
-    rows = slice(column.offset, column.offset + len(column))
-    values = np.frombuffer(data, np.float64, count=rows.stop)[rows]
-    if column.null_count:
-        valid = np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little")[rows]
-        values = np.where(valid, values, np.nan)
-    return values
+    if pa.types.is_signed_integer(column.type):  # NumPy converts these more quickly.
+        dtype = np.dtype(f"i{column.type.byte_width}")
+    else:
+        column, dtype = column.cast(pa.float64(), safe=False), np.dtype(float)
+    values = np.frombuffer(column.buffers()[1], dtype, len(column), column.offset * dtype.itemsize)
+    values = values.astype(float, copy=False)
+    return np.where(validity(column), values, np.nan) if column.null_count else values
 
 
 def coded(column: Any) -> tuple[np.ndarray, list[Any]]:
@@ -143,6 +143,26 @@ class ArrowSheet(TypedSheet):
         if self._is_period(column):
             return places, list(_periods(values, settings))
         return places, [UUID(bytes=v) for v in values] if name == "arrow.uuid" else values
+
+    def part(self, cells: Any, rows: slice | np.ndarray) -> Any:
+        if isinstance(rows, slice):
+            return cells[rows]
+        pa, first = arrow(), int(rows[0])
+        buffers = [None, pa.py_buffer((rows - first).astype(np.int64))]
+        cells = cells[first : int(rows[-1]) + 1]
+        if pa.types.is_string_view(cells.type):  # Arrow cannot take from these.
+            cells = cells.cast(pa.large_string())
+        return cells.take(pa.Array.from_buffers(pa.int64(), len(rows), buffers))
+
+    def strings(self, cells: Any, column: int) -> Any:
+        pa, types = arrow(), arrow().types
+        held = cells.type.value_type if types.is_dictionary(cells.type) else cells.type
+        is_plain = types.is_string(held) or types.is_large_string(held) or types.is_integer(held)
+        if self._extensions[column][0] or not (is_plain or types.is_string_view(cells.type)):
+            return None
+        cells = _whole(cells)
+        cells = cells.dictionary_decode() if types.is_dictionary(cells.type) else cells
+        return cells.cast(pa.large_string())
 
     def numbers(self, cells: Any, column: int) -> np.ndarray:
         pa, (_, settings) = arrow(), self._extensions[column]

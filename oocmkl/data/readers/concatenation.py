@@ -143,6 +143,7 @@ class Concatenation(Sheet):
                     file_places[place]: words for place, words in piece.texts.items()
                 } | key_texts
                 yield Piece(values, texts=texts, end=number * PART_STRIDE + piece.end)
+                del piece, values  # They may keep a whole row group alive.
 
     def _find_first(self) -> tuple[int, Sheet]:
         """The first part that has rows, and its number."""

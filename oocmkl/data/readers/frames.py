@@ -96,6 +96,23 @@ class PandasSheet(TypedSheet):
         places, values = cells.factorize()
         return places, values.tolist()
 
+    def part(self, cells: Any, rows: Any) -> Any:
+        return cells.iloc[rows]
+
+    def strings(self, cells: Any, column: int) -> Any:
+        pa = arrow()
+        is_arrow = getattr(cells.dtype, "storage", None) == "pyarrow"
+        try:
+            strings = pa.array(
+                cells.array if is_arrow else np.asarray(cells, object), from_pandas=True
+            )
+        except (pa.ArrowException, UnicodeError, OverflowError):
+            return None
+        if strings.type not in (pa.string(), pa.large_string()):
+            return None
+        strings = strings.cast(pa.large_string())
+        return strings.combine_chunks() if isinstance(strings, pa.ChunkedArray) else strings
+
     def numbers(self, cells: Any, column: int) -> np.ndarray:
         import pandas as pd
 

@@ -1,12 +1,14 @@
 """Read Parquet files.
 
 Arrow holds megabytes of pages for each column that it is reading, so a row group is read one
-column at a time, and then handed on by rows.
+column at a time on each thread, and then handed on by rows.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,12 @@ from oocmkl.storage.spill import Spill
 BUFFER_BYTES = 2**16
 # A row group that takes more of the budget than this goes through a temporary file.
 GROUP_SHARE = 1 / 4
+# Numbers or dates decoded at once. Their size is known, unlike that of text.
+NUMBER_BATCH_ROWS = 2**16
+# Columns that lie a power of two apart would compete for the same lines of the cache.
+PADDING = 8
+# Bytes of the budget for each column that is decoded beside others, on a thread of its own.
+THREAD_MEMORY = 32 << 20
 
 FILE_ADVICE = (
     "Mend it, or pass --missing if it marks a missing value, --categorical if the column is text "
@@ -42,22 +50,35 @@ class ParquetSheet(ArrowSheet):
         with self._open() as parquet:
             self._metadata = parquet.metadata  # A wide file's takes long to parse.
             super().__init__(file.title, parquet.schema_arrow)
+        self.n_rows = self._metadata.num_rows
 
     def blocks(self, selection: Selection, start: int) -> Iterator[Piece]:
-        step = max(1, self.context.piece_size // len(selection.columns))
+        context, width = self.context, len(selection.columns)
+        step = max(1, context.piece_size // width)
         texts = {place: vocabulary.values for place, vocabulary in selection.vocabularies.items()}
-        with self._open() as parquet:
-            end = 0
-            for group in range(parquet.num_row_groups):
-                first, end = end, end + parquet.metadata.row_group(group).num_rows
+        threads = max(1, min(context.threads, width, context.memory // THREAD_MEMORY))
+        with ExitStack() as stack:
+            readers: SimpleQueue[Any] = SimpleQueue()  # One serves one thread at a time.
+            for _ in range(threads):
+                readers.put(stack.enter_context(self._open()))
+            pool = stack.enter_context(ThreadPoolExecutor(threads))
+            spill = Spill(int(context.memory * GROUP_SHARE), context.folder)
+            end, values = 0, np.empty((width, 0))
+            for group in range(self._metadata.num_row_groups):
+                first, end = end, end + self._metadata.row_group(group).num_rows
                 if end <= max(start, first):
                     continue
-                values = self._read_group(parquet, group, range(first, end), selection)
+                if values.shape[1] < end - first:
+                    del values  # before a larger one is made
+                    values = spill.zeros((width, end - first + PADDING), np.float64)
+                read = partial(self._read_column, readers, group, first, selection)
+                for _ in (pool.map if threads > 1 else map)(read, range(width), values):
+                    pass
                 for row in range(max(start, first), end, step):
-                    block = np.array(values[:, row - first : row - first + step].T)
+                    block = values[:, row - first : min(row + step, end) - first].T
                     self._refuse_faults(block, row, selection)
                     yield Piece(block, texts=texts, end=row + len(block))
-                del values  # before the next group is read
+                    del block  # It keeps `values` alive.
 
     def batches(self, column: int) -> Iterator[Any]:
         with self._open() as parquet:
@@ -101,26 +122,31 @@ class ParquetSheet(ArrowSheet):
 
     def _batches(self, parquet: Any, groups: list[int] | None, column: int) -> Iterator[Any]:
         name = self.fields[column].name
-        for batch in parquet.iter_batches(BATCH_ROWS, groups, [name], use_threads=False):
+        is_fixed = arrow().types.is_primitive(self.fields[column].type)
+        size = NUMBER_BATCH_ROWS if groups and is_fixed else BATCH_ROWS
+        for batch in parquet.iter_batches(size, groups, [name], use_threads=False):
             self.context.check()
             yield batch.column(name)
 
-    def _read_group(
-        self, parquet: Any, group: int, rows: range, selection: Selection
-    ) -> np.ndarray:
-        """A row group as columns by rows, on disk if it is large."""
-        spill = Spill(int(self.context.memory * GROUP_SHARE), self.context.folder)
-        values = spill.zeros((len(selection.columns), len(rows)), np.float64)
-        for place, column in enumerate(selection.columns):
-            row = 0
-            for cells in self._batches(parquet, [group], column):
-                values[place, row : row + len(cells)] = self.read(
-                    cells, selection, place, rows[row]
-                )
+    def _read_column(
+        self,
+        readers: SimpleQueue[Any],
+        group: int,
+        first_row: int,
+        selection: Selection,
+        place: int,
+        values: np.ndarray,
+    ) -> None:
+        """Decode one column of a row group into the start of `values`."""
+        parquet, row = readers.get(), 0
+        try:
+            for cells in self._batches(parquet, [group], selection.columns[place]):
+                values[row : row + len(cells)] = self.read(cells, selection, place, first_row + row)
                 row += len(cells)
-            if place in selection.vocabularies:
-                require_memory_for(selection.vocabularies.values(), self.context.memory, self.title)
-        return values
+        finally:
+            readers.put(parquet)
+        if place in selection.vocabularies:
+            require_memory_for(selection.vocabularies.values(), self.context.memory, self.title)
 
     def _refuse_faults(self, block: np.ndarray, first_row: int, selection: Selection) -> None:
         if np.isinf(block).any():

@@ -19,11 +19,13 @@ class Sheet(Heading):
     """A table whose cells can be read. Each file format and kind of DataFrame has a subclass."""
 
     sparse = False  # whether it is better read as sparse rows, if its features are all numbers
+    n_rows: int | None = None  # if it is known before they are read
 
     def blocks(self, selection: Selection, start: int) -> Iterator[Piece]:
         """The rows from the first (0), or from the `end` of an earlier piece.
 
         The label and the weight are still among the features, and `texts` is keyed by place.
+        The next block may overwrite this one.
         """
         raise NotImplementedError
 
@@ -40,7 +42,7 @@ class TableReader:
     """The features, labels and weights of a sheet, with a running summary of them."""
 
     def __init__(self, request: ReadRequest, sheet: Sheet, context: ReadContext) -> None:
-        self.sheet = sheet
+        self.sheet, self.n_rows = sheet, sheet.n_rows
         self._selection, table = select(request, sheet, context.report)
         dates = [self._selection.columns[place] for place in table.dates]
         table.day_first = settle_day_first(request, sheet, dates, context)

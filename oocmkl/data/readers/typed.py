@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
+from functools import cached_property
 from itertools import chain, islice
 from typing import Any
 
@@ -11,10 +12,15 @@ import numpy as np
 from oocmkl.data.cells import MISSING, Kind, NumberStyle, category
 from oocmkl.data.readers.kinds import CellReader, kind_of_strings
 from oocmkl.data.readers.sheet import Sheet
+from oocmkl.data.readers.strings import UNDECIDED, StringCoder
 from oocmkl.data.selection import Selection
+from oocmkl.data.table import Vocabulary
+from oocmkl.runtime.spans import spans
 
 # Cells decoded at once: enough to hide the cost of a call, few enough that long text is no burden.
 BATCH_ROWS = 2**13
+# Fewer cells of text than this are quicker to read in Python than with Arrow.
+FEWEST_FOR_ARROW = 2**10
 # Batches with values that have a say in what a column of strings holds.
 JUDGED_BATCHES = 128
 
@@ -53,12 +59,20 @@ class TypedSheet(Sheet):
     def batches(self, column: int) -> Iterator[Any]:
         raise NotImplementedError
 
+    def part(self, cells: Any, rows: slice | np.ndarray) -> Any:
+        """Some of the cells, by a slice or by their positions."""
+        raise NotImplementedError
+
     def coded(self, cells: Any, column: int) -> tuple[np.ndarray, list[Any]]:
         """Each row's place in a list of the distinct values (-1 for null), and that list."""
         raise NotImplementedError
 
     def numbers(self, cells: Any, column: int) -> np.ndarray:
         """Numbers or dates as float64, with times in seconds and NaN for null."""
+        raise NotImplementedError
+
+    def strings(self, cells: Any, column: int) -> Any:
+        """Text as an Arrow array of large strings. None if Arrow would not spell it as we do."""
         raise NotImplementedError
 
     def kind(self, column: int) -> Kind | None:
@@ -94,10 +108,9 @@ class TypedSheet(Sheet):
             if held not in (kind, None) and not np.isnan(values).all():
                 raise ValueError(self._mismatch(column, kind) + ".")
             return values
-        is_printed = kind is Kind.TEXT and selection.rules.prints_typed_text
-        places, words = self._words(cells, column, category if is_printed else spelling)
         if kind is Kind.TEXT:
-            return np.array([*map(selection.vocabularies[place].admit, words), np.nan])[places]
+            return self._text(cells, column, selection, selection.vocabularies[place])
+        places, words = self._words(cells, column)
         marks = {"", *(MISSING if self.missing is None else self.missing)}
         reader = CellReader(
             NumberStyle(), marks, selection.day_first, selection.first_years.get(place)
@@ -112,6 +125,33 @@ class TypedSheet(Sheet):
                 f"{self.advice}"
             )
         return values
+
+    def _text(
+        self, cells: Any, column: int, selection: Selection, vocabulary: Vocabulary
+    ) -> np.ndarray:
+        """The codes of text. Python reads only the values that Arrow leaves undecided."""
+        spell = category if selection.rules.prints_typed_text else spelling
+
+        def admitted(cells: Any) -> np.ndarray:
+            places, words = self._words(cells, column, spell)
+            return np.array([*map(vocabulary.admit, words), np.nan])[places]
+
+        if len(cells) < FEWEST_FOR_ARROW or spell is category:
+            return admitted(cells)
+        coder = self._coders.get(column)
+        if coder is None or coder.vocabulary is not vocabulary:
+            coder = self._coders[column] = StringCoder(vocabulary, self.missing or ())
+        codes = np.full(len(cells), float(UNDECIDED))
+        for span in spans(len(cells), BATCH_ROWS):
+            if (strings := self.strings(self.part(cells, span), column)) is not None:
+                codes[span] = coder.codes(strings)
+            if len(rows := span.start + np.flatnonzero(codes[span] == UNDECIDED)):
+                codes[rows] = admitted(self.part(cells, span if strings is None else rows))
+        return codes
+
+    @cached_property
+    def _coders(self) -> dict[int, StringCoder]:
+        return {}
 
     def _mismatch(self, column: int, kind: Kind) -> str:
         held = self.declared_kind(column) or Kind.TEXT
