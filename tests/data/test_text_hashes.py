@@ -136,3 +136,13 @@ def test_column_sums_keep_their_last_digit(width, missing):
     table.add_numbers(rows)
     assert_array_equal(table.sums, rows.sum(axis=0, where=np.isfinite(rows)))
     assert_array_equal(table.missing, np.isnan(rows).sum(axis=0))
+
+
+def test_a_csv_file_keeps_its_rules_once_the_values_are_no_longer_counted(context, tmp_path):
+    words = [*USERS, " spaced ", "é", "007", "1e3", "NA", "TRUE"] * 8
+    lines = ["user,day", *(f"{word},2020-01-01" for word in words)]
+    (tmp_path / "rows.csv").write_text("\n".join(lines * 2), encoding="utf-8")
+    data = open_training(
+        tmp_path / "rows.csv", labelled=False, context=replace(context, memory=2**23)
+    )
+    assert_array_equal(first_column(data), [value_hash(w.strip()) or np.nan for w in words] * 2)

@@ -228,6 +228,9 @@ class ArffSheet(DelimitedSheet):
                         raise ValueError(self._undeclared(line, cells[column], column))
         return values, texts
 
+    def takes_any_text(self, column: int) -> bool:
+        return self._allowed.get(column) is None
+
     def fault(self, line: int, cell: str, value: float, selection: Selection, place: int) -> str:
         column = selection.columns[place]
         if column in self._allowed and cell not in self._allowed[column]:

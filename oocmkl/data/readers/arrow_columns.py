@@ -52,6 +52,16 @@ def coded(column: Any) -> tuple[np.ndarray, list[Any]]:
     return places, column.dictionary.to_pylist()
 
 
+def taken(column: Any, rows: np.ndarray) -> Any:
+    """The cells at these rising positions, of which there is at least one."""
+    pa, first = arrow(), int(rows[0])
+    column = column[first : int(rows[-1]) + 1]  # Arrow joins all the chunks that it takes from.
+    if pa.types.is_string_view(column.type):  # It cannot take from these.
+        column = column.cast(pa.large_string())
+    buffers = [None, pa.py_buffer((rows - first).astype(np.int64))]
+    return column.take(pa.Array.from_buffers(pa.int64(), len(rows), buffers))
+
+
 def _whole(column: Any) -> Any:
     return column.combine_chunks() if isinstance(column, arrow().ChunkedArray) else column
 
@@ -145,14 +155,7 @@ class ArrowSheet(TypedSheet):
         return places, [UUID(bytes=v) for v in values] if name == "arrow.uuid" else values
 
     def part(self, cells: Any, rows: slice | np.ndarray) -> Any:
-        if isinstance(rows, slice):
-            return cells[rows]
-        pa, first = arrow(), int(rows[0])
-        buffers = [None, pa.py_buffer((rows - first).astype(np.int64))]
-        cells = cells[first : int(rows[-1]) + 1]
-        if pa.types.is_string_view(cells.type):  # Arrow cannot take from these.
-            cells = cells.cast(pa.large_string())
-        return cells.take(pa.Array.from_buffers(pa.int64(), len(rows), buffers))
+        return cells[rows] if isinstance(rows, slice) else taken(cells, rows)
 
     def strings(self, cells: Any, column: int) -> Any:
         pa, types = arrow(), arrow().types

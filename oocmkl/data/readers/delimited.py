@@ -20,14 +20,15 @@ from oocmkl.data.datafile import option
 from oocmkl.data.parts import FilePart
 from oocmkl.data.read_context import ReadContext, arrow
 from oocmkl.data.readers import text
-from oocmkl.data.readers.arrow_columns import coded, floats
+from oocmkl.data.readers.arrow_columns import coded, floats, taken
 from oocmkl.data.readers.dialect import Dialect, sniff
 from oocmkl.data.readers.kinds import JUDGED_VALUES, CellReader, are_codes, kind_of_cells
 from oocmkl.data.readers.sheet import Sheet
+from oocmkl.data.readers.strings import UNDECIDED, StringCoder
 from oocmkl.data.readers.syntax import DELIMITERS, Row, squeeze
 from oocmkl.data.request import ReadRequest
 from oocmkl.data.selection import Selection
-from oocmkl.data.table import Piece
+from oocmkl.data.table import Piece, Vocabulary
 from oocmkl.runtime.budget import READER_DIVISOR, format_size
 
 # Arrow's cost for each column of each piece outweighs its speed in a table wider than this.
@@ -275,6 +276,13 @@ class DelimitedSheet(Sheet):
                 values[:, place], may_repeat_header = floats(cells), False
                 values[np.isin(values[:, place], reader.missing_numbers), place] = np.nan
                 continue
+            if (
+                kind is Kind.TEXT
+                and self.takes_any_text(column)
+                and (vocabulary := selection.vocabularies[place]).is_closed
+            ):
+                values[:, place], texts[place] = self._codes(cells, vocabulary), vocabulary.values
+                continue
             places, words = coded(cells)
             words = list(map(category, words))
             may_repeat_header &= header is not None and header[column] in words
@@ -289,6 +297,22 @@ class DelimitedSheet(Sheet):
         return (
             None if incomplete or may_repeat_header or np.isinf(values).any() else (values, texts)
         )
+
+    def takes_any_text(self, column: int) -> bool:
+        """Whether the column's values need no check, so that a piece need not list them."""
+        return True
+
+    def _codes(self, cells: Any, vocabulary: Vocabulary) -> np.ndarray:
+        """The codes of text in a closed vocabulary, which any thread may read."""
+        missing, strings = self.dialect.missing, cells.cast(arrow().large_string()).combine_chunks()
+        codes = StringCoder(vocabulary, list(missing)).codes(strings)
+        if len(rows := np.flatnonzero(codes == UNDECIDED)):
+            places, words = coded(taken(strings, rows))
+            lookup = [
+                math.nan if w in missing else vocabulary.admit(w) for w in map(category, words)
+            ]
+            codes[rows] = np.array(lookup)[places]
+        return codes
 
     def _read_csv(self, data: bytes, selection: Selection) -> Any:
         pa, dialect = arrow(), self.dialect
