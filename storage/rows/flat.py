@@ -57,7 +57,7 @@ class ArrayInfo:
         return folder.joinpath("c", *["0"] * len(self.shape))
 
 
-def append(folder: Path, info: ArrayInfo, rows: np.ndarray, durable: bool = True) -> ArrayInfo:
+def append(folder: Path, info: ArrayInfo, rows: np.ndarray) -> ArrayInfo:
     """Write `rows` after those that `info` counts, and return the info that includes them."""
     data = files.as_bytes(rows.astype(info.dtype, order="C", copy=False))
     path, size = info.file(folder), info.nbytes
@@ -66,8 +66,6 @@ def append(folder: Path, info: ArrayInfo, rows: np.ndarray, durable: bool = True
     with explained(path), path.open("r+b" if size else "wb") as file:
         file.seek(size)
         file.write(data.data)
-        if durable and (size + len(data)) // files.SYNC_BYTES > size // files.SYNC_BYTES:
-            files.sync(file)
     shape = [info.shape[0] + len(rows), *info.shape[1:]]
     return replace(info, shape=shape, checksums=_extend_checksums(info, data))
 

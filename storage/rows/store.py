@@ -194,9 +194,11 @@ class RowWriter:
         arrays = dict(manifest.arrays)
         for name, values in new.items():
             info = arrays.get(name) or ArrayInfo(stored_dtype(values.dtype).name, [0])
-            arrays[name] = flat.append(
-                self.path / name, info, values, info.nbytes >= self._unsynced_bytes
-            )
+            arrays[name] = flat.append(self.path / name, info, values)
+            before, after = info.nbytes, arrays[name].nbytes
+            is_due = after // files.SYNC_BYTES > before // files.SYNC_BYTES
+            if is_due and after >= self._unsynced_bytes:
+                flat.sync(self.path / name, info)
         n_features = max(width, manifest.n_features)
         self._manifest = replace(
             manifest, n_rows=manifest.n_rows + n_rows, n_features=n_features, arrays=arrays
