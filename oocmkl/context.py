@@ -69,6 +69,15 @@ class Context:
         finally:
             self._stoppable = before
 
+    @contextmanager
+    def past_deadline(self) -> Iterator[None]:
+        """For work that cannot be resumed, and so must not be cut short by `max_time`."""
+        deadline, self.deadline = self.deadline, float("inf")
+        try:
+            yield
+        finally:
+            self.deadline = deadline
+
     def folder(self, name: str) -> Path:
         """A place for a store: in the workdir if there is one, and otherwise for this call only."""
         if self.workdir is not None:

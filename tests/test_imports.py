@@ -82,7 +82,7 @@ TRAINING_LAYERS = [
     {"prepare"},
     {"cluster", "job"},
     {"kernel_trainer"},
-    {"exact", "centers"},
+    {"exact", "centers", "binned"},
     {"pairs"},
     {"methods"},
     {"opening"},

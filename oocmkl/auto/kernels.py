@@ -67,6 +67,7 @@ def with_chosen_kernels(
 
     Rows of weight zero play no part.
     """
+    survey.data.report_encoding()
     if settings.combine != "sum":
         raise ValueError('kernels="auto" chooses a sum of kernels. Leave combine out.')
     if not isinstance(settings.init, str):

@@ -15,7 +15,7 @@ from oocmkl.estimators.model_attributes import ModelAttributes
 from oocmkl.model.base import ENDINGS, Header, Model
 from oocmkl.model.calibration import Link
 from oocmkl.model.file import write_model
-from oocmkl.model.prediction import decision_batches, decisions
+from oocmkl.model.prediction import decision_batches, decisions, open_rows
 from oocmkl.model_selection import cross_validation
 from oocmkl.model_selection.folds import Fold
 from oocmkl.model_selection.samples import Labelled
@@ -197,11 +197,10 @@ class Estimator(ModelAttributes, RunParameters, ModelParameters):
         return list(self.fitted_model.kernel_specs)
 
     @property
-    def C_(self) -> float | None:
-        """With C="auto": the choice."""
-        if not (self.fitted_model and isinstance(self._arguments().get("C"), str)):
-            raise AttributeError('C_ exists only with C="auto".')
-        return self._trained_with.C
+    def C_(self) -> float:
+        """The C that training used."""
+        assert self.fitted_model
+        return self._trained_with.C or 1.0
 
     @property
     def cv_results_(self) -> dict[str, Any]:
@@ -220,6 +219,11 @@ class Estimator(ModelAttributes, RunParameters, ModelParameters):
     def plan(self, X: Any, y: Any = None) -> Plan:
         """What `fit` would do and need, worked out from a sample. Print it."""
         return plan(X, y, self._settings())
+
+    def bin_indices(self, X: Any) -> np.ndarray:
+        """With binned kernels: each row's place in each kernel's `bin_coef_`, or -1 for none."""
+        with open_rows(self.fitted_model, X, self.memory, self.n_jobs, self._name) as rows:
+            return np.concatenate(list(rows.model.bin_indices(rows.data, rows.context)))
 
     def save(self, path: Any) -> None:
         """Write one self-contained file, which `oocmkl.load` reads."""

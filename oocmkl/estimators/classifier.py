@@ -6,6 +6,7 @@ from typing import Any
 
 from oocmkl.estimators.base import flat
 from oocmkl.estimators.explaining import Explaining
+from oocmkl.kernels.specs import is_binned
 from oocmkl.model.calibration import Link
 from oocmkl.tasks import coding_for
 from oocmkl.training.parameter_values import BOOLEAN
@@ -57,7 +58,9 @@ class Classifier(Explaining, SearchParameters, ClassifierParameters):
 
     @property
     def _offers_probabilities(self) -> bool:
-        logistic = self.loss == "logistic" or (self.loss is None and self.n_centers is not None)
+        logistic = self.loss == "logistic" or (
+            self.loss is None and (self.n_centers is not None or is_binned(self.kernels))
+        )
         if self.probability or logistic:
             return True
         return hasattr(self, "_model") and self.link is not None

@@ -38,3 +38,7 @@ class ModelAttributes:
         "ndarray of shape (n_tasks, n_encoded_columns)",
         "With linear kernels only: the weight of each encoded column, in X's own units.",
     )
+    bin_coef_ = ModelAttribute(
+        "list of ndarray of shape (n_tasks, n_places)",
+        "With binned kernels: each bin's coefficient, with the weight and the scale folded in.",
+    )

@@ -130,6 +130,24 @@ class Precomputed(Spec):
         return vars(self) | {"source": [*map(read_only, source)] if listed else read_only(source)}
 
 
+@dataclass(frozen=True)
+class Binned:
+    """`scale` if two rows fall into the same bin of each column, and otherwise 0.
+
+    A number is binned by its rank among the training rows, into `bins` of about equal size. With
+    `bins=None`, and for text, each distinct value is a bin. So is a missing cell. `shift` moves the
+    bins' edges by that share of a bin. Each is one number, or one for each entry of `features`.
+    A date column "time" also offers "time:hour", "time:weekday" and "time:day_of_year".
+    """
+
+    features: Any = None
+    bins: int | Sequence[int | None] | None = 16
+    scale: float = 1.0
+    name: str | None = None
+    _: KW_ONLY
+    shift: float | Sequence[float] = 0.0
+
+
 class Kernel:
     """The base of your own kernel. Define `__call__` or, for exp(-D), `distance`.
 
@@ -158,6 +176,14 @@ class Kernel:
 def is_external(spec: Any) -> bool:
     """Whether a kernel's values come from the user, so that no model file can hold it."""
     return isinstance(spec, Precomputed | Kernel)
+
+
+def is_binned(kernels: Any) -> bool:
+    """Whether the parameter `kernels` asks for binned kernels."""
+    if isinstance(kernels, str):
+        return kernels == "binned"
+    listed = kernels if isinstance(kernels, list | tuple) else [kernels]
+    return any(isinstance(spec, Binned) for spec in listed)
 
 
 def maps_columns(spec: Any) -> bool:

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from oocmkl.kernels.binned.keys import MOST_BINS
 from oocmkl.kernels.specs import (
     BUILT_IN,
+    Binned,
     Exponential,
     Kernel,
     Polynomial,
@@ -25,11 +27,11 @@ LARGEST_SCALE = 1e9
 
 def as_list(kernels: Any) -> list[Any]:
     """One kernel or a sequence of them, as a list."""
-    known = (*BUILT_IN.values(), Precomputed, Kernel)
+    known = (*BUILT_IN.values(), Precomputed, Binned, Kernel)
     specs = [kernels] if isinstance(kernels, known) else kernels
     if isinstance(specs, str) or not isinstance(specs, Sequence) or not specs:
         raise ValueError(
-            'kernels must be None, "precomputed" or a list such as [RBF(), Linear()], '
+            'kernels must be None, "auto", "binned", "precomputed" or a list such as [RBF(), Linear()], '
             f"not {kernels!r:.80}."
         )
     for spec in specs:
@@ -39,8 +41,15 @@ def as_list(kernels: Any) -> list[Any]:
 
 
 def check_kernels(kernels: Any, product: bool) -> None:
+    if len({isinstance(spec, Binned) for spec in as_list(kernels)}) > 1:
+        raise ValueError(
+            "Binned kernels have a solver of their own, and cannot be mixed with other kernels. "
+            "Give only one kind."
+        )
     for spec in as_list(kernels):
-        if isinstance(spec, Polynomial):
+        if isinstance(spec, Binned):
+            _check_binned(spec)
+        elif isinstance(spec, Polynomial):
             _check_polynomial(spec)
         elif isinstance(spec, Exponential) and spec.gamma is not None:
             gammas_of(spec)
@@ -104,3 +113,26 @@ def _check_polynomial(spec: Polynomial) -> None:
             f"Kernel {label(spec)!r}: coef0 must be 0 or more, or the kernel is not positive "
             f"semi-definite; it is {spec.coef0!r}."
         )
+
+
+def _check_binned(spec: Binned) -> None:
+    def each(value: Any) -> list[Any]:
+        return list(value) if isinstance(value, list | tuple | np.ndarray) else [value]
+
+    def is_number(value: Any, kind: type, low: float, high: float) -> bool:
+        return isinstance(value, kind) and not isinstance(value, bool) and low <= value < high  # type: ignore[operator]
+
+    rules = {
+        f"bins must be None or a count from 1 to {MOST_BINS:,}": all(
+            count is None or is_number(count, numbers.Integral, 1, MOST_BINS + 1)
+            for count in each(spec.bins)
+        ),
+        "shift must be from 0 to below 1": all(
+            is_number(shift, numbers.Real, 0, 1) for shift in each(spec.shift)
+        ),
+        "scale must be a number above 0": is_number(spec.scale, numbers.Real, 1e-300, np.inf),
+    }
+    for rule, holds in rules.items():
+        if not holds:
+            value = getattr(spec, rule.split()[0])
+            raise ValueError(f"Kernel {label(spec)!r}: {rule}, not {value!r:.80}.")

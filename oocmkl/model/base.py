@@ -34,9 +34,10 @@ FIXED_MEMORY = 8 << 20
 _NO_CENTERS = "Only a model that was trained with n_centers has centres."
 _WHY_ABSENT = {
     "coef_": "coef_ exists only when every kernel is linear.",
-    "dual_coef_": "A model on centres has center_coef_ in place of dual_coef_.",
+    "dual_coef_": "This model has center_coef_ or bin_coef_ in place of dual_coef_.",
     "centers_": _NO_CENTERS,
     "center_coef_": _NO_CENTERS,
+    "bin_coef_": "Only a model on binned kernels has bins.",
 }
 
 
@@ -207,6 +208,10 @@ class Model(ABC):
     ) -> np.ndarray:
         """The learned kernel with these weights, between two sets of encoded rows."""
         raise ValueError("This kind of model has no kernel matrix.")
+
+    def bin_indices(self, data: Dataset, context: Context) -> Iterator[np.ndarray]:
+        """Each row's place in each binned kernel's coefficients, or -1, a batch at a time."""
+        raise ValueError(_WHY_ABSENT["bin_coef_"])
 
     def _attributes(self) -> dict[str, Callable[[], Any]]:
         """The estimator's fitted attributes that only this kind has, each as a function."""

@@ -3,16 +3,17 @@
 from typing import Any
 
 from oocmkl.model.base import Arrays, Header, Model, shared_fields_in
+from oocmkl.model.binned.model import BinnedModel
 from oocmkl.model.centers import CenterModel
 from oocmkl.model.kernel_model import KernelModel
 from oocmkl.model.pairs import PairModel
 from oocmkl.storage.archive import DamagedFile, read_archive, write_archive
 
 # The newest version that can be read. A model is written in the oldest that can hold it.
-KIND, VERSION = "model", 2
+KIND, VERSION = "model", 3
 
 # A file holds the first of these kinds whose `marker` is among its arrays.
-KINDS: tuple[type[Model], ...] = (PairModel, CenterModel, KernelModel)
+KINDS: tuple[type[Model], ...] = (BinnedModel, PairModel, CenterModel, KernelModel)
 
 
 def write_model(path: Any, model: Model, parameters: Header) -> None:

@@ -69,6 +69,8 @@ class OpenRows:
 
         For a stack, the other side is always the training rows.
         """
+        for rows in self, other or self:
+            rows.data.report_encoding()
         between = partial(self.model.kernel_matrix, weights=weights, context=self.context)
         if self.stack_width is not None:
             return between(self.data.source, as_source(row_numbers(self.stack_width)))

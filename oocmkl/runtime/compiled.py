@@ -16,6 +16,7 @@ from oocmkl.runtime.code_cache import CodeCache
 _SHARED_SOURCES = (
     files("oocmkl") / "runtime/lanes.py",
     files("oocmkl") / "kernels/metrics.py",
+    files("oocmkl") / "kernels/binned/keys.py",
     files("oocmkl") / "kernels/compute/distances.py",
     files("oocmkl") / "kernels/compute/profiles.py",
     files("oocmkl") / "kernels/compute/tiles.py",

@@ -44,16 +44,16 @@ def padded(count: int) -> int:
 
 
 class Lanes(types.Type):
-    def __init__(self, dtype: types.Float) -> None:
-        self.dtype = dtype
-        super().__init__(f"Lanes({dtype})")
+    def __init__(self, dtype: types.Float, count: int = LANES) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(f"Lanes({dtype}, {count})")
 
 
 @register_model(Lanes)
 class _Model(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: Lanes) -> None:
         element = manager.lookup(lanes.dtype).get_value_type()
-        super().__init__(manager, lanes, ir.VectorType(element, LANES))
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
 
 
 def _common(*operands: Any) -> Lanes | None:
@@ -67,10 +67,12 @@ def _broadcast(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) 
     first = builder.insert_element(
         empty, context.cast(builder, value, kind, lanes.dtype), _INDEX(0)
     )
-    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INDEX, LANES), None))
+    return builder.shuffle_vector(
+        first, empty, ir.Constant(ir.VectorType(_INDEX, lanes.count), None)
+    )
 
 
-def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
+def lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
     """The code generator that calls `emit(builder, *vectors)` on broadcast operands."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -88,7 +90,7 @@ def _define_operator(function: Any, instruction: str) -> None:
             return (lanes := _common(*operands)) and lanes(*operands)
 
     infer_global(function)(Template)
-    generate = _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=_FUSE))
+    generate = lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=_FUSE))
     for operands in ((Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)):
         lower_builtin(function, *operands)(generate)
 
@@ -108,22 +110,29 @@ def _call(builder: Any, name: str, result: Any, vector: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, full_name), [vector])
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _address(context: Any, builder: Any, signature: Any, values: Any, vector: Any) -> Any:
     kind, index_kind = signature.args[:2]
     array = context.make_array(kind)(context, builder, values[0])
     index = context.cast(builder, values[1], index_kind, types.intp)
-    vector = context.get_value_type(Lanes(kind.dtype))
     return builder.bitcast(builder.gep(array.data, [index]), vector.as_pointer())
+
+
+def _loading(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    vector = context.get_value_type(signature.return_type)
+    return builder.load(_address(context, builder, signature, values, vector), align=4)
 
 
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
     """The vector at a flat, unchecked `index` of a contiguous array."""
+    return (Lanes(array.dtype)(array, index), _loading) if array.layout == "C" else None
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, signature, values), align=4)
 
-    return (Lanes(array.dtype)(array, index), generate) if array.layout == "C" else None
+@intrinsic
+def load_few(_: Any, array: Any, index: Any, width: Any) -> Any:
+    """Like `load`, with as many lanes as the tuple `width` has items. Only operators take it."""
+    lanes = Lanes(array.dtype, len(width))
+    return (lanes(array, index, width), _loading) if array.layout == "C" else None
 
 
 @intrinsic
@@ -131,10 +140,42 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     """Write a vector, or a scalar to every lane, at a flat, unchecked `index`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        vector = _broadcast(context, builder, values[2], value, Lanes(array.dtype))
-        builder.store(vector, _address(context, builder, signature, values), align=4)
+        vector = _broadcast(
+            context, builder, values[2], value, _common(value) or Lanes(array.dtype)
+        )
+        builder.store(vector, _address(context, builder, signature, values, vector.type), align=4)
 
     return (types.none(array, index, value), generate) if array.layout == "C" else None
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to bring the item at a flat, unchecked `index` into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, signature, values, ir.IntType(8))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INDEX, _INDEX, _INDEX])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, _INDEX(0), _INDEX(3), _INDEX(1)])
+
+    return types.none(array, index), generate
+
+
+@intrinsic
+def first_equal(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """The place of `value` among the sixteen 16-bit numbers at a flat `index`, or 16."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        short = ir.IntType(16)
+        vector = ir.VectorType(short, 16)
+        held = builder.load(_address(context, builder, signature, values, vector), align=2)
+        wanted = context.cast(builder, values[2], value, types.uint16)
+        first = builder.insert_element(vector(ir.Undefined), wanted, _INDEX(0))
+        wanted = builder.shuffle_vector(first, first, ir.VectorType(_INDEX, 16)(None))
+        mask = builder.bitcast(builder.icmp_unsigned("==", held, wanted), short)
+        return builder.zext(builder.cttz(mask, ir.IntType(1)(0)), ir.IntType(64))
+
+    return types.int64(array, index, value), generate
 
 
 @intrinsic
@@ -153,27 +194,27 @@ def _if_greater(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
 @intrinsic
 def if_greater(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    return a(a, b, then, otherwise), _lanewise(_if_greater)
+    return a(a, b, then, otherwise), lanewise(_if_greater)
 
 
 @intrinsic
 def maximum(_: Any, a: Any, b: Any) -> Any:
-    return a(a, b), _lanewise(lambda builder, x, y: _if_greater(builder, x, y, x, y))
+    return a(a, b), lanewise(lambda builder, x, y: _if_greater(builder, x, y, x, y))
 
 
 @intrinsic
 def minimum(_: Any, a: Any, b: Any) -> Any:
-    return a(a, b), _lanewise(lambda builder, x, y: _if_greater(builder, y, x, x, y))
+    return a(a, b), lanewise(lambda builder, x, y: _if_greater(builder, y, x, x, y))
 
 
 @intrinsic
 def absolute(_: Any, a: Any) -> Any:
-    return a(a), _lanewise(lambda builder, x: _call(builder, "fabs", x.type, x))
+    return a(a), lanewise(lambda builder, x: _call(builder, "fabs", x.type, x))
 
 
 @intrinsic
 def root(_: Any, a: Any) -> Any:
-    return a(a), _lanewise(lambda builder, x: _call(builder, "sqrt", x.type, x))
+    return a(a), lanewise(lambda builder, x: _call(builder, "sqrt", x.type, x))
 
 
 def _folding(join: Callable[..., Any]) -> Callable[..., Any]:

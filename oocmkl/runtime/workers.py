@@ -124,6 +124,15 @@ class Workers:
             if pairs:
                 self.profile["pass_pairs" if name == "pass" else "column_pairs"] += pairs
 
+    @contextmanager
+    def uninterrupted(self) -> Iterator[None]:
+        """Within the block, `check` abandons no work."""
+        check, self.check = self.check, lambda: None
+        try:
+            yield
+        finally:
+            self.check = check
+
     def alone(self) -> "Workers":
         """A pool of only the calling thread, for work that is already one item of a `map`."""
         one = Workers(1, self.check)

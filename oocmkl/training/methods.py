@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from oocmkl.context import Context
+from oocmkl.training.binned.trainer import BinnedTrainer
 from oocmkl.training.centers.trainer import CenterTrainer
 from oocmkl.training.exact.trainer import ExactTrainer
 from oocmkl.training.job.trainer import Trainer
@@ -13,7 +14,7 @@ from oocmkl.training.prepare.survey import Survey
 from oocmkl.training.settings import Settings
 
 # The first that serves a problem takes it. The exact solver serves any.
-METHODS: list[type[Trainer]] = [CenterTrainer, PairTrainer, ExactTrainer]
+METHODS: list[type[Trainer]] = [BinnedTrainer, CenterTrainer, PairTrainer, ExactTrainer]
 
 
 def method_for(settings: Settings, classes: np.ndarray | None = None) -> type[Trainer]:

@@ -31,19 +31,19 @@ def open_inputs(
 
     With `remote`, the rows may stay on a cluster's workers, where this process cannot read them.
     """
-    labelled, streams = settings.nu is None, method_for(settings).streams
+    labelled, method = settings.nu is None, method_for(settings)
     y, weights = aligned(X, y) if labelled else None, aligned(X, weights, "sample_weight")
     features, stack, row_names = X, None, None
     if settings.stacked:
         stack, row_names = training_stack(X)
         features = row_numbers(_side_of(stack, y))
-    elif remote and streams:
+    elif remote and method.streams:
         features, y, weights = open_remote_inputs(X, y, weights, context)
     data = open_training(
         features,
         labelled=labelled and y is None,
         context=ReadContext.of(context),
-        calendar=streams,
+        calendar=method.streams and not method.reads_columns,
         workdir=context.workdir,
         weights=weights,
     )
@@ -78,8 +78,10 @@ def _side_of(stack: Any, y: Any) -> int:
 
 def survey_of(inputs: Inputs, settings: Settings, context: Context) -> Survey:
     """The survey of the inputs. It serves any number of fits, as long as `context` lasts."""
-    whole = replace(inputs.rows, check=context.check)
-    on_workers = method_for(settings).streams and not _reads_matrices(settings)
+    method = method_for(settings)
+    X = inputs.data.columns if method.reads_columns else inputs.data.source
+    whole = replace(inputs.rows, X=X, check=context.check)
+    on_workers = method.streams and not _reads_matrices(settings)
     shards = shards_of(whole, context) if on_workers else OneShard(whole)
     return Survey(inputs, shards, Labels.of(shards, settings), context.workdir is not None)
 

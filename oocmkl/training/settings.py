@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from oocmkl.kernels.catalogue import Form
+from oocmkl.kernels.specs import is_binned
 from oocmkl.kernels.validation import check_kernels
 from oocmkl.regularizers import L1, ElasticNet, LogDet, Regularizer
 from oocmkl.solvers.losses.smooth import SMOOTH_LOSSES
@@ -73,7 +74,9 @@ class Settings(RunParameters, OneClassParameters, RegressorParameters, Classifie
             declaration.values.check(name, getattr(self, name))
         number(above=0, optional=self.regression).check("C", self.C)
         one_of(None, *LOSSES[self.regression]).check("loss", self.loss)
-        if self.kernels is not None and not (self.stacked or self.chooses_kernels):
+        if self.kernels is not None and not (
+            self.stacked or self.chooses_kernels or self.searches_bins
+        ):
             check_kernels(self.kernels, self.form.product)
         if self.stacked and self.form.cosine:
             raise ValueError(
@@ -85,7 +88,9 @@ class Settings(RunParameters, OneClassParameters, RegressorParameters, Classifie
         if self.missing_views == "skip":
             _refuse_conflicts_with_skipped_views(self)
         if self.on_centers:
-            refuse_conflicts_with_centers(self)
+            _refuse("n_centers cannot be combined with", _conflicts_with_smooth_losses(self))
+        if self.on_bins:
+            _refuse_conflicts_with_bins(self)
 
     @property
     def form(self) -> Form:
@@ -103,12 +108,21 @@ class Settings(RunParameters, OneClassParameters, RegressorParameters, Classifie
         return isinstance(self.kernels, str) and self.kernels == "auto"
 
     @property
+    def searches_bins(self) -> bool:
+        return isinstance(self.kernels, str) and self.kernels == "binned"
+
+    @property
+    def on_bins(self) -> bool:
+        return is_binned(self.kernels)
+
+    @property
     def on_centers(self) -> bool:
-        return self.n_centers is not None or self.loss in LOSSES[self.regression][1:]
+        smooth = self.loss in LOSSES[self.regression][1:]
+        return not self.on_bins and (self.n_centers is not None or smooth)
 
     @property
     def loss_name(self) -> str:
-        return self.loss or LOSSES[self.regression][self.on_centers]
+        return self.loss or LOSSES[self.regression][self.on_centers or self.on_bins]
 
     @property
     def penalty(self) -> Regularizer:
@@ -137,7 +151,7 @@ class Settings(RunParameters, OneClassParameters, RegressorParameters, Classifie
             for name, declared in _SAVED.items()
             if declared.saved in (Saved.ALWAYS, for_task) or getattr(self, name) != declared.default
         }
-        if self.on_centers:
+        if self.on_centers or self.on_bins:
             saved["loss"] = self.loss_name
         if isinstance(self.class_weight, dict):
             saved["class_weight"] = [list(map(_plain, pair)) for pair in self.class_weight.items()]
@@ -179,16 +193,17 @@ def _refuse_conflicts_with_skipped_views(settings: Settings) -> None:
     _refuse('missing_views="skip" cannot be combined with', conflicts)
 
 
-def refuse_conflicts_with_centers(settings: Settings) -> None:
+def _conflicts_with_smooth_losses(settings: Settings) -> dict[str, bool]:
+    """What neither centres nor binned kernels can do."""
     loss, (exact_loss, *smooth_losses) = settings.loss, LOSSES[settings.regression]
-    conflicts = {
+    return {
         f"loss={loss!r}, which is not smooth. Choose {' or '.join(map(repr, smooth_losses))}": (
             loss == exact_loss
         ),
         "LogDet, which needs the exact kernel. Choose another regularizer": isinstance(
             settings.regularizer, LogDet
         ),
-        'multi_class="ovo", since all classes share the centres. Leave it out': (
+        'multi_class="ovo", since all classes are trained in one pass. Leave it out': (
             settings.multi_class == "ovo"
         ),
         'store="always", since no kernel block is kept. Leave it out': settings.store == "always",
@@ -196,7 +211,26 @@ def refuse_conflicts_with_centers(settings: Settings) -> None:
             loss == "huber" and settings.epsilon == 0
         ),
     }
-    _refuse("n_centers cannot be combined with", conflicts)
+
+
+def _refuse_conflicts_with_bins(settings: Settings) -> None:
+    conflicts = _conflicts_with_smooth_losses(settings) | {
+        "one class, since their losses need labels. Use RBF kernels": settings.nu is not None,
+        'combine="product". One Binned kernel on several columns is their product': (
+            settings.form.product
+        ),
+        "n_centers, since they have no centres. Leave it out": settings.n_centers is not None,
+        'missing_views="skip", since a missing cell is a bin of its own. Leave it out': (
+            settings.missing_views == "skip"
+        ),
+        f"normalize={settings.normalize!r}, since each has its `scale`. Leave it out": (
+            settings.normalize in ("cosine", "trace")
+        ),
+        'init, since kernels="binned" decides the number of weights. Leave it out': (
+            settings.searches_bins and not isinstance(settings.init, str)
+        ),
+    }
+    _refuse("Binned kernels cannot be combined with", conflicts)
 
 
 def _regularizer_to_json(regularizer: Regularizer | None) -> list[Any] | None:

@@ -1,4 +1,4 @@
-"""Losses with a slope everywhere, which the solver on centres minimizes."""
+"""Losses with a slope everywhere, which the solvers on centres and on bins minimize."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ import numpy as np
 # they count in part. Those far beyond it keep the second share, or a region without errors would
 # let steps grow without bound.
 CROSSING_BAND, LEAST_CURVATURE = 0.1, 0.15
+# The logistic loss is nowhere 0, but at this margin a probability rounds to 1.
+CERTAIN_MARGIN = 37.0
 
 
 class SlopeForm(NamedTuple):
@@ -44,6 +46,9 @@ class SmoothLoss(Protocol):
     def curvature(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
         """The second derivative near f. It only shapes steps, so a jump in it is smoothed."""
 
+    def dual_value(self, y: np.ndarray, slope: np.ndarray) -> np.ndarray:
+        """The least of value(y, f) + slope f over all f, for a slope that the loss can have."""
+
 
 def _sigmoid(x: np.ndarray) -> np.ndarray:
     from scipy.special import expit  # Slow to import, and the command line reads this module.
@@ -66,6 +71,10 @@ class Logistic:
     def curvature(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
         return _sigmoid(f) * _sigmoid(-f)
 
+    def dual_value(self, y: np.ndarray, slope: np.ndarray) -> np.ndarray:
+        miss, tiny = np.abs(slope), np.finfo(slope.dtype).tiny
+        return -miss * np.log(miss + tiny) - (1 - miss) * np.log(1 - miss + tiny)
+
 
 class SquaredHinge:
     """max(0, 1 - y f)^2, for y of -1 or 1."""
@@ -81,6 +90,9 @@ class SquaredHinge:
     def curvature(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
         return 2 * np.maximum(_sigmoid((1 - y * f) / CROSSING_BAND), LEAST_CURVATURE)
 
+    def dual_value(self, y: np.ndarray, slope: np.ndarray) -> np.ndarray:
+        return slope * (y - slope / 4)
+
 
 class Squared:
     """(y - f)^2 / 2."""
@@ -95,6 +107,9 @@ class Squared:
 
     def curvature(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
         return np.ones(np.shape(f))
+
+    def dual_value(self, y: np.ndarray, slope: np.ndarray) -> np.ndarray:
+        return slope * (y - slope / 2)
 
 
 @dataclass(frozen=True)
@@ -117,6 +132,9 @@ class Huber:
     def curvature(self, y: np.ndarray, f: np.ndarray) -> np.ndarray:
         return (self.threshold / np.maximum(np.abs(y - f), self.threshold)) ** 3
 
+    def dual_value(self, y: np.ndarray, slope: np.ndarray) -> np.ndarray:
+        return slope * (y - slope / 2)
+
 
 class NamedLoss(NamedTuple):
     for_regression: bool
@@ -130,3 +148,15 @@ SMOOTH_LOSSES = {
     "squared": NamedLoss(True, lambda _: Squared()),
     "huber": NamedLoss(True, Huber),
 }
+
+
+def best_constant(loss: SmoothLoss, y: np.ndarray, costs: np.ndarray, reach: float) -> float:
+    """The decision value of least loss for all rows alike. It is 0 if that lies beyond `reach`."""
+    from scipy.optimize import brentq
+
+    def slope(f: float) -> float:
+        return float(costs @ loss.slope(y, np.full(len(y), f)))
+
+    if not slope(-reach) > 0 > slope(reach):
+        return 0.0
+    return float(brentq(slope, -reach, reach, xtol=reach * 1e-6))

@@ -11,11 +11,11 @@ from oocmkl.model.kernel_model import MOST_ORDERED_FEATURES
 from oocmkl.model.scaling import Scaler
 from oocmkl.runtime.spans import spans
 from oocmkl.runtime.workers import Workers
-from oocmkl.solvers.losses.smooth import SMOOTH_LOSSES, SmoothLoss
+from oocmkl.solvers.losses.smooth import SmoothLoss
 from oocmkl.solvers.primal.sums import N_TOTALS
 from oocmkl.storage.rows.ordering import spatial_order
 from oocmkl.training.centers.stream import LabelledBlock, ReadAhead, RowSample
-from oocmkl.training.prepare.labels import Labels
+from oocmkl.training.prepare.labels import Labels, smooth_loss
 from oocmkl.training.settings import Settings
 
 # Estimated seconds of one block of rows on one thread, and the blocks that each thread gets between
@@ -24,8 +24,6 @@ BLOCK_SECONDS, BLOCKS_PER_THREAD = 0.03, 12
 
 # Fewer rows than this are not worth a block of their own.
 LEAST_BLOCK = 256
-# Huber's threshold when `epsilon` is not given, in standard deviations of the targets.
-DEFAULT_THRESHOLD = 0.5
 
 
 @dataclass(frozen=True)
@@ -40,8 +38,7 @@ class DataFit:
 
     @classmethod
     def of(cls, labels: Labels, settings: Settings) -> "DataFit":
-        threshold = float(settings.epsilon or DEFAULT_THRESHOLD * labels.spread)
-        loss = SMOOTH_LOSSES[settings.loss_name].make(threshold)
+        loss = smooth_loss(labels, settings)
         return cls(loss, float(settings.C or 1), labels.targets, labels.coding.n_tasks)
 
     def sums(

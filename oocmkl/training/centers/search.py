@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -62,13 +63,9 @@ class CenterSearch(Run):
 
     def result(self) -> Centers:
         """The choice cannot be resumed, so a call that begins with it ignores the deadline."""
-        deadline = self.context.deadline
-        self.context.deadline = deadline if self._has_worked else np.inf
-        try:
+        with nullcontext() if self._has_worked else self.context.past_deadline():
             self.context.check()
             return self.choose()
-        finally:
-            self.context.deadline = deadline
 
     def halt(self) -> None:
         """Nothing runs between two steps."""

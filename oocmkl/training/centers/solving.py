@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import brentq
 
 from oocmkl.context import Context
 from oocmkl.kernels.centers.base_kernel import BaseKernel
 from oocmkl.kernels.centers.matrix import CenterMatrix
 from oocmkl.kernels.centers.selection import choose_centers
+from oocmkl.solvers.losses.smooth import CERTAIN_MARGIN, best_constant
 from oocmkl.solvers.norms import norm
 from oocmkl.solvers.primal.curvature import HessianResources
 from oocmkl.solvers.primal.rounding import MeasureErrors
@@ -31,9 +31,6 @@ from oocmkl.training.settings import Settings
 
 # Rows that join a Hessian at once. Fewer slow its products; more share fewer zeros.
 MOST_ROWS_AT_ONCE = 512
-
-# The logistic loss is nowhere 0, but at this margin a probability rounds to 1.
-CERTAIN_MARGIN = 37.0
 
 
 @dataclass(frozen=True)
@@ -144,17 +141,9 @@ def groups_of(n_tasks: int, settings: Settings) -> list[np.ndarray]:
     return np.split(np.arange(n_tasks), 1 if settings.shared_weights else n_tasks)
 
 
-def best_constant(design: SampleDesign, task: int) -> float:
+def _best_constant(design: SampleDesign, task: int) -> float:
     y, costs = design.sampled_targets(task, min(PROBE_ROWS, design.n_sampled))
-    loss = design.loss  # SciPy keeps `slope` in a cycle, which must not hold the sample's files.
-
-    def slope(f: float) -> float:
-        return float(costs @ loss.slope(y, np.full(len(y), f)))
-
-    reach = 8 * float(np.abs(y).max())
-    return (
-        brentq(slope, -reach, reach, xtol=reach * 1e-6) if slope(-reach) > 0 > slope(reach) else 0
-    )
+    return best_constant(design.loss, y, costs, reach=8 * float(np.abs(y).max()))
 
 
 def starting_state(
@@ -164,7 +153,7 @@ def starting_state(
     d, groups = feasible_weights(d, problem, centers, settings), []
     for tasks in groups_of(design.datafit.n_tasks, settings):
         w = np.zeros((len(tasks), design.matrix.size + 1))
-        w[:, -1] = [best_constant(design, task) for task in tasks.tolist()]
+        w[:, -1] = [_best_constant(design, task) for task in tasks.tolist()]
         groups.append(GroupState.starting_at(w, d))
     return PrimalState(with_constant_tasks(groups, problem, design, settings))
 

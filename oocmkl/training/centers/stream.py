@@ -14,7 +14,7 @@ from oocmkl.model.scaling import Scaler
 from oocmkl.storage.arrays.sources import Block
 from oocmkl.storage.rows.gather import gather_rows
 from oocmkl.storage.rows.store import Rows
-from oocmkl.training.prepare.digests import GOLDEN
+from oocmkl.training.prepare import digests
 from oocmkl.training.prepare.labels import Labels
 from oocmkl.training.prepare.shards import Shard, Shards
 
@@ -34,10 +34,7 @@ class LabelledBlock(NamedTuple):
 
     def thinned(self, first_row: int, share: float) -> "LabelledBlock":
         """About this share of the rows that have a weight. A row's number alone decides."""
-        kept = self.weights > 0
-        if share < 1:
-            numbers = np.arange(first_row, first_row + len(kept), dtype=np.uint64)
-            kept &= numbers * GOLDEN < np.uint64(share * 2**64)
+        kept = (self.weights > 0) & digests.drawn(first_row, len(self.weights), share)
         return self if kept.all() else self.take(np.flatnonzero(kept))
 
 

@@ -58,6 +58,8 @@ class Trainer(ABC):
     selected_by: ClassVar[dict[str, Any]]
     # Whether it only ever reads the rows in order. They may then stay on a cluster's workers.
     streams: ClassVar[bool] = False
+    # Whether its shards hold the input columns as they are, in place of the encoded features.
+    reads_columns: ClassVar[bool] = False
 
     run: Run
 

@@ -51,3 +51,12 @@ def of_block(block: Block, first_row: int) -> int:
 
 def as_text(total: int) -> str:
     return f"{total % 2**64:016x}"
+
+
+def drawn(first_row: int, count: int, share: float) -> np.ndarray:
+    """A mask of about this share of some consecutive rows. A row's number alone decides."""
+    if share >= 1:
+        return np.ones(count, bool)
+    return np.arange(first_row, first_row + count, dtype=np.uint64) * GOLDEN < np.uint64(
+        share * 2**64
+    )

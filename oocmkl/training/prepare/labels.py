@@ -7,6 +7,7 @@ from functools import partial, reduce
 import numpy as np
 
 from oocmkl.runtime.spans import spans
+from oocmkl.solvers.losses.smooth import SMOOTH_LOSSES, SmoothLoss
 from oocmkl.tasks import Coding, coding_for
 from oocmkl.training.prepare import digests
 from oocmkl.training.prepare import label_checks as checks
@@ -15,6 +16,8 @@ from oocmkl.training.prepare.shards import Shard, Shards
 from oocmkl.training.settings import Settings
 
 ROWS_AT_ONCE = 1 << 16
+# Huber's threshold when `epsilon` is not given, in standard deviations of the targets.
+DEFAULT_THRESHOLD = 0.5
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Labels:
     classes: np.ndarray | None
     class_weights: np.ndarray
     sizes: np.ndarray  # for each class, its rows of positive weight; for regression, one entry
+    totals: np.ndarray  # for each class that has a row, its rows' weights
     moments: Moments  # of the targets, in regression
     largest_weight: float
     weighted_before: dict[int, int] = field(repr=False)  # rows of positive weight before each shard
@@ -52,6 +56,7 @@ class Labels:
             classes=classes,
             class_weights=by_class,
             sizes=sizes,
+            totals=tally.totals,
             moments=tally.moments,
             largest_weight=float(tally.largest_weight * by_class.max()),
             weighted_before=before,
@@ -175,3 +180,9 @@ def _tally(regression: bool, n_rows: int, shard: Shard) -> _Tally:
             )
 
     return reduce(_Tally.merged, of_spans())
+
+
+def smooth_loss(labels: Labels, settings: Settings, unit: float = 1.0) -> SmoothLoss:
+    """The loss that the settings name, for targets that are divided by `unit`."""
+    threshold = float(settings.epsilon or DEFAULT_THRESHOLD * labels.spread)
+    return SMOOTH_LOSSES[settings.loss_name].make(threshold / unit)

@@ -51,9 +51,13 @@ def calibrated(
 
 
 def starting_weights(problem: Problem, settings: Settings) -> np.ndarray:
-    allowed = ~problem.constant
+    return initial_weights(~problem.constant, problem.seed, settings)
+
+
+def initial_weights(allowed: np.ndarray, seed: int, settings: Settings) -> np.ndarray:
+    """The weights that `init` asks for. Those outside the mask `allowed` are 0."""
     if isinstance(settings.init, str):
-        random = np.random.default_rng(problem.seed)
+        random = np.random.default_rng(seed)
         d = allowed * (1.0 if settings.init == "uniform" else random.uniform(size=len(allowed)))
         d = d / (norm(d, settings.p) if settings.constrained else d.sum())
     elif settings.constrained and len(allowed) == 1:  # The solver takes this weight as fixed.

@@ -1,0 +1,1 @@
+"""Binned kernels: from rows' codes to their bins."""

@@ -1,0 +1,65 @@
+"""Which rows of the sample a search holds out.
+
+Files keep a patient's rows together, or a day's. So rows are held out in stretches, which keeps
+such groups apart without being told of them. A search on those alone would miss what helps for new
+rows of known groups, so in a file that has an order, one more search holds out random rows.
+"""
+
+import numpy as np
+
+from oocmkl.kernels.binned.keys import RANKS
+from oocmkl.training.binned.rows import NUMBER, TRAILER, labels_in
+
+# A fifth of so many stretches is held out.
+STRETCHES, FOLDS = 100, 5
+# If a class's held-out share is outside these bounds, stretches are taken within each class.
+SHARE_BOUNDS = 0.08, 0.4
+# A file has an order if neighbouring rows agree in a column by this much more than any two do.
+LEAST_AGREEMENT, COMPARED_ROWS = 0.05, 20_000
+
+
+class Splitter:
+    def __init__(self, records: np.ndarray, classified: bool) -> None:
+        """The records are in random order."""
+        self._n_rows, in_file = len(records), np.argsort(records[:, NUMBER])
+        labels = labels_in(records)
+        self._fold_of = _stretches(in_file, np.zeros(len(records), np.intp))
+        if classified and not _is_balanced(self._fold_of, classes := labels.astype(np.intp)):
+            self._fold_of = _stretches(in_file, classes)
+        self.is_ordered = _has_order(records, labels, in_file)
+
+    def parts(self, fold: int | None) -> list[np.ndarray]:
+        """The fitted rows and the held-out ones: a fold of stretches, or with None random rows."""
+        held = np.arange(self._n_rows) % FOLDS == 1 if fold is None else self._fold_of == fold
+        return [np.flatnonzero(~held), np.flatnonzero(held)]
+
+
+def _stretches(in_file: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Each row's fold, from its place in the file among the rows of its class."""
+    order, sizes = in_file[np.argsort(classes[in_file], kind="stable")], np.bincount(classes)
+    places = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    sizes = np.repeat(sizes, sizes)
+    fold_of = np.empty(len(order), np.int8)
+    fold_of[order] = (places * np.minimum(sizes, STRETCHES) // sizes + FOLDS // 2) % FOLDS
+    return fold_of
+
+
+def _is_balanced(fold_of: np.ndarray, classes: np.ndarray) -> bool:
+    sizes = np.bincount(classes)
+    counts = np.bincount(classes * FOLDS + fold_of, minlength=len(sizes) * FOLDS).reshape(-1, FOLDS)
+    shares = counts[sizes > 0] / sizes[sizes > 0, None]
+    return bool(((SHARE_BOUNDS[0] < shares) & (shares < SHARE_BOUNDS[1])).all())
+
+
+def _has_order(records: np.ndarray, labels: np.ndarray, in_file: np.ndarray) -> bool:
+    places = np.arange(0, len(records) - 1, len(records) // COMPARED_ROWS + 1)
+
+    def agreement(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        one, other = (records[rows, :-TRAILER].astype(np.int64) for rows in (first, second))
+        near = np.abs(one - other) <= (one < RANKS) * (RANKS // 16)
+        return np.append(near.mean(axis=0), (labels[first] == labels[second]).mean())
+
+    if len(places) < STRETCHES:
+        return False
+    excess = agreement(in_file[places], in_file[places + 1]) - agreement(places, places + 1)
+    return bool(excess.max() > LEAST_AGREEMENT + 3 / np.sqrt(len(places)))

@@ -1,0 +1,373 @@
+"""Binned kernels as a `Trainer`: the search if one is asked for, and then the solve."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from oocmkl.data.schema import Schema
+from oocmkl.kernels.binned.index import BinIndex
+from oocmkl.kernels.binned.keys import Cuts, features_of
+from oocmkl.kernels.specs import Binned
+from oocmkl.kernels.validation import as_list
+from oocmkl.model.base import Model, classes_in, describe_classes
+from oocmkl.model.binned.coding import Coding
+from oocmkl.model.binned.model import (
+    VERSION,
+    BinnedModel,
+    coding_in,
+    describe_coding,
+    describe_index,
+    index_in,
+)
+from oocmkl.model.binned.specs import name_of, resolved
+from oocmkl.storage.archive import Archive
+from oocmkl.training.binned import pilot, plan
+from oocmkl.training.binned.features import (
+    SAMPLE_CELLS,
+    ColumnSample,
+    date_columns,
+    learn_coding,
+    searchable_features,
+)
+from oocmkl.training.binned.indexing import build_index
+from oocmkl.training.binned.rows import BATCH_BYTES, Shuffle, ShuffledRows, labels_in, weights_of
+from oocmkl.training.binned.run import BinnedRun, coefficients_of, feasible
+from oocmkl.training.binned.search import BinSearch
+from oocmkl.training.binned.targets import BinnedTargets
+from oocmkl.training.job import fingerprints
+from oocmkl.training.job.codec import Arrays
+from oocmkl.training.job.run import outcome_of
+from oocmkl.training.job.saved_weights import weights_in
+from oocmkl.training.job.trainer import CHECKPOINTS, CheckpointHeader, Estimate, Start, Trainer
+from oocmkl.training.prepare import digests
+from oocmkl.training.prepare.budget import Budget
+from oocmkl.training.prepare.label_checks import several_targets_error
+from oocmkl.training.prepare.problem import initial_weights
+from oocmkl.training.settings import Settings
+
+# The limits of this method. Rows are numbered, and costs and coefficients held, in 32 bits.
+MOST_COLUMNS, MOST_CLASSES, MOST_ROWS, COST_RANGE = 20_000, 1000, 2**32 - 1, (1e-12, 1e12)
+SPREAD_RANGE = 1e-30, 1e30
+# A search that is stopped makes its model in so many passes over so many rows.
+STOPPED_PASSES, STOPPED_ROWS = 2, 1 << 16
+# Before a solve is handed over it has seen so many rows, so that a stop never leaves a constant.
+FIRST_ROWS = 1 << 18
+# For a plan: rough seconds for each row and kernel of a pass, and for each row of a search, with
+# one task; the usual kernels, passes and bins for each row; and the size of a file without its bins.
+PASS_SECONDS, SEARCH_SECONDS = 8e-9, 1.2e-5
+USUAL_KERNELS, USUAL_PASSES, HEADER_BYTES, FEATURE_BYTES = 150, 15, 1 << 18, 17 << 10
+
+
+class BinnedTrainer(Trainer):
+    name = "binned"
+    selected_by: ClassVar = {"kernels": "binned"}
+    streams = reads_columns = True
+
+    run: BinSearch | BinnedRun
+    # Called when the search has ended. A caller that finds another method better raises in it.
+    after_search: Callable[[pilot.HeldOut], None] | None = None
+
+    _coding: Coding | None = None
+    _shuffle: Shuffle | None = None
+    _saved_index: BinIndex | None = None
+    _point: Settings | None = None
+
+    @classmethod
+    def serves(cls, settings: Settings, classes: np.ndarray | None) -> bool:
+        return settings.on_bins
+
+    @classmethod
+    def owns(cls, arrays: Arrays) -> bool:
+        return "binned.sums" in arrays
+
+    @cached_property
+    def _specs(self) -> list[Binned]:
+        """The user's kernels. There are none if they are to be searched for."""
+        settings = self.settings
+        specs = [] if settings.searches_bins else as_list(settings.kernels)
+        if not isinstance(settings.init, str) and len(settings.init) != len(specs):
+            raise ValueError(
+                f"init must hold {len(specs):,} weights, one for each base kernel, "
+                f"not {len(settings.init):,}."
+            )
+        return specs
+
+    def _refuse_unfit_data(self, cost: float) -> None:
+        labels, (n_rows, width) = self.survey.labels, self.survey.shards.whole.X.shape
+        if labels.classes is None and labels.coding.n_tasks > 1:
+            raise several_targets_error("a model on binned kernels")
+        limits = {
+            "columns": (width, MOST_COLUMNS),
+            "classes": (labels.coding.n_tasks, MOST_CLASSES),
+            "rows": (n_rows, MOST_ROWS),
+        }
+        for what, (count, most) in limits.items():
+            if count > most:
+                raise ValueError(
+                    f"Binned kernels take up to {most:,} {what}, and there are {count:,}. "
+                    'Use kernels=[RBF()] with n_centers="auto".'
+                )
+        size = cost * labels.largest_weight * max([1.0, *(spec.scale for spec in self._specs)])
+        if not COST_RANGE[0] < size < COST_RANGE[1]:
+            raise ValueError(
+                f"C times the largest row weight and scale is {size:.3g}. Binned kernels need it "
+                f"between {COST_RANGE[0]:g} and {COST_RANGE[1]:g}: rescale the weights, or C."
+            )
+        if not SPREAD_RANGE[0] < labels.spread < SPREAD_RANGE[1]:
+            raise ValueError(f"The targets' spread is {labels.spread:.3g}. Rescale y towards 1.")
+
+    def _plan_for(self, n_features: int) -> plan.BinnedPlan:
+        labels, width = self.survey.labels, self.survey.data.schema.n_inputs
+        n_rows, n_tasks = labels.n_weighted, labels.coding.n_tasks
+        n_kernels = len(self._specs) or plan.MOST_PICKS
+        held = FEATURE_BYTES * n_features + plan.audit_bytes(
+            n_kernels, n_tasks, self.context.threads
+        )
+        budget = Budget.of(self.context.memory, n_rows, width, 8 * width, n_kernels, n_tasks, held)
+        return plan.BinnedPlan(
+            budget, n_rows, n_features, n_kernels, n_tasks, self.context.threads, not self._specs
+        )
+
+    @cached_property
+    def _columns(self) -> ColumnSample:
+        self._refuse_unfit_data(self.settings.C or 1)
+        survey, digested = self.survey, self.context.workdir is not None
+        cells, dates = (
+            min(SAMPLE_CELLS, self.context.memory // 128),
+            date_columns(survey.data.schema),
+        )
+        work = partial(ColumnSample.of, survey.labels, dates, cells, BATCH_BYTES, digested)
+        return survey.shards.fold(work, ColumnSample.merged)
+
+    def digests(self) -> tuple[str, str, str, str]:
+        (n_rows, width), schema = self.survey.shards.whole.X.shape, self.survey.data.schema
+        rows = f"{n_rows}x{width}-{digests.as_text(self._columns.digest)}"
+        kernels = "binned", resolved(self._specs, schema), [float(s.scale) for s in self._specs]
+        return rows, *self.survey.labels.digests, fingerprints.digest(kernels)
+
+    def prepare(self, saved: Archive | None) -> None:
+        if saved is not None:
+            self._coding = coding_in(saved.header, saved.arrays)
+            self._shuffle = Shuffle(*saved.header["shuffle"])
+            if saved.header["layout"] == BinnedRun.layout:
+                self._saved_index = index_in(saved.arrays)
+
+    def _code_rows(self, specs: list[Binned]) -> list[Cuts]:
+        """Code and shuffle the rows, for these kernels or else for a search. Returns their cuts."""
+        survey, schema, resumed = self.survey, self.survey.data.schema, self._coding is not None
+        features, kernels = resolved(specs, schema)
+        if self._coding is None:
+            features = features or searchable_features(self._columns, schema)
+            self._coding = learn_coding(features, self._columns, schema)
+        self._columns.blocks.clear()
+        self.sizing = self._plan_for(len(self._coding.features))
+        shuffle = self._shuffle or self.sizing.shuffle(self.settings.draw_seed())
+        self.rows = ShuffledRows.of(
+            survey.shards, survey.labels, self._coding, shuffle, resumed, self.context
+        )
+        sample = self.rows.sample(STOPPED_ROWS)
+        self.targets = BinnedTargets.of(
+            survey.labels, self.settings, labels_in(sample), weights_of(sample)
+        )
+        return kernels
+
+    def begin(self, point: Settings, start: Start | None) -> None:
+        last, self._point = self._point, point
+        if last is not None:
+            if isinstance(self.run, BinnedRun):
+                self.run.move_to(point)
+            return
+        specs, d = self._specs, None
+        if start is not None and isinstance(earlier := start[0], BinnedModel):
+            schema = self.survey.data.schema
+            if (earlier.schema.input_names, earlier.n_inputs) == (
+                schema.input_names,
+                schema.n_inputs,
+            ):
+                specs = specs or earlier.kernel_specs  # A warm start spares the search.
+                d = earlier.weights.mean(axis=0) if len(specs) == len(earlier.names) else None
+        with self.context.past_deadline():
+            kernels = self._code_rows(specs)
+        assert self._coding is not None
+        if (index := self._saved_index) is not None:
+            ones = np.ones(len(index.kernels))  # The checkpoint has the true values.
+            self.run = self._new_run(self.rows, index, ones, ones, self.sizing)
+        elif specs:
+            with self.context.past_deadline():
+                self._solve(kernels, np.array([float(spec.scale) for spec in specs]), d, False)
+        else:
+            self.run = BinSearch(
+                self.rows,
+                self._coding,
+                self.targets,
+                self.sizing,
+                self.context,
+                self._stopped_arrays,
+            )
+
+    def _new_run(
+        self,
+        rows: ShuffledRows,
+        index: BinIndex,
+        scales: np.ndarray,
+        d: np.ndarray,
+        sizing: plan.BinnedPlan,
+    ) -> BinnedRun:
+        assert self._point is not None
+        return BinnedRun(rows, index, scales, d, self.targets, sizing, self._point, self.context)
+
+    def _solve(
+        self, kernels: list[Cuts], scales: np.ndarray, d: np.ndarray | None, searched: bool
+    ) -> BinnedRun:
+        """Begin the solve. A search's `scales` are the products with weights that are yet to be set."""
+        assert self._point is not None
+        index = build_index(self.rows, kernels, self.sizing, self.context.workers)
+        if searched:
+            d = np.ones(len(scales))
+        elif d is None or not d.any():
+            d = initial_weights(np.ones(len(scales), bool), self.rows.shuffle.seed, self._point)
+        else:
+            d = feasible(d, self._point)
+        run = self._new_run(self.rows, index, scales, d, self.sizing)
+        run.settling, n_windows = searched, self.rows.shuffle.n_windows
+        for _ in range(min(n_windows, -(-FIRST_ROWS * n_windows // len(self.rows)))):
+            run.step()
+        self.run = run
+        return run
+
+    def advance(self) -> bool:
+        """The solve follows the search."""
+        if not isinstance(search := self.run, BinSearch):
+            return False
+        assert self._point is not None
+        # This cannot be resumed, so a call that begins with it ignores the deadline.
+        with nullcontext() if search.has_worked else self.context.past_deadline():
+            kernels, scales, held_out = pilot.tuned(search, self._point)
+            if self.after_search is not None and held_out is not None:
+                self.after_search(held_out)
+            search.release()
+            self._solve(kernels, scales, None, True).held_out = search.held_out
+        self.context.workers.profile["prepare"] = self.context.elapsed
+        return True
+
+    def _stopped_arrays(self, search: BinSearch) -> dict[str, np.ndarray]:
+        """A rough model of a search's picks so far."""
+        kernels, scales = search.kernels()
+        records, seed = search.records[:STOPPED_ROWS], self.rows.shuffle.seed
+        sizing = replace(self.sizing, n_rows=len(records), halved=True)
+        rows = ShuffledRows.in_memory(records, sizing.window_rows, seed)
+        with self.context.unstoppable():
+            index = build_index(rows, kernels, sizing, self.context.workers)
+            d = np.full(len(kernels), 1 / np.sqrt(len(kernels)))
+            run = self._new_run(rows, index, scales.sum(axis=0) / d, d, sizing)
+            run.ascend(STOPPED_PASSES)
+        return run.arrays() | describe_index(index)
+
+    def _header(self) -> CheckpointHeader:
+        assert self._coding is not None
+        header, arrays = describe_coding(self._coding, self.survey.data.schema)
+        of_classes = describe_classes(self.survey.labels.classes)
+        header |= of_classes[0] | {"format_version": VERSION, "shuffle": list(self.rows.shuffle)}
+        return CheckpointHeader(header | {"names": self._names}, arrays | of_classes[1])
+
+    @property
+    def _names(self) -> list[str | None]:
+        return [None if spec.name is None else str(spec.name) for spec in self._specs]
+
+    def checkpoint_header(self) -> CheckpointHeader:
+        header, arrays = self._header()
+        of_index = describe_index(self.run.index) if isinstance(self.run, BinnedRun) else {}
+        return CheckpointHeader(header, arrays | of_index)
+
+    def model(self, arrays: Arrays, reason: str, n_models: int) -> Model:
+        assert self._coding is not None
+        index = self.run.index if isinstance(self.run, BinnedRun) else index_in(arrays)
+        schema, classes = self.survey.data.schema, self.survey.labels.classes
+        return _model(schema, classes, self._coding, index, self._names, arrays, reason)
+
+    @classmethod
+    def saved_model(
+        cls, saved: Archive, reason: str, kernels: Any, workdir: Path, memory: int
+    ) -> Model:
+        header, arrays = saved.header, saved.arrays
+        schema, classes = Schema.from_json(header["schema"]), classes_in(header, arrays)
+        coding, index = coding_in(header, arrays), index_in(arrays)
+        return _model(schema, classes, coding, index, header["names"], arrays, reason)
+
+    def plan(self) -> Estimate:
+        self._refuse_unfit_data(self.settings.C or 1)
+        schema = self.survey.data.schema
+        n_features = len(resolved(self._specs, schema)[0])
+        sizing = self._plan_for(n_features or schema.n_inputs + 3 * len(date_columns(schema)))
+        n_rows, n_tasks, bins = sizing.n_rows, sizing.n_tasks, sizing.most_bins
+        n_kernels, effort = len(self._specs) or USUAL_KERNELS, np.sqrt(sizing.padded_tasks).item()
+        pass_seconds = PASS_SECONDS * n_rows * n_kernels * effort
+        search_seconds = (
+            SEARCH_SECONDS * sizing.searched_rows * np.sqrt(sizing.searched_tasks).item()
+        )
+        fixed, on_disk = (
+            HEADER_BYTES + FEATURE_BYTES * sizing.n_features,
+            n_rows > sizing.segment_rows,
+        )
+        checkpoint = fixed + sizing.slopes_bytes + bins * (4 * sizing.padded_tasks + 3)
+        return Estimate(
+            memory=sizing.shares,
+            disk={
+                "codes": n_rows * sizing.record_bytes * on_disk,
+                "dual variables": sizing.slopes_bytes
+                * (sizing.slopes_bytes > sizing.slopes_memory),
+                "checkpoints": CHECKPOINTS * checkpoint * (self.settings.workdir is not None),
+            },
+            seconds=USUAL_PASSES * pass_seconds + search_seconds * sizing.searches,
+            pass_seconds=pass_seconds,
+            model_bytes=fixed + int(bins * (4 * n_tasks + 2.5)),
+            kernels=n_kernels,
+            tasks=n_tasks,
+            dtype="float32",
+            rows_on_disk=on_disk,
+        )
+
+
+def _model(
+    schema: Schema,
+    classes: np.ndarray | None,
+    coding: Coding,
+    index: BinIndex,
+    given_names: list[str | None],
+    arrays: Arrays,
+    reason: str,
+) -> BinnedModel:
+    """The model keeps only the features that its kernels read."""
+    groups, scales = weights_in(arrays), np.array(arrays["bins.scales"])
+    weights, intercept = np.array([w.d for w in groups]), np.array(arrays["intercept"])
+    used = features_of(index.kernels).tolist()
+    kernels = [
+        tuple(cut._replace(feature=used.index(cut.feature)) for cut in cuts)
+        for cuts in index.kernels
+    ]
+    names = [
+        name or name_of(cuts, coding.features, schema)
+        for cuts, name in zip_longest(index.kernels, given_names)
+    ]
+    sums, unit = arrays["binned.sums"], float(arrays["binned.unit"])
+    objectives, gaps = [w.objective for w in groups], [w.proved_gap for w in groups]
+    return BinnedModel(
+        classes=classes,
+        weights=weights,
+        intercept=intercept,
+        outcome=outcome_of(objectives, gaps, sum(w.solves for w in groups), reason, arrays),
+        input_schema=schema,
+        coding=coding.only(used),
+        index=replace(index, kernels=kernels),
+        scales=scales,
+        names=names,
+        coefficients=coefficients_of(
+            sums, index.slot_starts, (weights * scales).T, len(intercept), unit
+        ),
+    )

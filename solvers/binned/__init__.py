@@ -1,0 +1,1 @@
+"""The solver for binned kernels: dual coordinate ascent on tables of sums."""
