@@ -31,8 +31,8 @@ def as_list(kernels: Any) -> list[Any]:
     specs = [kernels] if isinstance(kernels, known) else kernels
     if isinstance(specs, str) or not isinstance(specs, Sequence) or not specs:
         raise ValueError(
-            'kernels must be None, "auto", "binned", "precomputed" or a list such as [RBF(), Linear()], '
-            f"not {kernels!r:.80}."
+            'kernels must be None, "auto", "binned", "precomputed" or a list such as '
+            f"[RBF(), Linear()], not {kernels!r:.80}."
         )
     for spec in specs:
         if not isinstance(spec, known):

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from importlib.resources import files
 from typing import Any
 
-from numba import njit
+from numba import njit, uint64
 from numba.core import event
 
 from oocmkl.runtime.code_cache import CodeCache
@@ -31,6 +31,10 @@ _OPTIONS: dict[str, Any] = {
     "_nrt": False,
     "no_cfunc_wrapper": True,
 }
+
+
+# An index of this type is not tested for being negative.
+unsigned: Any = uint64
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,16 +1,16 @@
 """The loops over rows. A row reads one slot of the table for each kernel, and writes it back.
 
-The table has, for each bin and task, the sum of beta over the bin's rows. Tasks lie side by side, so
-that they share a cache line. `width` is a tuple with an item for each of them, so that the compiler
-knows their number. Slot 0 stands for no bin, and stays 0.
+The table has, for each bin and task, the sum of beta over the bin's rows. Tasks lie side by side,
+so that they share a cache line. `width` is a tuple with an item for each of them, so that the
+compiler knows their number. Slot 0 stands for no bin, and stays 0.
 
 Slots come as (kernels, rows), with LINE more zeros after each kernel's rows.
 """
 
 import numpy as np
-from numba import float32, uint64
+from numba import float32
 
-from oocmkl.runtime.compiled import compiled, inlined
+from oocmkl.runtime.compiled import compiled, inlined, unsigned
 from oocmkl.runtime.lanes import load_few, prefetch, store
 from oocmkl.solvers.losses.smooth import SlopeForm
 
@@ -58,7 +58,7 @@ def _best_slope(form: SlopeForm, y: float, f: float, slope: float, stiffness: fl
 def _term(
     slots: np.ndarray, row: int, k: int, table: np.ndarray, weights: np.ndarray, width: tuple
 ) -> object:
-    sums = load_few(table, len(width) * slots[uint64(k), uint64(row)], width)
+    sums = load_few(table, len(width) * slots[unsigned(k), unsigned(row)], width)
     return load_few(weights, k * len(width), width) * sums
 
 
@@ -100,10 +100,10 @@ def ascend(
         for k in range(i % LINE, n_kernels, LINE):  # Too many streams for the processor to follow.
             prefetch(slots, k * slots.shape[1] + i + 2 * LINE)
         for large_kernel in large:
-            prefetch(table, w * slots[large_kernel, uint64(i + AHEAD)])
+            prefetch(table, w * slots[large_kernel, unsigned(i + AHEAD)])
         diagonal = whole
         for k in partial:  # Without this, a row that lacks many bins would take too short a step.
-            diagonal -= load_few(weights, k * w, width) * float32(slots[uint64(k), i] == 0)
+            diagonal -= load_few(weights, k * w, width) * float32(slots[unsigned(k), i] == 0)
         store(scratch, 0, diagonal)
         moved = False
         for t in range(w):
@@ -128,7 +128,7 @@ def add_decisions(slots: np.ndarray, coefficients: np.ndarray, values: np.ndarra
     """Add the rows' coefficients (slots, tasks) to `values` (rows, tasks), in float64."""
     for of_kernel in slots:
         for i in range(len(values)):
-            prefetch(coefficients, values.shape[1] * of_kernel[uint64(i + LINE)])
+            prefetch(coefficients, values.shape[1] * of_kernel[unsigned(i + LINE)])
             for t in range(values.shape[1]):
                 values[i, t] += coefficients[of_kernel[i], t]
 
@@ -148,13 +148,13 @@ def audit(
 
     `sums` (kernels, bins, tasks) covers the first bins of each kernel.
     """
-    covered = uint64(sums.shape[1])
+    covered = unsigned(sums.shape[1])
     for k in range(len(sums)):
         for i in range(len(values)):
-            prefetch(table, len(width) * slots[k, uint64(i + LINE)])
+            prefetch(table, len(width) * slots[k, unsigned(i + LINE)])
             slot = slots[k, i]
             for t in range(len(width)):
                 values[i, t] += weights[k, t] * table[slot, t]  # in float32, as in the model
-            if uint64(slot - starts[k]) < covered:
+            if unsigned(slot - starts[k]) < covered:
                 for t in range(len(width)):
-                    sums[k, uint64(slot - starts[k]), t] += beta[i, t]
+                    sums[k, unsigned(slot - starts[k]), t] += beta[i, t]

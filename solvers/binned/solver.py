@@ -1,8 +1,8 @@
 """The inner problem on binned kernels, as SPG sees it.
 
-A pass of coordinate ascent visits the rows in a random order, a window at a time, and estimates the gap from
-the decision values that it meets on its way. A last pass changes nothing, and measures the gap of
-the final model in float64.
+A pass of coordinate ascent visits the rows in a random order, a window at a time, and estimates the
+gap from the decision values that it meets on its way. A last pass changes nothing, and measures the
+gap of the final model in float64.
 """
 
 from collections.abc import Callable, Sequence
@@ -259,9 +259,11 @@ class BinnedSolver(InnerSolver):
             self.workers.map(lambda piece: piece(), pieces)
             self._ahead = following, window
 
-        work = [partial(ascend_table, table) for table in np.flatnonzero(active.any(axis=1))]
+        tables = np.flatnonzero(active.any(axis=1)).tolist()
+        work: list[Callable[[], None]] = [partial(ascend_table, table) for table in tables]
+        work.append(prepare_next)
         with self.workers.uninterrupted():  # The tables must all take the window, or none.
-            self.workers.map(lambda item: item(), [*work, prepare_next])
+            self.workers.map(lambda item: item(), work)
         state.done += 1
 
     def _audit(self) -> None:

@@ -1,10 +1,11 @@
 """What a candidate kernel would gain on held-out rows, from one scatter of the loss's derivatives.
 
 With G and H the sums of slope and curvature over a bin's fitted rows, a kernel of scale s gives the
-bin the value u = s G / (1 + s H). A held-out row with slope g and curvature h gains u (g - u h / 2).
+bin the value u = s G / (1 + s H). A held-out row with slope g and curvature h gains u (g - u h /
+2).
 
-Arrays of values have one entry for each row and task, flat. `width` is a tuple with an item for each
-task, so that the compiler knows their number.
+Arrays of values have one entry for each row and task, flat. `width` is a tuple with an item for
+each task, so that the compiler knows their number.
 """
 
 from typing import NamedTuple

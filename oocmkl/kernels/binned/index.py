@@ -11,6 +11,7 @@ too small keeps the common bins and loses the rare ones.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numba import uint16, uint64
@@ -28,12 +29,12 @@ REGISTERS, NO_KEY = 1024, 2**32 - 1
 
 
 @inlined
-def _bucket(key: int, count: int) -> int:
+def _bucket(key: int, count: int) -> Any:
     return (uint64(key) * uint64(count)) >> uint64(32)
 
 
 @inlined
-def _fingerprint(key: int) -> int:
+def _fingerprint(key: int) -> Any:
     return max(uint16(key), uint16(1))  # 0 marks a free place.
 
 

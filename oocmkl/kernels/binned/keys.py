@@ -1,16 +1,15 @@
 """The key of the bin that a row falls into. These rules are part of the model format.
 
-A row's cell is a 32-bit code. A code below `RANKS` is a rank, and a kernel cuts the ranks into bins.
-Any other code stands for a category, and is a bin by itself.
+A row's cell is a 32-bit code. A code below `RANKS` is a rank, and a kernel cuts the ranks into
+bins. Any other code stands for a category, and is a bin by itself.
 """
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import uint64
 
-from oocmkl.runtime.compiled import compiled, inlined
+from oocmkl.runtime.compiled import compiled, inlined, unsigned
 from oocmkl.runtime.lanes import LANES, full, intrinsic, lanewise, load, padded, prefetch, store
 
 RANKS = 1 << 16
@@ -41,7 +40,7 @@ def _transpose(
             prefetch(rows, order[min(i + LANES, len(order) - 1)] * rows.shape[1])
             row = rows[order[min(i, len(order) - 1)]]
             for j in features:
-                codes[uint64(j), uint64(i)] = row[uint64(j)]
+                codes[unsigned(j), unsigned(i)] = row[unsigned(j)]
 
 
 def by_feature(

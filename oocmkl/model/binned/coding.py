@@ -12,7 +12,8 @@ from oocmkl.data.calendar_features import PARTS
 from oocmkl.kernels.binned.keys import RANKS
 from oocmkl.runtime.compiled import compiled
 
-# The codes of a missing cell, and of a date outside the training range. Categories have the top bit.
+# The codes of a missing cell, and of a date outside the training range. Categories have the top
+# bit.
 MISSING, OUT_OF_RANGE, CATEGORY = RANKS, RANKS + 1, 1 << 31
 # The points at which a feature's ranks are kept. Between them, ranks are interpolated.
 KNOTS = 1024

@@ -117,7 +117,7 @@ class BinnedModel(Model):
         for name, inputs in (groups or {name: [j] for j, name in enumerate(names)}).items():
             kernels = np.flatnonzero(reads[:, inputs].any(axis=1))
             encoded = np.flatnonzero(np.isin(schema.input_of(), inputs))
-            exclusive = reads[kernels].sum() == reads[np.ix_(kernels, inputs)].sum()
+            exclusive = reads[kernels].sum() == reads[kernels][:, inputs].sum()
             views.append(View(name, encoded, kernels, bool(exclusive)))
         return views
 

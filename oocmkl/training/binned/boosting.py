@@ -145,5 +145,5 @@ def _searched_targets(labels: np.ndarray, targets: BinnedTargets) -> tuple[np.nd
     counted = (np.arange(width) < targets.n_tasks).astype(np.float32)
     if targets.n_tasks <= width:
         return targets.by_table(labels)[0], counted
-    signs = np.random.default_rng(0).choice(np.float32([-1, 1]), (targets.n_tasks, width))
+    signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (targets.n_tasks, width))
     return signs[labels.astype(np.intp)], counted

@@ -52,7 +52,10 @@ class Pilot:
         self._window_rows = plan.window_rows
 
     def held_out(self, scales: np.ndarray) -> tuple[float, np.ndarray]:
-        """Go on at these scales. Returns the mean held-out loss, and those rows' decision values."""
+        """Go on at these scales.
+
+        Returns the mean held-out loss, and those rows' decision values.
+        """
         run, targets = self.run, self.run.targets
         run.rescale(scales)
         run.ascend(PASSES)

@@ -100,7 +100,10 @@ class BinnedPlan:
         return int(min(most, self.n_rows * self.n_kernels))
 
     def buckets_for(self, bins: np.ndarray) -> np.ndarray:
-        """Each kernel's buckets, from its number of bins. If they are too many, the largest yield."""
+        """Each kernel's buckets, from its number of bins.
+
+        If they are too many, the largest yield.
+        """
         roomy = np.ceil(bins / np.where(bins < SMALL_TABLE, SMALL_LOAD, LOAD))
         ascending, most = np.sort(bins), max(self.most_bins, CAPACITY * len(bins))
         levels = (most - (np.cumsum(ascending) - ascending)) / np.arange(len(bins), 0, -1)

@@ -27,7 +27,8 @@ from oocmkl.training.binned.targets import BinnedTargets
 from oocmkl.training.prepare.labels import Labels
 from oocmkl.training.prepare.shards import Shard, Shards
 
-# After its codes a record has the row's label, as a float64; its weight, as a float32; and its number.
+# After its codes a record has the row's label, as a float64; its weight, as a float32; and its
+# number.
 LABEL, WEIGHT, NUMBER, TRAILER = slice(-4, -2), -2, -1, 4
 # The folder of the store, and the version of its records.
 FOLDER, VERSION = "codes", 1
@@ -172,7 +173,10 @@ class ShuffledRows:
 
 
 class BinWindows:
-    """The solver's `Windows`. Slots are looked up anew in each pass, while the last window ascends."""
+    """The solver's `Windows`.
+
+    Slots are looked up anew in each pass, while the last window ascends.
+    """
 
     def __init__(
         self, rows: ShuffledRows, index: BinIndex, targets: BinnedTargets, cost: float, threads: int

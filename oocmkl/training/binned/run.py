@@ -54,11 +54,12 @@ class BinnedStatus(Status):
 
 
 class BinnedRun(Run):
-    """With `settling`, the scales are first adjusted so that the search's kernel is near the optimum.
+    """With `settling`, the scales are first adjusted so that the search's kernel is near the
+    optimum.
 
     The search fixes only each product d s. The first passes solve at those products, and show how
-    much each kernel is used. Each d is then set to the weight that 2-norm MKL gives a kernel so used,
-    and s to the rest. From there on the scales are fixed, and SPG moves the weights.
+    much each kernel is used. Each d is then set to the weight that 2-norm MKL gives a kernel so
+    used, and s to the rest. From there on the scales are fixed, and SPG moves the weights.
     """
 
     layout = "solve"

@@ -38,7 +38,8 @@ PATIENCE, LEAST_SHARE, NOISE_NATS = 12, 1e-3, 3.0
 # The most picks of one trial. No trial on stretches begins once there are so many: in a file
 # without an order, and in one with.
 MOST_IN_TRIAL, ENOUGH, ENOUGH_IF_ORDERED = 160, 120, 90
-# A kernel's scale is this share of the one that scored best, which is taken to be at most the second.
+# A kernel's scale is this share of the one that scored best, which is taken to be at most the
+# second.
 SCALE_SHARE, MOST_SCALE = 0.15, 0.5
 # Rows in which a feature's distinct values are counted.
 COUNTED_ROWS = 1 << 16
@@ -180,7 +181,7 @@ class BinSearch(Run):
         for place, pick in enumerate(picks):
             at_random = state.at_random and place >= state.trial_starts[-1]
             scales.setdefault(pick.cuts, [0.0, 0.0])[int(at_random)] += min(pick.scale, MOST_SCALE)
-        trials = max(1, np.count_nonzero(state.trial_starts < len(picks)))
+        trials = max(1, int((state.trial_starts < len(picks)).sum()))
         mean_weight = float(weights_of(self.records).mean(dtype=float))
         return list(scales), SCALE_SHARE / trials / mean_weight * np.array(list(scales.values())).T
 

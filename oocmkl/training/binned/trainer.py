@@ -59,7 +59,8 @@ STOPPED_PASSES, STOPPED_ROWS = 2, 1 << 16
 # Before a solve is handed over it has seen so many rows, so that a stop never leaves a constant.
 FIRST_ROWS = 1 << 18
 # For a plan: rough seconds for each row and kernel of a pass, and for each row of a search, with
-# one task; the usual kernels, passes and bins for each row; and the size of a file without its bins.
+# one task; the usual kernels, passes and bins for each row; and the size of a file without its
+# bins.
 PASS_SECONDS, SEARCH_SECONDS = 8e-9, 1.2e-5
 USUAL_KERNELS, USUAL_PASSES, HEADER_BYTES, FEATURE_BYTES = 150, 15, 1 << 18, 17 << 10
 
@@ -225,7 +226,10 @@ class BinnedTrainer(Trainer):
     def _solve(
         self, kernels: list[Cuts], scales: np.ndarray, d: np.ndarray | None, searched: bool
     ) -> BinnedRun:
-        """Begin the solve. A search's `scales` are the products with weights that are yet to be set."""
+        """Begin the solve.
+
+        A search's `scales` are the products with weights that are yet to be set.
+        """
         assert self._point is not None
         index = build_index(self.rows, kernels, self.sizing, self.context.workers)
         if searched:
