@@ -105,7 +105,7 @@ def plan_of(inputs: Inputs, settings: Settings, context: Context) -> Plan:
     chosen = trainer_for(survey, settings, context)
     estimate, n_rows = chosen.plan(), survey.labels.n_weighted
     others = _other_trainers(chosen)
-    seconds = {name: trainer.seconds() for name, trainer in others.items() if name != "centres"}
+    seconds = {name: others[name].seconds() for name in others.keys() & {"exact", "pairs"}}
     on_centers = estimate if estimate.centers else None
     with suppress(KeyError, ValueError):  # Centres may not serve this problem, or this budget.
         on_centers = others["centres"].plan()

@@ -143,7 +143,7 @@ def add_values(
     width: tuple,
     margins: np.ndarray,
 ) -> None:
-    """After `scatter`: add `step` times the bins' values to the margins of the rows `start:stop`."""
+    """After `scatter`: add `step` times the bins' values to these rows' margins."""
     for first in range(start, stop, BLOCK):
         count = min(BLOCK, stop - first)
         _gather(rows, cuts, bits, first, count, work, width)

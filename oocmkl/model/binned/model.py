@@ -162,7 +162,7 @@ class BinnedModel(Model):
 
     @cached_property
     def _table(self) -> np.ndarray:
-        """The coefficients as a read-only view, so that one compiled loop serves a mapped file too."""
+        """A read-only view of the coefficients, so that one compiled loop serves any model."""
         table = np.asarray(self.coefficients).view()
         table.flags.writeable = False
         return table

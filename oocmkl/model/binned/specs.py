@@ -34,7 +34,7 @@ def resolved(specs: Sequence[Binned], schema: Schema) -> tuple[list[Feature], li
 
 
 def _entries(features: Any, schema: Schema) -> list[list[tuple[int, str | None]]]:
-    """For each entry of `features`: its columns, each with the part of the calendar that is meant."""
+    """For each entry of `features`: its columns, each with any part of the calendar."""
     features = slice(None) if features is None else features
     entries: list[list[tuple[int, str | None]]] = []
     for entry in features if isinstance(features, list | tuple | np.ndarray) else [features]:
@@ -50,7 +50,7 @@ def _entries(features: Any, schema: Schema) -> list[list[tuple[int, str | None]]
 
 
 def _for_each(spec: Binned, name: str, entries: list[list[Any]]) -> list[Any]:
-    """A setting for each column, from one for all, for each entry of `features` or for each column."""
+    """A setting for each column, from one for all, for each entry or for each column."""
     values, sizes = getattr(spec, name), [len(entry) for entry in entries]
     if np.ndim(values) == 0:
         return [values] * sum(sizes)

@@ -25,7 +25,7 @@ LOGISTIC_REACH = 3.0
 
 
 class Booster:
-    """The fitted rows lie first and the held-out ones after them, each padded with rows of no cost."""
+    """The fitted rows come first, then the held-out ones. Rows of no cost pad each part."""
 
     def __init__(
         self,

@@ -88,7 +88,7 @@ class BinnedPlan:
 
     @property
     def _bin_bytes(self) -> float:
-        """A bin's sums, its coefficients in the model, and its place in the index and its copies."""
+        """A bin's sums, its coefficients in the model, and its place in the index."""
         return 4 * (self.padded_tasks + self.n_tasks) + 2 * BUCKET_BYTES / LOAD + 4
 
     @property
