@@ -21,7 +21,7 @@ from oocmkl.training.settings import Settings
 # The factors, which are tried in turn. A solve takes longer at each, so one must lower the held-out
 # loss by the given share.
 FACTORS, LEAST_GAIN = (0.25, 0.6, 1.4, 3.2), (0, 0, 0.002, 0.015)
-PASSES, MOST_FITTED, MOST_HELD = 2, 200_000, 100_000
+PASSES, MOST_FITTED, MOST_HELD = 2, 120_000, 60_000
 # The kernels from random rows stay unless they raise the loss on stretches by this share.
 MOST_HARM = 0.005
 
