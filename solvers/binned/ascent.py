@@ -16,8 +16,9 @@ from oocmkl.solvers.losses.smooth import SlopeForm
 
 # The slots in a cache line.
 LINE = 16
-# The rows by which prefetching runs ahead.
-AHEAD = 1
+# The rows by which prefetching runs ahead. The even kernels are fetched while a row reads, and the
+# odd ones while it writes, so that the memory is always busy.
+AHEAD = 2
 # A row's sum is split over so many accumulators, so that no addition waits for the last.
 UNROLLED = 4
 # A logistic step ends once Newton's moves the margin less than this. The error is its square.
@@ -65,7 +66,6 @@ def _term(
 @compiled
 def ascend(
     slots: np.ndarray,
-    large: np.ndarray,
     partial: np.ndarray,
     table: np.ndarray,
     weights: np.ndarray,
@@ -81,8 +81,8 @@ def ascend(
 ) -> None:
     """One step for each row, in order, in the `active` tasks. beta is cost times slope.
 
-    `weights` (kernels, tasks) has the kernels' values on their diagonal. `large` lists those whose
-    tables are worth prefetching, and `partial` those in which many rows have no bin. `margins` gets
+    `weights` (kernels, tasks) has the kernels' values on their diagonal. `partial` lists those in
+    which many rows have no bin. `margins` gets
     each row's decision values before its step.
     """
     w, n_kernels = len(width), len(slots)
@@ -93,14 +93,14 @@ def ascend(
         a, b, c, d = load_few(intercepts, 0, width), zero, zero, zero
         for k in range(0, n_kernels, UNROLLED):
             a += _term(slots, i, k, table, weights, width)
+            prefetch(table, w * slots[unsigned(k), unsigned(i + AHEAD)])
             b += _term(slots, i, k + 1, table, weights, width)
             c += _term(slots, i, k + 2, table, weights, width)
+            prefetch(table, w * slots[unsigned(k + 2), unsigned(i + AHEAD)])
             d += _term(slots, i, k + 3, table, weights, width)
         store(margins, i * w, (a + b) + (c + d))
         for k in range(i % LINE, n_kernels, LINE):  # Too many streams for the processor to follow.
             prefetch(slots, k * slots.shape[1] + i + 2 * LINE)
-        for large_kernel in large:
-            prefetch(table, w * slots[large_kernel, unsigned(i + AHEAD)])
         diagonal = whole
         for k in partial:  # Without this, a row that lacks many bins would take too short a step.
             diagonal -= load_few(weights, k * w, width) * float32(slots[unsigned(k), i] == 0)
@@ -118,6 +118,7 @@ def ascend(
         if moved:
             change = load_few(scratch, 0, width)
             for k in range(n_kernels):
+                prefetch(table, w * slots[k | 1, i + AHEAD])
                 place = w * slots[k, i]
                 store(table, place, load_few(table, place, width) + change)
             store(table, 0, zero)

@@ -19,8 +19,6 @@ from oocmkl.solvers.certificate import ERROR_FACTOR
 from oocmkl.solvers.losses.smooth import SmoothLoss
 from oocmkl.solvers.protocols import Bounds, Goal, InnerSolver, Zeros
 
-# A kernel's table is prefetched from this many bytes.
-LARGE_TABLE = 16 << 10
 # The bins of each kernel whose sums are added up again in float64. Their order is that of a hash.
 AUDITED_BINS, FEWEST_AUDITED_BINS = 256, 8
 # Windows that each thread audits in one step.
@@ -124,8 +122,6 @@ class BinnedSolver(InnerSolver):
         self._d, (n_tables, _, width) = list(d), state.sums.shape
         self._shape, self._width = (n_tables, width), (0,) * width
         self._intercepts = self._by_table(problem.intercepts)
-        sizes = 4 * width * np.diff(windows.slot_starts)
-        self._large = np.flatnonzero(sizes >= LARGE_TABLE).astype(np.uint32)
         self._ahead: tuple[tuple[int, int], Window] | None = None
         self._squares: np.ndarray | None = None
 
@@ -234,7 +230,6 @@ class BinnedSolver(InnerSolver):
             slopes, f = before.copy(), np.empty_like(before)
             ascend(
                 window.slots,
-                self._large,
                 window.partial,
                 state.sums[table],
                 factors[table],
