@@ -54,6 +54,14 @@ def task_memory(most: int, beside: int = 0, least: int = 1) -> int:
     return min(most, int(share * limit) - beside)
 
 
+def has_room(shared: int, for_each_thread: int) -> bool:
+    """Whether this task's worker may hold these bytes for all of its tasks, and those for each."""
+    worker = worker_limits()
+    if worker is None or not worker.memory:
+        return True
+    return shared + for_each_thread * worker.threads <= WORKER_MEMORY_SHARE * worker.memory
+
+
 def worker_threads(client: Client) -> int:
     """The tasks that the cluster can run at once now."""
     return sum(client.nthreads().values())

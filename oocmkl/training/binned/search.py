@@ -18,6 +18,7 @@ from oocmkl.kernels.binned.keys import Cuts
 from oocmkl.model.binned.coding import Coding
 from oocmkl.model.binned.model import cuts_in, cuts_to_arrays
 from oocmkl.training.binned.boosting import Booster
+from oocmkl.training.binned.cluster import ClusterScorer
 from oocmkl.training.binned.plan import MOST_PICKS, BinnedPlan
 from oocmkl.training.binned.proposals import Candidate, Proposer
 from oocmkl.training.binned.rows import TRAILER, ShuffledRows, weights_of
@@ -113,10 +114,26 @@ class BinSearch(Run):
     def _trial_picks(self) -> list[Candidate]:
         return self.state.picks[self.state.trial_starts[-1] :]
 
+    @property
+    def _fold(self) -> int | None:
+        return None if self.state.at_random else len(self.state.trial_starts) - 1
+
+    @cached_property
+    def _cluster(self) -> ClusterScorer | None:
+        return ClusterScorer.of(self.records, self.splitter, self.targets, self.plan, self.context)
+
+    def _scored(self, candidates: list[Candidate]) -> list[Candidate]:
+        # The sample is sent first, so that its pickle is freed before the booster is built.
+        cluster, booster = self._cluster, self._resumed_booster()
+        if cluster is None:
+            return self.context.workers.map(booster.scored, candidates)
+        results = cluster.scored(candidates, self._fold, self._trial_picks)
+        pairs = zip(results, candidates, strict=True)
+        return [result or booster.scored(candidate) for result, candidate in pairs]
+
     def _resumed_booster(self) -> Booster:
         if self._booster is None:
-            state = self.state
-            parts = self.splitter.parts(None if state.at_random else len(state.trial_starts) - 1)
+            parts = self.splitter.parts(self._fold)
             booster = Booster(self.records, parts, self.targets, self.plan.search_bits)
             for pick in self._trial_picks:
                 self.context.check()
@@ -138,9 +155,9 @@ class BinSearch(Run):
 
     def step(self) -> None:
         """One round."""
-        state, booster = self.state, self._resumed_booster()
         candidates = sorted(self._candidates(), key=lambda each: -each.bins)  # The slowest first.
-        scored = self.context.workers.map(booster.scored, candidates)
+        scored = self._scored(candidates)
+        state, booster = self.state, self._resumed_booster()
         best, *others = sorted(scored, key=lambda each: -each.gain)
         for each in [best] if len(state.losses) else scored:
             state.merits[[cut.feature for cut in each.cuts]] += max(each.gain, 0) / len(each.cuts)
@@ -190,6 +207,8 @@ class BinSearch(Run):
 
     def release(self) -> None:
         """Free the sample, to make room for the solve. It is drawn again if it is needed."""
+        if cluster := vars(self).pop("_cluster", None):
+            cluster.release()
         for name in "records", "splitter":
             vars(self).pop(name, None)
 
