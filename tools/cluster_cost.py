@@ -3,7 +3,8 @@
 A pass carries one working set's changes to the margins of all awake rows. With the rows divided
 among machines, each would be sent the changed rows and would send back margins for the next
 working set. This measures the passes of real fits on Covertype, and then moves as many bytes
-through a cluster of two local workers.
+through a cluster of two local workers. The part `windows` does the same for a window of the solve
+on binned kernels.
 
     python -m tools.cluster_cost
 """
@@ -11,17 +12,19 @@ through a cluster of two local workers.
 import argparse
 import time
 import warnings
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
 import numpy as np
 
+from tools.clicks import clicks
 from tools.problems import PROBLEMS, Problem
 from tools.report import Row, parser_for, run_parts
 
 MACHINES = 2
-ROUND_TRIPS = 15
+ROUND_TRIPS, WINDOWS = 15, 8
 GIGABIT = 1e9 / 8  # bytes a second
 
 
@@ -102,11 +105,52 @@ def passes(args: argparse.Namespace) -> Iterator[Row]:
             }
 
 
+def measure_windows(n_rows: int) -> Row:
+    """The median window among the last of a fit on binned kernels."""
+    from oocmkl import MKLClassifier
+    from oocmkl.solvers.binned import solver
+
+    ascend, windows = vars(solver)["ascend"], deque[tuple[float, np.ndarray]](maxlen=WINDOWS)
+
+    def timed(slots: np.ndarray, *arguments: Any) -> None:
+        began = time.thread_time()
+        ascend(slots, *arguments)
+        windows.append((time.thread_time() - began, slots))
+
+    table = clicks(n_rows, 1)[0]
+    with mock.patch.object(solver, "ascend", timed):
+        model = MKLClassifier("binned", tol=0.01, random_state=0)
+        model.fit(table.drop_columns("clicked"), table["clicked"].to_numpy())
+    slots = windows[-1][1]
+    return {
+        "window_rows": slots.shape[1],
+        "kernels": len(model.kernels_),
+        "ascent_seconds": float(np.median([seconds for seconds, _ in windows])),
+        "slots_bytes": slots.nbytes,
+        "updates_bytes": 8 * len(np.unique(slots)),  # a slot and its change, for each bin
+    }
+
+
+def windows(args: argparse.Namespace) -> Iterator[Row]:
+    """Each worker either finds a window's slots, or ascends one and swaps its table updates."""
+    from distributed import Client
+
+    row = measure_windows(args.clicks)
+    slots, updates = MACHINES * row["slots_bytes"], row["updates_bytes"]
+    with local_cluster() as cluster, Client(cluster) as client:
+        yield row | {
+            "empty_trip_seconds": round_trip(client, 0, 0),
+            "slots_trip_seconds": round_trip(client, 0, slots),
+            "updates_trip_seconds": round_trip(client, updates, MACHINES * updates),
+        }
+
+
 def main() -> None:
-    parts = {"passes": passes}
+    parts = {"passes": passes, "windows": windows}
     parser = parser_for(__doc__, parts)
     parser.add_argument("--rows", type=int, nargs="+", default=[20_000, 100_000, 581_012])
     parser.add_argument("--seconds", type=float, default=6, help="the most for each fit")
+    parser.add_argument("--clicks", type=int, default=1 << 18, help="rows, for windows")
     run_parts(parser.parse_args(), parts)
 
 

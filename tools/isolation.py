@@ -52,6 +52,7 @@ class Outcome:
     value: Any = None  # what the job returned, if it did
     seconds: dict[str, float] = field(default_factory=dict)  # of each phase
     added_memory: int = 0  # the peak in any phase, above the start of the first
+    baseline: int = 0  # the memory at that start
     signalled_at: float | None = None  # by time.time()
     exit_code: int | None = None
 
@@ -97,10 +98,11 @@ def isolated(
 
 
 def _watch(process: psutil.Process, pipe: Connection, limit: float, signal: int | None) -> Outcome:
-    outcome, phase, began, baseline = Outcome(), "", 0.0, 0
+    outcome, phase, began = Outcome(), "", 0.0
     while True:
         if phase:
-            outcome.added_memory = max(outcome.added_memory, anonymous_memory(process) - baseline)
+            added = anonymous_memory(process) - outcome.baseline
+            outcome.added_memory = max(outcome.added_memory, added)
             outcome.seconds[phase] = time.monotonic() - began  # Stands if the job dies here.
         if phase == "fit" and outcome.seconds[phase] >= limit and not outcome.signalled_at:
             outcome.signalled_at = time.time()
@@ -114,7 +116,7 @@ def _watch(process: psutil.Process, pipe: Connection, limit: float, signal: int 
                 outcome.seconds[phase] = time.monotonic() - began
             return outcome
         if event == "began":
-            phase, began, baseline = name, time.monotonic(), baseline or content
+            phase, began, outcome.baseline = name, time.monotonic(), outcome.baseline or content
         elif event == "ended":
             phase, outcome.seconds[name] = "", content
         else:

@@ -73,3 +73,23 @@ def draw_scores(rows: list[Row], path: Path) -> None:
     axes.grid(alpha=0.3)
     axes.legend(frameon=False)
     figure.savefig(path, dpi=DOTS_PER_INCH)
+
+
+def draw_curves(rows: list[Row], path: Path) -> None:
+    """For each table, each side's held-out score against its time."""
+    from matplotlib.figure import Figure
+
+    rows = sorted((row for row in rows if "value" in row), key=lambda row: row["fit_seconds"])
+    scores = dict(sorted({row["table"]: row["score"] for row in rows}.items()))
+    figure = Figure((0.5 + 3.4 * len(scores), 3.4), layout="constrained")
+    panels = figure.subplots(1, len(scores), squeeze=False)[0]
+    for axes, (table, score) in zip(panels, scores.items(), strict=True):
+        for side in sorted({row["side"] for row in rows}, reverse=True):
+            runs = [row for row in rows if (row["table"], row["side"]) == (table, side)]
+            seconds, values = ([row[name] for row in runs] for name in ("fit_seconds", "value"))
+            axes.plot(seconds, values, "o-", label=side)
+        axes.set(title=table, xlabel="seconds to train")
+        axes.set(xlim=(0, None), ylabel=f"held-out {score.replace('2', '²')}")
+        axes.grid(alpha=0.3)
+    panels[0].legend(frameon=False)
+    figure.savefig(path, dpi=DOTS_PER_INCH)

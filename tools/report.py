@@ -18,7 +18,7 @@ def parser_for(description: str | None, parts: Mapping[str, Part]) -> argparse.A
     )
     add = parser.add_argument
     add("--parts", nargs="+", choices=list(parts), default=list(parts), help="default: all")
-    add("--data", type=Path, default=Path("../shared/data"), help="folder of the data sets")
+    add("--data", type=Path, default=Path("data"), help="folder of the data sets")
     add("--out", type=Path, help="append each result to this file as a line of JSON")
     return parser
 
