@@ -139,7 +139,8 @@ class BinnedSolver(InnerSolver):
         return self._by_table(factors)
 
     def ready(self, group: int) -> bool:
-        return self.state.waiting[group] == NOTHING
+        """A group that a tighter tolerance reopens must not join a pass that has begun."""
+        return self.state.waiting[group] == NOTHING and not self.state.done
 
     def set_weights(self, group: int, d: np.ndarray) -> None:
         self._d[group] = d

@@ -11,6 +11,7 @@ from oocmkl.kernels import RBF, Laplacian, Linear
 from oocmkl.regularizers import ElasticNet
 from oocmkl.solvers.certificate import Verdict, verdict
 from oocmkl.storage.rows.widened import widened
+from tests.binned_reference import KERNELS, assert_optimal
 from tests.reference import AS_GIVEN, kernels, norm, problem
 
 WIDTHS = [RBF(gamma=[1 / 64, 1 / 16, 1 / 4, 1])]
@@ -122,6 +123,25 @@ def test_a_converged_fit_has_the_gap_that_it_reports(seed):
     assert model.stop_reason_ == "converged" or not model.duality_gap_ <= model.tol
     if model.stop_reason_ == "converged":
         assert_proved(model, X, y)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_a_fit_on_binned_kernels_has_the_gap_that_it_reports(seed):
+    random = np.random.default_rng(seed)
+    loss = ["logistic", "squared_hinge", "squared", "huber"][seed % 4]
+    X, y = problem(["multiclass", "regression"][seed % 4 // 2], random.integers(50, 300), seed=seed)
+    cost, lam, unit, tol = 10 ** random.uniform([-4, -1, -3, -5], [1, 2, 3, -2])
+    parameters = {"loss": loss, "C": cost, "tol": tol, "random_state": seed}
+    parameters |= [
+        {"p": random.choice([1, 1.33, 2, 8])},
+        {"p": random.choice([1, 2]), "lam": lam},
+        {"regularizer": ElasticNet(lam)},
+    ][random.integers(3)]
+    model, weights = MKLClassifier(KERNELS, **parameters), random.exponential(size=len(y))
+    if seed % 4 > 1:
+        unit = 1 if model.lam or model.regularizer else unit
+        model, y = MKLRegressor(KERNELS, epsilon=unit / 2, **parameters), unit * y
+    assert_optimal(model.fit(X, y, weights), X, y, weights)
 
 
 @pytest.mark.parametrize(

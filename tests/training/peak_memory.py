@@ -18,10 +18,12 @@ import numpy as np
 from scipy import sparse
 
 from oocmkl import MKLClassifier, load
-from oocmkl.kernels import RBF
+from oocmkl.kernels import RBF, Binned
 
 # The fits stop after this many seconds, by which time every buffer has been used.
 SECONDS = 1.5
+# Nearly every row has a bin to itself in these.
+FINE_BINS = [Binned([j % 10, j // 10 + 5, 0], 200) for j in range(40)]
 
 
 def dense(folder, n, width, classes=2):
@@ -73,6 +75,8 @@ PROBLEMS = {
     "centres": lambda f, s: (*dense(f, int(100_000 * s), 20), {"n_centers": 300}),
     "search": lambda f, s: tall(f, s, C="auto"),
     "calibration": lambda f, s: tall(f, s, probability=True, tol=0.1, max_time=None),
+    "bins": lambda f, s: (*dense(f, int(300_000 * s), 10), {"kernels": FINE_BINS}),
+    "bin search": lambda f, s: (*dense(f, int(200_000 * s), 10, 7), {"kernels": "binned"}),
 }
 
 

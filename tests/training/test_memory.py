@@ -14,7 +14,7 @@ from oocmkl.training.exact.budget import ExactBudget
 from oocmkl.training.prepare.budget import MIB
 
 PROBLEMS = ["dense", "wide", "sparse", "multiclass", "product", "stored", "kernels", "text"]
-PROBLEMS += ["pairs", "centres", "search", "calibration"]
+PROBLEMS += ["pairs", "centres", "search", "calibration", "bins", "bin search"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

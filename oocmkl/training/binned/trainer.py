@@ -53,7 +53,7 @@ from oocmkl.training.settings import Settings
 
 # The limits of this method. Rows are numbered, and costs and coefficients held, in 32 bits.
 MOST_COLUMNS, MOST_CLASSES, MOST_ROWS, COST_RANGE = 20_000, 1000, 2**32 - 1, (1e-12, 1e12)
-SPREAD_RANGE = 1e-30, 1e30
+SPREAD_RANGE, WEIGHT_RANGE = (1e-30, 1e30), (1e-20, 1e20)
 # A search that is stopped makes its model in so many passes over so many rows.
 STOPPED_PASSES, STOPPED_ROWS = 2, 1 << 16
 # Before a solve is handed over it has seen so many rows, so that a stop never leaves a constant.
@@ -115,11 +115,15 @@ class BinnedTrainer(Trainer):
                     'Use kernels=[RBF()] with n_centers="auto".'
                 )
         size = cost * labels.largest_weight * max([1.0, *(spec.scale for spec in self._specs)])
-        if not COST_RANGE[0] < size < COST_RANGE[1]:
-            raise ValueError(
-                f"C times the largest row weight and scale is {size:.3g}. Binned kernels need it "
-                f"between {COST_RANGE[0]:g} and {COST_RANGE[1]:g}: rescale the weights, or C."
-            )
+        for what, value, (low, high) in (
+            ("C times the largest row weight and scale", size, COST_RANGE),
+            ("The largest row weight", labels.largest_weight, WEIGHT_RANGE),
+        ):
+            if not low < value < high:
+                raise ValueError(
+                    f"{what} is {value:.3g}. Binned kernels need it between {low:g} and {high:g}: "
+                    "rescale the weights, or C."
+                )
         if not SPREAD_RANGE[0] < labels.spread < SPREAD_RANGE[1]:
             raise ValueError(f"The targets' spread is {labels.spread:.3g}. Rescale y towards 1.")
 
@@ -233,7 +237,8 @@ class BinnedTrainer(Trainer):
         assert self._point is not None
         index = build_index(self.rows, kernels, self.sizing, self.context.workers)
         if searched:
-            d = np.ones(len(scales))
+            d = feasible(np.ones(len(scales)), self._point)
+            scales = scales / d
         elif d is None or not d.any():
             d = initial_weights(np.ones(len(scales), bool), self.rows.shuffle.seed, self._point)
         else:
