@@ -39,6 +39,9 @@ PATIENCE, LEAST_SHARE, NOISE_NATS = 12, 1e-3, 3.0
 # The most picks of one trial. No trial on stretches begins once there are so many: in a file
 # without an order, and in one with.
 MOST_IN_TRIAL, ENOUGH, ENOUGH_IF_ORDERED = 160, 120, 90
+# Kernels times rows. Above the first, each kernel costs much and one trial is steady enough, so no
+# more begin on stretches. Above the second, the trial on random rows is left out too.
+COSTLY, TOO_COSTLY = 2.5e8, 1e9
 # A kernel's scale is this share of the one that scored best, which is taken to be at most the
 # second.
 SCALE_SHARE, MOST_SCALE = 0.15, 0.5
@@ -182,7 +185,9 @@ class BinSearch(Run):
         if count == 1:
             state.first_loss = state.losses[-1] / booster.held_weight
         enough = count == FOLDS or len(state.picks) >= (ENOUGH_IF_ORDERED if is_ordered else ENOUGH)
-        if state.at_random or self.is_out_of_time or (enough and not is_ordered):
+        cost = len(state.picks) * len(self.rows)
+        enough, wants_random = enough or cost > COSTLY, is_ordered and cost <= TOO_COSTLY
+        if state.at_random or self.is_out_of_time or (enough and not wants_random):
             state.finished = True
             return
         state.trial_starts = np.append(state.trial_starts, len(state.picks))
