@@ -76,8 +76,12 @@ def isolated(
     limit: float = float("inf"),
     signal: int | None = None,
     preloaded: bool = True,
+    only_if: Callable[[], bool] = lambda: True,
 ) -> Outcome:
-    """Run `job(meter, *arguments)`. `limit` seconds into its phase "fit", kill or signal it."""
+    """Run `job(meter, *arguments)`. `limit` seconds into its phase "fit", kill or signal it.
+
+    That waits until `only_if` holds.
+    """
     context: Any = multiprocessing.get_context("spawn")
     if preloaded and "forkserver" in multiprocessing.get_all_start_methods():
         context = multiprocessing.get_context("forkserver")
@@ -87,7 +91,7 @@ def isolated(
     child.start()
     sender.close()
     try:
-        outcome = _watch(psutil.Process(child.pid), receiver, limit, signal)
+        outcome = _watch(psutil.Process(child.pid), receiver, limit, signal, only_if)
     except BaseException:
         child.kill()
         raise
@@ -97,14 +101,25 @@ def isolated(
     return outcome
 
 
-def _watch(process: psutil.Process, pipe: Connection, limit: float, signal: int | None) -> Outcome:
+def _watch(
+    process: psutil.Process,
+    pipe: Connection,
+    limit: float,
+    signal: int | None,
+    only_if: Callable[[], bool],
+) -> Outcome:
     outcome, phase, began = Outcome(), "", 0.0
     while True:
         if phase:
             added = anonymous_memory(process) - outcome.baseline
             outcome.added_memory = max(outcome.added_memory, added)
             outcome.seconds[phase] = time.monotonic() - began  # Stands if the job dies here.
-        if phase == "fit" and outcome.seconds[phase] >= limit and not outcome.signalled_at:
+        if (
+            phase == "fit"
+            and outcome.seconds[phase] >= limit
+            and not outcome.signalled_at
+            and only_if()
+        ):
             outcome.signalled_at = time.time()
             process.kill() if signal is None else process.send_signal(signal)
         if not pipe.poll(SAMPLE_SECONDS):

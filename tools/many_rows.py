@@ -13,6 +13,7 @@ import tempfile
 import time
 from argparse import Namespace
 from collections.abc import Iterator
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -75,23 +76,32 @@ def _rows_and_cap(args: Namespace) -> tuple[int, int]:
 
 def beyond(args: Namespace) -> Iterator[Row]:
     n_rows, size = _rows_and_cap(args)
-    sizes = {"table_MiB": clicks.table_bytes(n_rows), "file_MiB": args.file.stat().st_size}
-    sizes = {name: count / MIB for name, count in (sizes | {"cap_MiB": size}).items()}
+    counts = {"table": clicks.table_bytes(n_rows), "file": args.file.stat().st_size, "cap": size}
+    sizes = {f"{name}_MiB": count / MIB for name, count in counts.items()}
     with tempfile.TemporaryDirectory() as folder:
         settings = {"workdir": Path(folder, "job"), "checkpoint_every": 20} | dict(args.set)
-        status = settings["workdir"] / "oocmkl-job/status.json"
+        status = Path(folder, "job/oocmkl-job/status.json")
         for call, limit in ("killed", args.kill_after), ("resumed", args.limit):
             drop_pages(args.file)
             with memory_cap(size) as cap:
-                outcome = isolated(_fit, args.file, cap, settings, limit=limit, preloaded=False)
+                outcome = isolated(
+                    _fit,
+                    args.file,
+                    cap,
+                    settings,
+                    limit=limit,
+                    preloaded=False,
+                    only_if=status.exists,
+                )
             row = {"call": call, "rows": n_rows, "enforced_by": cap.kind} | sizes
             saved = json.loads(status.read_bytes())["status"] if status.exists() else {}
             reached = {name: saved.get(name) for name in ("searching", "sweep", "swept")}
-            yield row | _figures(outcome) | {"had_checkpoint": bool(saved)} | reached
+            yield row | _figures(outcome) | reached
 
 
 def _boost(meter: Meter, cap: Cap, side: str, rows: CodedRows, trees: int, seconds: float) -> Row:
     cap.enter()
+    import_module(side.lower())  # outside the time
     with meter.phase("fit"):
         predict, count = TREES[side](rows, trees, time.monotonic() + seconds)
     X, y, odds = clicks.held_out()
@@ -143,7 +153,7 @@ def main() -> None:
     add("--file", type=Path, help="for beyond and trees")
     add("--set", type=_setting, nargs="+", default=[], help="parameters, as tol=0.01 max_time=60")
     add("--cap", type=parse_size, help="default: an eighth of the table")
-    add("--kill-after", type=float, default=120, help="seconds; the job must have a checkpoint")
+    add("--kill-after", type=float, default=120, help="seconds, or at the first checkpoint")
     add("--limit", type=float, default=3600, help="kill a fit after this many seconds")
     add("--sides", nargs="+", choices=list(TREES), default=list(TREES))
     add("--trees", type=int, default=1000, help="the most")

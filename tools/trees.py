@@ -22,7 +22,7 @@ from tools.clicks import TEXT
 LEAVES, RATE = 255, 0.1
 
 # A model's predictions for coded rows, and its number of trees.
-Fitted = tuple[Callable[[np.ndarray], np.ndarray], int]
+Fitted = tuple[Callable[[np.ndarray], Any], int]
 
 
 @dataclass(frozen=True)
