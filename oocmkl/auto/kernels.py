@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from oocmkl.auto.likelihood import PAIR_BYTES, Component, Posterior, learn_rates
-from oocmkl.auto.sample import draw_sample
-from oocmkl.context import Context, log
+from oocmkl.auto.sample import MOST_BLOCKS, draw_sample
+from oocmkl.context import Context
 from oocmkl.data import Dataset, Schema, open_training
 from oocmkl.data.read_context import ReadContext
 from oocmkl.kernels import RBF, Laplacian
@@ -24,7 +24,6 @@ from oocmkl.training.prepare import budget
 from oocmkl.training.prepare.budget import row_bytes_of
 from oocmkl.training.prepare.catalogue import default_kernels
 from oocmkl.training.prepare.label_checks import several_targets_error
-from oocmkl.training.prepare.shards import OneShard
 from oocmkl.training.prepare.survey import Inputs, Survey
 from oocmkl.training.settings import Settings
 
@@ -39,8 +38,6 @@ COMPONENTS = {
     "additive": Component(power=1, ranks=True, sharpness=0.1, freedom=0.0),
 }
 
-# The exact solver is the more accurate, and its time grows with the square of the rows.
-MOST_EXACT_ROWS = 50_000
 
 # epsilon, as a share of the leave-one-out error. More gives fewer support vectors.
 EPSILON_SHARE = 0.4
@@ -61,11 +58,11 @@ class KernelChoice:
 
 
 def with_chosen_kernels(
-    survey: Survey, settings: Settings, context: Context
-) -> tuple[Inputs, Settings]:
+    survey: Survey, settings: Settings, context: Context, n_blocks: int = MOST_BLOCKS
+) -> Settings:
     """The settings with a list of kernels in place of "auto", and with what else the data decides.
 
-    Rows of weight zero play no part.
+    It learns from up to `n_blocks` blocks of rows. Rows of weight zero play no part.
     """
     survey.data.report_encoding()
     if settings.combine != "sum":
@@ -74,43 +71,33 @@ def with_chosen_kernels(
         raise ValueError('With kernels="auto" the number of weights is not known. Leave init out.')
     if survey.labels.classes is None and survey.labels.coding.n_tasks > 1:
         raise several_targets_error('kernels="auto"')
-    if _moves_to_centers(n_rows := survey.labels.n_weighted, settings):
-        log.warning(f'With {n_rows:,} rows, kernels="auto" trains on centres (n_centers="auto").')
-        settings = replace(settings, n_centers="auto")
-        # On centres a date also gives the parts of the calendar, which need scales too.
-        dated = open_training(
-            survey.data, labelled=False, calendar=True, context=ReadContext.of(context)
-        )
-        inputs = survey.inputs.with_data(dated)
-        survey = Survey(inputs, OneShard(inputs.rows), survey.labels, context.workdir is not None)
-    data, choice = survey.data, _remembered(survey, settings, context)
+    data, choice = survey.data, _remembered(survey, settings, context, n_blocks)
     kernels = _kernels(choice, data.schema, settings.scale is not None) if choice.columns else []
     if not choice.whole:
         kernels += default_kernels(data.schema, "sum")
     settings = replace(settings, kernels=kernels)
     if settings.loss_name == "epsilon_insensitive" and settings.epsilon is None and choice.columns:
         settings = replace(settings, epsilon=_rounded(EPSILON_SHARE * choice.residual))
-    return survey.inputs, settings
+    return settings
 
 
-def _moves_to_centers(n_rows: int, settings: Settings) -> bool:
-    """Whether there are too many rows for the exact solver, and no setting requires it."""
-    decided = (settings.n_centers, settings.loss, settings.epsilon) != (None, None, None)
-    if decided or n_rows <= MOST_EXACT_ROWS:
-        return False
-    try:
-        replace(settings, n_centers="auto")
-    except ValueError:  # `Settings` knows what conflicts with centres.
-        return False
-    return True
+def on_centers(inputs: Inputs, settings: Settings, context: Context) -> tuple[Inputs, Settings]:
+    """The problem on centres, where a date also gives the parts of the calendar."""
+    dated = open_training(
+        inputs.data, labelled=False, calendar=True, context=ReadContext.of(context)
+    )
+    kernels = None if settings.kernels is None else "auto"
+    return inputs.with_data(dated), replace(settings, kernels=kernels, n_centers="auto")
 
 
-def _remembered(survey: Survey, settings: Settings, context: Context) -> KernelChoice:
+def _remembered(
+    survey: Survey, settings: Settings, context: Context, n_blocks: int
+) -> KernelChoice:
     """The workdir's choice, or a new one. A job keeps its kernels on any machine and budget."""
     data, memory = survey.data, _free_memory(survey.source, context.memory)
     stats = survey.statistics(memory // 2)
     targets = Targets.of(survey, Spill(memory // 16, lambda: context.folder("spill")).zeros)
-    choose = partial(_choose, data, targets, stats, settings.draw_seed(), memory, context)
+    choose = partial(_choose, data, targets, stats, settings.draw_seed(), memory, n_blocks, context)
     if context.workdir is None:
         return choose()
     seed = settings.to_json()["random_state"]
@@ -137,9 +124,15 @@ def _free_memory(source: Source, memory: int) -> int:
 
 
 def _choose(
-    data: Dataset, targets: Targets, stats: Statistics, seed: int, memory: int, context: Context
+    data: Dataset,
+    targets: Targets,
+    stats: Statistics,
+    seed: int,
+    memory: int,
+    n_blocks: int,
+    context: Context,
 ) -> KernelChoice:
-    if (sample := draw_sample(data, targets, stats, seed, memory)) is None:
+    if (sample := draw_sample(data, targets, stats, seed, memory, n_blocks)) is None:
         return KernelChoice([], [], [], 0.0, whole=False)
     side_by_side = sum(PAIR_BYTES * len(block.outputs) ** 2 for block in sample.blocks)
     workers = context.workers if side_by_side <= memory // 2 else context.workers.alone()

@@ -48,14 +48,14 @@ class LearningSample:
 
 
 def draw_sample(
-    data: Dataset, targets: Targets, stats: Statistics, seed: int, memory: int
+    data: Dataset, targets: Targets, stats: Statistics, seed: int, memory: int, n_blocks: int
 ) -> LearningSample | None:
     """The sample, or None if the targets or all of the columns are constant.
 
     It leaves half of `memory` for the matrices of a block.
     """
     block_rows = min(BLOCK_ROWS, isqrt(memory // 2 // PAIR_BYTES))
-    most_rows = min(MOST_BLOCKS * block_rows, memory // 4 // row_bytes_of(data.source))
+    most_rows = min(n_blocks * block_rows, memory // 4 // row_bytes_of(data.source))
     rows = _choose_rows(targets, most_rows, np.random.default_rng(seed))
     none = np.zeros(data.source.shape[1], bool)
     scaler = Scaler.learn(stats, Roles(none, none, none), standardize=True)

@@ -2,15 +2,17 @@
 
 import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import AbstractContextManager, closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from oocmkl.auto.method import fit_automatically
 from oocmkl.data import Dataset
 from oocmkl.data.groups import has_groups
 from oocmkl.data.input import Input, open_for_fits
+from oocmkl.data.partitions import Partitioned
 from oocmkl.estimators.model_attributes import ModelAttributes
 from oocmkl.model.base import ENDINGS, Header, Model
 from oocmkl.model.calibration import Link
@@ -23,11 +25,11 @@ from oocmkl.model_selection.scoring import check_scoring
 from oocmkl.model_selection.search import cv_results
 from oocmkl.model_selection.study import open_study
 from oocmkl.model_selection.tuning import Tuning, plan, train
+from oocmkl.runtime.cluster import active_client
 from oocmkl.solvers.spg.loop import Method
-from oocmkl.training.fit import fit_once
 from oocmkl.training.forecast import Plan
 from oocmkl.training.job.supervisor import HISTORY_COLUMNS
-from oocmkl.training.methods import method_for
+from oocmkl.training.methods import is_large, may_choose_method, method_for
 from oocmkl.training.parameter_values import BOOLEAN
 from oocmkl.training.parameters import (
     PARAMETERS,
@@ -62,6 +64,11 @@ class TrainedWith(NamedTuple):
 def flat(values: np.ndarray) -> np.ndarray:
     """Values of shape (rows, tasks), as a vector if there is one task."""
     return values[:, 0] if values.shape[1] == 1 else values
+
+
+def _is_remote(data: Dataset) -> bool:
+    """Whether the workers of a cluster decode the labels, as they do if they read the table."""
+    return isinstance(data.labels, Partitioned)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -117,9 +124,9 @@ class Estimator(ModelAttributes, RunParameters, ModelParameters):
         )
 
     def _is_plain_fit(self) -> bool:
-        """Whether `fit` has no C or kernels to choose, and no probabilities to calibrate."""
+        """Whether `fit` has no C to choose, and no probabilities to calibrate."""
         tuning = self._tuning()
-        return not (tuning.choose_cost or tuning.probability or self._settings().chooses_kernels)
+        return not (tuning.choose_cost or tuning.probability)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the kernel weights and the SVM. If X is a file with labels, y may be left out."""
@@ -135,7 +142,8 @@ class Estimator(ModelAttributes, RunParameters, ModelParameters):
         if self.warm_start and hasattr(self, "_model"):
             start = self._model, replace(settings, C=self._trained_with.C or settings.C)
         if self._is_plain_fit():
-            self._adopt(fit_once(X, y, sample_weight, settings, start), settings.to_json())
+            model, settings = fit_automatically(X, y, sample_weight, settings, start)
+            self._adopt(model, settings.to_json())
             yield
             return
         tuning = self._tuning(validation)
@@ -250,13 +258,21 @@ class Estimator(ModelAttributes, RunParameters, ModelParameters):
         self.warm_start = True
         self._adopt(earlier.fitted_model, earlier._parameters)
 
-    def opened(self, X: Input, many_fits: bool = False) -> AbstractContextManager[Dataset]:
+    @contextmanager
+    def opened(self, X: Input, many_fits: bool = False) -> Iterator[Dataset]:
         """X, read once as `fit` would read it. With `many_fits` it also serves folds and paths."""
         settings = self._settings()
         is_one_fit = self._is_plain_fit() and not (many_fits or has_groups(self.kernels, X.files))
         on_workers = is_one_fit and method_for(settings).streams
         resources = self.memory, self.n_jobs, self.workdir
-        return open_for_fits(X, settings.nu is None, on_workers, *resources)
+        if is_one_fit and not on_workers and active_client() and may_choose_method(settings):
+            # As in `open_inputs`, a table stays on the workers only if it turns out to be long.
+            with open_for_fits(X, True, True, *resources) as data:
+                if is_large(data.source.shape[0]) or not _is_remote(data):
+                    yield data
+                    return
+        with open_for_fits(X, settings.nu is None, on_workers, *resources) as data:
+            yield data
 
     def cross_validate(
         self,

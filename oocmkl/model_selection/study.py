@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from oocmkl.auto.kernels import with_chosen_kernels
+from oocmkl.auto.method import Effort, choose, chooses_method
 from oocmkl.context import Context, cancellation, holding, open_context
 from oocmkl.data import Dataset
 from oocmkl.model.base import Model
@@ -68,7 +68,7 @@ class Study:
     threads: int
     deadline: float  # on the monotonic clock
     seed: int  # of the folds
-    auto_kernels: bool  # whether the user asked for "auto"; `settings` may hold the chosen list
+    auto_kernels: bool  # whether each fold chooses again; `settings` may hold the first choice
 
     @property
     def classes(self) -> np.ndarray | None:
@@ -91,13 +91,32 @@ class Study:
         return replace(self, survey=survey_of(inputs, self.settings, self.context))
 
     def with_kernels(self) -> "Study":
-        """The study with a list of kernels in place of "auto"."""
-        if not self.settings.chooses_kernels:
-            return self
-        with open_context(self.memory, self.threads, self.settings.workdir) as context:
-            inputs, settings = with_chosen_kernels(self.survey, self.settings, context)
-        study = replace(self, settings=settings)
-        return study if inputs is self.survey.inputs else study.with_inputs(inputs)
+        """The study with the method and the kernels that None or "auto" stand for."""
+        study, stopped = self._chosen(Effort.SEARCH)
+        if stopped is not None and is_unfinished(stopped):
+            raise Unfinished(stopped, study.settings)
+        return study
+
+    def chosen_and_fitted(self, start: Start | None) -> tuple["Study", Model]:
+        """`with_kernels` and its model, without repeating the search that made the choice."""
+        study, model = self._chosen(Effort.FIT, start)
+        if model is None:
+            (model,) = study.fit([study.settings], start)
+        return study, model
+
+    def _chosen(self, effort: Effort, start: Start | None = None) -> tuple["Study", Model | None]:
+        is_open = self.settings.kernels is None and self.auto_kernels
+        if not (is_open or self.settings.chooses_kernels):
+            return self, None
+        timed = replace(self.timed(self.settings), memory=self.memory, n_jobs=self.threads)
+        with job_context(timed) as context:
+            choice = choose(self.survey.inputs, timed, context, effort, start, self.survey)
+        limits = {name: getattr(self.settings, name) for name in ("max_time", "memory", "n_jobs")}
+        settings = replace(choice.settings, **limits)
+        study = replace(self, settings=settings, auto_kernels=isinstance(settings.kernels, list))
+        if choice.survey is not self.survey:  # Its shards have ended with that context.
+            study = study.with_inputs(choice.survey.inputs)
+        return study, choice.model
 
     def _of_fold(self, fold: Split, number: int) -> "Study":
         """The study of a fold's training rows."""
@@ -110,7 +129,8 @@ class Study:
             return study
         # The first choice of kernels saw the held-out rows. Each fold's choice has its own workdir.
         folder = workdir and store_folder(workdir, "search") / f"fold-{number + 1}"
-        study = study.with_settings(kernels="auto", workdir=folder).with_kernels()
+        kernels = None if self.settings.kernels is None else "auto"
+        study = study.with_settings(kernels=kernels, workdir=folder).with_kernels()
         return study.with_settings(workdir=workdir)
 
     def timed(self, point: Settings) -> Settings:
@@ -237,7 +257,8 @@ def open_study(X: Any, y: Any, weights: Any, settings: Settings) -> Iterator[Stu
                 if settings.max_time is None
                 else context.started + settings.max_time,
                 seed=_fold_seed(settings),
-                auto_kernels=settings.chooses_kernels,
+                auto_kernels=chooses_method(inputs, settings, context.workdir)
+                or settings.chooses_kernels,
             )
 
 

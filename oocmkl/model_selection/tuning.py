@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from oocmkl.auto.kernels import with_chosen_kernels
+from oocmkl.auto.method import Effort, choose, chooses_method
 from oocmkl.context import Stop, open_context
 from oocmkl.model.base import Model, SearchRecord
 from oocmkl.model_selection import paths
@@ -18,7 +18,7 @@ from oocmkl.model_selection.search import choose_cost
 from oocmkl.model_selection.study import Study, Unfinished, is_unfinished, open_study
 from oocmkl.training.forecast import Plan, plan_of
 from oocmkl.training.job.trainer import Start
-from oocmkl.training.opening import open_inputs, survey_of
+from oocmkl.training.opening import open_inputs
 from oocmkl.training.settings import Settings
 
 
@@ -54,10 +54,11 @@ def train(
     """
     with open_study(X, y, weights, settings) as study:
         folds = tuning.folds(study)
-        study = study.with_kernels()
-        if tuning.choose_cost and settings.workdir is not None:
-            refuse_another_job(study)
         try:
+            if tuning.choose_cost:
+                study = study.with_kernels()
+                if settings.workdir is not None:
+                    refuse_another_job(study)
             study, search = with_cost(study, folds, tuning)
         except Unfinished as stop:
             yield stop.model, stop.settings
@@ -67,7 +68,7 @@ def train(
             begun = cost_of_job(study)
             study = study.with_settings(C=begun) if begun in search["C"] else study
         with keeping_extras(settings.workdir, search, tuning.probability) as keep_calibration:
-            (model,) = study.fit([study.settings], start)
+            study, model = study.chosen_and_fitted(start)
             model = replace(model, search=search)
             yield model, study.settings
             if not tuning.probability or is_unfinished(model):
@@ -104,12 +105,12 @@ def train_path(
 
 
 def plan(X: Any, y: Any, settings: Settings) -> Plan:
-    """The plan of one fit, with the kernels that `train` would use."""
+    """The plan of one fit, with the kernels that `train` would try first."""
     with open_context(settings.memory, settings.n_jobs) as context:
         inputs, settings = open_inputs(X, y, None, settings, context)
-        if settings.chooses_kernels:
-            survey = survey_of(inputs, settings, context)
-            inputs, settings = with_chosen_kernels(survey, settings, context)
+        if settings.chooses_kernels or chooses_method(inputs, settings, None):
+            survey, settings, _ = choose(inputs, settings, context, Effort.NONE)
+            inputs = survey.inputs
         return plan_of(inputs, settings, context)
 
 

@@ -12,7 +12,7 @@ from oocmkl.storage.checkpoint import load_checkpoint
 from oocmkl.storage.scratch import remove_abandoned_folders
 from oocmkl.training.job.identity import refuse_changes
 from oocmkl.training.job.supervisor import Supervisor
-from oocmkl.training.job.trainer import Start
+from oocmkl.training.job.trainer import Start, Trainer
 from oocmkl.training.methods import method_of_checkpoint, trainer_for
 from oocmkl.training.opening import open_inputs, survey_of
 from oocmkl.training.prepare.survey import Survey
@@ -46,7 +46,14 @@ def fit(
     The first starts from the workdir's checkpoint, or else from `start`.
     """
     settings = max(points, key=lambda point: point.C or 0)  # The one that needs most precision.
-    trainer = trainer_for(survey, settings, context)
+    yield from run_trainer(trainer_for(survey, settings, context), points, start)
+
+
+def run_trainer(
+    trainer: Trainer, points: Sequence[Settings], start: Start | None
+) -> Iterator[Model]:
+    """As `fit`, for a caller that has made the trainer."""
+    settings, context = trainer.settings, trainer.context
     saved = None if context.workdir is None else context.workdir.load()
     if saved is not None:
         refuse_changes(saved.header["identity"], trainer.identity, settings)

@@ -1,10 +1,14 @@
 """The one place where the training method is chosen."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from oocmkl.context import Context
+from oocmkl.storage.checkpoint import JOB_FOLDER, LATEST, PREVIOUS, store_folder
 from oocmkl.training.binned.trainer import BinnedTrainer
 from oocmkl.training.centers.trainer import CenterTrainer
 from oocmkl.training.exact.trainer import ExactTrainer
@@ -15,6 +19,12 @@ from oocmkl.training.settings import Settings
 
 # The first that serves a problem takes it. The exact solver serves any.
 METHODS: list[type[Trainer]] = [BinnedTrainer, CenterTrainer, PairTrainer, ExactTrainer]
+
+# The exact solver is the most accurate, and its time grows with the square of the rows.
+MOST_EXACT_ROWS = 50_000
+
+# The store of a job that chooses its method, and those that show any other job to have begun.
+CHOICE_FOLDER, OTHER_FOLDERS = "chosen-method", ("chosen-kernels", "search")
 
 
 def method_for(settings: Settings, classes: np.ndarray | None = None) -> type[Trainer]:
@@ -28,3 +38,36 @@ def trainer_for(survey: Survey, settings: Settings, context: Context) -> Trainer
 
 def method_of_checkpoint(arrays: Mapping[str, np.ndarray]) -> type[Trainer]:
     return next(method for method in METHODS if method.owns(arrays))
+
+
+def is_large(n_rows: int) -> bool:
+    return n_rows > MOST_EXACT_ROWS
+
+
+def permits(settings: Settings, **changes: Any) -> bool:
+    """Whether these changes conflict with none of the other settings."""
+    try:
+        replace(settings, **changes)
+    except ValueError:
+        return False
+    return True
+
+
+def may_choose_method(settings: Settings) -> bool:
+    """Whether the settings leave a large input open to both binned kernels and centres."""
+    return (
+        (settings.kernels is None or settings.chooses_kernels)
+        and settings.epsilon is None
+        and permits(settings, kernels="binned")
+        and permits(settings, kernels="auto", n_centers="auto")
+        and not _began_without_choice(settings.workdir)
+    )
+
+
+def _began_without_choice(workdir: Any) -> bool:
+    """Whether the workdir holds a job that did not choose its method, and so must keep it."""
+    if workdir is None or store_folder(workdir, CHOICE_FOLDER).exists():
+        return False
+    checkpoints = [Path(workdir, JOB_FOLDER, name) for name in (LATEST, PREVIOUS)]
+    stores = [store_folder(workdir, name) for name in OTHER_FOLDERS]
+    return any(path.exists() for path in checkpoints + stores)

@@ -7,16 +7,17 @@ import numpy as np
 
 from oocmkl.context import Context
 from oocmkl.data.alignment import training_stack
-from oocmkl.data.dataset import open_training
+from oocmkl.data.dataset import Dataset, open_training
 from oocmkl.data.groups import has_groups, spelled_out
 from oocmkl.data.read_context import ReadContext
 from oocmkl.data.views import aligned
 from oocmkl.kernels.specs import Precomputed
 from oocmkl.kernels.validation import as_list
 from oocmkl.model.description import row_numbers
+from oocmkl.runtime.cluster import active_client
 from oocmkl.storage.arrays.matrices import open_matrix
 from oocmkl.training.cluster.shards import open_remote_inputs, shards_of
-from oocmkl.training.methods import method_for
+from oocmkl.training.methods import is_large, may_choose_method, method_for
 from oocmkl.training.prepare.labels import Labels
 from oocmkl.training.prepare.missing_views import with_flags
 from oocmkl.training.prepare.shards import OneShard, Shard
@@ -39,6 +40,12 @@ def open_inputs(
         features = row_numbers(_side_of(stack, y))
     elif remote and method.streams:
         features, y, weights = open_remote_inputs(X, y, weights, context)
+    elif remote and active_client() is not None and may_choose_method(settings):
+        # Only opening a table tells its length. A short one is for the exact solver, which reads it
+        # here.
+        opened = open_remote_inputs(X, y, weights, context)
+        if isinstance(opened[0], Dataset) and is_large(opened[0].source.shape[0]):
+            features, y, weights = opened
     data = open_training(
         features,
         labelled=labelled and y is None,

@@ -13,9 +13,12 @@ from sklearn.exceptions import ConvergenceWarning
 
 from oocmkl import MKLClassifier, MKLRegressor, load
 from oocmkl.auto import kernels as auto_kernels
+from oocmkl.auto import method
 from oocmkl.auto import sample as auto_sample
+from oocmkl.auto.method import Effort, choose
 from oocmkl.context import open_context
-from oocmkl.training.opening import open_inputs, survey_of
+from oocmkl.training import methods
+from oocmkl.training.opening import open_inputs
 
 
 def chosen(estimator, X, y, weights=None):
@@ -23,8 +26,7 @@ def chosen(estimator, X, y, weights=None):
     settings = estimator._settings()
     with open_context(settings.memory, 1) as context:
         inputs, settings = open_inputs(X, y, weights, settings, context)
-        survey = survey_of(inputs, settings, context)
-        return auto_kernels.with_chosen_kernels(survey, settings, context)[1]
+        return choose(inputs, settings, context, Effort.NONE).settings
 
 
 def friedman(n, width=8):
@@ -160,7 +162,8 @@ def test_what_contradicts_it_is_refused(given):
 
 
 def test_many_rows_move_it_to_centers_where_the_hour_of_a_date_counts(monkeypatch, tmp_path):
-    monkeypatch.setattr(auto_kernels, "MOST_EXACT_ROWS", 299)
+    monkeypatch.setattr(methods, "MOST_EXACT_ROWS", 299)
+    monkeypatch.setattr(method, "MOST_TABLE_COLUMNS", 0)
     random = np.random.default_rng(0)
     when = pd.Timestamp("2020") + pd.to_timedelta(random.uniform(0, 700, 600), "D").round("s")
     X = pd.DataFrame({"when": when, "kind": random.choice(list("ab"), 600)})
@@ -175,7 +178,7 @@ def test_many_rows_move_it_to_centers_where_the_hour_of_a_date_counts(monkeypatc
 @pytest.mark.parametrize(
     ("given", "n_centers"),
     [
-        ({}, "auto"),
+        ({"normalize": "trace"}, "auto"),
         ({"n_centers": 7}, 7),
         ({"loss": "epsilon_insensitive"}, None),
         ({"epsilon": 0.1}, None),
@@ -183,12 +186,12 @@ def test_many_rows_move_it_to_centers_where_the_hour_of_a_date_counts(monkeypatc
     ],
 )
 def test_what_was_asked_for_keeps_its_solver(given, n_centers, monkeypatch):
-    monkeypatch.setattr(auto_kernels, "MOST_EXACT_ROWS", 19)
+    monkeypatch.setattr(methods, "MOST_EXACT_ROWS", 19)
     assert chosen(MKLRegressor("auto", **given), *friedman(20)).n_centers == n_centers
 
 
 def test_pairs_keep_the_exact_solver(monkeypatch):
-    monkeypatch.setattr(auto_kernels, "MOST_EXACT_ROWS", 19)
+    monkeypatch.setattr(methods, "MOST_EXACT_ROWS", 19)
     X, _ = friedman(30)
     model = MKLClassifier("auto", multi_class="ovo").fit(X, np.arange(30) % 3)
     assert model.dual_coef_.shape[0] == 2
