@@ -21,6 +21,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from oocmkl.runtime.budget import parse_size
+from oocmkl.storage.checkpoint import JOB_FOLDER, LATEST, STATUS
 from tools import clicks
 from tools.cap import Cap, drop_pages, memory_cap
 from tools.isolation import MIB, Meter, Outcome, isolated
@@ -80,7 +81,7 @@ def beyond(args: Namespace) -> Iterator[Row]:
     sizes = {f"{name}_MiB": count / MIB for name, count in counts.items()}
     with tempfile.TemporaryDirectory() as folder:
         settings = {"workdir": Path(folder, "job"), "checkpoint_every": 20} | dict(args.set)
-        status = Path(folder, "job/oocmkl-job/status.json")
+        status, checkpoint = (Path(folder, "job", JOB_FOLDER, name) for name in (STATUS, LATEST))
         for call, limit in ("killed", args.kill_after), ("resumed", args.limit):
             drop_pages(args.file)
             with memory_cap(size) as cap:
@@ -91,7 +92,7 @@ def beyond(args: Namespace) -> Iterator[Row]:
                     settings,
                     limit=limit,
                     preloaded=False,
-                    only_if=status.exists,
+                    only_if=checkpoint.exists,
                 )
             row = {"call": call, "rows": n_rows, "enforced_by": cap.kind} | sizes
             saved = json.loads(status.read_bytes())["status"] if status.exists() else {}
