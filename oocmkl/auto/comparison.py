@@ -44,7 +44,7 @@ HELD_ROWS, TOLERANCE, LEARNING_BLOCKS = 30_000, 0.03, 2
 
 # A model's gain is the loss of a constant less its own. The thorough trial follows if the quick one
 # has this share of the binned kernels' gain, and at most this multiple of their loss.
-CLOSE_GAIN, CLOSE_LOSS = 0.7, 4.0
+CLOSE_GAIN, CLOSE_LOSS = 0.7, 2.5
 # A trial's loss is lowered by this share of its gain, or of itself if that is less. Centres will
 # have more rows, and the binned kernels were picked for how they did on these held-out rows.
 ALLOWANCE = 0.1
