@@ -83,6 +83,10 @@ class InnerSolver(Protocol):
         """An estimate of the Hessian of a convex W, if one is cheap."""
         return None
 
+    def metric(self, group: int) -> np.ndarray | float:
+        """Without a Hessian: a guess at the inverse of its diagonal, scaled to be at most 1."""
+        return 1.0
+
 
 class Panel(Protocol):
     """Fixed rows of the combined kernel K_d."""

@@ -26,6 +26,8 @@ AUDITED_AT_ONCE = 2
 # The gap falls during a pass, so its mean overstates its last value. The estimate is lowered by the
 # root of its fall since the pass before, up to this factor.
 MOST_OPTIMISM = 2.0
+# The usual second derivative of the logistic loss.
+LOGISTIC_CURVATURE = 0.15
 # Entries of a table that are squared at once.
 SQUARED_AT_ONCE = 1 << 16
 # What a group is waiting for.
@@ -105,6 +107,7 @@ class BinnedProblem(NamedTuple):
     intercepts: np.ndarray  # (tasks,)
     group_of: np.ndarray  # for each task
     unit: float  # what the targets were divided by
+    mean_cost: float  # of a row
 
 
 class BinnedSolver(InnerSolver):
@@ -176,6 +179,18 @@ class BinnedSolver(InnerSolver):
     def gradient(self, group: int) -> np.ndarray:
         squares = self.halved_squares()[:, self._tasks_of(group)].sum(axis=1)
         return self.problem.unit**2 * self.problem.scales * squares
+
+    def metric(self, group: int) -> np.ndarray:
+        """A bin's sum falls as 1 / (1 + d s n c), where n is its rows and c a row's compliance.
+
+        So W curves in d as 1 / (d + 1 / (s n c)): far more sharply for coarse bins than for fine.
+        """
+        problem, d = self.problem, self._d[group]
+        curvature = problem.mean_cost * (LOGISTIC_CURVATURE if problem.loss.form.logistic else 1)
+        compliance = curvature / (1 + curvature * (d @ problem.scales))
+        rows_in_bin = self.state.slopes.shape[1] / np.maximum(np.diff(self.windows.slot_starts), 1)
+        metric = d + np.minimum(1 / (problem.scales * rows_in_bin * compliance), d.max() or np.inf)
+        return np.asarray(metric / metric.max())
 
     def bounds(self, group: int) -> Bounds:
         state, tasks, unit = self.state, self._tasks_of(group), self.problem.unit

@@ -26,6 +26,8 @@ LEAST_STEP_SIZE = 1e-3
 
 
 def begin(w: WeightState, step: Step) -> None:
+    if not len(w.previous):  # The best gap so far may have been the inner one alone.
+        w.best_gap = np.inf
     w.previous, w.previous_gradient, w.direction = w.d, step.gradient, step.target - w.d
     w.spectral_length, w.descent = step.length, max(step.descent, 1e-300)
     w.stage = Stage.SEARCHING

@@ -164,7 +164,8 @@ class Spg:
         newton = method.accelerated and r._curvature is not None and w.solves >= self.newton_from
         if newton and (hessian := self.inner.hessian(group)) is not None:
             return steps.newton(w, q, r, hessian)
-        return steps.spectral(w, q, r, self.inner.convex, method.spectral)
+        metric = self.inner.metric(group) if method.accelerated else 1.0
+        return steps.spectral(w, q, r, self.inner.convex, method.spectral, metric)
 
     @property
     def _smooth_norm(self) -> LpNorm | None:

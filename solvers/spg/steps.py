@@ -39,10 +39,20 @@ class Step(NamedTuple):
     size: float = 1.0  # of it, to try first
 
 
-def spectral(w: WeightState, q: np.ndarray, r: Regularizer, convex: bool, adapt: bool) -> Step:
-    """The published step: Barzilai and Borwein's length, and one projection."""
+def spectral(
+    w: WeightState,
+    q: np.ndarray,
+    r: Regularizer,
+    convex: bool,
+    adapt: bool,
+    metric: np.ndarray | float = 1.0,
+) -> Step:
+    """The published step: Barzilai and Borwein's length, and one projection.
+
+    Each weight of a convex problem moves in proportion to its `metric`.
+    """
     gradient = (r.gradient(w.d) - q) * w.allowed
-    metric = 1.0 if convex else w.d + SCALE_FLOOR * (w.d.mean() or 1)
+    metric = metric if convex else w.d + SCALE_FLOOR * (w.d.mean() or 1)
     length = w.spectral_length
     if not len(w.previous_gradient):
         steepest = max(np.abs(gradient).max(), np.abs(q).max()) or 1.0

@@ -93,11 +93,16 @@ class BinnedRun(Run):
 
     @cached_property
     def solver(self) -> BinnedSolver:
-        targets, context = self.targets, self.context
+        targets, context, cost = self.targets, self.context, self.settings.C or 1
         problem = BinnedProblem(
-            targets.loss, self.scales, targets.intercepts, self.group_of, targets.unit
+            targets.loss,
+            self.scales,
+            targets.intercepts,
+            self.group_of,
+            targets.unit,
+            cost * targets.mean_weight,
         )
-        windows = BinWindows(self.rows, self.index, targets, self.settings.C or 1, context.threads)
+        windows = BinWindows(self.rows, self.index, targets, cost, context.threads)
         d = [w.d for w in self.weights]
         return BinnedSolver(problem, windows, self.state, d, context.workers)
 

@@ -22,6 +22,7 @@ class BinnedTargets:
     unit: float
     offset: float  # what the model's intercepts have beyond the solver's
     trivial: np.ndarray  # mask of the tasks whose rows all lie on one side
+    mean_weight: float  # of a row, roughly
 
     @classmethod
     def of(
@@ -29,13 +30,21 @@ class BinnedTargets:
     ) -> "BinnedTargets":
         """`values` and `weights` are those of a sample, from which Huber's constant is found."""
         loss, unit = smooth_loss(labels, settings, labels.spread), labels.spread
+        mean_weight = float(weights.mean(dtype=float))
         if labels.classes is None:
             centre = 0.0
             if not loss.form.unbounded:
                 y = values / unit
                 centre = unit * best_constant(loss, y, weights.astype(float), np.abs(y).max() + 1)
             return cls(
-                loss, None, np.zeros(1), centre, unit, labels.offset + centre, np.zeros(1, bool)
+                loss,
+                None,
+                np.zeros(1),
+                centre,
+                unit,
+                labels.offset + centre,
+                np.zeros(1, bool),
+                mean_weight,
             )
         signs = np.array(list(labels.coding.tasks(np.arange(len(labels.classes))))).T
         shares = labels.totals * labels.class_weights / (labels.totals @ labels.class_weights)
@@ -45,7 +54,7 @@ class BinnedTargets:
             with np.errstate(divide="ignore"):
                 intercepts = np.clip(np.log(inside / outside), -CERTAIN_MARGIN, CERTAIN_MARGIN)
         intercepts = intercepts.astype(np.float32).astype(float)  # as the loops will have them
-        return cls(loss, signs, intercepts, 0.0, 1.0, 0.0, inside * outside == 0)
+        return cls(loss, signs, intercepts, 0.0, 1.0, 0.0, inside * outside == 0, mean_weight)
 
     @property
     def n_tasks(self) -> int:
