@@ -1,14 +1,15 @@
 """The planner of a fit on binned kernels: its shares of memory, and the sizes that follow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from oocmkl.kernels.binned.index import BUCKET_BYTES, CAPACITY
+from oocmkl.runtime.budget import require_memory
 from oocmkl.solvers.binned.ascent import task_width
 from oocmkl.solvers.binned.solver import audited_bins
 from oocmkl.training.binned.rows import TRAILER, Shuffle
-from oocmkl.training.prepare.budget import Budget
+from oocmkl.training.prepare.budget import USABLE, Budget
 
 # Shares of the free memory. The search's share is that of the tables and the model, once it ends.
 ROWS_SHARE, SLOPES_SHARE, WORK_SHARE, TABLES_SHARE = 0.18, 0.06, 0.16, 0.6
@@ -85,6 +86,15 @@ class BinnedPlan:
     def shuffle(self, seed: int) -> Shuffle:
         segment = min(self.n_rows, self.segment_rows)
         return Shuffle(segment, min(-(-self.n_rows // self.window_rows), segment), seed)
+
+    def require_room(self, shuffle: Shuffle, n_bins: int) -> None:
+        """Refuse to resume a job whose segments, windows and tables need a larger budget."""
+        if shuffle.segment_rows <= self.segment_rows and n_bins <= self.most_bins:
+            return
+        rows = shuffle.segment_rows * (self.record_bytes + 8)
+        windows = self.n_rows / shuffle.n_windows * replace(self, threads=1)._window_bytes
+        least = self.budget.held + (rows + windows + n_bins * self._bin_bytes) / USABLE
+        require_memory(self.budget.total, int(least), "this job, which began with a larger one")
 
     @property
     def _bin_bytes(self) -> float:

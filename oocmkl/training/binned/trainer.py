@@ -4,7 +4,6 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from oocmkl.data.schema import Schema
 from oocmkl.kernels.binned.index import BinIndex
-from oocmkl.kernels.binned.keys import Cuts, features_of
+from oocmkl.kernels.binned.keys import Cuts
 from oocmkl.kernels.specs import Binned
 from oocmkl.kernels.validation import as_list
 from oocmkl.model.base import Model, classes_in, describe_classes
@@ -25,9 +24,10 @@ from oocmkl.model.binned.model import (
     describe_index,
     index_in,
 )
-from oocmkl.model.binned.specs import name_of, resolved
+from oocmkl.model.binned.specs import resolved
 from oocmkl.storage.archive import Archive
 from oocmkl.training.binned import pilot, plan
+from oocmkl.training.binned.estimate import FEATURE_BYTES, estimate_of
 from oocmkl.training.binned.features import (
     SAMPLE_CELLS,
     ColumnSample,
@@ -36,15 +36,14 @@ from oocmkl.training.binned.features import (
     searchable_features,
 )
 from oocmkl.training.binned.indexing import build_index
+from oocmkl.training.binned.result import model_of
 from oocmkl.training.binned.rows import BATCH_BYTES, Shuffle, ShuffledRows, labels_in, weights_of
-from oocmkl.training.binned.run import BinnedRun, coefficients_of, feasible
+from oocmkl.training.binned.run import BinnedRun, feasible
 from oocmkl.training.binned.search import BinSearch
 from oocmkl.training.binned.targets import BinnedTargets
 from oocmkl.training.job import fingerprints
 from oocmkl.training.job.codec import Arrays
-from oocmkl.training.job.run import outcome_of
-from oocmkl.training.job.saved_weights import weights_in
-from oocmkl.training.job.trainer import CHECKPOINTS, CheckpointHeader, Estimate, Start, Trainer
+from oocmkl.training.job.trainer import CheckpointHeader, Estimate, Start, Trainer
 from oocmkl.training.prepare import digests
 from oocmkl.training.prepare.budget import Budget
 from oocmkl.training.prepare.label_checks import several_targets_error
@@ -58,11 +57,6 @@ SPREAD_RANGE, WEIGHT_RANGE = (1e-30, 1e30), (1e-20, 1e20)
 STOPPED_PASSES, STOPPED_ROWS = 2, 1 << 16
 # Before a solve is handed over it has seen so many rows, so that a stop never leaves a constant.
 FIRST_ROWS = 1 << 18
-# For a plan: rough seconds for each row and kernel of a pass, and for each row of a search, with
-# one task; the usual kernels, passes and bins for each row; and the size of a file without its
-# bins.
-PASS_SECONDS, SEARCH_SECONDS = 8e-9, 1.2e-5
-USUAL_KERNELS, USUAL_PASSES, HEADER_BYTES, FEATURE_BYTES = 150, 15, 1 << 18, 17 << 10
 
 
 class BinnedTrainer(Trainer):
@@ -172,6 +166,9 @@ class BinnedTrainer(Trainer):
             self._coding = learn_coding(features, self._columns, schema)
         self._columns.blocks.clear()
         self.sizing = self._plan_for(len(self._coding.features))
+        if self._shuffle is not None:
+            n_bins = 0 if self._saved_index is None else int(self._saved_index.slot_starts[-1])
+            self.sizing.require_room(self._shuffle, n_bins)
         shuffle = self._shuffle or self.sizing.shuffle(self.settings.draw_seed())
         self.rows = ShuffledRows.of(
             survey.shards, survey.labels, self._coding, shuffle, resumed, self.context
@@ -298,7 +295,7 @@ class BinnedTrainer(Trainer):
         assert self._coding is not None
         index = self.run.index if isinstance(self.run, BinnedRun) else index_in(arrays)
         schema, classes = self.survey.data.schema, self.survey.labels.classes
-        return _model(schema, classes, self._coding, index, self._names, arrays, reason)
+        return model_of(schema, classes, self._coding, index, self._names, arrays, reason)
 
     @classmethod
     def saved_model(
@@ -307,76 +304,11 @@ class BinnedTrainer(Trainer):
         header, arrays = saved.header, saved.arrays
         schema, classes = Schema.from_json(header["schema"]), classes_in(header, arrays)
         coding, index = coding_in(header, arrays), index_in(arrays)
-        return _model(schema, classes, coding, index, header["names"], arrays, reason)
+        return model_of(schema, classes, coding, index, header["names"], arrays, reason)
 
     def plan(self) -> Estimate:
         self._refuse_unfit_data(self.settings.C or 1)
         schema = self.survey.data.schema
         n_features = len(resolved(self._specs, schema)[0])
         sizing = self._plan_for(n_features or schema.n_inputs + 3 * len(date_columns(schema)))
-        n_rows, n_tasks, bins = sizing.n_rows, sizing.n_tasks, sizing.most_bins
-        n_kernels, effort = len(self._specs) or USUAL_KERNELS, np.sqrt(sizing.padded_tasks).item()
-        pass_seconds = PASS_SECONDS * n_rows * n_kernels * effort
-        search_seconds = (
-            SEARCH_SECONDS * sizing.searched_rows * np.sqrt(sizing.searched_tasks).item()
-        )
-        fixed, on_disk = (
-            HEADER_BYTES + FEATURE_BYTES * sizing.n_features,
-            n_rows > sizing.segment_rows,
-        )
-        checkpoint = fixed + sizing.slopes_bytes + bins * (4 * sizing.padded_tasks + 3)
-        return Estimate(
-            memory=sizing.shares,
-            disk={
-                "codes": n_rows * sizing.record_bytes * on_disk,
-                "dual variables": sizing.slopes_bytes
-                * (sizing.slopes_bytes > sizing.slopes_memory),
-                "checkpoints": CHECKPOINTS * checkpoint * (self.settings.workdir is not None),
-            },
-            seconds=USUAL_PASSES * pass_seconds + search_seconds * sizing.searches,
-            pass_seconds=pass_seconds,
-            model_bytes=fixed + int(bins * (4 * n_tasks + 2.5)),
-            kernels=n_kernels,
-            tasks=n_tasks,
-            dtype="float32",
-            rows_on_disk=on_disk,
-        )
-
-
-def _model(
-    schema: Schema,
-    classes: np.ndarray | None,
-    coding: Coding,
-    index: BinIndex,
-    given_names: list[str | None],
-    arrays: Arrays,
-    reason: str,
-) -> BinnedModel:
-    """The model keeps only the features that its kernels read."""
-    groups, scales = weights_in(arrays), np.array(arrays["bins.scales"])
-    weights, intercept = np.array([w.d for w in groups]), np.array(arrays["intercept"])
-    used = features_of(index.kernels).tolist()
-    kernels = [
-        tuple(cut._replace(feature=used.index(cut.feature)) for cut in cuts)
-        for cuts in index.kernels
-    ]
-    names = [
-        name or name_of(cuts, coding.features, schema)
-        for cuts, name in zip_longest(index.kernels, given_names)
-    ]
-    sums, unit = arrays["binned.sums"], float(arrays["binned.unit"])
-    objectives, gaps = [w.objective for w in groups], [w.proved_gap for w in groups]
-    return BinnedModel(
-        classes=classes,
-        weights=weights,
-        intercept=intercept,
-        outcome=outcome_of(objectives, gaps, sum(w.solves for w in groups), reason, arrays),
-        input_schema=schema,
-        coding=coding.only(used),
-        index=replace(index, kernels=kernels),
-        scales=scales,
-        names=names,
-        coefficients=coefficients_of(
-            sums, index.slot_starts, (weights * scales).T, len(intercept), unit
-        ),
-    )
+        return estimate_of(sizing, self.settings.workdir is not None)

@@ -123,7 +123,7 @@ def test_costs_beyond_32_bits_are_refused(C, weight):
         MKLClassifier(KERNELS, C=C).fit(X, classes(2), np.full(len(X), weight))
 
 
-def test_sparse_weights_over_the_many_kernels_of_a_search_converge_in_few_solves():
+def test_sparse_weights_over_the_many_kernels_of_a_search_converge_in_few_passes():
     model = MKLRegressor("binned", p=1, random_state=0).fit(*table(5000))
-    assert model.stop_reason_ == "converged" and model.n_iter_ < 80
+    assert model.stop_reason_ == "converged" and len(model.history_["gap"]) < 80
     assert np.count_nonzero(model.kernel_weights_) < 0.8 * len(model.kernels_)
