@@ -40,7 +40,7 @@ class ColumnSample:
         low, high = np.full(len(dates), np.inf), np.full(len(dates), -np.inf)
         for span, block in dense_batches(shard, memory):
             first, weighted = shard.first + span.start, labels.row_weights(shard, span) > 0
-            blocks.append(block[weighted & digests.drawn(first, len(block), share)].astype(float))
+            blocks.append(block[weighted & digests.drawn(first, len(block), share)])
             digest += digests.of_block(np.nan_to_num(block, nan=np.pi), first) if digested else 0
             times = block[:, dates][weighted]
             low = np.fmin(low, np.fmin.reduce(times, initial=np.inf))
@@ -53,10 +53,11 @@ class ColumnSample:
 
 
 def dense_batches(shard: Shard, memory: int) -> Iterator[tuple[slice, np.ndarray]]:
-    """The shard's rows. Sparse ones are made dense a few at a time."""
+    """The shard's rows, in float64. Sparse ones are made dense a few at a time."""
     for span, block in shard.batches(memory):
         for part in spans(block.shape[0], max(1, memory // (8 * block.shape[1]))):
-            yield slice(span.start + part.start, span.start + part.stop), dense(block[part])
+            rows = slice(span.start + part.start, span.start + part.stop)
+            yield rows, np.asarray(dense(block[part]), float)
 
 
 def date_columns(schema: Schema) -> list[int]:

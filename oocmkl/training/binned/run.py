@@ -160,6 +160,8 @@ class BinnedRun(Run):
         return self.state.passes
 
     def step(self) -> None:
+        if self.finished:  # from the start, if no task has rows on both sides
+            return
         if not self.settling:
             self._spg.step()
         elif (self.state.waiting == ASCENT).any():

@@ -118,3 +118,11 @@ def test_a_search_on_few_rows(kind, n):
     X, y = problem(n=n)[0], np.arange(n) % 2
     model = kind("binned", random_state=0).fit(X, y)
     assert model.stop_reason_ == "converged" and np.isfinite(model.predict(X)).all()
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64, np.float16, np.float32, object])
+def test_every_type_of_number_gives_the_same_model(dtype):
+    X, y = problem("regression")
+    X = (X > 0).astype(dtype)
+    expected = fitted(KERNELS, X.astype(float), y).predict(X.astype(float))
+    assert np.array_equal(fitted(KERNELS, X, y).predict(X), expected)

@@ -127,3 +127,10 @@ def test_sparse_weights_over_the_many_kernels_of_a_search_converge_in_few_passes
     model = MKLRegressor("binned", p=1, random_state=0).fit(*table(5000))
     assert model.stop_reason_ == "converged" and len(model.history_["gap"]) < 80
     assert np.count_nonzero(model.kernel_weights_) < 0.8 * len(model.kernels_)
+
+
+@pytest.mark.filterwarnings("ignore:.*weight")
+@pytest.mark.parametrize("kernels", ["binned", KERNELS], ids=["search", "named"])
+def test_one_class_with_all_the_weight_is_always_predicted(kernels):
+    model = MKLClassifier(kernels, random_state=0).fit(X, classes(2), classes(2))
+    assert model.stop_reason_ == "converged" and model.predict(X).all()
