@@ -120,7 +120,8 @@ def plot_convergence(estimator: Any) -> Figure:
     above.set(title="Convergence", ylabel="Relative duality gap")
     above.legend()
     below.plot(history["seconds"], history["support_vectors"], marker=".")
-    below.set(xlabel="Seconds", ylabel="Support vectors", ymargin=0.1)
+    counted = "Bins" if hasattr(estimator, "bin_coef_") else "Support vectors"
+    below.set(xlabel="Seconds", ylabel=counted, ymargin=0.1)
     below.set_ylim(bottom=0)
     below.yaxis.set_major_locator(MaxNLocator(4, integer=True))
     return figure

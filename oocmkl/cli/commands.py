@@ -57,6 +57,7 @@ def train(**options: Any) -> None:
       oocmkl train sales.csv --label sold --out sales.mkl
       oocmkl train sales.csv -k auto -C auto --calibrate --out sales.mkl
       oocmkl train rows.svm -k rbf -k polynomial:degree=3 -p 1 -C 10 --out rows.mkl
+      oocmkl train large.parquet -k binned --out large.mkl
       oocmkl train big.csv.gz --memory 1GiB --workdir run --out big.mkl
     """
     from oocmkl.cli import training
@@ -68,9 +69,10 @@ def train(**options: Any) -> None:
 @argument("model", type=EXISTING)
 @option(
     "--output",
-    type=click.Choice(["label", "decision", "probability"]),
+    type=click.Choice(["label", "decision", "probability", "bins"]),
     default="label",
-    help="Default: label. Probabilities need a model trained with --calibrate.",
+    help="Default: label. Probabilities need a model trained with --calibrate. bins is the row's "
+    "place in each binned kernel's coefficients, or -1.",
 )
 @option("--out", "-o", type=NEW_FILE, help="Write a file, such as p.csv, p.parquet or p.npy.")
 @data_options.data

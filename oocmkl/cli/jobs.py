@@ -19,10 +19,20 @@ def status(options: Options) -> None:
     report.setdefault("state", "preparing")
     if (out := options["out"]) is not None:
         report["model"] = str(written := _export(out, options))
+    if "searching" in report and not options["as_json"]:
+        report = _in_terms_of_bins(report)
     show(report, options["as_json"])
     if out is not None and written != out:
         note(f"The job is unfinished, and {out} holds a finished model. See {written}.")
         raise click.exceptions.Exit(CAN_RESUME)
+
+
+def _in_terms_of_bins(report: dict) -> dict:
+    """The status of a job on binned kernels, without the counts that mean nothing for it."""
+    of_solve = ["support_vectors", "svm_solves", "sweep", "swept"]
+    hidden = ["working_sets", *(of_solve if report["searching"] else [])]
+    names = {"support_vectors": "bins", "sweep": "passes"}
+    return {names.get(key, key): value for key, value in report.items() if key not in hidden}
 
 
 def _export(out: Path, options: Options) -> Path:

@@ -23,7 +23,9 @@ def load_model(options: Options, name: str = "model") -> Any:
     kinds, resources = (Classifier, Regressor, OneClass), specified(options, "memory", "n_jobs")
     kernels = specs.kernels(options)
     try:
-        return open_model(options[name], None if kernels == "auto" else kernels, kinds, **resources)
+        return open_model(
+            options[name], None if isinstance(kernels, str) else kernels, kinds, **resources
+        )
     except KernelsNeededError as error:
         raise ValueError(f"{error} Here, repeat its --kernel or --kernel-file.") from None
 
@@ -58,7 +60,10 @@ def summary(estimator: Any, as_json: bool, by: str = "kernel", top: int | None =
         table = {"name": names, "mean_weight": means["weight"], "mean_share": means["share"]}
     shares = [*table.values()][-1]
     rows = np.argsort(-shares, kind="stable")[: top or (None if as_json else TOP_WEIGHTS)]
-    if as_json or memorizing.any():
+    bins = [coef.shape[1] for coef in getattr(estimator, "bin_coef_", ())]
+    if bins:
+        table |= _bin_columns(estimator, bins, by, len(shares))
+    elif as_json or memorizing.any():
         table["memorizing"] = memorizing
     columns = [column[rows].tolist() for column in table.values()]
     weights = np.atleast_2d(estimator.kernel_weights_)
@@ -69,12 +74,20 @@ def summary(estimator: Any, as_json: bool, by: str = "kernel", top: int | None =
         "features": int(estimator.n_features_in_),
         "kernels": weights.shape[1],
         "kernels_in_use": int(weights.any(axis=0).sum()),
-        "support_vectors": len(estimator.support_),
+        **({"bins": sum(bins)} if bins else {"support_vectors": len(estimator.support_)}),
         **({"C": estimator.C_} if hasattr(estimator, "C_") else {}),
         "objective": estimator.objective_,
         "duality_gap": estimator.duality_gap_,
         "stop_reason": estimator.stop_reason_,
         "weight_sum": float(sums.mean()),
-        "memorizing_share": memorized,
+        "memorizing_share": None if bins else memorized,  # Binned kernels are not examined.
         "weights": [dict(zip(table, row, strict=True)) for row in zip(*columns, strict=True)],
     }
+
+
+def _bin_columns(estimator: Any, bins: list[int], by: str, length: int) -> dict[str, np.ndarray]:
+    """The bins of each kernel or view, and each kernel's scale, repeated for every task."""
+    columns = {"bins": np.bincount(estimator.fitted_model.kernel_groups(by)[1], bins).astype(int)}
+    if by == "kernel":
+        columns["scale"] = np.array([spec.scale for spec in estimator.kernels_])
+    return {name: np.resize(column, length) for name, column in columns.items()}

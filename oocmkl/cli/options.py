@@ -118,7 +118,8 @@ problem = together(
     _kernels(
         "rbf, laplacian, chi-squared, polynomial, linear or precomputed, with settings as in "
         "rbf:gamma=0.5,2:features=age,0..9:name=clinic. Repeatable. Or auto, which learns a scale "
-        "for each column. Default: a bank from the data."
+        "for each column. Or binned, which searches for binned kernels; binned:features=a,b:bins=32 "
+        "names one. Default: chosen from the data."
     ),
     option("--precomputed", is_flag=True, help="DATA is a stack of kernels of shape (n, n, M)."),
     option(
@@ -137,7 +138,7 @@ problem = together(
     option(
         "--loss",
         type=click.Choice(["logistic", "squared_hinge", "squared", "huber"]),
-        help="With centres. Default: logistic for classes, squared for numbers.",
+        help="With centres or binned kernels. Default: logistic for classes, squared for numbers.",
     ),
     option("--init", metavar="WEIGHTS", help="uniform, random, or numbers such as 0.5,0.5."),
     option("--seed", "random_state", type=click.IntRange(min=0), default=0, help="Default: 0."),

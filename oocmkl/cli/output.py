@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -59,7 +60,16 @@ def _cell(value: Any) -> str:
     return printable(value)
 
 
+def _encodable(text: str) -> str:
+    """Text that standard output can take, whatever its encoding."""
+    encoding, times = getattr(sys.stdout, "encoding", None) or "utf-8", "\N{MULTIPLICATION SIGN}"
+    if not times.encode(encoding, "ignore"):
+        text = text.replace(times, "x")
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
 def _columns(rows: Sequence[Sequence[str]]) -> None:
+    rows = [[*map(_encodable, row)] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         click.echo("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -25,14 +25,20 @@ def predict(options: Options) -> None:
         check_name(out, options["as_json"], bool(options["id"]))
         check_writable(out, options)
     estimator = load_model(options)
-    classes = json_labels(getattr(estimator, "classes_", None))
+    of_bins = options["output"] == "bins"
+    if of_bins and not hasattr(estimator, "bin_coef_"):
+        raise ValueError("--output bins needs a model on binned kernels. Train with -k binned.")
+    classes = None if of_bins else json_labels(getattr(estimator, "classes_", None))
     predictions = _predictor(estimator, options["output"], classes)
     source, schema = input_of(options, takes_stack(estimator)), estimator.fitted_model.schema
     opened = source.with_identifiers(schema) if options["id"] else nullcontext((source.files, None))
     with opened as (X, ids):
+        outputs = (
+            estimator.bin_batches(X) if of_bins else (b[0] for b in estimator.decision_batches(X))
+        )
         batches = (
             (predictions(part), None if ids is None else list(islice(ids, len(part))))
-            for values, _, _ in estimator.decision_batches(X)
+            for values in outputs
             for part in np.array_split(values, min(len(values), -(-values.size // PRINTED_AT_ONCE)))
         )
         write_predictions(batches, out, options["as_json"], options["output"], classes)

@@ -69,7 +69,8 @@ def write_predictions(
 ) -> None:
     """To standard output, or to `out`, which changes only when all of them are written."""
     suffix, compression = _suffixes(out)
-    dtype = np.array(classes).dtype if classes and output == "label" else np.dtype(float)
+    of_numbers = np.dtype(np.int32 if output == "bins" else float)
+    dtype = np.array(classes).dtype if classes and output == "label" else of_numbers
     with ExitStack() as stack:
         file: Any = out and stack.enter_context(replacing(out, durable=True))
         if compression:

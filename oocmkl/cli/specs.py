@@ -3,6 +3,7 @@
 import inspect
 import re
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,10 @@ import click
 from oocmkl.cli.options import Options, numbers, specified
 from oocmkl.data.groups import GMT_SUFFIXES
 from oocmkl.data.messages import suggestion
-from oocmkl.kernels.specs import COMMAND_NAMES
+from oocmkl.kernels.specs import COMMAND_NAMES, Binned
 from oocmkl.regularizers import L1, ElasticNet, LogDet
 
+KERNELS = COMMAND_NAMES | {"binned": Binned}
 REGULARIZERS = {"l1": L1, "elastic-net": ElasticNet, "logdet": LogDet}
 
 # How a flag's text becomes each setting. All others are floats.
@@ -24,6 +26,8 @@ _READERS: dict[str, Any] = {
     "gamma": numbers,
     "scales": numbers,
     "ranks": lambda text: bool(["false", "true"].index(text.lower())),
+    "bins": lambda text: _one_or_each(text, lambda n: n if n == "none" else int(n)),
+    "shift": lambda text: _one_or_each(text, float),
     "degree": int,
     "rows": int,
 }
@@ -31,16 +35,18 @@ _READERS: dict[str, Any] = {
 
 def kernels(options: Options) -> list[Any] | str | None:
     """The kernels of --kernel-file, and then those of --kernel."""
-    if "auto" in options["kernel"]:
+    for search in (flag for flag in options["kernel"] if flag in ("auto", "binned")):
         if options["kernel_file"] or len(options["kernel"]) > 1:
-            raise click.UsageError("--kernel auto chooses all the kernels. Name no more.")
-        return "auto"
+            raise click.UsageError(f"--kernel {search} chooses all the kernels. Name no more.")
+        return search
     entries = _file_entries(options["kernel_file"]) if options["kernel_file"] else []
     entries += [_flag_entry(flag) for flag in options["kernel"]]
     for entry in entries:
         if "features" in entry:
             entry["features"] = _with_ranges(entry["features"])
-    return [_build(COMMAND_NAMES, entry) for entry in entries] or None
+        if isinstance(entry.get("bins"), list | str):  # TOML has no None.
+            entry["bins"] = _with_none(entry["bins"])
+    return [_build(KERNELS, entry) for entry in entries] or None
 
 
 def regularizer(options: Options) -> Any:
@@ -57,6 +63,17 @@ def _flag_entry(flag: str) -> dict[str, Any]:
         except ValueError:
             raise ValueError(f"In {flag!r}, {text!r} is no value for {name!r}.") from None
     return entry
+
+
+def _one_or_each(text: str, read: Callable[[str], Any]) -> Any:
+    values = [read(part) for part in text.split(",")]
+    return values[0] if len(values) == 1 else values
+
+
+def _with_none(bins: Any) -> Any:
+    if isinstance(bins, list):
+        return [_with_none(count) for count in bins]
+    return None if bins == "none" else bins
 
 
 def _file_entries(path: Path) -> list[dict[str, Any]]:

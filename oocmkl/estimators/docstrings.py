@@ -16,7 +16,7 @@ ATTRIBUTES = {
     "kernel_names_": ("list of str", "A name for each base kernel."),
     "kernels_": ("list of kernels", "The kernels that training used."),
     "classes_": ("ndarray of shape (n_classes,)", "The sorted labels."),
-    "C_": ("float", 'With C="auto": the choice.'),
+    "C_": ("float", "The C that training used."),
     "cv_results_": (
         "dict",
         'With C="auto": the held-out scores of each C tried, under the keys of `GridSearchCV`.',

@@ -1,6 +1,6 @@
 """The methods that say what a fitted model has learned."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from numbers import Integral
@@ -113,6 +113,8 @@ class Explaining(Estimator):
         kernels = self.kernels if isinstance(self.kernels, str) else self.kernels_
         C, epsilon = self._trained_with
         settings = replace(self._settings(), kernels=kernels, C=C, epsilon=epsilon)
+        if settings.n_centers is None:  # Training may have chosen centres by itself.
+            settings = replace(settings, n_centers=self._parameters.get("n_centers"))
         return replace(settings, init="uniform", workdir=None, max_time=None)
 
     def view_contributions(self, X: Any) -> dict[str, np.ndarray]:
@@ -129,7 +131,12 @@ class Explaining(Estimator):
             source = all_rows.data.source
             if not 0 <= rows[0] <= rows[-1] < source.shape[0]:
                 raise ValueError(f"The rows are numbered from 0 to {source.shape[0] - 1:,}.")
-            return all_rows.with_rows(Subset(source, np.array(rows))).contributions()
+            return all_rows.with_rows(lambda each: Subset(each, np.array(rows))).contributions()
+
+    def bin_batches(self, X: Any) -> Iterator[np.ndarray]:
+        """`bin_indices`, a batch at a time, for the command line."""
+        with self._open(X) as rows:
+            yield from rows.model.bin_indices(rows.data, rows.context)
 
     def kernel_matrix(self, X: Any, Z: Any = None, *, task: int | None = None) -> np.ndarray:
         """The learned kernel between the rows of X and those of Z, or of X with itself.

@@ -31,10 +31,13 @@ GROUPINGS = ("kernel", "view")
 # The part of the memory to predict in that does not grow with the model.
 FIXED_MEMORY = 8 << 20
 
+_PLAIN_EXTRAS = ("search", "memorizing", "default_cost")
+
 _NO_CENTERS = "Only a model that was trained with n_centers has centres."
 _WHY_ABSENT = {
     "coef_": "coef_ exists only when every kernel is linear.",
     "dual_coef_": "This model has center_coef_ or bin_coef_ in place of dual_coef_.",
+    "support_": "A model on binned kernels has no support vectors. See bin_coef_ and bin_indices.",
     "centers_": _NO_CENTERS,
     "center_coef_": _NO_CENTERS,
     "bin_coef_": "Only a model on binned kernels has bins.",
@@ -87,6 +90,8 @@ class Model(ABC):
     search: SearchRecord | None = None
     # For each of GROUPINGS, the groups that memorize. Kept only if it cannot be worked out later.
     memorizing: dict[str, list[int]] | None = None
+    # The C that a regressor's C=None stood for, where that follows the spread of the targets.
+    default_cost: float | None = None
     # Any other entries of a file's "extras". The format promises to carry them unchanged.
     foreign_extras: Header = field(default_factory=dict)
 
@@ -203,10 +208,15 @@ class Model(ABC):
         marked = [] if self.memorizing is None else self.memorizing[by]
         return np.isin(np.arange(len(self.kernel_groups(by)[0])), marked)
 
+    def kernel_input(self, data: Dataset) -> Source:
+        """The rows in the form that this model's kernels read."""
+        data.report_encoding()
+        return data.source
+
     def kernel_matrix(
         self, rows: Source, columns: Source, weights: np.ndarray, context: Context
     ) -> np.ndarray:
-        """The learned kernel with these weights, between two sets of encoded rows."""
+        """The learned kernel with these weights, between two sets of `kernel_input`."""
         raise ValueError("This kind of model has no kernel matrix.")
 
     def bin_indices(self, data: Dataset, context: Context) -> Iterator[np.ndarray]:
@@ -267,9 +277,14 @@ class Model(ABC):
         return cls(**shared_fields_in(header, arrays), **cls._fields_in(header, arrays, specs))
 
     def extras_json(self) -> Header:
-        """The calibration, search and memorizing groups, as a header's "extras" holds them."""
+        """The optional fields, as a header's "extras" holds them."""
         calibration = self.calibration and self.calibration.to_json()
-        extras = {"search": self.search, "calibration": calibration, "memorizing": self.memorizing}
+        extras: Header = {
+            "search": self.search,
+            "calibration": calibration,
+            "memorizing": self.memorizing,
+        }
+        extras["default_cost"] = self.default_cost
         return self.foreign_extras | {k: value for k, value in extras.items() if value is not None}
 
     def with_extras(self, extras: Header) -> Self:
@@ -327,7 +342,7 @@ def shared_fields_in(header: Header, arrays: Arrays) -> dict[str, Any]:
 
 def _extra_fields(extras: Header) -> dict[str, Any]:
     foreign = dict(extras)
-    fields = {key: foreign.pop(key) for key in extras if key in ("search", "memorizing")}
+    fields = {key: foreign.pop(key) for key in extras if key in _PLAIN_EXTRAS}
     if "calibration" in foreign:
         fields["calibration"] = Calibration.from_json(foreign.pop("calibration"))
     return fields | ({"foreign_extras": foreign} if foreign else {})

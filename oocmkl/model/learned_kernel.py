@@ -27,13 +27,11 @@ def learned_kernel(
     model: "KernelModel", rows: Source, columns: Source, d: np.ndarray, context: Context
 ) -> np.ndarray:
     """K_d between two sets of encoded rows."""
-    shape = rows.shape[0], columns.shape[0]
-    if (size := 8 * shape[0] * shape[1]) > (free := available_memory()):
-        raise ValueError(
-            f"A kernel matrix of {shape[0]:,} by {shape[1]:,} takes {format_size(size)}, and "
-            f"{format_size(free)} is free. Ask for some of the rows at a time."
-        )
-    K, evaluator, share = np.empty(shape), model.kernel.evaluator(d), context.memory // 16
+    K, evaluator, share = (
+        empty_matrix(rows, columns),
+        model.kernel.evaluator(d),
+        context.memory // 16,
+    )
     for down, A in _scaled(model, rows, share):
         for across, B in _scaled(model, columns, share):
             space = Workspace(MemoryRows(A), MemoryRows(B), context.workers, 4 * share)
@@ -44,6 +42,17 @@ def learned_kernel(
     if not np.isfinite(K.sum()):
         raise ValueError("Some rows are so large that the kernel overflows.")
     return K
+
+
+def empty_matrix(rows: Source, columns: Source) -> np.ndarray:
+    """Room for a kernel matrix, if that much memory is free."""
+    shape = rows.shape[0], columns.shape[0]
+    if (size := 8 * shape[0] * shape[1]) > (free := available_memory()):
+        raise ValueError(
+            f"A kernel matrix of {shape[0]:,} by {shape[1]:,} takes {format_size(size)}, and "
+            f"{format_size(free)} is free. Ask for some of the rows at a time."
+        )
+    return np.empty(shape)
 
 
 def symmetrized(K: np.ndarray) -> np.ndarray:

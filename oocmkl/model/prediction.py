@@ -38,9 +38,9 @@ class OpenRows:
     def threads(self) -> int:
         return self.context.threads
 
-    def with_rows(self, source: Source) -> "OpenRows":
-        """With other encoded rows, such as a subset of these."""
-        return replace(self, data=replace(self.data, source=source))
+    def with_rows(self, change: Callable[[Source], Source]) -> "OpenRows":
+        """With other rows that are made from these, such as a subset."""
+        return replace(self, data=self.data.with_rows(change))
 
     def only(self, kernels: np.ndarray) -> "OpenRows":
         """With no intercept, and no weight outside this mask of base kernels."""
@@ -69,14 +69,13 @@ class OpenRows:
 
         For a stack, the other side is always the training rows.
         """
-        for rows in self, other or self:
-            rows.data.report_encoding()
         between = partial(self.model.kernel_matrix, weights=weights, context=self.context)
+        rows = self.model.kernel_input(self.data)
         if self.stack_width is not None:
-            return between(self.data.source, as_source(row_numbers(self.stack_width)))
+            return between(rows, as_source(row_numbers(self.stack_width)))
         if other is None:
-            return symmetrized(between(self.data.source, self.data.source))
-        return between(self.data.source, other.data.source)
+            return symmetrized(between(rows, rows))
+        return between(rows, self.model.kernel_input(other.data))
 
     def _working_context(self) -> Context:
         return _beside(self.model, self.context, self.memory)

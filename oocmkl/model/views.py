@@ -20,6 +20,7 @@ class View:
     columns: np.ndarray | None  # encoded; None for precomputed kernels, which read only row numbers
     kernels: np.ndarray  # the base kernels that read it
     exclusive: bool  # whether those kernels read nothing else
+    inputs: np.ndarray | None = None  # its input columns, if `columns` may leave some of them out
 
 
 def kernel_views(catalogue: Catalogue) -> tuple[list[str], np.ndarray]:

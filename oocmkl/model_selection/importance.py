@@ -150,6 +150,7 @@ def _with_view(
     assert view.columns is not None
     input_of = data.schema.input_of()
     inputs = np.unique(input_of[view.columns[view.columns < len(input_of)]])  # Flags have none.
+    inputs = inputs if view.inputs is None else view.inputs
     source = change(data.source, view.columns)
     return replace(data, source=source, open_columns=lambda: change(data.columns, inputs))
 

@@ -17,6 +17,8 @@ from oocmkl.training.settings import Settings
 
 # A plan suggests pairs if they would take at most this share of the time, and save so many seconds.
 PAIRS_SHARE, LEAST_SAVED = 1 / 3, 10
+# From so many rows, the plan of another method shows the time on binned kernels too.
+LARGE_TABLE_ROWS = 100_000
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,9 @@ class Plan:
     centers_seconds: float = 0.0
     ovo_seconds: float | None = None  # only if multi_class="ovo" would be much quicker
     shares: dict[str, int] = field(default_factory=dict)  # of `memory`, by purpose
+    on_bins: bool = False
+    searches_bins: bool = False  # If so, `kernels` is a usual number, and not a bound.
+    binned_seconds: float | None = None
 
     def to_json(self) -> dict[str, Any]:
         """These keys are what `oocmkl plan --json` prints."""
@@ -66,6 +71,9 @@ class Plan:
             "centers_seconds": self.centers_seconds,
             "ovo_seconds": self.ovo_seconds,
             "shares": self.shares,
+            "on_bins": self.on_bins,
+            "searches_bins": self.searches_bins,
+            "binned_seconds": self.binned_seconds,
         }
 
     def __str__(self) -> str:
@@ -89,7 +97,21 @@ class Plan:
             del lines["centres"]
         if self.ovo_seconds is not None:
             lines["pairs"] = f'about {_duration(self.ovo_seconds)} (multi_class="ovo")'
+        if self.binned_seconds is not None:
+            how = "this fit" if self.on_bins else 'kernels="binned"'
+            lines["binned"] = f"about {_duration(self.binned_seconds)} ({how})"
+        if self.on_bins:
+            del lines["exact"]
+            lines |= self._lines_of_bins()
         return "\n".join(f"{name:<9} {text}" for name, text in lines.items())
+
+    def _lines_of_bins(self) -> dict[str, str]:
+        chosen = f"binned, found by a search: typically about {self.kernels:,}"
+        return {
+            "problem": f"{self.rows:,} rows, {self.features:,} columns, {self.tasks:,} task(s)",
+            "kernels": chosen if self.searches_bins else f"{self.kernels:,} binned",
+            "rows": "coded and shuffled, " + ("on disk" if self.rows_on_disk else "in memory"),
+        }
 
 
 def _duration(seconds: float) -> str:
@@ -104,12 +126,18 @@ def plan_of(inputs: Inputs, settings: Settings, context: Context) -> Plan:
     survey = Survey(inputs, shards, Labels.of(shards, settings), digested=False)
     chosen = trainer_for(survey, settings, context)
     estimate, n_rows = chosen.plan(), survey.labels.n_weighted
-    others = _other_trainers(chosen)
+    on_bins = chosen.name == "binned"  # No other method takes those kernels.
+    others = {} if on_bins else _other_trainers(chosen)
     seconds = {name: others[name].seconds() for name in others.keys() & {"exact", "pairs"}}
     on_centers = estimate if estimate.centers else None
     with suppress(KeyError, ValueError):  # Centres may not serve this problem, or this budget.
         on_centers = others["centres"].plan()
-    exact_seconds = estimate.seconds if chosen.name in ("exact", "pairs") else seconds["exact"]
+    binned_seconds = estimate.seconds if on_bins else None
+    if n_rows >= LARGE_TABLE_ROWS and not settings.stacked:
+        with suppress(KeyError, ValueError):
+            binned_seconds = others["binned"].plan().seconds
+    is_exact = chosen.name in ("exact", "pairs")
+    exact_seconds = estimate.seconds if is_exact else seconds.get("exact", 0.0)
     # One against the rest computes each entry once if half of the matrix is cached.
     cached = estimate.memory.get("columns", 0) >= n_rows**2 * np.dtype(estimate.dtype).itemsize // 2
     quick = min(PAIRS_SHARE * exact_seconds, exact_seconds - LEAST_SAVED)
@@ -117,7 +145,7 @@ def plan_of(inputs: Inputs, settings: Settings, context: Context) -> Plan:
     converted = sum(file.stat().st_size for file in context.input_folder().rglob("*"))
     return Plan(
         rows=n_rows,
-        features=survey.source.shape[1],
+        features=survey.data.schema.n_inputs if on_bins else survey.source.shape[1],
         kernels=estimate.kernels,
         tasks=estimate.tasks,
         dtype=estimate.dtype,
@@ -135,6 +163,9 @@ def plan_of(inputs: Inputs, settings: Settings, context: Context) -> Plan:
         centers_seconds=on_centers.seconds if on_centers else 0.0,
         ovo_seconds=seconds["pairs"] if pairs_pay else None,
         shares={name: int(size) for name, size in estimate.memory.items() if size},
+        on_bins=on_bins,
+        searches_bins=settings.searches_bins,
+        binned_seconds=binned_seconds,
     )
 
 

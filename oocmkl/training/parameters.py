@@ -70,10 +70,12 @@ class ModelParameters:
 
     kernels: Any = parameter(
         None,
-        Values('list of kernels, "auto", "precomputed" or None'),
+        Values('list of kernels, "auto", "binned", "precomputed" or None'),
         "The base kernels, from `oocmkl.kernels`. None is a bank of RBFs whose widths come from "
-        'the data, with one for each named view. "auto" learns a scale for each column, and '
-        'chooses the kernels. With "precomputed", X is a stack of matrices of shape (n, n, M) in '
+        "the data, with one for each named view; on a large table it is binned kernels or "
+        'centres, whichever does better on held-out rows. "auto" learns a scale for each column, and '
+        'chooses the kernels. "binned" searches for `Binned` kernels, which suit large tables. '
+        'With "precomputed", X is a stack of matrices of shape (n, n, M) in '
         "`fit` and (n_new, n, M) afterwards.",
         saved=Saved.NEVER,  # A model file holds them in a section of their own.
     )
@@ -170,7 +172,7 @@ class SupervisedParameters(ModelParameters):
         1.0,
         Values('float or "auto"'),
         'The cost of errors. "auto" chooses it on held-out rows. A regressor\'s None is the '
-        "targets' standard deviation.",
+        "targets' standard deviation, or 1 with centres or binned kernels.",
         saved=Saved.ALWAYS,
     )
     shared_weights: bool = parameter(
@@ -189,8 +191,9 @@ class SupervisedParameters(ModelParameters):
     loss: str | None = parameter(
         None,
         Values("str or None"),
-        'With centres: "logistic" (the default) or "squared_hinge"; for regression "squared" (the '
-        'default) or "huber", whose threshold is `epsilon`. Without: "hinge" or '
+        'With centres or binned kernels: "logistic" (the default) or "squared_hinge"; for '
+        'regression "squared" (the default) or "huber", whose threshold is `epsilon`. For the '
+        'exact solver: "hinge" or '
         '"epsilon_insensitive".',
     )
 

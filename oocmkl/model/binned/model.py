@@ -1,5 +1,6 @@
 """f = the intercept, plus one coefficient for each kernel: that of the row's bin."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,8 +19,10 @@ from oocmkl.kernels.compute.batch import dense
 from oocmkl.model.base import FIXED_MEMORY, Arrays, Header, Model
 from oocmkl.model.binned.coding import KNOTS, Coding, Feature
 from oocmkl.model.binned.specs import spec_of
+from oocmkl.model.learned_kernel import empty_matrix
 from oocmkl.model.views import View
 from oocmkl.solvers.binned.ascent import add_decisions
+from oocmkl.storage.arrays.sources import Source
 
 VERSION = 3
 # Rows that one thread predicts at once. More keep each kernel's table in the cache for longer.
@@ -85,7 +88,8 @@ class BinnedModel(Model):
         """Kernels of one name are told apart by their bins, and then by a number."""
         names = list(self.names)
         for ending in self._bins_text, lambda k: f" #{k + 1}":
-            names = [name + ending(k) * (names.count(name) > 1) for k, name in enumerate(names)]
+            counts = Counter(names)
+            names = [name + ending(k) * (counts[name] > 1) for k, name in enumerate(names)]
         return names
 
     def _bins_text(self, kernel: int) -> str:
@@ -113,12 +117,12 @@ class BinnedModel(Model):
         schema, reads = self.schema, self._reads
         names = schema.input_names or [f"x{j}" for j in range(schema.n_inputs)]
         groups = {name: schema.column_names.named(name) for name in schema.view_names or ()}
-        views = []
+        views, input_of = [], schema.input_of()
         for name, inputs in (groups or {name: [j] for j, name in enumerate(names)}).items():
             kernels = np.flatnonzero(reads[:, inputs].any(axis=1))
-            encoded = np.flatnonzero(np.isin(schema.input_of(), inputs))
+            encoded = np.flatnonzero(np.isin(input_of, inputs))
             exclusive = reads[kernels].sum() == reads[kernels][:, inputs].sum()
-            views.append(View(name, encoded, kernels, bool(exclusive)))
+            views.append(View(name, encoded, kernels, bool(exclusive), np.array(inputs)))
         return views
 
     @property
@@ -127,13 +131,13 @@ class BinnedModel(Model):
 
     def _batches(
         self,
-        data: Dataset,
+        source: Source,
         context: Context,
         finish: Callable[[np.ndarray, int], np.ndarray],
         kernels: np.ndarray,
     ) -> Iterator[np.ndarray]:
         """`finish(slots, n_rows)` for each batch of rows, with these kernels' slots filled in."""
-        source, threads = data.columns, context.threads
+        threads = context.threads
         row_bytes = 24 * source.shape[1] + 12 * len(self.names) + 16 * len(self.intercept)
         count = int(np.clip(context.memory // (4 * threads * row_bytes), 1, MOST_ROWS_AT_ONCE))
 
@@ -158,7 +162,35 @@ class BinnedModel(Model):
             add_decisions(slots, self._table, values)
             return values
 
-        return self._batches(data, context, values_of, np.flatnonzero(self.weights.any(axis=0)))
+        return self._batches(data.columns, context, values_of, self._in_use)
+
+    @property
+    def _in_use(self) -> np.ndarray:
+        return np.flatnonzero(self.weights.any(axis=0))
+
+    def contributions(self, data: Dataset, context: Context, group_of: np.ndarray) -> np.ndarray:
+        parts = np.zeros((group_of.max() + 1, data.columns.shape[0], len(self.intercept)))
+        done, in_use = 0, self._in_use
+        for slots in self._batches(data.columns, context, lambda all_, n: all_[:, :n], in_use):
+            for k in in_use:
+                parts[group_of[k], done : done + slots.shape[1]] += self._table[slots[k]]
+            done += slots.shape[1]
+        return parts
+
+    def kernel_input(self, data: Dataset) -> Source:
+        return data.columns
+
+    def kernel_matrix(
+        self, rows: Source, columns: Source, weights: np.ndarray, context: Context
+    ) -> np.ndarray:
+        """A bin that the model does not have counts for nothing, even between a row and itself."""
+        K, factors = empty_matrix(rows, columns), weights * self.scales
+        across, done = np.concatenate(list(self._places(columns, context))).T.copy(), 0
+        for batch in self._places(rows, context):
+            for places in batch:
+                K[done] = np.einsum("k,kj->j", factors * (places >= 0), across == places[:, None])
+                done += 1
+        return K
 
     @cached_property
     def _table(self) -> np.ndarray:
@@ -168,13 +200,16 @@ class BinnedModel(Model):
         return table
 
     def bin_indices(self, data: Dataset, context: Context) -> Iterator[np.ndarray]:
+        return self._places(data.columns, context)
+
+    def _places(self, source: Source, context: Context) -> Iterator[np.ndarray]:
         starts = self.index.slot_starts[:-1].astype(np.int32)
 
         def places_of(slots: np.ndarray, n_rows: int) -> np.ndarray:
             by_row = np.ascontiguousarray(slots[: len(starts), :n_rows].T)
             return np.maximum(by_row.view(np.int32) - starts, -1)
 
-        return self._batches(data, context, places_of, np.arange(len(starts)))
+        return self._batches(source, context, places_of, np.arange(len(starts)))
 
     def _attributes(self) -> dict[str, Callable[[], Any]]:
         return {"bin_coef_": lambda: np.split(self._table.T, self.index.slot_starts, axis=1)[1:-1]}
