@@ -118,8 +118,8 @@ problem = together(
     _kernels(
         "rbf, laplacian, chi-squared, polynomial, linear or precomputed, with settings as in "
         "rbf:gamma=0.5,2:features=age,0..9:name=clinic. Repeatable. Or auto, which learns a scale "
-        "for each column. Or binned, which searches for binned kernels; binned:features=a,b:bins=32 "
-        "names one. Default: chosen from the data."
+        "for each column. Or binned, which searches for binned kernels; "
+        "binned:features=a,b:bins=32 names one. Default: chosen from the data."
     ),
     option("--precomputed", is_flag=True, help="DATA is a stack of kernels of shape (n, n, M)."),
     option(

@@ -72,11 +72,11 @@ class ModelParameters:
         None,
         Values('list of kernels, "auto", "binned", "precomputed" or None'),
         "The base kernels, from `oocmkl.kernels`. None is a bank of RBFs whose widths come from "
-        "the data, with one for each named view; on a large table it is binned kernels or "
-        'centres, whichever does better on held-out rows. "auto" learns a scale for each column, and '
+        "the data, with one for each named view; on a large table it is binned kernels or centres, "
+        'whichever does better on held-out rows. "auto" learns a scale for each column, and '
         'chooses the kernels. "binned" searches for `Binned` kernels, which suit large tables. '
-        'With "precomputed", X is a stack of matrices of shape (n, n, M) in '
-        "`fit` and (n_new, n, M) afterwards.",
+        'With "precomputed", X is a stack of matrices of shape (n, n, M) in `fit` and '
+        "(n_new, n, M) afterwards.",
         saved=Saved.NEVER,  # A model file holds them in a section of their own.
     )
     _: KW_ONLY
