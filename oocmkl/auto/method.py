@@ -166,9 +166,11 @@ def _binned(
 
     point = settings
     if record.binned is None and settings.max_time is not None:
+        began = context.elapsed
         compile_trials(survey, settings, context)
-        if effort is Effort.SEARCH and context.workdir is None:
-            point = replace(settings, max_time=SHARE_OF_TIME * settings.max_time)
+        # That time is given back, or a short limit would leave none for the search.
+        share = SHARE_OF_TIME if effort is Effort.SEARCH and context.workdir is None else 1
+        point = replace(settings, max_time=share * settings.max_time + context.elapsed - began)
     model = _fitted(survey, point, context, start, decide if record.binned is None else None)
     if model is not None:
         is_stopped = model.outcome.reason not in ENDINGS

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -30,6 +30,7 @@ from oocmkl.solvers.spg.loop import Method
 from oocmkl.training.forecast import Plan
 from oocmkl.training.job.supervisor import HISTORY_COLUMNS
 from oocmkl.training.methods import is_large, may_choose_method, method_for
+from oocmkl.training.opening import each_remark_once
 from oocmkl.training.parameter_values import BOOLEAN
 from oocmkl.training.parameters import (
     PARAMETERS,
@@ -265,14 +266,15 @@ class Estimator(ModelAttributes, RunParameters, ModelParameters):
         is_one_fit = self._is_plain_fit() and not (many_fits or has_groups(self.kernels, X.files))
         on_workers = is_one_fit and method_for(settings).streams
         resources = self.memory, self.n_jobs, self.workdir
-        if is_one_fit and not on_workers and active_client() and may_choose_method(settings):
-            # As in `open_inputs`, a table stays on the workers only if it turns out to be long.
-            with open_for_fits(X, True, True, *resources) as data:
-                if is_large(data.source.shape[0]) or not _is_remote(data):
-                    yield data
-                    return
-        with open_for_fits(X, settings.nu is None, on_workers, *resources) as data:
-            yield data
+        with ExitStack() as stack:
+            if is_one_fit and not on_workers and active_client() and may_choose_method(settings):
+                # As in `open_inputs`, a table stays on the workers only if it turns out to be long.
+                stack.enter_context(each_remark_once())
+                with open_for_fits(X, True, True, *resources) as data:
+                    if is_large(data.source.shape[0]) or not _is_remote(data):
+                        yield data
+                        return
+            yield stack.enter_context(open_for_fits(X, settings.nu is None, on_workers, *resources))
 
     def cross_validate(
         self,

@@ -1,11 +1,14 @@
 """The one place where X is opened and surveyed. Below it, nothing takes the user's own objects."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from logging import LogRecord
 from typing import Any
 
 import numpy as np
 
-from oocmkl.context import Context
+from oocmkl.context import Context, log
 from oocmkl.data.alignment import training_stack
 from oocmkl.data.dataset import Dataset, open_training
 from oocmkl.data.groups import has_groups, spelled_out
@@ -43,6 +46,7 @@ def open_inputs(
     elif remote and active_client() is not None and may_choose_method(settings):
         # Only opening a table tells its length. A short one is for the exact solver, which reads it
         # here.
+        context.stack.enter_context(each_remark_once())
         opened = open_remote_inputs(X, y, weights, context)
         if isinstance(opened[0], Dataset) and is_large(opened[0].source.shape[0]):
             features, y, weights = opened
@@ -67,6 +71,23 @@ def open_inputs(
     weights = data.row_weights(weights)
     data = with_flags(replace(data, labels=None, weights=None), settings, context)
     return Inputs(data, Shard.of(data.source, y, weights, settings.regression), stack), settings
+
+
+@contextmanager
+def each_remark_once() -> Iterator[None]:
+    """For a table that may be opened on a cluster's workers, and then again here."""
+    made: set[str] = set()
+
+    def is_new(record: LogRecord) -> bool:
+        is_repeated = record.getMessage() in made
+        made.add(record.getMessage())
+        return not is_repeated
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)
 
 
 def _side_of(stack: Any, y: Any) -> int:

@@ -21,7 +21,7 @@ from tests.reference import problem
     [
         ({"C": "auto"}, False),
         ({"probability": True}, False),
-        ({"kernels": "auto"}, False),
+        ({"kernels": "auto", "probability": True}, False),
         ({}, True),
     ],
 )
