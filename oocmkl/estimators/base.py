@@ -47,6 +47,8 @@ _ADVICE = {
     "interrupted": "With a workdir, the same call goes on from here.",
 }
 
+_STALLED_ON_BINS = "The gap stopped falling. Lower C or the kernels' scales, or raise tol."
+
 _NO_WEIGHT = (
     "Every kernel's weight is 0, so the model predicts a constant. Weaken the regularizer (lam) "
     "or raise C."
@@ -84,7 +86,8 @@ class Estimator(ModelAttributes, RunParameters, ModelParameters):
         False,
         BOOLEAN,
         "Start the next `fit` from this model, after rows were added at the end or a parameter "
-        "changed. It solves the same problem as a new fit. With centres it is a new fit.",
+        "changed. It solves the same problem as a new fit. "
+        'With kernels="binned" it keeps the model\'s kernels, and spares the search.',
     )
 
     @classmethod
@@ -158,7 +161,8 @@ class Estimator(ModelAttributes, RunParameters, ModelParameters):
         message = None
         if (reason := self.stop_reason_) != "converged":
             stopped = f"Training stopped early ({reason}) with a gap of {self.duality_gap_:.3g}."
-            message = f"{stopped} {_ADVICE[reason]}"
+            on_bins = reason == "stalled" and hasattr(self, "bin_coef_")
+            message = f"{stopped} {_STALLED_ON_BINS if on_bins else _ADVICE[reason]}"
         elif self._tuning().probability and self._model.calibration is None:
             message = _NOT_CALIBRATED
         elif not self._model.weights.any():
