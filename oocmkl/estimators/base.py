@@ -212,8 +212,8 @@ class Estimator(ModelAttributes, RunParameters, ModelParameters):
     @property
     def C_(self) -> float:
         """The C that training used."""
-        assert self.fitted_model
-        return self._trained_with.C or 1.0
+        unstored = np.nan if hasattr(self, "dual_coef_") else 1.0
+        return self.fitted_model.default_cost or self._trained_with.C or unstored
 
     @property
     def cv_results_(self) -> dict[str, Any]:

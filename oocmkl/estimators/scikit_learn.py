@@ -19,6 +19,7 @@ from oocmkl.estimators.loading import open_model
 from oocmkl.estimators.one_class import OneClass
 from oocmkl.estimators.paths import fit_path
 from oocmkl.estimators.regressor import Regressor
+from oocmkl.kernels.specs import is_binned
 
 __all__ = ["MKLClassifier", "MKLOneClass", "MKLRegressor", "fit_path", "load"]
 
@@ -30,6 +31,8 @@ class _Estimator(Estimator, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = isinstance(self.kernels, str) and self.kernels == "precomputed"
         tags.input_tags.sparse = not tags.input_tags.pairwise
+        if is_binned(self.kernels):
+            tags.input_tags.allow_nan, tags.target_tags.multi_output = True, False
         return tags
 
     def set_params(self, **params: Any) -> Self:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +69,8 @@ def run_trainer(
         supervisor = Supervisor(trainer, point, context, saved)
         saved = start = None  # The checkpoint is mapped, and Windows cannot rename a mapped file.
         model = trainer.model(*supervisor.solve(), n_models=len(points))
+        if point.regression and point.C is None:
+            model = replace(model, default_cost=trainer.default_cost())
         model.outcome.profile.update(context.workers.profile)
         start = model, point
         yield model

@@ -255,6 +255,7 @@ class BinnedModel(Model):
             and len(kernels) == len(buckets) == len(header["names"]) == len(arrays["bins.scales"])
             and arrays["weights"].shape in ((1, len(kernels)), (n_tasks, len(kernels)))
             and buckets.min() > 0
+            and marks.all()
             and sizes.shape == (buckets.sum(),)
             and 0 <= sizes.min() <= sizes.max() <= CAPACITY
             and marks.shape == (sizes.sum(),)
