@@ -59,21 +59,23 @@ class Proposer:
             bins = min(cells, parent.bins * max(1, cells / self._cells(parent.cuts)) ** 0.7)
         return Candidate(kernel, min(bins, self._n_rows))
 
-    def singles(self, random: np.random.Generator) -> list[Candidate]:
-        """Each feature alone."""
-        return [self._candidate([self._cut(j, 8, random)]) for j in range(len(self._ranked))]
+    def singles(self, allowed: np.ndarray, random: np.random.Generator) -> list[Candidate]:
+        """Each feature of the mask alone."""
+        features = np.flatnonzero(allowed).tolist()
+        return [self._candidate([self._cut(j, 8, random)]) for j in features]
 
     def children(
         self,
         parents: list[Candidate],
         chances: np.ndarray,
         merits: np.ndarray,
+        allowed: np.ndarray,
         count: int,
         random: np.random.Generator,
     ) -> list[Candidate]:
         """`merits` says how much each feature has gained so far."""
-        liking = np.sqrt(merits) + 1e-30
-        liking = EXPLORING / len(liking) + (1 - EXPLORING) * liking / liking.sum()
+        liking = (np.sqrt(merits) + 1e-30) * allowed
+        liking = EXPLORING * allowed / allowed.sum() + (1 - EXPLORING) * liking / liking.sum()
         kinds = random.choice(list(CHANGES), count, p=list(CHANGES.values()))
         drawn = random.choice(len(parents), count, p=chances / chances.sum())
         features = random.choice(len(liking), (count, 4), p=liking).tolist()

@@ -23,7 +23,7 @@ from oocmkl.training.binned.plan import MOST_PICKS, BinnedPlan
 from oocmkl.training.binned.proposals import Candidate, Proposer
 from oocmkl.training.binned.rows import TRAILER, ShuffledRows, weights_of
 from oocmkl.training.binned.run import BinnedStatus
-from oocmkl.training.binned.splits import FOLDS, Splitter
+from oocmkl.training.binned.splits import FOLDS, PERIOD_FOLD, Splitter
 from oocmkl.training.binned.targets import BinnedTargets
 from oocmkl.training.job.codec import Arrays, Codec
 from oocmkl.training.job.run import Run
@@ -93,9 +93,16 @@ class BinSearch(Run):
     def records(self) -> np.ndarray:
         return self.rows.sample(self.plan.searched_rows)
 
+    @property
+    def _is_date(self) -> np.ndarray:
+        """A mask of the features that hold a date's own value, unless there is no other."""
+        is_date = np.isfinite(self.coding.bounds[:, 1])
+        return is_date & ~is_date.all()
+
     @cached_property
     def splitter(self) -> Splitter:
-        return Splitter(self.records, self.targets.signs is not None)
+        dates = np.flatnonzero(self._is_date)
+        return Splitter(self.records, self.targets.signs is not None, *dates[:1].tolist())
 
     @cached_property
     def _proposer(self) -> Proposer:
@@ -148,12 +155,18 @@ class BinSearch(Run):
         state, picks = self.state, self._trial_picks
         trial, rounds = len(state.trial_starts), len(state.losses)
         random = np.random.default_rng([self.rows.shuffle.seed, trial, rounds])
+        allowed = ~(self._is_date & (self._fold == PERIOD_FOLD))
         if not rounds:
-            return self._proposer.singles(random)
+            return self._proposer.singles(allowed, random)
         chances = 1 / (1 + np.arange(len(picks))[::-1] / PARENT_ROUNDS) ** 2
         chances = np.append(chances, np.full(len(state.runners_up), 0.5))
         return state.runners_up[:SCORED_AGAIN] + self._proposer.children(
-            picks + state.runners_up, chances, state.merits, CANDIDATES - SCORED_AGAIN, random
+            picks + state.runners_up,
+            chances,
+            state.merits,
+            allowed,
+            CANDIDATES - SCORED_AGAIN,
+            random,
         )
 
     def step(self) -> None:
@@ -185,6 +198,7 @@ class BinSearch(Run):
         if count == 1:
             state.first_loss = state.losses[-1] / booster.held_weight
         enough = count == FOLDS or len(state.picks) >= (ENOUGH_IF_ORDERED if is_ordered else ENOUGH)
+        enough &= count >= self.splitter.least_trials
         cost = len(state.picks) * len(self.rows)
         enough, wants_random = enough or cost > COSTLY, is_ordered and cost <= TOO_COSTLY
         if state.at_random or self.is_out_of_time or (enough and not wants_random):
@@ -198,7 +212,7 @@ class BinSearch(Run):
         """The distinct picks; and their scales from the trials on stretches, and from the other."""
         state, scales = self.state, dict[Cuts, list[float]]()
         picks = state.picks or [
-            self._proposer.singles(np.random.default_rng(0))[0]._replace(scale=1)
+            self._proposer.singles(~self._is_date, np.random.default_rng(0))[0]._replace(scale=1)
         ]
         for place, pick in enumerate(picks):
             at_random = state.at_random and place >= state.trial_starts[-1]

@@ -3,6 +3,9 @@
 Files keep a patient's rows together, or a day's. So rows are held out in stretches, which keeps
 such groups apart without being told of them. A search on those alone would miss what helps for new
 rows of known groups, so in a file that has an order, one more search holds out random rows.
+
+A kernel on a date's value says nothing of later dates. So the second fold holds out periods of
+time, and its trial does without the value: it finds the kernels that must then do the work.
 """
 
 import numpy as np
@@ -12,6 +15,8 @@ from oocmkl.training.binned.rows import NUMBER, TRAILER, labels_in
 
 # A fifth of so many stretches is held out.
 STRETCHES, FOLDS = 100, 5
+# The fold that holds out periods, if there is a date.
+PERIOD_FOLD = 1
 # If a class's held-out share is outside these bounds, stretches are taken within each class.
 SHARE_BOUNDS = 0.08, 0.4
 # A file has an order if neighbouring rows agree in a column by this much more than any two do.
@@ -19,18 +24,28 @@ LEAST_AGREEMENT, COMPARED_ROWS = 0.05, 20_000
 
 
 class Splitter:
-    def __init__(self, records: np.ndarray, classified: bool) -> None:
-        """The records are in random order."""
+    def __init__(self, records: np.ndarray, classified: bool, date: int | None = None) -> None:
+        """The records are in random order. `date` is the feature that holds a date's value."""
         self._n_rows, in_file = len(records), np.argsort(records[:, NUMBER])
         labels = labels_in(records)
-        self._fold_of = _stretches(in_file, np.zeros(len(records), np.intp))
+        alike = np.zeros(len(records), np.intp)
+        self._fold_of, self._in_periods = _stretches(in_file, alike), None
+        if date is not None:
+            by_time = _stretches(np.argsort(records[:, date], kind="stable"), alike)
+            self._in_periods = by_time == PERIOD_FOLD
         if classified and not _is_balanced(self._fold_of, classes := labels.astype(np.intp)):
             self._fold_of = _stretches(in_file, classes)
         self.is_ordered = _has_order(records, labels, in_file)
 
+    @property
+    def least_trials(self) -> int:
+        return 1 if self._in_periods is None else PERIOD_FOLD + 1
+
     def parts(self, fold: int | None) -> list[np.ndarray]:
         """The fitted rows and the held-out ones: a fold of stretches, or with None random rows."""
         held = np.arange(self._n_rows) % FOLDS == 1 if fold is None else self._fold_of == fold
+        if fold == PERIOD_FOLD and self._in_periods is not None:
+            held = self._in_periods
         return [np.flatnonzero(~held), np.flatnonzero(held)]
 
 
