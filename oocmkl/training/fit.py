@@ -15,17 +15,8 @@ from oocmkl.training.job.identity import refuse_changes
 from oocmkl.training.job.supervisor import Supervisor
 from oocmkl.training.job.trainer import Start, Trainer
 from oocmkl.training.methods import method_of_checkpoint, trainer_for
-from oocmkl.training.opening import open_inputs, survey_of
 from oocmkl.training.prepare.survey import Survey
 from oocmkl.training.settings import Settings
-
-
-def fit_once(X: Any, y: Any, weights: Any, settings: Settings, start: Start | None = None) -> Model:
-    """A plain fit."""
-    with job_context(settings) as context:
-        inputs, settings = open_inputs(X, y, weights, settings, context, remote=True)
-        (model,) = fit(survey_of(inputs, settings, context), [settings], context, start)
-    return model
 
 
 @contextmanager

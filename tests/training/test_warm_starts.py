@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from oocmkl.training.fit import fit_once
+from oocmkl.auto.method import fit_automatically
 
 
 @pytest.mark.parametrize("change", ["more rows", "fewer rows", "other labels", "other kernels"])
@@ -19,7 +19,7 @@ def test_a_start_from_another_problem(change, kind, make_case, after_each_step):
 
     after_each_step(lambda run, count: count == 1 and started.append(run.state.beta.any()))
     start = earlier.fitted_model, earlier._settings()
-    warm = fit_once(X, y, weights, case.estimator()._settings(), start)
+    warm, _ = fit_automatically(X, y, weights, case.estimator()._settings(), start)
     assert started == [change != "other kernels"]
     cold = case.estimator().fit(X, y, weights)
     assert warm.outcome.reason == "converged" and weights[warm.support].all()
