@@ -197,7 +197,7 @@ class BinnedSolver(InnerSolver):
         gap, linear = unit**2 * state.measured[:, tasks].sum(axis=1)
         if not state.audited[group] and gap > 0:
             fall = unit**2 * state.earlier_gap[tasks].sum() / gap
-            gap /= np.clip(np.sqrt(fall), 1, MOST_OPTIMISM)
+            gap /= min(np.sqrt(max(fall, 1)), MOST_OPTIMISM)
         lower = linear - float(self._d[group] @ self.gradient(group))
         return Bounds(lower, max(gap, 0.0), linear)
 

@@ -145,7 +145,7 @@ def test_only_a_single_fit_leaves_its_table_on_the_cluster(run, iris, monkeypatc
     monkeypatch.setattr(data_input, "open_remote", refuse("on the workers"))
     monkeypatch.setattr(data_input, "open_training", refuse("in the caller"))
     message = run(f"train iris.csv --centers 20 {flag} -o m.mkl", 1).stderr
-    assert ("in the caller" if flag else "on the workers") in message
+    assert ("on the workers" if flag in ("", "-k auto") else "in the caller") in message
 
 
 def test_each_view_can_name_its_identifiers(run, iris):

@@ -63,14 +63,14 @@ def tall(folder, scale, **parameters):
 
 # From a folder and a scale, which is small for the fits that warm up, to X, y and parameters.
 PROBLEMS = {
-    "dense": lambda f, s: (*dense(f, int(100_000 * s), 60), {}),
+    "dense": lambda f, s: (*dense(f, int(100_000 * s), 60), {"loss": "hinge"}),
     "wide": lambda f, s: (*dense(f, 30, int(50_000 * s) + 600), {}),
     "sparse": lambda f, s: (*scattered(int(4000 * s) + 100, 200_000, 20), {}),
     "multiclass": lambda f, s: (*dense(f, int(20_000 * s) + 200, 8, 20), {}),
     "product": lambda f, s: (*dense(f, int(20_000 * s), 30), {"combine": "product"}),
     "stored": lambda f, s: (*dense(f, int(5000 * s) + 100, 20), {"store": "always"}),
     "kernels": lambda f, s: (*dense(f, 100, 10), {"kernels": many_kernels(int(50_000 * s))}),
-    "text": lambda f, s: (*text(f, int(60_000 * s), 40), {}),
+    "text": lambda f, s: (*text(f, int(60_000 * s), 40), {"loss": "hinge"}),
     "pairs": lambda f, s: (*dense(f, int(20_000 * s) + 200, 8, 10), {"multi_class": "ovo"}),
     "centres": lambda f, s: (*dense(f, int(100_000 * s), 20), {"n_centers": 300}),
     "search": lambda f, s: tall(f, s, C="auto"),
