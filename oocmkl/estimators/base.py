@@ -14,6 +14,7 @@ from oocmkl.data.groups import has_groups
 from oocmkl.data.input import Input, open_for_fits
 from oocmkl.data.partitions import Partitioned
 from oocmkl.estimators.model_attributes import ModelAttributes
+from oocmkl.migrations.defaults import changes_for_job
 from oocmkl.model.base import ENDINGS, Header, Model
 from oocmkl.model.calibration import Link
 from oocmkl.model.file import write_model
@@ -109,9 +110,10 @@ class Estimator(ModelAttributes, RunParameters, ModelParameters):
     def _settings(self) -> Settings:
         """The settings of one fit. Where C is still to be chosen, they hold its default."""
         arguments = {name: value for name, value in self._arguments().items() if name in PARAMETERS}
-        if self._tuning().choose_cost:
-            arguments["C"] = None if self._regression else 1.0
-        return Settings(**arguments, method=self._method, regression=self._regression)
+        if self._tuning().choose_cost or arguments.get("C") is None:
+            arguments |= {"C": None if self._regression else 1.0, "open_cost": True}
+        settings = Settings(**arguments, method=self._method, regression=self._regression)
+        return replace(settings, **changes_for_job(arguments))
 
     def _tuning(self, validation: Labelled | None = None) -> Tuning:
         """What is asked for beyond one fit, by the parameters that this estimator has."""

@@ -15,8 +15,6 @@ class Regressor(Explaining, SearchParameters, RegressorParameters):
     _name = "MKLRegressor"
     _regression = True
 
-    C: float | str | None = None
-
     def predict(self, X: Any) -> Any:
         """The estimate for each row: with several targets, a column for each."""
         return self._outputs(X, flat)

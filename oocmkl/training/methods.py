@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from oocmkl.context import Context
-from oocmkl.storage.checkpoint import JOB_FOLDER, LATEST, PREVIOUS, store_folder
+from oocmkl.migrations.defaults import began_without
 from oocmkl.training.binned.trainer import BinnedTrainer
 from oocmkl.training.centers.trainer import CenterTrainer
 from oocmkl.training.exact.trainer import ExactTrainer
@@ -23,8 +22,8 @@ METHODS: list[type[Trainer]] = [BinnedTrainer, CenterTrainer, PairTrainer, Exact
 # The exact solver is the most accurate, and its time grows with the square of the rows.
 MOST_EXACT_ROWS = 50_000
 
-# The store of a job that chooses its method, and those that show any other job to have begun.
-CHOICE_FOLDER, OTHER_FOLDERS = "chosen-method", ("chosen-kernels", "search")
+# The store of a job that chooses its method. A job without it must keep the one that it has.
+CHOICE_FOLDER = "chosen-method"
 
 
 def method_for(settings: Settings, classes: np.ndarray | None = None) -> type[Trainer]:
@@ -60,14 +59,5 @@ def may_choose_method(settings: Settings) -> bool:
         and settings.epsilon is None
         and permits(settings, kernels="binned")
         and permits(settings, kernels="auto", n_centers="auto")
-        and not _began_without_choice(settings.workdir)
+        and not began_without(settings.workdir, CHOICE_FOLDER)
     )
-
-
-def _began_without_choice(workdir: Any) -> bool:
-    """Whether the workdir holds a job that did not choose its method, and so must keep it."""
-    if workdir is None or store_folder(workdir, CHOICE_FOLDER).exists():
-        return False
-    checkpoints = [Path(workdir, JOB_FOLDER, name) for name in (LATEST, PREVIOUS)]
-    stores = [store_folder(workdir, name) for name in OTHER_FOLDERS]
-    return any(path.exists() for path in checkpoints + stores)

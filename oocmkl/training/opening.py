@@ -16,6 +16,7 @@ from oocmkl.data.read_context import ReadContext
 from oocmkl.data.views import aligned
 from oocmkl.kernels.specs import Precomputed
 from oocmkl.kernels.validation import as_list
+from oocmkl.migrations.defaults import DEFAULTS_FOLDER
 from oocmkl.model.description import row_numbers
 from oocmkl.runtime.cluster import active_client
 from oocmkl.storage.arrays.matrices import open_matrix
@@ -36,6 +37,8 @@ def open_inputs(
     With `remote`, the rows may stay on a cluster's workers, where this process cannot read them.
     """
     labelled, method = settings.nu is None, method_for(settings)
+    if context.workdir is not None and not settings.released_job:
+        context.workdir.folder(DEFAULTS_FOLDER)
     y, weights = aligned(X, y) if labelled else None, aligned(X, weights, "sample_weight")
     features, stack, row_names = X, None, None
     if settings.stacked:

@@ -122,17 +122,20 @@ class ModelParameters:
     )
     scale: str | None = parameter(
         "auto",
-        one_of("auto", None),
-        "Standardize dense columns, and divide sparse ones by their largest magnitude. 0/1 "
-        "columns, histograms and row numbers are left alone. None takes X as given.",
+        one_of("auto", "standard", None),
+        '"auto" prepares the columns: it tames wild and skewed values, marks missing cells, and '
+        'gives dates their calendar. "standard" only standardizes dense columns, and divides '
+        "sparse ones by their largest magnitude. Both leave 0/1 columns, histograms and row "
+        "numbers alone. None takes X as given.",
         saved=Saved.ALWAYS,
         flag=Flag("Feature scaling."),
     )
     normalize: str | None = parameter(
-        "variance",
-        one_of("variance", "cosine", "trace", None),
-        "How each kernel of a sum is scaled: to unit variance in feature space, to a unit "
-        "diagonal, or by its trace.",
+        "evidence",
+        one_of("evidence", "variance", "cosine", "trace", None),
+        "How each kernel of a sum is scaled: by the evidence that it explains the labels, to unit "
+        "variance in feature space, to a unit diagonal, or by its trace. With any but the first, "
+        "the labels play no part in choosing or scaling the kernels of a small input.",
         saved=Saved.ALWAYS,
         flag=Flag("Kernel scaling."),
     )
@@ -169,10 +172,11 @@ class SupervisedParameters(ModelParameters):
     """The parameters of learning from labels. `Settings` checks C and the loss, by the task."""
 
     C: float | str | None = parameter(
-        1.0,
-        Values('float or "auto"'),
-        'The cost of errors. "auto" chooses it on held-out rows. A regressor\'s None is the '
-        "targets' standard deviation, or 1 with centres or binned kernels.",
+        None,
+        Values('float, "auto" or None'),
+        'The cost of errors. "auto" chooses it on held-out rows. None is set from the data where '
+        "the kernels are chosen too. Otherwise it is 1, and for an exact regression the targets' "
+        "spread.",
         saved=Saved.ALWAYS,
     )
     shared_weights: bool = parameter(

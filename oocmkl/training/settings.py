@@ -44,6 +44,8 @@ _SAVED = {
     if PARAMETERS[name].saved != Saved.NEVER
 }
 
+# Files spell "standard" as the releases did in which it was the default.
+_SAVED_SCALES: dict[str | None, str] = {"standard": "auto", "auto": "robust"}
 
 _SAVED_REGULARIZERS: dict[type, tuple[str, ...]] = {
     L1: ("lam",),
@@ -63,6 +65,10 @@ class Settings(RunParameters, OneClassParameters, RegressorParameters, Classifie
     C: float | None = 1.0  # Model selection has replaced "auto" by a number.
     method: Method
     regression: bool
+    open_cost: bool = False  # whether C is a default, which a choice of kernels may replace
+    released_job: bool = (
+        False  # whether the workdir's job began under an earlier release's defaults
+    )
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self):  # `frozen=True` would freeze the estimators, which share the bases.
@@ -91,6 +97,15 @@ class Settings(RunParameters, OneClassParameters, RegressorParameters, Classifie
             _refuse("n_centers cannot be combined with", _conflicts_with_smooth_losses(self))
         if self.on_bins:
             _refuse_conflicts_with_bins(self)
+
+    @property
+    def prepares_columns(self) -> bool:
+        return self.scale == "auto"
+
+    @property
+    def weighs_evidence(self) -> bool:
+        """Whether the labels may choose and scale the kernels."""
+        return self.normalize == "evidence"
 
     @property
     def form(self) -> Form:
@@ -157,6 +172,7 @@ class Settings(RunParameters, OneClassParameters, RegressorParameters, Classifie
             saved["class_weight"] = [list(map(_plain, pair)) for pair in self.class_weight.items()]
         seeded = isinstance(self.random_state, int | np.integer)
         return saved | {
+            "scale": _SAVED_SCALES.get(self.scale, self.scale),
             "p": "inf" if self.p == np.inf else saved["p"],
             "regularizer": _regularizer_to_json(self.regularizer),
             "init": _plain(np.asarray(self.init)),
@@ -245,6 +261,7 @@ def _regularizer_to_json(regularizer: Regularizer | None) -> list[Any] | None:
 def parameters_in(saved: dict[str, Any]) -> dict[str, Any]:
     """An estimator's keywords from `Settings.to_json`. A user's own regularizer becomes None."""
     keywords = {name: saved[name] for name in _SAVED if name in saved and name != "regularizer"}
+    keywords["scale"] = {v: k for k, v in _SAVED_SCALES.items()}.get(saved["scale"])
     if saved["p"] == "inf":
         keywords["p"] = np.inf
     if isinstance(saved.get("class_weight"), list):

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.metrics import r2_score
 
-from oocmkl import MKLClassifier, MKLOneClass, MKLRegressor
+from tests.plain import MKLClassifier, MKLOneClass, MKLRegressor
 
 
 def test_one_class(run, iris):

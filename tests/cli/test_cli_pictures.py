@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from oocmkl import MKLClassifier, fit_path
+from oocmkl import fit_path
 from oocmkl.kernels import RBF
+from tests.plain import MKLClassifier
 
 plots = pytest.importorskip("oocmkl.plots", exc_type=ImportError)
 

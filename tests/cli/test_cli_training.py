@@ -11,10 +11,11 @@ from sklearn.datasets import dump_svmlight_file
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import scale
 
-from oocmkl import MKLClassifier, MKLRegressor, load
+from oocmkl import load
 from oocmkl.cli.problem import is_continuous
 from oocmkl.kernels import RBF, ChiSquared, Laplacian, Linear, Polynomial, Precomputed
 from oocmkl.regularizers import L1, ElasticNet, LogDet
+from tests.plain import MKLClassifier, MKLRegressor
 
 SAME = {
     "": {},

@@ -10,11 +10,12 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import LeaveOneOut, TimeSeriesSplit, cross_val_predict, cross_val_score
 from sklearn.preprocessing import scale
 
-from oocmkl import MKLClassifier, MKLRegressor, load
+from oocmkl import load
 from oocmkl.kernels import RBF
 from oocmkl.model_selection import folds
 from oocmkl.model_selection.samples import Labelled
 from oocmkl.model_selection.study import Study
+from tests.plain import MKLClassifier, MKLRegressor
 
 
 def test_cross_validation_matches_fits_on_the_folds(run, tumours):

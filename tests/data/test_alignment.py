@@ -8,9 +8,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import cross_val_score, train_test_split
 
-from oocmkl import DataFile, MKLClassifier, Views, fit_path, load
+from oocmkl import DataFile, Views, fit_path, load
 from oocmkl.data.alignment import training_stack
 from oocmkl.data.views import aligned
+from tests.plain import MKLClassifier
 
 IDS = [f"s{row}" for row in range(40)]
 X = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 4)), IDS).add_prefix("c")

@@ -6,7 +6,7 @@ import pyarrow.dataset as ds
 import pytest
 from numpy.testing import assert_array_equal
 
-from oocmkl import MKLClassifier
+from tests.plain import MKLClassifier
 
 ROWS = np.arange(60_000)
 TABLE = pa.table({"x": ROWS / 4, "city": np.where(ROWS < 30_000, "Bern", "Oslo")})

@@ -10,9 +10,10 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
-from oocmkl import MKLClassifier, fit_path, load
+from oocmkl import fit_path, load
 from oocmkl.data.groups import read_gmt
 from oocmkl.kernels import RBF, Linear
+from tests.plain import MKLClassifier
 from tests.reference import AS_GIVEN, Manhattan, problem
 
 X, y = problem()

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from oocmkl import DataFile, MKLClassifier, MKLRegressor
+from oocmkl import DataFile
 from oocmkl.data import convert
 from oocmkl.data.column import read_column, read_labels
 from oocmkl.data.encoding import learn_layout
@@ -17,6 +17,7 @@ from oocmkl.data.readers.frames import read_frame
 from oocmkl.data.request import ReadRequest
 from oocmkl.data.schema import Schema
 from oocmkl.migrations.reading import ReadingRules
+from tests.plain import MKLClassifier, MKLRegressor
 
 RANDOM = np.random.default_rng(0)
 KEPT = np.arange(60) % 6 != 0

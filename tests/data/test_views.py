@@ -8,8 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.pipeline import make_pipeline
 
-from oocmkl import MKLClassifier, Views
+from oocmkl import Views
 from oocmkl.data.views import aligned
+from tests.plain import MKLClassifier
 
 ROWS = np.arange(12)
 

@@ -6,17 +6,20 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
-from oocmkl import MKLClassifier, MKLRegressor
+import oocmkl
 from oocmkl.kernels import RBF, ChiSquared, Kernel, Laplacian, Linear, Polynomial, Precomputed
 from oocmkl.regularizers import L1
 from tests import reference
+from tests.plain import MKLClassifier, MKLRegressor
 from tests.reference import AS_GIVEN, assert_gap_is_true, problem
 
 BANK = [RBF([0.2, 2.0]), Laplacian(0.5, features=[0, 3]), Polynomial(2, 0.3), Linear()]
 
 
 def values_of(model, X):
-    values = model.predict(X) if isinstance(model, MKLRegressor) else model.decision_function(X)
+    values = (
+        model.predict(X) if isinstance(model, oocmkl.MKLRegressor) else model.decision_function(X)
+    )
     return values.reshape(len(values), -1)
 
 

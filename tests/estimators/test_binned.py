@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 from sklearn.base import clone
 
-from oocmkl import MKLClassifier, MKLRegressor
 from oocmkl.kernels import Binned
+from tests.plain import MKLClassifier, MKLRegressor
 
 
 @pytest.fixture(scope="module")

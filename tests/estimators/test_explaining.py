@@ -7,9 +7,9 @@ from scipy import sparse
 from sklearn.decomposition import KernelPCA
 from sklearn.metrics.pairwise import rbf_kernel
 
-from oocmkl import MKLClassifier, MKLRegressor
 from oocmkl.kernels import RBF, Laplacian, Linear
 from oocmkl.model import learned_kernel
+from tests.plain import MKLClassifier, MKLRegressor
 from tests.reference import AS_GIVEN, problem
 
 LEFT, RIGHT = {"features": [0, 1], "name": "left"}, {"features": [2, 3], "name": "right"}

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn.feature_selection import SelectFromModel
 
-from oocmkl import MKLClassifier, MKLRegressor
 from oocmkl.kernels import RBF
+from tests.plain import MKLClassifier, MKLRegressor
 from tests.reference import AS_GIVEN, problem
 
 TRUE = [3, 20, 41, 77, 98]

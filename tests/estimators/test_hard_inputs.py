@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
-from oocmkl import MKLClassifier, MKLRegressor
 from oocmkl.kernels import RBF, ChiSquared, Laplacian, Linear, Polynomial, Precomputed
 from tests import reference
+from tests.plain import MKLClassifier, MKLRegressor
 from tests.reference import AS_GIVEN, assert_gap_is_true, problem
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -8,9 +8,10 @@ from scipy.spatial.distance import cdist
 from scipy.stats import rankdata
 from sklearn.svm import SVR
 
-from oocmkl import MKLRegressor, load
+from oocmkl import load
 from oocmkl.kernels import RBF, Laplacian
 from oocmkl.kernels.column_maps import N_QUANTILES, ColumnMap, quantiles_of
+from tests.plain import MKLRegressor
 
 
 def ranks_by(sample):

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from oocmkl import MKLClassifier
 from oocmkl.kernels import RBF
 from oocmkl.kernels.matrix import KernelMatrix
 from tests import reference
 from tests.kernels.evaluation import everything, setup
+from tests.plain import MKLClassifier
 
 
 def test_the_gap_of_thirty_thousand_kernels_is_true():

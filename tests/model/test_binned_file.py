@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from oocmkl import MKLRegressor, load
+from oocmkl import load
 from oocmkl.model.binned.model import BinnedModel
 from tests.binned_reference import KERNELS
+from tests.plain import MKLRegressor
 from tests.reference import problem
 
 FAULTS = {

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from oocmkl import MKLClassifier, MKLOneClass, MKLRegressor
 from oocmkl.kernels import Linear, Polynomial
+from tests.plain import MKLClassifier, MKLOneClass, MKLRegressor
 
 KERNELS = [Polynomial(degree=1, coef0=2.0, name="affine"), Linear(features=[0, 1], name="linear")]
 X = np.random.default_rng(0).normal(size=(90, 3)) * [1, 2, 3] + [3, -2, 1]

@@ -11,12 +11,14 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
-from oocmkl import MKLClassifier, MKLRegressor, load
+import oocmkl
+from oocmkl import load
 from oocmkl.kernels import RBF, Laplacian, Linear, Polynomial, Precomputed
 from oocmkl.model.file import KIND, VERSION
 from oocmkl.regularizers import L1, ElasticNet, LogDet, Regularizer
 from oocmkl.storage.archive import read_archive, write_archive
 from tests import reference
+from tests.plain import MKLClassifier, MKLRegressor
 from tests.reference import Manhattan, problem
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -33,7 +35,9 @@ def path(tmp_path):
 
 
 def values_of(model, X):
-    return model.predict(X) if isinstance(model, MKLRegressor) else model.decision_function(X)
+    return (
+        model.predict(X) if isinstance(model, oocmkl.MKLRegressor) else model.decision_function(X)
+    )
 
 
 def round_trip(model, X, path, kernels=None):

@@ -11,10 +11,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from oocmkl import MKLClassifier, MKLOneClass, MKLRegressor
 from oocmkl.kernels import RBF, Laplacian, Precomputed
 from oocmkl.model import restore_model
 from oocmkl.model.file import VERSION
+from tests.plain import MKLClassifier, MKLOneClass, MKLRegressor
 from tests.reference import Manhattan, problem
 
 X, y = problem(n=60)

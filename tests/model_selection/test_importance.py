@@ -13,13 +13,14 @@ from sklearn.metrics import get_scorer
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import cross_val_predict
 
-from oocmkl import MKLClassifier, MKLRegressor, Views, load
+from oocmkl import Views, load
 from oocmkl.data.cells import value_hash
 from oocmkl.kernels import RBF, Precomputed
 from oocmkl.model.prediction import open_rows
 from oocmkl.model_selection import importance
 from oocmkl.model_selection.folds import inner_folds
 from oocmkl.model_selection.samples import Labelled
+from tests.plain import MKLClassifier, MKLRegressor
 from tests.reference import problem
 
 

@@ -7,10 +7,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import GroupKFold
 
-from oocmkl import MKLClassifier, MKLRegressor
 from oocmkl.kernels import RBF
 from oocmkl.model_selection import folds, row_arrays
 from oocmkl.model_selection.samples import Labelled
+from tests.plain import MKLClassifier, MKLRegressor
 from tests.reference import problem
 
 

@@ -11,9 +11,10 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import get_scorer, log_loss
 
-from oocmkl import MKLClassifier, fit_path, load
+from oocmkl import fit_path, load
 from oocmkl.kernels import RBF
 from oocmkl.model.calibration import Logistic
+from tests.plain import MKLClassifier
 
 
 def mixture(n_classes, n, seed):

@@ -13,11 +13,12 @@ from sklearn.metrics import balanced_accuracy_score, make_scorer
 from sklearn.model_selection import GridSearchCV
 from sklearn.svm import SVC, SVR
 
-from oocmkl import MKLClassifier, MKLRegressor, fit_path, load
+from oocmkl import fit_path, load
 from oocmkl.kernels import RBF
 from oocmkl.model_selection import study
 from oocmkl.model_selection.folds import inner_folds
 from oocmkl.model_selection.samples import Labelled
+from tests.plain import MKLClassifier, MKLRegressor
 from tests.reference import AS_GIVEN, problem
 
 ONE = {"kernels": [RBF(0.5)], "C": "auto", **AS_GIVEN}

@@ -8,11 +8,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 
-from oocmkl import MKLClassifier, fit_path, load
+from oocmkl import fit_path, load
 from oocmkl.kernels import RBF
 from oocmkl.model_selection import calibration, tuning
 from oocmkl.model_selection.study import Study
 from oocmkl.storage.checkpoint import Workdir, WorkdirInUse, read_status
+from tests.plain import MKLClassifier
 from tests.reference import problem
 
 

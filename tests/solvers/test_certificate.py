@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 from scipy.special import expit, xlogy
 
-from oocmkl import MKLClassifier, MKLOneClass, MKLRegressor
+import oocmkl
 from oocmkl.kernels import RBF, Laplacian, Linear
 from oocmkl.regularizers import ElasticNet
 from oocmkl.solvers.certificate import Verdict, verdict
 from oocmkl.storage.rows.widened import widened
 from tests.binned_reference import KERNELS, assert_optimal
+from tests.plain import MKLClassifier, MKLOneClass, MKLRegressor
 from tests.reference import AS_GIVEN, kernels, norm, problem
 
 WIDTHS = [RBF(gamma=[1 / 64, 1 / 16, 1 / 4, 1])]
@@ -30,9 +31,9 @@ def penalty_and_conjugate(model, d, q):
 
 def exact_gap(model, K, beta, d, b, y):
     f, q = d @ (K @ beta) + b, K @ beta @ beta / 2
-    if isinstance(model, MKLOneClass):
+    if isinstance(model, oocmkl.MKLOneClass):
         loss, linear = np.maximum(-f, 0).sum() + b * beta.sum(), 0
-    elif isinstance(model, MKLRegressor):
+    elif isinstance(model, oocmkl.MKLRegressor):
         loss = model.C * np.maximum(np.abs(y - f) - model.epsilon, 0).sum()
         linear = y @ beta - model.epsilon * np.abs(beta).sum()
     else:
@@ -49,7 +50,7 @@ def gap_on_centres(model, K, y):
     grams = [G + 1e-4 * G.trace() / max(len(G), 1) * np.eye(len(G)) for G in grams]
     a = [coefficients[0] for coefficients in model.center_coef_]
     f = sum(map(np.dot, blocks, a)) + model.intercept_[0]
-    if isinstance(model, MKLRegressor):
+    if isinstance(model, oocmkl.MKLRegressor):
         loss, slope = (y - f) ** 2 / 2, y - f - np.mean(y - f)
         dual = y @ slope - slope @ slope / 2
     else:

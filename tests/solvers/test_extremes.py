@@ -5,8 +5,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.ensemble import BaggingClassifier
 
-from oocmkl import MKLClassifier, MKLRegressor, load
+from oocmkl import load
 from oocmkl.kernels import RBF
+from tests.plain import MKLClassifier, MKLRegressor
 from tests.reference import AS_GIVEN, assert_gap_is_true, problem
 
 BANK = [RBF([0.1, 0.5, 2.0])]

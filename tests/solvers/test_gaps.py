@@ -6,10 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import xlogy
 
-from oocmkl import MKLClassifier, MKLRegressor, load
+from oocmkl import load
 from oocmkl.kernels import RBF, Laplacian, Linear, Polynomial
 from oocmkl.regularizers import L1, ElasticNet, LogDet, Regularizer
 from oocmkl.solvers.spg.loop import Method
+from tests.plain import MKLClassifier, MKLRegressor
 from tests.reference import AS_GIVEN, assert_gap_is_true, combined, norm, problem, standing
 
 BANKS = {

@@ -7,10 +7,10 @@ from scipy.optimize import minimize
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC, SVR
 
-from oocmkl import MKLClassifier, MKLRegressor
 from oocmkl.kernels import RBF, Laplacian, Linear, Polynomial
 from oocmkl.regularizers import L1, ElasticNet
 from tests import reference
+from tests.plain import MKLClassifier, MKLRegressor
 from tests.reference import AS_GIVEN, LIBSVM, norm, problem
 
 TIGHT = {"tol": 1e-8, **AS_GIVEN}

@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 from sklearn.datasets import load_diabetes
 
-from oocmkl import MKLRegressor
 from oocmkl.regularizers import L1, ElasticNet, LogDet
 from oocmkl.solvers.regularizers import LpNorm
+from tests.plain import MKLRegressor
 from tests.reference import norm, slopes
 
 NORMS = [1, 1.001, 1.33, 2, 3, 100, np.inf]

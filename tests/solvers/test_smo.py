@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 from sklearn.svm import OneClassSVM
 
-from oocmkl import MKLClassifier
 from oocmkl.kernels import RBF
 from oocmkl.runtime.workers import Workers
 from oocmkl.solvers.dual import gap, smo
 from oocmkl.solvers.dual.duals import Dual, make_feasible
 from oocmkl.solvers.losses.box import EpsilonInsensitive, Hinge
 from oocmkl.training.exact.targets import Targets
+from tests.plain import MKLClassifier
 from tests.reference import AS_GIVEN, problem
 
 each_problem = given(

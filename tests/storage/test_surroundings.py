@@ -14,12 +14,13 @@ import pytest
 import zarr
 from numpy.testing import assert_array_equal
 
-from oocmkl import MKLClassifier, load
+from oocmkl import load
 from oocmkl.kernels import Precomputed
 from oocmkl.storage import archive, files
 from oocmkl.storage.arrays.sources import as_source
 from oocmkl.storage.rows.store import RowWriter
 from oocmkl.storage.scratch import ScratchFolder
+from tests.plain import MKLClassifier
 
 X = np.random.default_rng(0).normal(size=(60, 3))
 Y = X[:, 0] > 0

@@ -8,10 +8,10 @@ import pytest
 import zarr
 from zarr.storage import WrapperStore, ZipStore
 
-from oocmkl import MKLClassifier
 from oocmkl.kernels import RBF, Precomputed
 from oocmkl.storage.arrays.matrices import open_matrix
 from oocmkl.storage.arrays.sources import as_source
+from tests.plain import MKLClassifier
 
 X = np.random.default_rng(0).normal(size=(120, 3))
 y = 1 * (X[:, 0] > 0)

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from oocmkl import MKLClassifier, MKLRegressor
 from oocmkl.kernels import RBF
 from oocmkl.training.exact import plan
 from oocmkl.training.exact.budget import ExactBudget
 from oocmkl.training.exact.local import LocalRun
+from tests.plain import MKLClassifier, MKLRegressor
 
 GAMMAS, COST, EPSILON = (0.1, 0.5, 2.0), 2.0, 0.1
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from oocmkl import MKLClassifier
 from oocmkl.storage.checkpoint import load_checkpoint
+from tests.plain import MKLClassifier
 
 
 def bytes_in(folder):

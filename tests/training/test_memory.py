@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from oocmkl import MKLClassifier, load
+from oocmkl import load
 from oocmkl.solvers.dual.state import held_bytes
 from oocmkl.training.exact.budget import ExactBudget
 from oocmkl.training.prepare.budget import MIB
+from tests.plain import MKLClassifier
 
 PROBLEMS = ["dense", "wide", "sparse", "multiclass", "product", "stored", "kernels", "text"]
 PROBLEMS += ["pairs", "centres", "search", "calibration", "bins", "bin search"]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from oocmkl import MKLClassifier, MKLRegressor, load
+from oocmkl import load
 from oocmkl.kernels import RBF, Linear
 from oocmkl.model.base import classes_in
 from oocmkl.model.description import description_in
@@ -19,6 +19,7 @@ from oocmkl.training.job.run import Status, outcome_of
 from oocmkl.training.job.trainer import Estimate
 from oocmkl.training.kernel_trainer import KernelTrainer
 from oocmkl.training.prepare.problem import Problem
+from tests.plain import MKLClassifier, MKLRegressor
 from tests.reference import problem
 
 

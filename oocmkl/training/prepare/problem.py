@@ -43,9 +43,10 @@ def calibrated(
     constant &= not constant.all()  # Some kernel must carry the weight.
     bank = normalization.with_widths(normalization.with_quantiles(catalogue, sample), sample)
     description = description.with_bank(parameter=bank.parameter, maps=bank.maps)
-    if settings.normalize in ("variance", "trace") and not settings.form.product:
+    if settings.normalize in ("evidence", "variance", "trace") and not settings.form.product:
         kernel = Sum(description.catalogue.bank, sample.traits, description.scales)
-        scales = normalization.scales(kernel, sample, settings.normalize, constant)
+        rule = "trace" if settings.normalize == "trace" else "variance"
+        scales = normalization.scales(kernel, sample, rule, constant)
         description = replace(description, scales=scales)
     return description, constant
 

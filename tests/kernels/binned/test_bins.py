@@ -9,9 +9,10 @@ import pytest
 import zarr
 from scipy import sparse
 
-from oocmkl import MKLClassifier, MKLRegressor, Views, load
+from oocmkl import Views, load
 from oocmkl.kernels import Binned
 from tests.binned_reference import KERNELS, table
+from tests.plain import MKLClassifier, MKLRegressor
 from tests.reference import problem
 
 

@@ -5,10 +5,10 @@ import re
 import numpy as np
 import pytest
 
-from oocmkl import MKLRegressor
 from oocmkl.kernels import Binned
 from oocmkl.training.binned.plan import BinnedPlan
 from oocmkl.training.prepare.budget import MIB, Budget
+from tests.plain import MKLRegressor
 from tests.reference import problem
 
 # Most of these kernels have a bin for nearly each row.

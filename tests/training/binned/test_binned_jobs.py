@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from oocmkl import MKLClassifier, MKLRegressor, load
+from oocmkl import load
 from oocmkl.context import Stop
 from oocmkl.kernels import Binned
 from oocmkl.solvers.binned.solver import AUDIT
@@ -14,6 +14,7 @@ from oocmkl.training.binned.plan import BinnedPlan
 from oocmkl.training.binned.run import BinnedRun
 from oocmkl.training.binned.search import BinSearch
 from tests.binned_reference import assert_optimal, table
+from tests.plain import MKLClassifier, MKLRegressor
 
 X, TARGET = table(1500)
 NEW, NEW_TARGET = table(1000, seed=1)

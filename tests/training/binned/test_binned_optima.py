@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
 
-from oocmkl import MKLClassifier, MKLRegressor, fit_path
+from oocmkl import fit_path
 from oocmkl.kernels import Binned
 from oocmkl.regularizers import L1, ElasticNet, Regularizer
 from tests.binned_reference import KERNELS, OneHot, assert_optimal, table
+from tests.plain import MKLClassifier, MKLRegressor
 from tests.reference import problem
 
 X, TARGET = problem("regression", 300)

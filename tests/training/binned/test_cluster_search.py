@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from oocmkl import MKLClassifier
 from oocmkl.runtime import cluster as limits
 from oocmkl.training.binned import cluster, search
 from oocmkl.training.binned.boosting import Booster
 from oocmkl.training.binned.trainer import BinnedTrainer
 from oocmkl.training.cluster import placement
 from tests.clusters import distributed, two_workers
+from tests.plain import MKLClassifier
 
 ROWS = 2000
 

@@ -16,7 +16,7 @@ import scipy.sparse
 import zarr
 from click.testing import CliRunner
 
-from oocmkl import DataFile, MKLClassifier, MKLRegressor, convert, load
+from oocmkl import DataFile, convert, load
 from oocmkl.cli.commands import main
 from oocmkl.data.partitions import Partitions
 from oocmkl.kernels import RBF, Polynomial
@@ -26,6 +26,7 @@ from oocmkl.training.centers import cluster_design, design
 from oocmkl.training.centers.cluster_design import ClusterDesign
 from oocmkl.training.cluster import placement
 from tests.clusters import distributed, two_workers
+from tests.plain import MKLClassifier, MKLRegressor
 from tests.reference import problem
 from tools.traffic import bytes_received, count_traffic
 

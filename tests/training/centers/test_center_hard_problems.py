@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from oocmkl import MKLClassifier
 from oocmkl.kernels import RBF
+from tests.plain import MKLClassifier
 
 KERNELS = [RBF(gamma=0.05), RBF(gamma=0.5)]
 

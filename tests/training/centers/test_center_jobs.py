@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 import zarr
 
-from oocmkl import MKLClassifier, MKLRegressor, load
+from oocmkl import load
 from oocmkl.kernels import RBF
 from oocmkl.storage.archive import read_archive
 from oocmkl.storage.checkpoint import read_status
 from oocmkl.training.exact import pace
 from oocmkl.training.job.run import Status
+from tests.plain import MKLClassifier, MKLRegressor
 from tests.reference import problem
 
 

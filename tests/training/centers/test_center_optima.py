@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from oocmkl import MKLClassifier, MKLRegressor, fit_path
+from oocmkl import fit_path
 from oocmkl.kernels import RBF, ChiSquared, Laplacian, Linear, Polynomial, Precomputed
 from oocmkl.regularizers import L1, ElasticNet, LogDet, Regularizer
+from tests.plain import MKLClassifier, MKLRegressor
 from tests.reference import Manhattan, kernels, problem
 
 BANK = [RBF(gamma=[0.1, 1.0]), Laplacian(gamma=0.5, features=[0, 1]), RBF(gamma=2.0, features=[3])]

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from oocmkl import MKLClassifier, load
+from oocmkl import load
 from oocmkl.kernels import RBF
 from oocmkl.training.centers.search import CenterSearch
+from tests.plain import MKLClassifier
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(400, 6))

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from oocmkl import MKLClassifier
 from oocmkl.kernels import RBF
 from oocmkl.solvers.primal.tracking import TrackingHessian
+from tests.plain import MKLClassifier
 
 
 def cells(n=3000):

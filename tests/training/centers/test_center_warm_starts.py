@@ -5,7 +5,7 @@ import pytest
 from scipy.sparse import csr_array
 from sklearn.base import clone
 
-from oocmkl import MKLClassifier, MKLRegressor
+from tests.plain import MKLClassifier, MKLRegressor
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(800, 4)) * [1, 10, 1, 1] + [0, 50, 0, 0]

@@ -6,9 +6,9 @@ import sys
 import psutil
 import pytest
 
-from oocmkl import MKLClassifier
 from oocmkl.training.exact import compile_ahead
 from oocmkl.training.exact.compile_ahead import LEAST_MEMORY, compiling_ahead
+from tests.plain import MKLClassifier
 from tests.reference import problem
 
 

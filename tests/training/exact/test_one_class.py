@@ -5,10 +5,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.svm import OneClassSVM
 
-from oocmkl import MKLOneClass, fit_path, load
+import oocmkl
+from oocmkl import fit_path, load
 from oocmkl.kernels import RBF, Linear
 from oocmkl.regularizers import L1, LogDet
 from oocmkl.storage.archive import read_archive
+from tests.plain import MKLOneClass
 
 
 def detector(case, **changes):
@@ -59,7 +61,7 @@ def test_a_job_resumes_and_its_files_are_version_2(make_case, small_steps, stop_
     case = make_case(n=700)
     whole = detector(case).fit(case.X)
     job = stop_early(detector(case, workdir=tmp_path / "job"), case.X, None, 6)
-    assert isinstance(early := load(job.workdir), MKLOneClass)
+    assert isinstance(early := load(job.workdir), oocmkl.MKLOneClass)
     assert (early.predict(case.X) == whole.predict(case.X)).mean() > 0.85
     with pytest.raises(ValueError, match="this changed: nu"):
         detector(case, workdir=job.workdir, nu=0.3).fit(case.X)

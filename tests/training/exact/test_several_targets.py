@@ -5,9 +5,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.svm import SVR
 
-from oocmkl import MKLRegressor, load
+from oocmkl import load
 from oocmkl.kernels import RBF
 from oocmkl.storage.archive import read_archive
+from tests.plain import MKLRegressor
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.svm import SVC
 
-from oocmkl import MKLClassifier
 from oocmkl.kernels import RBF
+from tests.plain import MKLClassifier
 
 
 @pytest.mark.parametrize("shift", [0.0, 1.0, 3.0])

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from oocmkl import MKLClassifier
 from oocmkl.training.job.fingerprints import of_object
+from tests.plain import MKLClassifier
 
 SOURCE = """
 import functools, threading, types

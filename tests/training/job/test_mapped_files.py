@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from oocmkl import MKLClassifier
 from oocmkl.storage import archive
 from oocmkl.training.centers.plan import CenterPlan
+from tests.plain import MKLClassifier
 
 MAPS = Path("/proc/self/maps")
 pytestmark = [

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from oocmkl import MKLRegressor, load
+from oocmkl import load
 from oocmkl.context import Context, Stop
 from oocmkl.kernels import RBF, Precomputed
 from oocmkl.storage.checkpoint import Workdir, load_checkpoint, read_status
+from tests.plain import MKLRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore:Training stopped early")
 

@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
 
-from oocmkl import MKLClassifier, fit_path, load
+from oocmkl import fit_path, load
 from oocmkl.context import Stop
 from oocmkl.kernels import RBF, Linear
 from oocmkl.regularizers import LogDet
@@ -22,6 +22,7 @@ from oocmkl.storage.archive import DamagedFile, read_archive, write_archive
 from oocmkl.storage.checkpoint import load_checkpoint
 from oocmkl.training.pairs import turns
 from oocmkl.training.pairs.run import PairRun
+from tests.plain import MKLClassifier
 
 GAMMAS, COST = (0.1, 0.5, 2.0), 2.0
 FACTORS = {"kernels": [RBF(gamma=1.0, features=[j]) for j in range(3)], "combine": "product"}

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from oocmkl import MKLClassifier, load
+from oocmkl import load
 from oocmkl.kernels import Linear
+from tests.plain import MKLClassifier
 
 
 def test_only_a_view_that_no_training_row_lacked_is_remarked_on(caplog, tmp_path):

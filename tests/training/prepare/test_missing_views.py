@@ -10,9 +10,10 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import train_test_split
 from sklearn.svm import SVC
 
-from oocmkl import MKLClassifier, load
+from oocmkl import load
 from oocmkl.kernels import RBF, Linear
 from oocmkl.storage.archive import read_archive
+from tests.plain import MKLClassifier
 
 
 def rows(seed, n=240):
