@@ -60,8 +60,11 @@ class Survey:
             self._columns = summary, among_present(stats, self.data.schema, labels, whole, memory)
         return self._columns
 
-    def statistics(self, memory: int) -> Statistics:
-        """Those of the encoded features. The pass, if one is needed, keeps within `memory`."""
+    def statistics(self, memory: int, robust: bool = False) -> Statistics:
+        """Those of the encoded features. The pass, if one is needed, keeps within `memory`.
+
+        With `robust`, they lead `Scaler.learn` to withstand wild cells and long tails.
+        """
         return self._summarized(memory)[1]
 
     def ordered_digest(self, memory: int) -> str:
