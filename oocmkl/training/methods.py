@@ -52,6 +52,17 @@ def permits(settings: Settings, **changes: Any) -> bool:
     return True
 
 
+def learns_kernels(settings: Settings) -> bool:
+    """Whether the labels may choose the kernels. The data can still leave None the default bank."""
+    return settings.chooses_kernels or (
+        settings.kernels is None
+        and settings.weighs_evidence
+        and isinstance(settings.init, str)
+        and permits(settings, kernels="auto")
+        and settings.combine == "sum"
+    )
+
+
 def may_choose_method(settings: Settings) -> bool:
     """Whether the settings leave a large input open to both binned kernels and centres."""
     return (
