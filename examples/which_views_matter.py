@@ -36,13 +36,13 @@ print(f"held-out accuracy {model.score(test, y_test):.3f}")
 print(f"held-out AUC {roc_auc_score(malignant, risk):.3f}")
 print(f"held-out Brier score {brier_score_loss(malignant, risk):.3f}")
 
-# Report: the weights mislead, and the held-out loss does not.
-weights = model.weight_table(by="view", explain=True)
-importance = model.view_importance(test, y_test, scoring="neg_log_loss")
-print("view   share  memorizing  log loss added by permuting it")
-for view, share, marked in zip(groups, weights["share"], weights["memorizing"], strict=True):
-    (mean, low, high), mark = importance[view], "yes" if marked else "no"
-    print(f"{view:6} {share:5.0%}  {mark:10}  {mean:6.3f} ({low:.3f} to {high:.3f})")
+# Report: what training leaned on, and what each view is worth on new rows.
+weights = model.weight_table(by="view")
+importance = model.view_importance(test, y_test)
+print("view   share  log loss added by permuting it")
+for view, share in zip(groups, weights["share"], strict=True):
+    mean, low, high = importance[view]
+    print(f"{view:6} {share:5.0%}  {mean:6.3f} ({low:.3f} to {high:.3f})")
 
 plot_weights(model, by="view").savefig("view-weights.png")
 plot_importance(importance).savefig("view-importance.png")

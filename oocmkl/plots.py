@@ -1,7 +1,6 @@
 """Pictures of fitted estimators. Each is a matplotlib Figure, to be saved with `savefig`."""
 
 from collections.abc import Mapping, Sequence
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -27,14 +26,12 @@ def plot_weights(estimator: Any, *, by: str = "kernel", top: int = 20) -> Figure
     """The `top` largest shares of the weight: bars or, with weights for each class, a grid."""
     table = estimator.weight_table(by, explain=True)
     names, shares = _shares(estimator, table)
-    shown, is_memorizing = _largest(shares.mean(axis=0), top), table["memorizing"]
+    shown = _largest(shares.mean(axis=0), top)
     figure = _figure(1.9 + 0.28 * len(shown))
     axes = figure.subplots()
     if (shares == shares[0]).all():
         bars = axes.barh(range(len(shown)), shares[0, shown])
         axes.bar_label(bars, fmt="{:.1%}", padding=3)
-        for bar in compress(bars, is_memorizing[shown]):
-            bar.set(facecolor="lightgrey", edgecolor="grey", hatch="//")
         axes.set(xlabel="Share of the total weight", xmargin=0.12, ylim=(len(shown) - 0.5, -0.5))
         axes.xaxis.set_major_formatter(PercentFormatter(1))
     else:
@@ -46,13 +43,11 @@ def plot_weights(estimator: Any, *, by: str = "kernel", top: int = 20) -> Figure
         crowded = len(labels) * max(map(len, labels)) > 55
         axes.set_xticks(ticks, labels, rotation=90 * crowded, **_PLAIN)
         axes.set_xlabel(kind.capitalize())
-    labels = [_short(names[k]) + " (memorizing)" * int(is_memorizing[k]) for k in shown]
+    labels = [_short(names[k]) for k in shown]
     axes.set_yticks(range(len(shown)), labels, **_PLAIN)
     axes.set_title(_title(f"Weight by {by}", len(shown), len(names)))
     least, most = (f"{end(table['weight_sum']):.3g}" for end in (min, max))
     caption = f"The weights add up to {least}" + f" to {most}, by task" * (least != most) + "."
-    if is_memorizing[shown].any():
-        caption += " A kernel that memorizes training rows says little about new ones."
     figure.supxlabel(caption, fontsize="small")
     return figure
 
@@ -132,7 +127,7 @@ def plot_path(estimators: Sequence[Any], *, by: str = "kernel", top: int = 10) -
     fits = sorted(estimators, key=lambda estimator: estimator.p)
     if len({fit.p for fit in fits}) != len(fits) or len(fits) < 2:
         raise ValueError("A path needs two or more values of p, each once, and one value of C.")
-    tables = [_shares(fit, fit.weight_table(by, explain=True)) for fit in fits]
+    tables = [_shares(fit, fit.weight_table(by)) for fit in fits]
     names, shares = tables[0][0], np.array([by_task.mean(axis=0) for _, by_task in tables])
     shown = _largest(shares.max(axis=0), top)
     figure = _figure(4.5)

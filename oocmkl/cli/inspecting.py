@@ -9,7 +9,6 @@ from oocmkl.cli.models import files_for, json_labels, load_model, summary, takes
 from oocmkl.cli.options import Options
 from oocmkl.cli.output import check_writable, show
 from oocmkl.cli.prediction_files import FORMAT_SUFFIXES
-from oocmkl.cli.process import note
 from oocmkl.storage.files import replacing
 
 
@@ -29,8 +28,6 @@ def inspect(options: Options) -> None:
         tried = zip(results["param_C"].tolist(), results["mean_test_score"].tolist(), strict=True)
         report |= {"C": estimator.C_, "search": [{"C": C, "score": score} for C, score in tried]}
     show(report, as_json)
-    if report["memorizing_share"] and not as_json:
-        note("A weight earned by memorizing says little of new rows. See `oocmkl importance`.")
 
 
 def measure_importance(options: Options) -> dict[str, Any]:

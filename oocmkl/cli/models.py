@@ -50,8 +50,7 @@ def json_labels(labels: np.ndarray | None) -> list[Any] | None:
 def summary(estimator: Any, as_json: bool, by: str = "kernel", top: int | None = None) -> dict:
     """A report of the fit's outcome and its largest weights. JSON gets all the weights."""
     classes, table = getattr(estimator, "classes_", None), estimator.weight_table(by, explain=True)
-    sums, memorizing = table.pop("weight_sum"), table.pop("memorizing")
-    memorized = float(table["share"] @ memorizing / len(np.atleast_2d(estimator.kernel_weights_)))
+    sums = table.pop("weight_sum")
     is_by_class = classes is not None and "class" in table
     if is_by_class and not as_json and len(table["name"]) > (top or TOP_WEIGHTS):
         n_tasks = len(estimator.intercept_)
@@ -63,8 +62,6 @@ def summary(estimator: Any, as_json: bool, by: str = "kernel", top: int | None =
     bins = [coef.shape[1] for coef in getattr(estimator, "bin_coef_", ())]
     if bins:
         table |= _bin_columns(estimator, bins, by, len(shares))
-    elif as_json or memorizing.any():
-        table["memorizing"] = memorizing
     columns = [column[rows].tolist() for column in table.values()]
     weights = np.atleast_2d(estimator.kernel_weights_)
     task = "regression" if classes is None else "classification"
@@ -80,7 +77,6 @@ def summary(estimator: Any, as_json: bool, by: str = "kernel", top: int | None =
         "duality_gap": estimator.duality_gap_,
         "stop_reason": estimator.stop_reason_,
         "weight_sum": float(sums.mean()),
-        "memorizing_share": None if bins else memorized,  # Binned kernels are not examined.
         "weights": [dict(zip(table, row, strict=True)) for row in zip(*columns, strict=True)],
     }
 

@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.context import log
-from oocmkl.data.messages import listing
 from oocmkl.estimators.base import Estimator, flat
 from oocmkl.model.prediction import OpenRows, open_rows
 from oocmkl.model_selection import importance
@@ -25,16 +23,15 @@ class Explaining(Estimator):
     def weight_table(self, by: str = "kernel", *, explain: bool = False) -> dict[str, np.ndarray]:
         """The columns name, weight, share and, with several tasks, class or target.
 
-        A weight says how much training leaned on a kernel, which it may do to memorize rows. For
-        what a view is worth on new rows, see `view_importance`.
+        A weight says how much training leaned on a kernel. For what a view is worth on new
+        rows, see `view_importance`.
 
         Parameters
         ----------
         by : {"kernel", "view"}, default="kernel"
             "view" adds up the kernels that have the same `name`.
         explain : bool, default=False
-            Add the columns `weight_sum`, of which each share is a part, and `memorizing`. Without
-            them, what memorizes is named on the logger `oocmkl`.
+            Add the column `weight_sum`, of which each share is a part.
         """
         names, group_of = self.fitted_model.kernel_groups(by)
         by_task = np.atleast_2d(self.kernel_weights_)
@@ -48,19 +45,7 @@ class Explaining(Estimator):
             table["class"] = np.repeat(self._model.task_labels(), len(names))
         table |= {"name": np.array(names * len(weights), object)}
         table |= {"weight": weights.ravel(), "share": shares.ravel()}
-        is_memorizing = self._model.memorizing_groups(by, self.memory, self.n_jobs)
-        if explain:
-            sums = np.repeat(totals, len(names))
-            return table | {"weight_sum": sums, "memorizing": np.tile(is_memorizing, len(weights))}
-        if is_memorizing.any():
-            memorized = shares.mean(axis=0) @ is_memorizing
-            log.warning(
-                f"The weights add up to {totals.mean():.3g}, and {memorized:.0%} "
-                f"of that comes from memorizing training rows: "
-                f"{listing([names[k] for k in np.flatnonzero(is_memorizing)])}. "
-                "view_importance tells what matters on new rows."
-            )
-        return table
+        return table | ({"weight_sum": np.repeat(totals, len(names))} if explain else {})
 
     def view_importance(
         self,

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypedDict
+from typing import Any, ClassVar, NotRequired, Self, TypedDict
 
 import numpy as np
 
@@ -31,7 +31,9 @@ GROUPINGS = ("kernel", "view")
 # The part of the memory to predict in that does not grow with the model.
 FIXED_MEMORY = 8 << 20
 
-_PLAIN_EXTRAS = ("search", "memorizing", "default_cost")
+_PLAIN_EXTRAS = ("search", "default_cost")
+
+_AUXILIARY = "auxiliary."
 
 _NO_CENTERS = "Only a model that was trained with n_centers has centres."
 _WHY_ABSENT = {
@@ -73,6 +75,7 @@ class SearchRecord(TypedDict):
     C: list[float]
     scores: list[list[float]]  # for each C, the score on each fold
     scoring: Any
+    factors: NotRequired[list[float]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,10 +91,10 @@ class Model(ABC):
     outcome: Outcome
     calibration: Calibration | None = None
     search: SearchRecord | None = None
-    # For each of GROUPINGS, the groups that memorize. Kept only if it cannot be worked out later.
-    memorizing: dict[str, list[int]] | None = None
     # The C that a regressor's C=None stood for, where that follows the spread of the targets.
-    default_cost: float | None = None
+    default_cost: float | list[float] | None = None
+    # Optional arrays for rows unlike those of training (model/unusual_rows.py).
+    auxiliary: Arrays = field(default_factory=dict)
     # Any other entries of a file's "extras". The format promises to carry them unchanged.
     foreign_extras: Header = field(default_factory=dict)
 
@@ -137,7 +140,7 @@ class Model(ABC):
         """The model and the rows to predict on. A stack moves into the model, as a kernel."""
         return self, X
 
-    def without_stack(self, memory: Any, n_jobs: int | None) -> Self:
+    def without_stack(self, *_: Any) -> Self:
         """The model for an estimator to keep, which holds no stack of training kernels."""
         return self
 
@@ -203,11 +206,6 @@ class Model(ABC):
     def importances(self) -> np.ndarray:
         """For each input column, the summed weight of the kernels that read it."""
 
-    def memorizing_groups(self, by: str, memory: Any, n_jobs: int | None) -> np.ndarray:
-        """A mask of the `kernel_groups` that earn their weight by memorizing training rows."""
-        marked = [] if self.memorizing is None else self.memorizing[by]
-        return np.isin(np.arange(len(self.kernel_groups(by)[0])), marked)
-
     def kernel_input(self, data: Dataset) -> Source:
         """The rows in the form that this model's kernels read."""
         data.report_encoding()
@@ -270,6 +268,7 @@ class Model(ABC):
             "extras": self.extras_json(),
         }
         shared = {"weights": self.weights, "intercept": self.intercept, "history": outcome.history}
+        shared |= {_AUXILIARY + name: array for name, array in self.auxiliary.items()}
         return header, arrays | class_arrays | shared
 
     @classmethod
@@ -282,9 +281,8 @@ class Model(ABC):
         extras: Header = {
             "search": self.search,
             "calibration": calibration,
-            "memorizing": self.memorizing,
+            "default_cost": self.default_cost,
         }
-        extras["default_cost"] = self.default_cost
         return self.foreign_extras | {k: value for k, value in extras.items() if value is not None}
 
     def with_extras(self, extras: Header) -> Self:
@@ -336,6 +334,9 @@ def shared_fields_in(header: Header, arrays: Arrays) -> dict[str, Any]:
         "classes": classes_in(header, arrays),
         "weights": arrays["weights"],
         "intercept": arrays["intercept"],
+        "auxiliary": {
+            k.removeprefix(_AUXILIARY): arrays[k] for k in arrays if k.startswith(_AUXILIARY)
+        },
         "outcome": Outcome(objective, gap, header["solves"], header["reason"], arrays["history"]),
     } | _extra_fields(header["extras"])
 

@@ -69,11 +69,6 @@ class CenterModel(KernelModel):
     def is_one_class(self) -> bool:
         return False
 
-    @property
-    def n_fitted_rows(self) -> int:
-        """Every row shapes the coefficients. Centres are a sample, so they span the row numbers."""
-        return int(self.support.max()) + 1
-
     def _attributes(self) -> dict[str, Callable[[], Any]]:
         attributes = super()._attributes()
         del attributes["dual_coef_"]

@@ -17,11 +17,10 @@ from oocmkl.kernels.external import FromMatrix
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
 from oocmkl.kernels.metrics import CHI_SQUARED, DOT
 from oocmkl.model import description as descriptions
-from oocmkl.model.base import FIXED_MEMORY, GROUPINGS, Arrays, Header, Model
+from oocmkl.model.base import FIXED_MEMORY, Arrays, Header, Model
 from oocmkl.model.contributions import shapley_values
 from oocmkl.model.description import Description, negative_bin, row_numbers
 from oocmkl.model.learned_kernel import learned_kernel
-from oocmkl.model.memorizing import memorizing
 from oocmkl.model.scaling import first_where, refuse_non_finite
 from oocmkl.model.views import View, kernel_views, views_of
 from oocmkl.runtime.spans import spans
@@ -102,14 +101,10 @@ class KernelModel(Model):
         description, n_rows = self.description.with_stack(X, owner)
         return replace(self, description=description), row_numbers(n_rows)
 
-    def without_stack(self, memory: Any, n_jobs: int | None) -> Self:
+    def without_stack(self, *_: Any) -> Self:
         if self.stack_width is None or not self.description.catalogue.bank.externals:
             return self
-        model = replace(self, description=self.description.without_stack())
-        if self.outcome.reason != "converged":
-            return model
-        masks = {by: self.memorizing_groups(by, memory, n_jobs) for by in GROUPINGS}
-        return replace(model, memorizing={by: np.flatnonzero(masks[by]).tolist() for by in masks})
+        return replace(self, description=self.description.without_stack())
 
     @property
     def least_memory(self) -> int:
@@ -137,11 +132,6 @@ class KernelModel(Model):
     def is_one_class(self) -> bool:
         """Whether the coefficients are those of a one-class SVM, of which none is negative."""
         return bool(self.coefficients.min(initial=0) == 0 and self.coefficients.any())
-
-    @property
-    def n_fitted_rows(self) -> int:
-        """The number of training rows that shaped the coefficients."""
-        return len(np.unique(self.support))
 
     def reported_intercept(self) -> np.ndarray:
         """A linear model's intercept is for X as given, so that it goes with `coef_`."""
@@ -272,11 +262,6 @@ class KernelModel(Model):
         if self.is_additive:
             return super().contributions(data, context, group_of)
         return shapley_values(self, data, context, group_of, constant=self.coefficient_sums())
-
-    def memorizing_groups(self, by: str, memory: Any, n_jobs: int | None) -> np.ndarray:
-        if self.memorizing is not None:
-            return super().memorizing_groups(by, memory, n_jobs)
-        return memorizing(self, self.kernel_groups(by)[1], memory, n_jobs)
 
     def kernel_matrix(
         self, rows: Source, columns: Source, weights: np.ndarray, context: Context

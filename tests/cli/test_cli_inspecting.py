@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from oocmkl import load
 
 
-def test_inspect_marks_noise_and_importance_dismisses_it(run, tumours):
+def test_inspect_and_importance_dismiss_noise(run, tumours):
     X, y = tumours
     np.save("noise.npy", noise := np.random.default_rng(0).normal(size=(len(y), 100)))
     views = "--view real=tumours.csv --view noise=noise.npy"
@@ -15,10 +15,8 @@ def test_inspect_marks_noise_and_importance_dismisses_it(run, tumours):
     run(f"train {views} --label real/target {kernels} -o m.mkl")
     model, report = load("m.mkl"), run.json("inspect m.mkl --by view")
     rows = {row["name"]: row for row in report["weights"]}
-    assert (rows["real"]["memorizing"], rows["noise"]["memorizing"]) == (False, True)
-    assert report["memorizing_share"] == pytest.approx(rows["noise"]["share"])
+    assert rows["noise"]["share"] < 0.05
     assert report["weight_sum"] == pytest.approx(model.kernel_weights_.sum())
-    assert "oocmkl importance" in run("inspect m.mkl").stderr
     real, noisy = run.json(f"importance m.mkl {views} --method drop")["views"]
     assert real["low"] > 0.1 > noisy["high"] >= 0 >= noisy["low"]
     expected = model.view_importance({"real": X, "noise": noise}, y)["real"]

@@ -36,7 +36,7 @@ def test_pictures_show_the_model_and_names_stay_text(tumours):
     weights, path = plots.plot_weights(fits[0]), plots.plot_path(fits)
     axes = weights.axes[0]
     bars = zip(axes.get_yticklabels(), axes.patches, strict=True)
-    drawn = {label.get_text().removesuffix(" (memorizing)"): bar.get_width() for label, bar in bars}
+    drawn = {label.get_text(): bar.get_width() for label, bar in bars}
     assert_allclose([drawn[name] for name in names], shares)
     lines = zip(path.legends[0].get_texts(), path.axes[0].lines, strict=True)
     drawn = {label.get_text(): line.get_ydata()[-1] for label, line in lines}
@@ -47,13 +47,13 @@ def test_pictures_show_the_model_and_names_stay_text(tumours):
     assert_allclose(gaps, fits[0].history_["gap"], atol=1e-6)
 
 
-def test_the_weights_picture_marks_what_memorizes(tumours):
+def test_the_weights_picture_names_the_views_and_the_sum(tumours):
     X, y = tumours
     views = {"real": X, "noise": np.random.default_rng(0).normal(size=(len(y), 100))}
     model = MKLClassifier([RBF(features=name, name=name) for name in views]).fit(views, y)
     figure = plots.plot_weights(model, by="view")
     labels = {label.get_text() for label in figure.axes[0].get_yticklabels()}
-    assert labels == {"real", "noise (memorizing)"}
+    assert labels == {"real", "noise"}
     assert f"add up to {model.kernel_weights_.sum():.3g}." in figure.get_supxlabel()
 
 

@@ -6,14 +6,13 @@ from pathlib import Path
 import pytest
 
 
-def test_the_example_dismisses_the_noise_that_its_weights_favour(tmp_path, monkeypatch):
+def test_the_example_dismisses_the_noise(tmp_path, monkeypatch):
     pytest.importorskip("matplotlib")
     monkeypatch.chdir(tmp_path)
     names = runpy.run_path(str(Path(__file__).parents[2] / "examples/which_views_matter.py"))
     weights, importance = names["weights"], names["importance"]
     assert names["model"].score(names["test"], names["y_test"]) > 0.94
-    assert weights["name"][weights["memorizing"]].tolist() == ["noise"]
-    assert weights["share"][weights["memorizing"]] > 0.2
-    assert importance["noise"].low < 0 < importance["noise"].high < 0.01
+    assert weights["share"][weights["name"] == "noise"] < 0.05
+    assert importance["noise"].low <= 0 <= importance["noise"].high < 0.01
     assert importance["worst"].low > importance["mean"].high
     assert len(list(tmp_path.glob("view-*.png"))) == 3

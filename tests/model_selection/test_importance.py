@@ -13,7 +13,7 @@ from sklearn.metrics import get_scorer
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import cross_val_predict
 
-from oocmkl import Views, load
+from oocmkl import Views
 from oocmkl.data.cells import value_hash
 from oocmkl.kernels import RBF, Precomputed
 from oocmkl.model.prediction import open_rows
@@ -38,16 +38,13 @@ def additive(n, seed):
 
 
 @pytest.mark.parametrize("parameters", [{}, {"p": 1, "C": 10}])
-def test_noise_has_the_most_weight_is_marked_and_is_worth_nothing(parameters, caplog):
+def test_noise_with_much_weight_is_worth_nothing(parameters):
     (views, y), held = tumours(slice(0, None, 2)), tumours(slice(1, None, 2))
     model = MKLClassifier([RBF(features=name, name=name) for name in views], **parameters)
     table = model.fit(views, y).weight_table("view", explain=True)
     assert table["share"][3] > 0.25
-    assert table["memorizing"].tolist() == [False, False, False, True]
     assert table["weight_sum"][0] == pytest.approx(model.kernel_weights_.sum())
-    assert not caplog.text
     assert list(model.weight_table("view")) == ["name", "weight", "share"]
-    assert "memorizing training rows: 'noise'" in caplog.text
     for scoring in None, "neg_log_loss":
         found = model.view_importance(*held, scoring)
         assert found["noise"].low <= 0 <= found["noise"].high
@@ -70,13 +67,6 @@ def test_our_scores_are_scikit_learns(ours, theirs, monkeypatch):
     assert found == pytest.approx(expected)
 
 
-def test_noise_is_marked_on_centres():
-    views, y = tumours(slice(0, None, 2))
-    views = {name: views[name] for name in ("worst", "noise")}
-    model = MKLClassifier([RBF(features=name) for name in views], n_centers=600).fit(views, y)
-    assert model.weight_table("view", explain=True)["memorizing"].tolist() == [False, True]
-
-
 def test_labels_and_weights_follow_the_index_of_views():
     X, y = additive(80, 0)
     names, weights = np.arange(100, 180), 2 + np.tanh(y)
@@ -86,13 +76,6 @@ def test_labels_and_weights_follow_the_index_of_views():
     assert model.objective_ == MKLRegressor([RBF(0.2)], C=model.C_).fit(X, y, weights).objective_
     assert model.score(views, labels, shuffled) == model.score(views, y, weights)
     assert model.view_importance(views, labels) == model.view_importance(views, y)
-
-
-def test_a_stack_is_marked_though_it_is_not_kept(tmp_path):
-    X, y = additive(100, 0)
-    MKLRegressor("precomputed").fit([rbf_kernel(X), np.eye(100)], y).save(tmp_path / "m.mkl")
-    marks = load(tmp_path / "m.mkl").weight_table(explain=True)["memorizing"]
-    assert marks.tolist() == [False, True]
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
