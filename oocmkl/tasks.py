@@ -51,3 +51,8 @@ class OneVsRest:
 
 def coding_for(classes: np.ndarray | None, n_columns: int = 1) -> Coding:
     return Regression(n_columns) if classes is None else OneVsRest(classes)
+
+
+def predicted_places(values: np.ndarray) -> np.ndarray:
+    """For each row of a classifier's decision values, its prediction's place among the classes."""
+    return OneVsRest(np.arange(max(values.shape[1], 2))).decode(values)

@@ -14,7 +14,8 @@ from oocmkl.cli.output import check_writable, show
 from oocmkl.cli.prediction_files import check_name, write_predictions
 from oocmkl.cli.records import Prediction
 from oocmkl.model_selection.samples import Labelled
-from oocmkl.model_selection.scoring import predicted_places, scores, to_score
+from oocmkl.model_selection.scoring import scores, to_score
+from oocmkl.tasks import predicted_places
 
 # Numbers turned into text at once. Python's strings take far more memory than the array.
 PRINTED_AT_ONCE = 16384
@@ -49,7 +50,8 @@ def _predictor(
 ) -> Callable[[np.ndarray], list[Prediction]]:
     """A function from a batch of decision values to what is printed for each row."""
     if output == "label" and classes is not None:
-        return lambda values: [classes[place] for place in predicted_places(values)]
+        places = predicted_places if estimator.link is None else estimator.link.places
+        return lambda values: [classes[place] for place in places(values)]
     if output != "probability":
         return np.ndarray.tolist
     if (to_probabilities := estimator.link) is None:
@@ -74,10 +76,12 @@ def validation_scores(estimator: Any, held: Labelled) -> dict[str, float]:
 def _outputs(estimator: Any, X: Any, labelled: bool = False) -> list[Any]:
     """The outputs to score; and the labels and weights of X if `labelled`, or else two Nones."""
     classes, batches = getattr(estimator, "classes_", None), estimator.decision_batches(X, labelled)
-    columns = zip(*((to_score(classes, values), *rest) for values, *rest in batches), strict=True)
+    kept = ((to_score(classes, values, estimator.link), *rest) for values, *rest in batches)
+    columns = zip(*kept, strict=True)
     return [None if parts[0] is None else np.concatenate(parts) for parts in columns]
 
 
 def _scores(estimator: Any, y: Any, outputs: np.ndarray, weights: Any) -> dict[str, float]:
     n_rows = len(outputs) if weights is None else int(np.count_nonzero(weights))
-    return {"rows": n_rows} | scores(getattr(estimator, "classes_", None), y, outputs, weights)
+    classes = getattr(estimator, "classes_", None)
+    return {"rows": n_rows} | scores(classes, y, outputs, weights, estimator.link)

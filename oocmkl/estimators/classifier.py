@@ -2,7 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from oocmkl.estimators.base import flat
 from oocmkl.estimators.explaining import Explaining
@@ -11,6 +14,10 @@ from oocmkl.model.calibration import Link
 from oocmkl.tasks import coding_for
 from oocmkl.training.parameter_values import BOOLEAN
 from oocmkl.training.parameters import ClassifierParameters, SearchParameters, parameter
+
+
+def _predicted(classes: Any, link: Link, values: np.ndarray) -> np.ndarray:
+    return classes[link.places(values)]
 
 
 class _NeedsProbabilities:
@@ -43,12 +50,18 @@ class Classifier(Explaining, SearchParameters, ClassifierParameters):
         return self._outputs(X, flat)
 
     def predict(self, X: Any) -> Any:
-        """The class that each row's decision values favour."""
-        return self._outputs(X, coding_for(self.fitted_model.classes).decode)
+        """The class that each row's decision values favour; with probabilities, the most probable.
+
+        Calibrated probabilities are first multiplied by `class_weight`.
+        """
+        classes, link = self.fitted_model.classes, self.link
+        if link is None:
+            return self._outputs(X, coding_for(classes).decode)
+        return self._outputs(X, partial(_predicted, classes, link))
 
     @_NeedsProbabilities
     def predict_proba(self, X: Any) -> Any:
-        """A column for each of `classes_`. Near the boundary the largest may not be `predict`'s."""
+        """A column for each of `classes_`."""
         return self._outputs(X, self._required_link.probabilities)
 
     @_NeedsProbabilities

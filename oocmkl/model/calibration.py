@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from oocmkl.tasks import predicted_places
+
 # The least slope, in log odds for a margin of 1. Where held-out rows show no signal, it leaves the
 # probabilities near the classes' shares, and still in the order of the decision values.
 LEAST_SLOPE = 0.01
@@ -19,6 +21,10 @@ class Link(ABC):
 
     def probabilities(self, values: np.ndarray) -> np.ndarray:
         return np.exp(self.log_probabilities(values))
+
+    def places(self, values: np.ndarray) -> np.ndarray:
+        """Each row's prediction, as a place among the classes."""
+        return predicted_places(values)
 
 
 class Logistic(Link):
@@ -38,10 +44,18 @@ class Calibration(Link):
 
     slope: float
     offsets: list[float]  # one for each column of decision values
+    # The prediction is the class with the largest probability times this weight. The calibrations
+    # of releases 0.1 and 0.2 have none, and leave the prediction to the decision values.
+    class_weights: list[float] | None = None
 
     @classmethod
-    def fit(cls, values: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> "Calibration":
-        """Fit to held-out rows' decision values (rows, tasks) and their indices in classes_."""
+    def fit(
+        cls, values: np.ndarray, codes: np.ndarray, weights: np.ndarray, slope_only: bool = False
+    ) -> "Calibration":
+        """Fit to held-out rows' decision values (rows, tasks) and their indices in classes_.
+
+        With `slope_only` the most probable class is the one that the decision values favour.
+        """
         from scipy.optimize import minimize
 
         n_rows, n_tasks = values.shape
@@ -51,8 +65,11 @@ class Calibration(Link):
         targets = np.repeat(smoothing[:, None] / (n_classes - 1), n_classes, axis=1)
         targets[np.arange(n_rows), codes] = 1 - smoothing
         # Values may lie far from 0 and differ little, as those of a rare class do at a low C.
-        values = values - (centre := values.mean(axis=0, dtype=float))
-        spread = float(values.std()) or 1.0
+        centre = np.zeros(n_tasks) if slope_only else values.mean(axis=0, dtype=float)
+        values = values - centre
+        if slope_only and n_tasks > 1:  # A softmax ignores what a row's values have in common.
+            values -= values.mean(axis=1, keepdims=True)
+        spread = float(np.sqrt(np.mean(values**2))) or 1.0
 
         def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
             logs = _log_probabilities(x[0] / spread * values + x[1:])
@@ -61,7 +78,7 @@ class Calibration(Link):
             return -shares @ (targets * logs).sum(axis=1), gradient
 
         start = np.append(LEAST_SLOPE * min(spread, 1.0), np.zeros(n_tasks))
-        bounds = [(start[0], None), *[(None, None)] * n_tasks]
+        bounds = [(start[0], None), *[(0, 0) if slope_only else (None, None)] * n_tasks]
         x = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-10).x
         slope = float(x[0] / spread)
         return cls(slope, (x[1:] - slope * centre).tolist())
@@ -69,12 +86,18 @@ class Calibration(Link):
     def log_probabilities(self, values: np.ndarray) -> np.ndarray:
         return _log_probabilities(self.slope * np.asarray(values, float) + self.offsets)
 
+    def places(self, values: np.ndarray) -> np.ndarray:
+        if self.class_weights is None:
+            return super().places(values)
+        return (self.probabilities(values) * self.class_weights).argmax(axis=1)
+
     def to_json(self) -> dict[str, Any]:
-        return {"slope": self.slope, "offsets": self.offsets}
+        rule = {} if self.class_weights is None else {"class_weights": self.class_weights}
+        return {"slope": self.slope, "offsets": self.offsets} | rule
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Calibration":
-        return cls(saved["slope"], saved["offsets"])
+        return cls(saved["slope"], saved["offsets"], saved.get("class_weights"))
 
 
 def _log_probabilities(logits: np.ndarray) -> np.ndarray:

@@ -25,6 +25,7 @@ def calibrate(study: Study, model: Model, folds: Sequence[Split]) -> Calibration
     def fold_values(fold: Study, held: Labelled, number: int) -> list[np.ndarray]:
         if not isinstance(folds[number], Fold):
             return [fold.values(model, held)]
+        fold = fold.with_settings(C=study.settings.C)  # A choice of kernels may bring another.
         trained, compared = _fitted(fold, number), _compared_rows(fold.data)
         of_fold, of_final = fold.values(trained, compared), fold.values(model, compared)
         return [_aligned(fold.values(trained, held), of_fold, of_final)]
@@ -38,7 +39,7 @@ def calibrate_path(
     """The calibration of each model of a path: for each C and, within it, each p."""
 
     def fold_values(fold: Study, held: Labelled, number: int) -> list[np.ndarray]:
-        compared = _compared_rows(fold.data)
+        fold, compared = fold.with_settings(C=study.settings.C), _compared_rows(fold.data)
         assert held.rows is not None and compared.rows is not None
         rows = np.union1d(held.rows, compared.rows)
         is_held, points = np.isin(rows, held.rows), paths.grid(fold.settings, costs, norms)
@@ -77,7 +78,11 @@ def _calibrations(
     by_fold = study.held_out(title, folds, most, fold_values)
     held = pooled([fold.held_out(study.data, most) for fold in folds])
     scorer = Scorer.of(None, study.classes, None, held)
-    return [scorer.calibration(np.concatenate(values)) for values in zip(*by_fold, strict=True)]
+    rule = None if study.settings.released_job else study.survey.labels.class_weights.tolist()
+    return [
+        replace(scorer.calibration(np.concatenate(values)), class_weights=rule)
+        for values in zip(*by_fold, strict=True)
+    ]
 
 
 def _fitted(study: Study, number: int) -> Model:

@@ -12,11 +12,15 @@ from oocmkl.data.datafile import option
 from oocmkl.data.messages import listing, suggestion
 from oocmkl.model.calibration import Calibration, Link
 from oocmkl.model_selection.samples import Labelled, checked_weights
-from oocmkl.tasks import OneVsRest, Regression
+from oocmkl.runtime.spans import spans
+from oocmkl.tasks import Regression, predicted_places
 
 # The smooth score blurs the boundary by this share of the margins' typical size. More steadies it,
 # and takes it further from the accuracy.
 BLUR = 0.2
+
+# Decision values that are turned into probabilities at once.
+VALUES_AT_ONCE = 1 << 16
 
 
 # These are computed here, all resamples at once. A call to scikit-learn for each is far slower.
@@ -67,6 +71,12 @@ class Scorer:
         y = classes[truth] if truth.min() >= 0 else held.y
         return cls(scoring, classes, truth, y, weights)
 
+    @classmethod
+    def proper(cls, classes: np.ndarray | None, class_weight: Any, held: Labelled) -> "Scorer":
+        """R², or the negative log loss with each class weighted as in training."""
+        scorer = cls.of(None, classes, class_weight, held)
+        return scorer if classes is None else replace(scorer, scoring="neg_log_loss")
+
     def _take(self, rows: np.ndarray) -> "Scorer":
         return replace(self, truth=self.truth[rows], y=self.y[rows], weights=self.weights[rows])
 
@@ -91,11 +101,9 @@ class Scorer:
             if self.classes is None:
                 return r_squared(self.truth, values, weights)
             if self.scoring is None:
-                by_row = predicted_places(values) == self.truth
+                by_row = self.places(values) == self.truth
             else:
-                logs = (self.link or self.calibration(values)).log_probabilities(values)
-                logs = np.where(self.truth >= 0, logs[np.arange(len(logs)), self.truth], -np.inf)
-                by_row = np.maximum(logs, np.log(np.finfo(float).eps))  # as scikit-learn clips
+                by_row = _log_likelihoods(self.link or self.calibration(values), values, self.truth)
             return weights @ by_row / weights.sum(axis=-1)
 
     def _scikit_learn_score(self, values: np.ndarray) -> float:
@@ -121,9 +129,30 @@ class Scorer:
         credit = (1 + np.tanh(margins / (2 * width))) / 2 * (self.truth >= 0)
         return float(credit @ self.weights / (self.weights.sum() or 1.0))
 
-    def calibration(self, values: np.ndarray) -> Calibration:
+    def score_at_boundary(self, values: np.ndarray) -> float:
+        """The score of probabilities that keep the model's own boundary between the classes.
+
+        With free offsets, a model that ranks well but always says no would score as well as any.
+        """
+        if not self.weights[self.truth >= 0].any():
+            return np.nan
+        return replace(self, link=self.calibration(values, slope_only=True)).score(values)
+
+    def places(self, values: np.ndarray) -> np.ndarray:
+        return predicted_places(values) if self.link is None else self.link.places(values)
+
+    def calibration(self, values: np.ndarray, slope_only: bool = False) -> Calibration:
         known = (self.truth >= 0) & (self.weights > 0)
-        return Calibration.fit(values[known], self.truth[known], self.weights[known])
+        return Calibration.fit(values[known], self.truth[known], self.weights[known], slope_only)
+
+
+def _log_likelihoods(link: Link, values: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """The log of each row's probability of its own class, clipped as scikit-learn clips it."""
+    logs = np.empty(len(truth))
+    for span in spans(len(truth), max(1, VALUES_AT_ONCE // values.shape[1])):
+        places = np.maximum(truth[span], 0)
+        logs[span] = link.log_probabilities(values[span])[np.arange(len(places)), places]
+    return np.maximum(np.where(truth >= 0, logs, -np.inf), np.log(np.finfo(float).eps))
 
 
 def _class_factors(
@@ -151,7 +180,7 @@ def _stand_in(scorer: Scorer) -> Any:
             return _flat(values)
 
         def predict(self, values: np.ndarray) -> np.ndarray:
-            return OneVsRest(self.classes_).decode(values)
+            return self.classes_[scorer.places(values)]
 
         def predict_proba(self, values: np.ndarray) -> np.ndarray:
             return (scorer.link or scorer.calibration(values)).probabilities(values)
@@ -173,18 +202,23 @@ def _flat(values: np.ndarray) -> np.ndarray:
     return Regression(values.shape[1]).decode(values)
 
 
-def predicted_places(values: np.ndarray) -> np.ndarray:
-    """For each row of a classifier's decision values, its prediction's place among the classes."""
-    return OneVsRest(np.arange(max(values.shape[1], 2))).decode(values)
+def to_score(
+    classes: np.ndarray | None, values: np.ndarray, link: Link | None = None
+) -> np.ndarray:
+    """As little of the decision values as `scores` needs with this link.
 
-
-def to_score(classes: np.ndarray | None, values: np.ndarray) -> np.ndarray:
-    """As little of the decision values as `scores` needs: of many classes, the predicted place."""
-    return np.array(values) if classes is None or len(classes) == 2 else predicted_places(values)
+    Of many classes without probabilities, that is the predicted place.
+    """
+    needs_all = classes is None or len(classes) == 2 or link is not None
+    return np.array(values) if needs_all else predicted_places(values)
 
 
 def scores(
-    classes: np.ndarray | None, y: np.ndarray, outputs: np.ndarray, weights: Any
+    classes: np.ndarray | None,
+    y: np.ndarray,
+    outputs: np.ndarray,
+    weights: Any,
+    link: Link | None = None,
 ) -> dict[str, float]:
     """Named scores of what `to_score` gave. The first is the one to compare models by."""
     from sklearn import metrics
@@ -200,7 +234,11 @@ def scores(
             "mae": float(metrics.mean_absolute_error(y, outputs, sample_weight=weights)),
         }
     truth, is_binary = places_among(classes, y), len(classes) == 2
-    predicted = predicted_places(outputs) if is_binary else outputs
+    if link is None:
+        predicted = predicted_places(outputs) if is_binary else outputs
+    else:
+        parts = spans(len(outputs), max(1, VALUES_AT_ONCE // outputs.shape[1]))
+        predicted = np.concatenate([link.places(outputs[span]) for span in parts])
     # Each unknown label is a class apart, which is never predicted.
     truth = np.where(truth >= 0, truth, -1 - np.unique(y, return_inverse=True)[1])
     present = np.unique(truth)
@@ -211,11 +249,19 @@ def scores(
         "balanced_accuracy": float(mean_recall(truth, predicted, sample_weight=weights)),
     }
     if is_binary:
-        report["auc"] = np.nan
-        if present.tolist() == [0, 1]:
-            report["auc"] = float(
-                metrics.roc_auc_score(truth, outputs[:, 0], sample_weight=weights)
+        ranking = {
+            "auc": metrics.roc_auc_score,
+            "average_precision": metrics.average_precision_score,
+        }
+        has_both = present.tolist() == [0, 1]
+        for name, metric in ranking.items():
+            report[name] = float(
+                metric(truth, outputs[:, 0], sample_weight=weights) if has_both else np.nan
             )
+    if link is not None:
+        report["log_loss"] = -float(
+            np.average(_log_likelihoods(link, outputs, truth), weights=weights)
+        )
     return report
 
 

@@ -48,6 +48,30 @@ class Plan:
     on_bins: bool = False
     searches_bins: bool = False  # If so, `kernels` is a usual number, and not a bound.
     binned_seconds: float | None = None
+    # What precedes and follows the fit on all rows. Each solver's time includes it.
+    search_fits: int = 0  # unless the best C lies at an end of the first range
+    calibration_fits: int = 0
+    choice_seconds: float = 0.0  # to choose the kernels, in every fold too
+
+    def with_folds(
+        self, search_fits: int, calibration_fits: int, share: float, choice_seconds: float
+    ) -> "Plan":
+        """The plan with these further fits, each on this `share` of the rows."""
+
+        def total(seconds: Any, power: int) -> Any:
+            fits = 1 + (search_fits + calibration_fits) * share**power
+            return seconds and seconds * fits + choice_seconds
+
+        return replace(
+            self,
+            search_fits=search_fits,
+            calibration_fits=calibration_fits,
+            choice_seconds=choice_seconds,
+            exact_seconds=total(self.exact_seconds, 2),
+            ovo_seconds=total(self.ovo_seconds, 2),
+            centers_seconds=total(self.centers_seconds, 1),
+            binned_seconds=total(self.binned_seconds, 1),
+        )
 
     def to_json(self) -> dict[str, Any]:
         """These keys are what `oocmkl plan --json` prints."""
@@ -74,6 +98,9 @@ class Plan:
             "on_bins": self.on_bins,
             "searches_bins": self.searches_bins,
             "binned_seconds": self.binned_seconds,
+            "search_fits": self.search_fits,
+            "calibration_fits": self.calibration_fits,
+            "choice_seconds": self.choice_seconds,
         }
 
     def __str__(self) -> str:
@@ -100,6 +127,12 @@ class Plan:
         if self.binned_seconds is not None:
             how = "this fit" if self.on_bins else 'kernels="binned"'
             lines["binned"] = f"about {_duration(self.binned_seconds)} ({how})"
+        if self.choice_seconds:
+            lines["choice"] = f"about {_duration(self.choice_seconds)} of that to choose kernels"
+        if self.search_fits or self.calibration_fits:
+            further = {"to choose C": self.search_fits, "to calibrate": self.calibration_fits}
+            counts = " and ".join(f"{n} {purpose}" for purpose, n in further.items() if n)
+            lines["fits"] = f"1 on all rows, with {counts}; the times count them all"
         if self.on_bins:
             del lines["exact"]
             lines |= self._lines_of_bins()

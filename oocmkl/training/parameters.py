@@ -171,12 +171,12 @@ class ModelParameters:
 class SupervisedParameters(ModelParameters):
     """The parameters of learning from labels. `Settings` checks C and the loss, by the task."""
 
-    C: float | str | None = parameter(
+    C: float | list[float] | str | None = parameter(
         None,
         Values('float, "auto" or None'),
         'The cost of errors. "auto" chooses it on held-out rows. None is set from the data where '
         "the kernels are chosen too. Otherwise it is 1, and for an exact regression the targets' "
-        "spread.",
+        "spread. A regressor also takes a list, with a C for each target.",
         saved=Saved.ALWAYS,
     )
     shared_weights: bool = parameter(
@@ -253,8 +253,8 @@ class SearchParameters:
     scoring: Any = parameter(
         None,
         Values("str, callable or None"),
-        'What C="auto" maximizes: a scikit-learn scorer or its name. None is R², or the accuracy '
-        "with each class weighted by `class_weight`.",
+        'What C="auto" maximizes: a scikit-learn scorer or its name. None is R², or the negative '
+        "log loss with each class weighted by `class_weight`.",
         saved=Saved.NEVER,
     )
 

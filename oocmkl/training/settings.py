@@ -62,7 +62,8 @@ def _plain(value: Any) -> Any:
 class Settings(RunParameters, OneClassParameters, RegressorParameters, ClassifierParameters):
     """The checked parameters of one fit. Change them with `dataclasses.replace`."""
 
-    C: float | None = 1.0  # Model selection has replaced "auto" by a number.
+    # Model selection has replaced "auto" by a number, or by a list with one for each target.
+    C: Any = 1.0
     method: Method
     regression: bool
     open_cost: bool = False  # whether C is a default, which a choice of kernels may replace
@@ -78,7 +79,13 @@ class Settings(RunParameters, OneClassParameters, RegressorParameters, Classifie
     def __post_init__(self) -> None:
         for name, declaration in PARAMETERS.items():
             declaration.values.check(name, getattr(self, name))
-        number(above=0, optional=self.regression).check("C", self.C)
+        if self.regression and isinstance(self.C, list) and len(self.C) > 1:
+            for cost in self.C:
+                number(above=0).check("Each C", cost)
+            conflicts = {"centres or binned kernels": self.on_centers or self.on_bins}
+            _refuse("C must be one number with", conflicts)
+        else:
+            number(above=0, optional=self.regression).check("C", self.C)
         one_of(None, *LOSSES[self.regression]).check("loss", self.loss)
         if self.kernels is not None and not (
             self.stacked or self.chooses_kernels or self.searches_bins
@@ -166,6 +173,8 @@ class Settings(RunParameters, OneClassParameters, RegressorParameters, Classifie
             for name, declared in _SAVED.items()
             if declared.saved in (Saved.ALWAYS, for_task) or getattr(self, name) != declared.default
         }
+        if isinstance(self.C, list):
+            saved["C"] = [float(cost) for cost in self.C]
         if self.on_centers or self.on_bins:
             saved["loss"] = self.loss_name
         if isinstance(self.class_weight, dict):

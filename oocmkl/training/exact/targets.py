@@ -68,7 +68,12 @@ class Targets:
         """Each task's C."""
         if settings.C is None:
             return DEFAULT_COST * self.units
-        return np.full(self.n_tasks, float(settings.C))
+        if isinstance(settings.C, list) and len(settings.C) != self.n_tasks:
+            raise ValueError(
+                f"C must be one number, or one for each target. It has {len(settings.C)}, and y "
+                f"has {self.n_tasks} column(s)."
+            )
+        return np.full(self.n_tasks, settings.C, float)
 
     def cost(self, settings: Settings) -> float:
         """One C for all tasks. A default that differs among them gives its median."""

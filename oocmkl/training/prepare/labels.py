@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
+from operator import add
 
 import numpy as np
 
+from oocmkl.context import log
 from oocmkl.runtime.spans import spans
 from oocmkl.solvers.losses.smooth import SMOOTH_LOSSES, SmoothLoss
 from oocmkl.tasks import Coding, coding_for
@@ -13,6 +15,7 @@ from oocmkl.training.prepare import digests
 from oocmkl.training.prepare import label_checks as checks
 from oocmkl.training.prepare.moments import Moments
 from oocmkl.training.prepare.shards import Shard, Shards
+from oocmkl.training.prepare.wild_targets import Extremes
 from oocmkl.training.settings import Settings
 
 ROWS_AT_ONCE = 1 << 16
@@ -32,11 +35,13 @@ class Labels:
     largest_weight: float
     weighted_before: dict[int, int] = field(repr=False)  # rows of positive weight before each shard
     digests: tuple[str, str]  # of the labels and of the weights
+    limits: np.ndarray | None = None  # if some targets are wild: the (2, targets) to clip them to
 
     @classmethod
     def of(cls, shards: Shards, settings: Settings) -> "Labels":
         n_rows = len(shards.whole)
-        tally = shards.fold(partial(_tally, settings.regression, n_rows), _Tally.merged)
+        tames = settings.regression and settings.weighs_evidence and settings.prepares_columns
+        tally = shards.fold(partial(_tally, settings.regression, tames, n_rows), _Tally.merged)
         checks.refuse_weightless(tally.totals.sum())
         classes, by_class = None, np.ones(1)
         if settings.regression:
@@ -52,12 +57,16 @@ class Labels:
             places = np.searchsorted(tally.classes if classes is None else classes, present)
             sizes[places] += counts.astype(np.int64) * (by_class[places] > 0)
         checks.refuse_weightless(sizes.sum())
+        moments, limits = tally.moments, _limits(tally, int(sizes.sum()))
+        if limits is not None:
+            moments = shards.fold(partial(_clipped_moments, limits), add)
         return cls(
+            limits=limits,
             classes=classes,
             class_weights=by_class,
             sizes=sizes,
             totals=tally.totals,
-            moments=tally.moments,
+            moments=moments,
             largest_weight=float(tally.largest_weight * by_class.max()),
             weighted_before=before,
             digests=(digests.as_text(tally.label_digest), digests.as_text(tally.weight_digest)),
@@ -86,7 +95,8 @@ class Labels:
         """The rows' targets or places among the classes, and their `row_weights`."""
         y, weights = shard.labels(span)
         if self.classes is None:
-            return checks.as_numbers(y), weights
+            y = checks.as_numbers(y)
+            return (y if self.limits is None else np.clip(y, *self.limits)), weights
         places = np.searchsorted(self.classes, y)
         if not self.class_weights.all():
             weights = weights * (self.class_weights[places] > 0)
@@ -121,6 +131,7 @@ class _Tally:
     moments: Moments
     low: np.ndarray  # of each column of targets
     high: np.ndarray
+    extremes: list[Extremes]  # of each column of targets, if wild ones are looked for
     largest_weight: float
     label_digest: int
     weight_digest: int
@@ -139,6 +150,7 @@ class _Tally:
             moments=self.moments + other.moments,
             low=np.minimum(self.low, other.low),
             high=np.maximum(self.high, other.high),
+            extremes=list(map(add, self.extremes, other.extremes)),
             largest_weight=max(self.largest_weight, other.largest_weight),
             label_digest=self.label_digest + other.label_digest,
             weight_digest=self.weight_digest + other.weight_digest,
@@ -151,7 +163,7 @@ def _by_class(n_rows: int, *parts: tuple[np.ndarray, np.ndarray]) -> tuple[np.nd
     return classes, np.bincount(np.searchsorted(classes, labels), amounts)
 
 
-def _tally(regression: bool, n_rows: int, shard: Shard) -> _Tally:
+def _tally(regression: bool, tames: bool, n_rows: int, shard: Shard) -> _Tally:
     def of_spans() -> Iterator[_Tally]:
         for span in spans(len(shard), ROWS_AT_ONCE):
             shard.check()
@@ -174,12 +186,45 @@ def _tally(regression: bool, n_rows: int, shard: Shard) -> _Tally:
                 moments=moments,
                 low=numbers.min(axis=0),
                 high=numbers.max(axis=0),
+                extremes=[Extremes.of(each) for each in numbers[weights > 0].T] if tames else [],
                 largest_weight=weights.max(),
                 label_digest=digest,
                 weight_digest=digests.of_numbers(weights, first),
             )
 
     return reduce(_Tally.merged, of_spans())
+
+
+def _limits(tally: _Tally, n_weighted: int) -> np.ndarray | None:
+    """The lowest and the highest value (2, targets) that is not wild, if any target is."""
+    limits = np.array([each.limits(n_weighted) for each in tally.extremes]).reshape(-1, 2).T
+    if not (columns := np.flatnonzero(np.isfinite(limits).any(axis=0))).size:
+        return None
+    values, (low, high) = tally.extremes[columns[0]].values, limits[:, columns[0]]
+    wild, limit = (values[-1], high) if high < np.inf else (values[0], low)
+    remarks = _remarks_on(digests.as_text(tally.label_digest))
+    if not remarks:
+        remarks.append(
+            f"The target {wild:g} lies far beyond all the others, and is trained on as {limit:g}, "
+            'as is any like it. If it is real, scale="standard" takes the targets as they are.'
+        )
+        log.warning(remarks[0])
+    return limits
+
+
+@lru_cache(maxsize=1)
+def _remarks_on(label_digest: str) -> list[str]:
+    """What has been said of these labels, which every fold of a search surveys again."""
+    return []
+
+
+def _clipped_moments(limits: np.ndarray, shard: Shard) -> Moments:
+    moments = Moments()
+    for span in spans(len(shard), ROWS_AT_ONCE):
+        shard.check()
+        y, weights = shard.labels(span)
+        moments += Moments.of(np.clip(checks.as_numbers(y), *limits), weights)
+    return moments
 
 
 def smooth_loss(labels: Labels, settings: Settings, unit: float = 1.0) -> SmoothLoss:
