@@ -9,11 +9,13 @@ import numpy as np
 
 from oocmkl.context import Context
 from oocmkl.kernels import normalization
+from oocmkl.kernels.combined import Sum
 from oocmkl.model.description import Description, describe, description_in
 from oocmkl.model.scaling import Scaler, Statistics
 from oocmkl.solvers.regularizers import LogDet
 from oocmkl.storage.archive import Archive
 from oocmkl.training.job.trainer import CheckpointHeader, Trainer
+from oocmkl.training.prepare import evidence
 from oocmkl.training.prepare.catalogue import catalogue_for, refuse_negative_bins, roles_in
 from oocmkl.training.prepare.problem import BLUR_SAFETY, FLOAT32, FLOAT64, Problem, calibrated
 from oocmkl.training.prepare.survey import Survey
@@ -48,8 +50,10 @@ class KernelTrainer(Trainer, Generic[P]):
         """The problem, with the method's rows scaled to this float type."""
 
     @abstractmethod
-    def calibration_sample(self, problem: P) -> normalization.CalibrationRows:
-        """The rows from which the kernels' widths and scales are set."""
+    def labelled_sample(
+        self, problem: P, size: int
+    ) -> tuple[normalization.CalibrationRows, np.ndarray]:
+        """Up to `size` random rows of positive weight, and their targets or places of classes."""
 
     @abstractmethod
     def float32_serves(self, problem: P) -> bool:
@@ -61,12 +65,35 @@ class KernelTrainer(Trainer, Generic[P]):
 
     @cached_property
     def stats(self) -> Statistics:
-        stats = self.survey.statistics(self.survey_memory)
+        stats = self.survey.statistics(self.survey_memory, robust=self.settings.prepares_columns)
         refuse_negative_bins(self.survey.data.schema, self.catalogue, stats)
         return stats
 
     def prepare(self, saved: Archive | None) -> None:
-        self.problem = self._new_problem() if saved is None else self._saved_problem(saved)
+        self.problem = (
+            self._weighed(self._new_problem()) if saved is None else self._saved_problem(saved)
+        )
+
+    def calibration_sample(self, problem: P) -> normalization.CalibrationRows:
+        """The rows from which the kernels' widths and scales are set."""
+        return self.labelled_sample(problem, normalization.SAMPLE_ROWS)[0]
+
+    def _weighed(self, problem: P) -> P:
+        """The problem with the scales, and without the kernels, that the labels call for."""
+        settings, description, constant = self.settings, problem.description, problem.constant
+        if not settings.weighs_evidence or settings.form.product or settings.nu is not None:
+            return problem
+        if (views := evidence.views_of(description.catalogue.bank, constant)) is None:
+            return problem
+        kernel = Sum(description.catalogue.bank, problem.traits, description.scales)
+        sample, labels = self.labelled_sample(problem, evidence.OFFERED_ROWS)
+        labels = labels.astype(float if self.classes is None else int)
+        factors = evidence.evidence_factors(
+            kernel, constant, views, sample, labels, self.survey.labels.n_weighted, problem.seed
+        )
+        scales = description.scales * np.where(factors > 0, factors, 1)
+        description = replace(description, scales=scales)
+        return replace(problem, description=description, constant=constant | (factors == 0))
 
     def _new_problem(self) -> P:
         settings, roles, seed = self.settings, roles_in(self.catalogue), self.settings.draw_seed()

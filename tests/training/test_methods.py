@@ -78,7 +78,7 @@ class MeanTrainer(KernelTrainer):
     def calibrated(self, problem):
         return problem
 
-    calibration_sample = None
+    labelled_sample = None
 
     def float32_serves(self, problem):
         return True

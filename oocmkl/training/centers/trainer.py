@@ -105,13 +105,16 @@ class CenterTrainer(KernelTrainer[CenterProblem]):
             description, sample.rows, traits, constant, seed, sample, shards, labels, sizing
         )
 
-    def calibration_sample(self, problem: CenterProblem) -> normalization.CalibrationRows:
+    def labelled_sample(
+        self, problem: CenterProblem, size: int
+    ) -> tuple[normalization.CalibrationRows, np.ndarray]:
         sample, labels = problem.sample, problem.labels
-        weights = sample.weights[: normalization.SAMPLE_ROWS]
+        weights, values = sample.weights[:size], sample.values[:size]
         if labels.classes is not None:
-            weights = weights / labels.class_weights[sample.values[: len(weights)]]
+            weights = weights / labels.class_weights[values]
         space, rows = problem.space(self.context), np.arange(len(weights))
-        return normalization.CalibrationRows(space, problem.traits, rows, weights / weights.sum())
+        weights = weights / weights.sum()
+        return normalization.CalibrationRows(space, problem.traits, rows, weights), values
 
     def calibrated(self, problem: CenterProblem) -> CenterProblem:
         problem = super().calibrated(problem)

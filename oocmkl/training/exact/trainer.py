@@ -130,16 +130,20 @@ class ExactTrainer(KernelTrainer[ExactProblem]):
             description, rows, traits, constant, seed, self._order, self._penalty_units
         )
 
-    def calibration_sample(self, problem: ExactProblem) -> normalization.CalibrationRows:
+    def labelled_sample(
+        self, problem: ExactProblem, size: int
+    ) -> tuple[normalization.CalibrationRows, np.ndarray]:
         """It is drawn by the user's row numbers, so that the order and the budget play no part."""
         order, rows = problem.order, problem.rows
-        drawn, size = np.zeros(len(order), bool), min(len(order), normalization.SAMPLE_ROWS)
+        drawn, size = np.zeros(len(order), bool), min(len(order), size)
         drawn[np.random.default_rng(problem.seed).choice(len(order), size, replace=False)] = True
         some = np.flatnonzero(drawn[order])
         some = some[np.argsort(order[some])]
-        weights = self.targets.weights[self.targets.user_rows(order[some])]
+        user_rows = self.targets.user_rows(order[some])
+        weights = self.targets.weights[user_rows]
         space = Workspace(rows, rows, self.context.workers, self.budget.workspace)
-        return normalization.CalibrationRows(space, problem.traits, some, weights / weights.sum())
+        sample = normalization.CalibrationRows(space, problem.traits, some, weights / weights.sum())
+        return sample, self.targets.values[user_rows]
 
     def float32_serves(self, problem: ExactProblem) -> bool:
         settings, targets = self.settings, self.targets

@@ -33,7 +33,7 @@ def solution_from(
             d[:] = d if d.any() else allowed
             d /= norm(d, point.p)
         else:
-            d[:] = point.penalty.project(d, 1e-30)
+            d[:] = point.penalty.project(d, 1e-30) * allowed
     return Solution(beta, model.intercept, weights)
 
 

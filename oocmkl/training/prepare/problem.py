@@ -26,7 +26,7 @@ class Problem:
     description: Description
     rows: Rows  # scaled: all of positive weight, or a sample of them
     traits: Traits
-    constant: np.ndarray  # mask of the kernels that cannot tell any two rows apart
+    constant: np.ndarray  # mask of the kernels held at 0: constant ones, and those with no evidence
     seed: int
 
 
@@ -65,4 +65,6 @@ def initial_weights(allowed: np.ndarray, seed: int, settings: Settings) -> np.nd
         d = np.ones(1)
     else:
         d = np.asarray(settings.init, float) * allowed
+        if settings.weighs_evidence and np.any(settings.init) and not d.any():
+            return initial_weights(allowed, seed, replace(settings, init="uniform"))
     return settings.penalty.project(d, 1e-30) * allowed
