@@ -25,7 +25,7 @@ from oocmkl.model_selection.samples import Labelled
 from oocmkl.model_selection.scoring import check_scoring
 from oocmkl.model_selection.search import cv_results
 from oocmkl.model_selection.study import open_study
-from oocmkl.model_selection.tuning import Tuning, plan, train
+from oocmkl.model_selection.tuning import Tuning, for_costs, plan, train
 from oocmkl.runtime.cluster import active_client
 from oocmkl.solvers.spg.loop import Method
 from oocmkl.training.forecast import Plan
@@ -134,26 +134,35 @@ class Estimator(ModelAttributes, RunParameters, ModelParameters):
         tuning = self._tuning()
         return not (tuning.choose_cost or tuning.probability)
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Learn the kernel weights and the SVM. If X is a file with labels, y may be left out."""
-        for _ in self._stages(X, y, sample_weight):
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Learn the kernel weights and the SVM. If X is a file with labels, y may be left out.
+
+        `groups` has a value for each row, such as its patient. Rows with one value stay together
+        wherever training holds rows out: to choose the kernels or C, and to calibrate.
+        """
+        for _ in self._stages(X, y, sample_weight, groups=groups):
             pass
         return self._warned()
 
     def _stages(
-        self, X: Any, y: Any, sample_weight: Any, validation: Labelled | None = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        validation: Labelled | None = None,
+        groups: Any = None,
     ) -> Generator[None, None, None]:
         """Fit, with a pause each time that there is a better model to keep."""
         settings, start = self._settings(), None
         if self.warm_start and hasattr(self, "_model"):
             start = self._model, replace(settings, C=self._trained_with.C or settings.C)
-        if self._is_plain_fit():
+        if self._is_plain_fit() and groups is None:
             model, settings = fit_automatically(X, y, sample_weight, settings, start)
             self._adopt(model, settings.to_json())
             yield
             return
         tuning = self._tuning(validation)
-        with closing(train(X, y, sample_weight, settings, tuning, start)) as stages:
+        with closing(train(X, y, sample_weight, settings, tuning, start, groups)) as stages:
             for model, settings in stages:
                 self._adopt(model, settings.to_json())
                 yield
@@ -251,13 +260,18 @@ class Estimator(ModelAttributes, RunParameters, ModelParameters):
     # The command line and the pictures use the members below. They are not part of the public API.
 
     def fit_in_stages(
-        self, X: Any, y: Any, sample_weight: Any, validation: Labelled | None = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        validation: Labelled | None = None,
+        groups: Any = None,
     ) -> Iterator[None]:
         """`fit`, with a pause whenever the estimator holds a better model than before.
 
         The search for C and the calibration score the `validation` rows, if any, in place of folds.
         """
-        yield from self._stages(X, y, sample_weight, validation)
+        yield from self._stages(X, y, sample_weight, validation, groups)
         self._warned()
 
     def start_from(self, earlier: "Estimator") -> None:
@@ -290,9 +304,10 @@ class Estimator(ModelAttributes, RunParameters, ModelParameters):
         folds: Sequence[Fold],
         costs: Sequence[float] | None,
         norms: Sequence[float] | None,
+        groups: Any = None,
     ) -> list[dict[str, Any]]:
         """The held-out scores for each C and p. None stands for the estimator's own value."""
-        with open_study(X, y, sample_weight, self._settings()) as study:
+        with open_study(X, y, sample_weight, for_costs(self._settings(), costs), groups) as study:
             return cross_validation.cross_validate(study, folds, self._tuning(), costs, norms)
 
     def decision_batches(

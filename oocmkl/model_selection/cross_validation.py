@@ -33,8 +33,9 @@ def cross_validate(
         return [to_score(classes, values) for values in path]
 
     by_fold = study.held_out("Fold", folds, most, fold_outputs)
+    is_chosen = tuning.choose_cost or (study.auto_kernels and study.settings.open_cost)
     return [
-        {"C": "auto" if tuning.choose_cost or point.C is None else point.C, "p": point.p}
+        {"C": "auto" if is_chosen or point.C is None else point.C, "p": point.p}
         | _summary(classes, held, outputs)
         for point, outputs in zip(points, zip(*by_fold, strict=True), strict=True)
     ]

@@ -9,7 +9,8 @@ import numpy as np
 from oocmkl.data import Dataset
 from oocmkl.data.views import aligned
 from oocmkl.model_selection.row_arrays import RowArrays
-from oocmkl.training.prepare.survey import Survey
+from oocmkl.training.prepare.grouping import Times
+from oocmkl.training.prepare.survey import Inputs, Survey
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Labelled:
     rows: np.ndarray | None = None  # the ascending rows of X that y and weights are for; None: all
     drawn_from: np.ndarray | None = None  # the ascending rows of which `rows` are a sample
     arrays: RowArrays = RowArrays()
+    groups: np.ndarray | Times | None = None  # of all the rows of X
 
     @classmethod
     def of(cls, survey: Survey, arrays: RowArrays) -> "Labelled":
@@ -36,7 +38,10 @@ class Labelled:
         weights = None
         if rows.weights.shape or rows.weights != 1:
             weights = arrays.computed(len(rows), lambda span: rows.labels(span)[1])
-        return cls(None, y, weights, arrays=arrays)
+        return cls(None, y, weights, arrays=arrays).grouped_as(survey.inputs)
+
+    def grouped_as(self, inputs: Inputs) -> "Labelled":
+        return replace(self, groups=inputs.groups if inputs.times is None else Times(inputs.times))
 
     @property
     def weights_or_ones(self) -> np.ndarray:

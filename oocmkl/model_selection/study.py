@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -18,7 +18,7 @@ from oocmkl.context import Context, cancellation, holding, open_context
 from oocmkl.data import Dataset
 from oocmkl.model.base import Model
 from oocmkl.model.prediction import open_rows
-from oocmkl.model_selection.folds import ENOUGH_ROWS, Split
+from oocmkl.model_selection.folds import ENOUGH_ROWS, Fold, Split, inner_folds
 from oocmkl.model_selection.row_arrays import RowArrays
 from oocmkl.model_selection.samples import Labelled
 from oocmkl.runtime.cluster import active_client
@@ -26,9 +26,11 @@ from oocmkl.storage.checkpoint import store_folder
 from oocmkl.storage.rows.views import Subset
 from oocmkl.tasks import coding_for
 from oocmkl.training.fit import fit, job_context
+from oocmkl.training.job.fingerprints import digest
 from oocmkl.training.job.trainer import Start, Trainer
-from oocmkl.training.methods import trainer_for
+from oocmkl.training.methods import is_large, learns_kernels, trainer_for
 from oocmkl.training.opening import open_inputs, survey_of
+from oocmkl.training.prepare.grouping import with_groups
 from oocmkl.training.prepare.survey import Inputs, Survey
 from oocmkl.training.settings import Settings
 
@@ -69,6 +71,9 @@ class Study:
     deadline: float  # on the monotonic clock
     seed: int  # of the folds
     auto_kernels: bool  # whether each fold chooses again; `settings` may hold the first choice
+    before_choice: Settings | None = None  # once `settings` hold a choice: what they were before
+    # What each fold chose, by a digest of its rows. A search and a calibration visit it repeatedly.
+    fold_choices: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @property
     def classes(self) -> np.ndarray | None:
@@ -83,16 +88,30 @@ class Study:
         with job_context(points[0]) as context:
             yield from fit(self.survey, points, context, start)
 
+    def inner_folds(self) -> list[Fold]:
+        """The folds of a search or a calibration: by group, by time, or else in stretches."""
+        settings = self.settings
+        return inner_folds(self.data, not settings.regression, self.seed, settings.released_job)
+
     def with_settings(self, **changes: Any) -> "Study":
         return replace(self, settings=replace(self.settings, **changes))
 
+    def with_groups(self, X: Any, groups: Any) -> "Study":
+        """The study of X with the user's groups."""
+        if groups is None:
+            return self
+        inputs = with_groups(self.survey.inputs, X, groups)
+        return replace(self.with_inputs(inputs), data=self.data.grouped_as(inputs))
+
     def with_inputs(self, inputs: Inputs) -> "Study":
         """The study of other columns or row weights, which takes a new survey."""
-        return replace(self, survey=survey_of(inputs, self.settings, self.context))
+        survey = survey_of(inputs, self.settings, self.context)
+        return replace(self, survey=survey, fold_choices={})
 
-    def with_kernels(self) -> "Study":
+    def with_kernels(self, start: Start | None = None) -> "Study":
         """The study with the method and the kernels that None or "auto" stand for."""
-        study, stopped = self._chosen(Effort.SEARCH)
+        # A start would spare binned kernels the search that compares them with centres.
+        study, stopped = self._chosen(Effort.SEARCH, None if is_large(len(self.data.y)) else start)
         if stopped is not None and is_unfinished(stopped):
             raise Unfinished(stopped, study.settings)
         return study
@@ -106,32 +125,50 @@ class Study:
 
     def _chosen(self, effort: Effort, start: Start | None = None) -> tuple["Study", Model | None]:
         is_open = self.settings.kernels is None and self.auto_kernels
-        if not (is_open or self.settings.chooses_kernels):
+        if self.before_choice is not None or not (is_open or self.settings.chooses_kernels):
             return self, None
         timed = replace(self.timed(self.settings), memory=self.memory, n_jobs=self.threads)
         with job_context(timed) as context:
             choice = choose(self.survey.inputs, timed, context, effort, start, self.survey)
         limits = {name: getattr(self.settings, name) for name in ("max_time", "memory", "n_jobs")}
         settings = replace(choice.settings, **limits)
-        study = replace(self, settings=settings, auto_kernels=isinstance(settings.kernels, list))
+        is_learned = isinstance(settings.kernels, list) or settings.epsilon != timed.epsilon
+        study = replace(
+            self, settings=settings, auto_kernels=is_learned, before_choice=self.settings
+        )
         if choice.survey is not self.survey:  # Its shards have ended with that context.
             study = study.with_inputs(choice.survey.inputs)
         return study, choice.model
 
     def _of_fold(self, fold: Split, number: int) -> "Study":
-        """The study of a fold's training rows."""
+        """The study of a fold's training rows, whose kernels have seen no other row's label."""
         if (training := fold.training(self.data)) is self.data:
             return self
         assert training.weights is not None
-        inputs, workdir = self.survey.inputs.with_weights(training.weights), self.settings.workdir
+        settings, before = self.settings, self.before_choice
+        inputs = self.survey.inputs.with_weights(training.weights)
         study = replace(self, data=training).with_inputs(inputs)
         if not self.auto_kernels:
             return study
-        # The first choice of kernels saw the held-out rows. Each fold's choice has its own workdir.
-        folder = workdir and store_folder(workdir, "search") / f"fold-{number + 1}"
-        kernels = None if self.settings.kernels is None else "auto"
-        study = study.with_settings(kernels=kernels, workdir=folder).with_kernels()
-        return study.with_settings(workdir=workdir)
+        name = digest(training.weights)
+        if (choice := self.fold_choices.get(name)) is not None:
+            return study.with_settings(**choice)
+        if before is not None:  # The choice of a method stands.
+            kernels = before.kernels if before.n_centers == settings.n_centers else "auto"
+            epsilon = settings.epsilon if settings.released_job else before.epsilon
+            study = replace(study, before_choice=None)
+            study = study.with_settings(kernels=kernels, epsilon=epsilon)
+        # Folds choose side by side, so each has its own workdir.
+        folder = f"fold-{number + 1 if settings.released_job else name}"
+        workdir = settings.workdir and store_folder(settings.workdir, "search") / folder
+        study = study.with_settings(workdir=workdir).with_kernels()
+        study = study.with_settings(workdir=settings.workdir)
+        if before is None:
+            return study
+        chosen = study.settings
+        if chosen.n_centers == settings.n_centers:
+            self.fold_choices[name] = {"kernels": chosen.kernels, "epsilon": chosen.epsilon}
+        return study.with_settings(C=settings.C)  # It is the C under test.
 
     def timed(self, point: Settings) -> Settings:
         """The point's settings, with `max_time` set to the time that is left."""
@@ -174,6 +211,7 @@ class Study:
             study = replace(self, memory=memory, threads=threads)
             study = study.with_settings(memory=memory, n_jobs=threads, verbose=False)
             study = study.with_inputs(self.survey.inputs.in_memory())
+            study = replace(study, fold_choices=self.fold_choices)
 
         def run_fold(number: int) -> Result:
             if self.settings.verbose:
@@ -236,7 +274,9 @@ def _cancelled_if(condition: Callable[[], bool]) -> Iterator[None]:
 
 
 @contextmanager
-def open_study(X: Any, y: Any, weights: Any, settings: Settings) -> Iterator[Study]:
+def open_study(
+    X: Any, y: Any, weights: Any, settings: Settings, groups: Any = None
+) -> Iterator[Study]:
     """Lock the workdir and read the data. A signal stops every fit, and is delivered at the end."""
     with (
         holding(settings.workdir),
@@ -245,6 +285,7 @@ def open_study(X: Any, y: Any, weights: Any, settings: Settings) -> Iterator[Stu
         context.defer_signals()
         with _cancelled_if(lambda: context.signalled is not None):
             inputs, settings = open_inputs(X, y, weights, settings, context)
+            inputs = with_groups(inputs, X, groups)
             survey = survey_of(inputs, settings, context)
             yield Study(
                 survey=survey,
@@ -258,7 +299,7 @@ def open_study(X: Any, y: Any, weights: Any, settings: Settings) -> Iterator[Stu
                 else context.started + settings.max_time,
                 seed=_fold_seed(settings),
                 auto_kernels=chooses_method(inputs, settings, context.workdir)
-                or settings.chooses_kernels,
+                or learns_kernels(settings),
             )
 
 

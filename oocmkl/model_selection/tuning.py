@@ -11,7 +11,7 @@ from oocmkl.model.base import Model, SearchRecord
 from oocmkl.model_selection import paths
 from oocmkl.model_selection.calibration import calibrate, calibrate_path
 from oocmkl.model_selection.extras import keeping_extras
-from oocmkl.model_selection.folds import ENOUGH_ROWS, Split, Validation, inner_folds
+from oocmkl.model_selection.folds import ENOUGH_ROWS, Split, Validation
 from oocmkl.model_selection.journal import cost_of_job, refuse_another_job
 from oocmkl.model_selection.samples import Labelled
 from oocmkl.model_selection.search import choose_cost
@@ -35,7 +35,7 @@ class Tuning:
         if self.validation is not None:
             return [Validation(self.validation)]
         if self.choose_cost or self.probability:
-            return inner_folds(study.data, not study.settings.regression, study.seed)
+            return study.inner_folds()
         return []
 
 
@@ -46,17 +46,18 @@ def train(
     settings: Settings,
     tuning: Tuning,
     start: Start | None = None,
+    groups: Any = None,
 ) -> Generator[tuple[Model, Settings], None, None]:
     """The model and the settings that made it; and again once it has probabilities.
 
     A stop leaves the model so far, which in a search is that of a fold. `start` serves the fit on
     all rows, and no fold: it has seen their held-out rows.
     """
-    with open_study(X, y, weights, settings) as study:
+    with open_study(X, y, weights, settings, groups) as study:
         folds = tuning.folds(study)
         try:
             if tuning.choose_cost:
-                study = study.with_kernels()
+                study = study.with_kernels(start)
                 if settings.workdir is not None:
                     refuse_another_job(study)
             study, search = with_cost(study, folds, tuning)
@@ -82,13 +83,21 @@ def train(
 
 
 def train_path(
-    X: Any, y: Any, weights: Any, settings: Settings, tuning: Tuning, costs: Any, norms: Any
+    X: Any,
+    y: Any,
+    weights: Any,
+    settings: Settings,
+    tuning: Tuning,
+    costs: Any,
+    norms: Any,
+    groups: Any = None,
 ) -> list[tuple[Model, Settings]]:
     """A model for each C and, within it, each p. With no costs, `tuning` may choose the one C."""
     if settings.nu is not None and costs is not None:
         raise ValueError("One class has nu in place of C, so its path is over p alone.")
+    settings = for_costs(settings, costs)
     paths.grid(settings, costs, norms)  # A bad value is refused before the data is read.
-    with open_study(X, y, weights, settings) as study:
+    with open_study(X, y, weights, settings, groups) as study:
         tuning = replace(tuning, choose_cost=tuning.choose_cost and costs is None)
         folds = tuning.folds(study)
         study, _ = with_cost(study.with_kernels(), folds, tuning)
@@ -102,6 +111,11 @@ def train_path(
                     for model, calibration in zip(models, calibrations, strict=True)
                 ]
     return list(zip(models, points, strict=True))
+
+
+def for_costs(settings: Settings, costs: Any) -> Settings:
+    """The settings of a path. Each of its costs counts as given, as it would in a single fit."""
+    return settings if costs is None else replace(settings, open_cost=False)
 
 
 def plan(X: Any, y: Any, settings: Settings) -> Plan:
@@ -120,5 +134,7 @@ def with_cost(
     """The study with the C that a search chooses, and the search, if `tuning` asks for one."""
     if not tuning.choose_cost:
         return study, None
-    cost, search = choose_cost(study, folds, tuning.scoring)
+    # The journal of a released job is of folds that share the final fit's kernels.
+    searched = replace(study, auto_kernels=False) if study.settings.released_job else study
+    cost, search = choose_cost(searched, folds, tuning.scoring)
     return study.with_settings(C=cost), search

@@ -27,6 +27,7 @@ from oocmkl.training.binned.splits import FOLDS, PERIOD_FOLD, Splitter
 from oocmkl.training.binned.targets import BinnedTargets
 from oocmkl.training.job.codec import Arrays, Codec
 from oocmkl.training.job.run import Run
+from oocmkl.training.prepare.survey import Inputs
 
 # The candidates of a round; the best of the last round's that are among them; and those that may
 # be parents. More candidates find better kernels, at a cost in proportion.
@@ -77,10 +78,11 @@ class BinSearch(Run):
         plan: BinnedPlan,
         context: Context,
         model_arrays: Callable[["BinSearch"], dict[str, np.ndarray]],
+        inputs: Inputs,
     ) -> None:
         """`model_arrays` makes a model of the picks so far, for a checkpoint or a stop."""
         self.rows, self.coding, self.targets, self.plan = rows, coding, targets, plan
-        self.context, self._model_arrays = context, model_arrays
+        self.context, self._model_arrays, self._inputs = context, model_arrays, inputs
         self.state, self.held_out, self.has_worked = SearchState(), "", False
         self.state.merits = np.zeros(len(coding.features))
         self._booster: Booster | None = None
@@ -101,8 +103,9 @@ class BinSearch(Run):
 
     @cached_property
     def splitter(self) -> Splitter:
-        dates = np.flatnonzero(self._is_date)
-        return Splitter(self.records, self.targets.signs is not None, *dates[:1].tolist())
+        date, inputs = next(iter(np.flatnonzero(self._is_date).tolist()), None), self._inputs
+        classified = self.targets.signs is not None
+        return Splitter(self.records, classified, date, inputs.groups, inputs.times)
 
     @cached_property
     def _proposer(self) -> Proposer:

@@ -3,6 +3,7 @@
 Files keep a patient's rows together, or a day's. So rows are held out in stretches, which keeps
 such groups apart without being told of them. A search on those alone would miss what helps for new
 rows of known groups, so in a file that has an order, one more search holds out random rows.
+Where the groups are known, every search holds out whole groups. Known times give the rows' order.
 
 A kernel on a date's value says nothing of later dates. So the second fold holds out periods of
 time, and its trial does without the value: it finds the kernels that must then do the work.
@@ -24,18 +25,34 @@ LEAST_AGREEMENT, COMPARED_ROWS = 0.05, 20_000
 
 
 class Splitter:
-    def __init__(self, records: np.ndarray, classified: bool, date: int | None = None) -> None:
-        """The records are in random order. `date` is the feature that holds a date's value."""
-        self._n_rows, in_file = len(records), np.argsort(records[:, NUMBER])
-        labels = labels_in(records)
+    def __init__(
+        self,
+        records: np.ndarray,
+        classified: bool,
+        date: int | None = None,
+        groups: np.ndarray | None = None,
+        times: np.ndarray | None = None,
+    ) -> None:
+        """The records are in random order. `date` is the feature that holds a date's value.
+
+        `groups` and `times` are those of all rows of X.
+        """
+        numbers, labels = records[:, NUMBER], labels_in(records)
+        self._n_rows, in_file = len(records), np.argsort(numbers)
+        if (order := times if groups is None else groups) is not None:
+            in_file = in_file[np.argsort(order[numbers[in_file]], kind="stable")]
         alike = np.zeros(len(records), np.intp)
+        classes = labels.astype(np.intp) if classified else alike
         self._fold_of, self._in_periods = _stretches(in_file, alike), None
         if date is not None:
             by_time = _stretches(np.argsort(records[:, date], kind="stable"), alike)
             self._in_periods = by_time == PERIOD_FOLD
-        if classified and not _is_balanced(self._fold_of, classes := labels.astype(np.intp)):
+        if classified and not _is_balanced(self._fold_of, classes):
             self._fold_of = _stretches(in_file, classes)
-        self.is_ordered = _has_order(records, labels, in_file)
+        if groups is not None and (whole := _whole_groups(groups[numbers], classes)) is not None:
+            self._fold_of = whole
+            self._in_periods = None if date is None else whole == PERIOD_FOLD
+        self.is_ordered = order is None and _has_order(records, labels, in_file)
 
     @property
     def least_trials(self) -> int:
@@ -57,6 +74,20 @@ def _stretches(in_file: np.ndarray, classes: np.ndarray) -> np.ndarray:
     fold_of = np.empty(len(order), np.int8)
     fold_of[order] = (places * np.minimum(sizes, STRETCHES) // sizes + FOLDS // 2) % FOLDS
     return fold_of
+
+
+def _whole_groups(groups: np.ndarray, classes: np.ndarray) -> np.ndarray | None:
+    """Each row's fold, by its group. None if a fold would be empty, or hold a whole class."""
+    _, first, places, sizes = np.unique(
+        groups, return_index=True, return_inverse=True, return_counts=True
+    )
+    fold_of_group = np.empty(len(sizes), np.int8)
+    fold_of_group[np.lexsort((first, -sizes, classes[first]))] = np.arange(len(sizes)) % FOLDS
+    fold_of = fold_of_group[places]
+    occurs = np.zeros((classes.max() + 1, FOLDS), bool)
+    occurs[classes, fold_of] = True
+    is_confined = (occurs.sum(axis=1) == 1) & (np.bincount(classes) > 1)
+    return None if len(sizes) < FOLDS or is_confined.any() else fold_of
 
 
 def _is_balanced(fold_of: np.ndarray, classes: np.ndarray) -> bool:

@@ -211,6 +211,7 @@ class BinnedTrainer(Trainer):
                 self.sizing,
                 self.context,
                 self._stopped_arrays,
+                self.survey.inputs,
             )
 
     def _new_run(

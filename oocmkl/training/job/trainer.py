@@ -12,6 +12,7 @@ import numpy as np
 from oocmkl.context import Context
 from oocmkl.model.base import Model
 from oocmkl.storage.archive import Archive
+from oocmkl.training.job.fingerprints import digest
 from oocmkl.training.job.identity import identity_of
 from oocmkl.training.job.run import Run
 from oocmkl.training.prepare.survey import Survey
@@ -102,7 +103,10 @@ class Trainer(ABC):
     @cached_property
     def identity(self) -> dict[str, Any]:
         """All that must be the same for a job to be the same."""
-        return identity_of(self.digests(), self.settings)
+        inputs = self.survey.inputs
+        splits = {"the groups": inputs.groups, "the times": inputs.times}
+        digests = {name: digest(column) for name, column in splits.items() if column is not None}
+        return identity_of(self.digests(), self.settings) | digests
 
     @abstractmethod
     def prepare(self, saved: Archive | None) -> None:

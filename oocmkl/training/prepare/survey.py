@@ -28,6 +28,8 @@ class Inputs:
     data: Dataset  # `data.source` has the encoded features, and `data.columns` the columns as given
     rows: Shard  # the features, with the labels and the weights
     stack: object = None  # the user's kernels, if X was a stack of them
+    groups: np.ndarray | None = None  # for each row. No split may part the rows of one value.
+    times: np.ndarray | None = None  # for each row, if splits must train on the past
 
     def with_weights(self, weights: np.ndarray) -> "Inputs":
         return replace(self, rows=replace(self.rows, weights=weights))
@@ -95,7 +97,7 @@ class Survey:
         places = labels.values(rows, slice(0, len(rows)))[0]
         sizes = [len(rows)] if labels.classes is None else np.bincount(places, None, len(by_class))
         labels = replace(labels, sizes=np.array(sizes), weighted_before={0: 0})
-        inputs = replace(self.inputs, data=data, rows=rows)
+        inputs = replace(self.inputs, data=data, rows=rows, groups=None, times=None)
         return Survey(inputs, OneShard(rows), labels, digested=False)
 
 
