@@ -1,11 +1,10 @@
 """A date's hour, weekday and day of the year, as features beside its own value."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import numpy as np
 
-from oocmkl.data.encoded import Change
 from oocmkl.data.messages import listing
 from oocmkl.data.read_context import ReadContext
 from oocmkl.data.schema import InputColumns
@@ -30,9 +29,11 @@ PARTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-def learn_calendar(encoded: Source, layout: InputColumns, context: ReadContext) -> InputColumns:
+def learn_calendar(
+    encoded: Source, layout: InputColumns, context: ReadContext, skipped: Collection[int] = ()
+) -> InputColumns:
     """The layout with the calendar of each date column; the hour only where there are times."""
-    if not layout.dates or layout.fills is None:
+    if layout.calendar or set(layout.dates) <= set(skipped) or layout.fills is None:
         return layout
     places, fills = _date_features(layout), np.array(layout.fills)[layout.dates]
     has_times = np.zeros(len(places), bool)
@@ -45,6 +46,7 @@ def learn_calendar(encoded: Source, layout: InputColumns, context: ReadContext) 
     calendar = {
         column: [part for part in PARTS if timed or part != "hour"]
         for column, timed in zip(layout.dates, has_times, strict=True)
+        if column not in skipped
     }
     names = [f"{layout.name(c)}:{part}" for c, parts in calendar.items() for part in parts]
     context.report(f"Dates also give the features {listing(names)}.")
@@ -53,30 +55,4 @@ def learn_calendar(encoded: Source, layout: InputColumns, context: ReadContext) 
 
 def _date_features(layout: InputColumns) -> np.ndarray:
     """Where the dates lie in encoded rows that have no calendar yet."""
-    return np.cumsum(layout.without_calendar().widths())[layout.dates] - 1
-
-
-class WithCalendar:
-    """Encoded rows, with the layout's calendar features put in after each date."""
-
-    sparse = False
-
-    def __init__(self, encoded: Source, layout: InputColumns) -> None:
-        self.encoded, self._layout = encoded, layout
-        calendar = layout.calendar or {}
-        self._additions = [
-            (place, part)
-            for column, place in zip(layout.dates, _date_features(layout).tolist(), strict=True)
-            for part in calendar.get(column, ())
-        ]
-        self.shape: tuple[int, int] = (encoded.shape[0], layout.n_features)
-        self.row_bytes = 8 * layout.n_features + encoded.row_bytes  # both are held during a read
-
-    def with_inner(self, change: Change) -> "WithCalendar":
-        return WithCalendar(change(self.encoded), self._layout)
-
-    def read(self, start: int, stop: int) -> np.ndarray:
-        rows = self.encoded.read(start, stop)
-        rows = np.asarray(rows if isinstance(rows, np.ndarray) else rows.toarray(), np.float64)
-        added = np.column_stack([PARTS[part](rows[:, place]) for place, part in self._additions])
-        return np.insert(rows, [place + 1 for place, _ in self._additions], added, axis=1)
+    return np.cumsum(layout.as_read().widths())[layout.dates] - 1

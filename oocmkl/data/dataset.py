@@ -1,21 +1,31 @@
 """Open what the user brings, for training or for prediction."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from oocmkl.data.calendar_features import WithCalendar, learn_calendar
+from oocmkl.data.additions import WithAdditions
+from oocmkl.data.calendar_features import learn_calendar
 from oocmkl.data.datafile import DataFile
 from oocmkl.data.encoded import Change, Encoded, SideBySide, side_by_side
-from oocmkl.data.encoding import adapt, encode, learn_layout, report_near_twins
+from oocmkl.data.encoding import (
+    adapt,
+    encode,
+    gap_remarks,
+    layout_remarks,
+    learn_layout,
+    no_features,
+    report_near_twins,
+)
 from oocmkl.data.labels import decode_labels, label_names
 from oocmkl.data.left_out import weighted_table, zero_where_unlabelled
 from oocmkl.data.messages import Deferred, listing
 from oocmkl.data.missing_views import WithFlags
 from oocmkl.data.opening import open_inputs, table_with_labels, weights_in
+from oocmkl.data.preparation import Unprepared, prepared
 from oocmkl.data.read_context import ReadContext
 from oocmkl.data.request import ReadRequest
 from oocmkl.data.schema import Schema
@@ -48,6 +58,8 @@ class Dataset:
     # What the reader has to say only to a user of `source`, and only to a user of `columns`.
     about_encoding: Deferred = field(default_factory=Deferred)
     about_columns: Deferred = field(default_factory=Deferred)
+    # The training table of each view, until `with_prepared_columns` has used them.
+    unprepared: Sequence[Unprepared] = ()
 
     def report_encoding(self) -> None:
         """Call this before using `source`. It says once how the rows are encoded.
@@ -74,7 +86,7 @@ class Dataset:
         Labels and weights stay as they are.
         """
         open_columns = partial(_changed_columns, self, change)
-        return replace(self, source=change(self.source), open_columns=open_columns)
+        return replace(self, source=change(self.source), open_columns=open_columns, unprepared=())
 
     def row_weights(self, weights: Any) -> Any:
         """The user's weights if there are any, or else the table's. A row with no label gets 0."""
@@ -91,7 +103,7 @@ def _input_columns(source: Source) -> Source:
     """The input columns under the wrappers that encode a source."""
     if isinstance(source, SideBySide | WithFlags):
         return side_by_side([_input_columns(view) for view in source.sources])
-    if isinstance(source, WithCalendar):
+    if isinstance(source, WithAdditions):
         return _input_columns(source.encoded)
     return source.input_columns() if isinstance(source, Encoded) else source
 
@@ -127,6 +139,38 @@ def with_calendar(data: Dataset, context: ReadContext) -> Dataset:
     context = replace(context, report=data.about_encoding.report)
     layouts = [learn_calendar(source, layout, context) for source, layout in pairs]
     return _with_additions(data, replace(data.schema, layouts=layouts))
+
+
+def with_prepared_columns(
+    data: Dataset, context: ReadContext, fixed: Collection[int] = (), named: Collection[int] = ()
+) -> Dataset:
+    """Training rows with calendars, flags of gaps and hashes of text, and without row numbers.
+
+    The input columns in `fixed` keep their features, and those in `named` are not left out. Rows
+    that have been prepared or changed since they were read come back as they are.
+    """
+    if not data.unprepared or data.schema.optional_views:
+        return data
+    layouts, first = [], 0
+    withdrawn: list[str] = []
+    remarks: list[str] = []
+    context = replace(context, report=remarks.append)
+    for table, source, before in zip(
+        data.unprepared, _sources(data), data.schema.layouts, strict=True
+    ):
+        fixed_here, named_here = ({c - first for c in columns} for columns in (fixed, named))
+        layout = learn_calendar(source, before, context, fixed_here)
+        layout = prepared(table, layout, fixed_here, named_here, context)
+        if layout.is_prepared and (missing := table.raw.table.missing) is not None:
+            title = table.raw.title
+            withdrawn.append(no_features(title))
+            for each, messages in (before, withdrawn), (layout, remarks):
+                messages += layout_remarks(title, each, table.weighted)
+                messages += gap_remarks(title, each, missing)
+        layouts.append(layout)
+        first += layout.count
+    data = replace(data, about_encoding=data.about_encoding.revised(withdrawn, remarks))
+    return _with_additions(replace(data, unprepared=()), replace(data.schema, layouts=layouts))
 
 
 def _read_training(
@@ -168,6 +212,8 @@ def learn_dataset(
         encode(*pair, context.report, deferred) for pair in zip(tables, layouts, strict=True)
     ]
     data = _unlabelled(tables, sources, Schema(layouts), deferred, context)
+    bare = [RawTable(raw.title, raw.source, raw.table) for raw in tables]
+    data = replace(data, unprepared=list(map(Unprepared, bare, summaries)))
     if label_table is None:
         return data
     if text_labels := label_names(label_table):
@@ -212,9 +258,11 @@ def _sources(data: Dataset) -> Sequence[Source]:
 
 
 def _with_additions(data: Dataset, schema: Schema) -> Dataset:
-    """A dataset as it was read, plus the calendar features and missing-view flags of `schema`."""
-    pairs = zip(_sources(data), schema.layouts, strict=True)
-    sources = [WithCalendar(rows, layout) if layout.calendar else rows for rows, layout in pairs]
+    """A dataset as it was read, plus the additions and missing-view flags of `schema`."""
+    sources = []
+    for rows, layout in zip(_sources(data), schema.layouts, strict=True):
+        rows = rows.encoded if isinstance(rows, WithAdditions) else rows
+        sources.append(WithAdditions(rows, layout) if layout.has_additions else rows)
     if schema.optional_views:
         return replace(data, source=WithFlags(sources, schema), schema=schema)
     return replace(data, source=side_by_side(sources), schema=schema)
@@ -238,17 +286,23 @@ def open_prediction(
     """Open X and encode it as the training data was. Messages call the model `owner`."""
     if isinstance(X, Dataset) and X.schema.encodes_like(schema):
         return X
-    plain = schema.as_read()
-    if not (isinstance(X, Dataset) and X.schema.encodes_like(plain)):
+    if not (isinstance(X, Dataset) and _can_become(X, schema)):
         X = _read_prediction(X, schema, labelled, owner, context)
     return _with_additions(X, schema)
+
+
+def _can_become(data: Dataset, schema: Schema) -> bool:
+    """Whether the rows were read as `schema` says, and can still be given its additions."""
+    if data.open_columns is None and not data.schema.optional_views:
+        return data.schema.as_read().encodes_like(schema.as_read())
+    return data.schema.encodes_like(schema.as_read())
 
 
 def _read_prediction(
     X: Any, schema: Schema, labelled: bool, owner: str, context: ReadContext
 ) -> Dataset:
-    """Open X and encode it by `schema.as_read()`, which has no calendars or flags."""
-    may_lack_views, schema = bool(schema.optional_views), schema.as_read()
+    """Open X and encode it by `schema.as_read()`, which has no additions or flags."""
+    may_lack_views, layouts, schema = bool(schema.optional_views), schema.layouts, schema.as_read()
     view_names, trained_names = names_of_views(X), schema.view_names
     if set(view_names or ()) != set(trained_names or ()):
         raise ValueError(
@@ -260,7 +314,7 @@ def _read_prediction(
         ReadRequest(_UNNAMED, labelled, known, text_labels, owner) for known in schema.layouts
     ]
     tables, _ = open_inputs(X, trained_names, requests, schema.id_names, context)
-    pairs = zip(tables, schema.layouts, strict=True)
+    pairs = zip(tables, layouts, strict=True)
     deferred = Deferred(context.report)
     sources = [adapt(*pair, owner, context.report, deferred, may_lack_views) for pair in pairs]
     data = _unlabelled(tables, sources, schema, deferred, context)

@@ -46,7 +46,9 @@ class MatchedColumns:
         return MatchedColumns(change(self._raw), self._columns, self._hashes)
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        block = self._raw.read(start, stop)
+        return self.matched(self._raw.read(start, stop))
+
+    def matched(self, block: np.ndarray) -> np.ndarray:
         in_order = list(self._columns) == list(range(block.shape[1]))
         if in_order and not self._hashes:
             return block
@@ -122,7 +124,14 @@ class Encoded:
         return np.isnan(self._raw.read(start, stop))[:, self._columns]
 
     def read(self, start: int, stop: int) -> np.ndarray:
+        return self._encode(self._raw.read(start, stop))
+
+    def read_with_inputs(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        """These rows, and the same rows of `input_columns`, from one reading."""
         raw = self._raw.read(start, stop)
+        return self._encode(raw), self.input_columns().matched(raw)
+
+    def _encode(self, raw: np.ndarray) -> np.ndarray:
         numbers = raw.take(self._columns[self._numeric], axis=1)
         np.copyto(numbers, self._fills[self._numeric], where=np.isnan(numbers))
         if numbers.shape[1] == self.shape[1]:

@@ -24,6 +24,7 @@ MOST_CATEGORIES = 100
 FEWEST_IDENTIFIERS = 20
 
 _MEAN, _COMMONEST = "are filled with the training mean", "are filled with the commonest category"
+_MEDIAN = "are filled with the training median"
 
 
 def learn_layout(
@@ -52,8 +53,6 @@ def _learn(raw: RawTable, rules: ReadingRules, deferred: Deferred) -> InputColum
         column: vocabulary for column, vocabulary in table.vocabularies.items() if column != LABEL
     }
     categories = {column: _categories(vocabulary) for column, vocabulary in texts.items()}
-    pooled = [c for c, kept in categories.items() if 0 < len(kept) < len(_counts(texts[c]))]
-    empty = [column for column in texts if table.missing[column] == table.n_rows]
     missing_is_category = bool(texts) and not rules.has_first_text_rules
     for column, kept in categories.items():
         if not missing_is_category:
@@ -81,23 +80,59 @@ def _learn(raw: RawTable, rules: ReadingRules, deferred: Deferred) -> InputColum
         first_years=first_years_to_keep(table, fills) if first_years is None else dict(first_years),
     )
     if layout.n_features == 0:
-        deferred.refuse(
-            f"{raw.title} has no usable features: every column is empty, or text whose values "
-            "hardly repeat."
-        )
-    remarks = {
-        "text is one-hot encoded in": [c for c, kept in categories.items() if kept],
-        f"left out as text whose values hardly repeat or number over {MOST_VALUES:,}:": [
-            c for c, kept in categories.items() if not kept and c not in empty
-        ],
-        "left out as empty:": empty,
-        f"all but the {MOST_CATEGORIES} commonest values count as no category in": pooled,
-        "dates are read as seconds since 1970 in": table.dates,
-    }
-    for remark, columns in remarks.items():
-        if columns:
-            deferred.report(f"{raw.title}: {remark} {listing([layout.name(c) for c in columns])}.")
+        deferred.refuse(no_features(raw.title))
+    for remark in layout_remarks(raw.title, layout, table):
+        deferred.report(remark)
     return layout
+
+
+def no_features(title: str) -> str:
+    return (
+        f"{title} has no usable features: every column is empty, or text whose values "
+        "hardly repeat."
+    )
+
+
+def layout_remarks(title: str, layout: InputColumns, table: TableSummary) -> list[str]:
+    """How a training table is encoded. `table` is the summary that the layout was learned from."""
+    if table.missing is None:
+        return []
+    texts = {c: kept for c, kept in layout.categories.items() if c not in layout.hashed}
+    empty = [column for column in texts if table.missing[column] == table.n_rows]
+    unused = [column for column, kept in texts.items() if not kept and column not in empty]
+    remarks = {
+        "text is one-hot encoded in": [column for column, kept in texts.items() if kept],
+        f"text with over {MOST_CATEGORIES} values is encoded by its hash in": layout.hashed,
+        f"left out as text whose values hardly repeat or number over {MOST_VALUES:,}:": unused,
+        "left out as empty:": empty,
+        "left out as a running row number, unless a kernel's `features` names it:": (
+            layout.row_numbers
+        ),
+        f"all but the {MOST_CATEGORIES} commonest values count as no category in": [
+            c for c, kept in texts.items() if kept and has_many_values(table.vocabularies[c])
+        ],
+        "dates are read as seconds since 1970 in": table.dates,
+        "a 0/1 feature marks the missing cells of": layout.flagged,
+    }
+    return [
+        f"{title}: {remark} {listing([layout.name(column) for column in columns])}."
+        for remark, columns in remarks.items()
+        if columns
+    ]
+
+
+def gap_remarks(title: str, layout: InputColumns, missing: np.ndarray) -> list[str]:
+    """What becomes of missing cells, of which `missing` has the number in each column."""
+    missing = missing * (layout.widths() > 0)
+    is_text = np.isin(np.arange(layout.count), list(layout.categories))
+    has_median = np.isin(np.arange(layout.count), list(layout.medians))
+    text_rule = "count as a value of their own" if layout.missing_is_category else _COMMONEST
+    rules = (_MEAN, ~is_text & ~has_median), (_MEDIAN, has_median), (text_rule, is_text)
+    return [
+        f"{title}: {missing[chosen].sum():,} missing cell(s) {rule} in {listing(names)}."
+        for rule, chosen in rules
+        if (names := [layout.name(c) for c in np.flatnonzero(missing * chosen).tolist()])
+    ]
 
 
 def report_near_twins(values: Sequence[str], where: str, report: Report) -> None:
@@ -127,7 +162,7 @@ def adapt(
     deferred: Deferred,
     may_lack_views: bool = False,
 ) -> Source:
-    """Encode a table for prediction as the training table was.
+    """Encode a table for prediction as the training table was, by `layout.as_read()`.
 
     With `may_lack_views`, rows of an array may have NaN, since the model allows missing views.
     What concerns only the encoded rows goes to `deferred`.
@@ -181,11 +216,23 @@ def _counts(vocabulary: Vocabulary) -> dict[str, int]:
     return {value: n for value, n in zip(vocabulary.values, vocabulary.counts, strict=True) if n}
 
 
+def _is_identifier(counts: dict[str, int]) -> bool:
+    return len(counts) > max(FEWEST_IDENTIFIERS, sum(counts.values()) / 2)
+
+
+def has_many_values(vocabulary: Vocabulary) -> bool:
+    """Whether the values repeat, and are too many to have a feature each.
+
+    Of more than MOST_VALUES, the first ones show whether they repeat.
+    """
+    counts = _counts(vocabulary)
+    return len(counts) > MOST_CATEGORIES and not _is_identifier(counts)
+
+
 def _categories(vocabulary: Vocabulary) -> list[str]:
     """The commonest values, sorted. Empty for a column of identifiers or of free text."""
     counts = _counts(vocabulary)
-    is_identifier = len(counts) > max(FEWEST_IDENTIFIERS, sum(counts.values()) / 2)
-    if vocabulary.uncounted or is_identifier:
+    if vocabulary.uncounted or _is_identifier(counts):
         return []
     return sorted(sorted(counts, key=lambda value: (-counts[value], value))[:MOST_CATEGORIES])
 
@@ -210,18 +257,15 @@ def _encoded_source(
     table = raw.table
     if table.missing is None:
         return raw.source
-    missing = table.missing[list(columns)] * (layout.widths() > 0)
-    is_text = np.isin(np.arange(layout.count), list(layout.categories))
-    text_rule = "count as a value of their own" if layout.missing_is_category else _COMMONEST
-    for rule, counts in (_MEAN, missing * ~is_text), (text_rule, missing * is_text):
-        if names := [layout.name(c) for c in np.flatnonzero(counts).tolist()]:
-            report(f"{raw.title}: {counts.sum():,} missing cell(s) {rule} in {listing(names)}.")
+    missing = table.missing[list(columns)]
+    for remark in gap_remarks(raw.title, layout, missing):
+        report(remark)
     if not missing.any() and not layout.categories and list(columns) == list(range(table.count)):
         return raw.source
     lookups = {c: np.array([*lookup, -1]) for c, lookup in places.items() if layout.categories[c]}
     texts = table.vocabularies
     hashes = {c: texts.get(columns[c], Vocabulary()).hashes() for c in layout.categories}
-    return Encoded(raw.source, layout, columns, lookups, hashes)
+    return Encoded(raw.source, layout.as_read(), columns, lookups, hashes)
 
 
 def _matched_places(
@@ -235,7 +279,8 @@ def _matched_places(
             places[column] = lookup = list(map(layout.place_finder(column), values))
             for value, place in zip(values, lookup, strict=True):
                 if place < 0:
-                    unseen.append(f"{layout.name(column)}={value}")
+                    if column not in layout.hashed:
+                        unseen.append(f"{layout.name(column)}={value}")
                 elif kept[place] and plain_value(kept[place]) != plain_value(value):
                     respelled.append(f"{layout.name(column)}={value}")
     remarks = {

@@ -1,7 +1,7 @@
 """Phrases for errors and remarks."""
 
 import difflib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 # Passes a remark on how data was read to the user.
@@ -27,6 +27,7 @@ class Deferred:
         self._report = report
         self._remarks: list[str] = []
         self._errors: list[str] = []
+        self._made: set[str] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy in another process has the errors. The remarks are this process's to make."""
@@ -38,10 +39,19 @@ class Deferred:
     def refuse(self, message: str) -> None:
         self._errors.append(message)
 
+    def revised(self, withdrawn: Collection[str], added: Iterable[str]) -> "Deferred":
+        """A copy for another form of the same rows. A remark that either makes is made once."""
+        revised = Deferred(self._report)
+        remarks = dict.fromkeys([*(r for r in self._remarks if r not in withdrawn), *added])
+        revised._remarks, revised._made = list(remarks), self._made
+        revised._errors = [error for error in self._errors if error not in withdrawn]
+        return revised
+
     def deliver(self) -> None:
         """Raise the first error, or else make the remarks that have not been made."""
         if self._errors:
             raise ValueError(self._errors[0])
         remarks, self._remarks = self._remarks, []
-        for remark in remarks:
+        for remark in [remark for remark in remarks if remark not in self._made]:
+            self._made.add(remark)
             self._report(remark)

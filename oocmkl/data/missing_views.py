@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from oocmkl.data.calendar_features import WithCalendar
+from oocmkl.data.additions import WithAdditions
 from oocmkl.data.encoded import Change, Encoded
 from oocmkl.data.read_context import ReadContext
 from oocmkl.data.schema import Schema
@@ -43,9 +43,10 @@ class WithFlags:
         for place, block in enumerate(blocks):
             if not isinstance(block, np.ndarray) or not (is_nan := np.isnan(block)).any():
                 continue
-            lacking = np.zeros_like(is_nan)
+            lacking, layout = np.zeros_like(is_nan), self._schema.layouts[place]
+            inputs = np.repeat(np.arange(layout.count), layout.widths())
             for view, flag in zip(self._views, flags.T, strict=True):
-                lacking[np.ix_(flag, self._within(view, place))] = True
+                lacking[np.ix_(flag, np.isin(inputs, self._within(view, place)))] = True
             stand_ins = self.stand_ins[slice(*self._first_feature[place : place + 2])]
             blocks[place] = np.where(is_nan & lacking, stand_ins, block)
         if self.sparse:
@@ -63,7 +64,9 @@ class WithFlags:
         blocks = [source.read(start, stop) for source in self.sources]
         flags = np.ones((blocks[0].shape[0], len(self._views)), bool)
         for place, (source, block) in enumerate(zip(self.sources, blocks, strict=True)):
-            source = source.encoded if isinstance(source, WithCalendar) else source
+            if isinstance(source, WithAdditions):
+                source = source.encoded
+                block = block if isinstance(source, Encoded) else source.read(start, stop)
             cells = np.isnan(block) if isinstance(block, np.ndarray) else None
             if isinstance(source, Encoded):
                 cells = source.missing(start, stop)

@@ -27,6 +27,7 @@ from oocmkl.data.labels import VALUES_AT_ONCE, are_whole, label_decoder, label_n
 from oocmkl.data.left_out import leaves_rows_out, recounted, report_unlabelled
 from oocmkl.data.partitions import Partitioned, Partitions, RawPartitions
 from oocmkl.data.parts import is_list_of_paths, is_pipe, open_parts
+from oocmkl.data.preparation import Unprepared
 from oocmkl.data.read_context import ReadContext
 from oocmkl.data.readers.frames import is_frame
 from oocmkl.data.remote_tables import PartitionDecoder, RemoteTable, frame_table, parquet_table
@@ -178,6 +179,8 @@ def _dataset(
     sample = RawTable(title, MemoryRows(summary.times), table)
     counted = kept.table if kept.table.n_rows else table
     data = with_calendar(learn_dataset([sample], [counted], [request], sample, context), context)
+    head = RawTable(title, MemoryRows(summary.head), table)
+    data = replace(data, unprepared=[Unprepared(head, counted)])
     partitions = remote.partitions(table)
 
     def column(pick: Callable[[Piece], Any], dtype: np.dtype = FLOAT64, *width: int) -> Any:

@@ -30,7 +30,7 @@ from oocmkl.data.readers.kinds import JUDGED_VALUES, kind_of_strings
 from oocmkl.data.readers.sheet import Sheet, TableReader, settle_day_first
 from oocmkl.data.request import ReadRequest
 from oocmkl.data.selection import Selection
-from oocmkl.data.table import Piece, TableSummary
+from oocmkl.data.table import Piece, TableSummary, head_rows
 from oocmkl.runtime.cluster import task_memory
 from oocmkl.runtime.dask_internals import empty_chunk
 from oocmkl.runtime.executor import ClusterExecutor
@@ -62,6 +62,7 @@ class PartitionSummary(NamedTuple):
     # Two rows: the least and the greatest of each column's dates that have a time of day, or NaN.
     times: np.ndarray
     leaves_rows_out: bool  # whether a row has no label, or the weight 0
+    head: np.ndarray  # the first rows, whose codes of text mean nothing
 
     def merge(self, later: PartitionSummary) -> PartitionSummary:
         """Add the summary of later rows. This alters `table`."""
@@ -70,11 +71,16 @@ class PartitionSummary(NamedTuple):
             self.whole_labels and later.whole_labels,
             _extremes(np.vstack([self.times, later.times])),
             self.leaves_rows_out or later.leaves_rows_out,
+            _head(self.head, later.head),
         )
 
 
 def _extremes(rows: np.ndarray) -> np.ndarray:
     return np.array([np.fmin.reduce(rows), np.fmax.reduce(rows)])
+
+
+def _head(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
+    return np.vstack([earlier, later[: head_rows(earlier.shape[1]) - len(earlier)]])
 
 
 @dataclass(frozen=True)
@@ -94,10 +100,11 @@ class PartitionDecoder:
 
     def summary(self, partition: Any, first_row: int) -> PartitionSummary:
         table, whole, leaves_rows_out = deepcopy(self.reader.table), True, False
-        times = np.full((2, table.count), np.nan)
+        times, head = np.full((2, table.count), np.nan), np.empty((0, table.count))
         for piece in self.with_table(table)._pieces(partition, first_row):
             row = first_row + table.n_rows
             table.add(piece)
+            head = _head(head, piece.features)
             if piece.weights is not None:
                 refuse_missing(piece.weights, "weight", self.reader.sheet.title, row)
                 leaves_rows_out |= not piece.weights.all()
@@ -108,7 +115,7 @@ class PartitionDecoder:
             dates = piece.features[:, table.dates]
             dates[dates % SECONDS_IN_DAY == 0] = np.nan
             times[:, table.dates] = _extremes(np.vstack([times[:, table.dates], dates]))
-        return PartitionSummary(table, whole, times, leaves_rows_out)
+        return PartitionSummary(table, whole, times, leaves_rows_out, head)
 
     def __call__(self, partition: Any, first_row: int) -> Piece:
         """A partition's rows, with the codes that the table's vocabularies give to its text."""

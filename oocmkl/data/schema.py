@@ -11,6 +11,10 @@ from oocmkl.data.cells import MISSING, Kind, loose_value, plain_value
 from oocmkl.data.names import ColumnNames
 from oocmkl.migrations.reading import READING
 
+# A hashed text column has this many digits of its hash, each one-hot encoded in this base. Both are
+# part of the model format.
+HASH_DIGITS, HASH_BASE = 4, 16
+
 # Each `to_json` below spells out its keys: they are part of the model format, and stay whatever
 # the fields are called. A key added since format 1 is written only when it is in use.
 
@@ -72,6 +76,15 @@ class InputColumns:
     reading: int = READING
     # By column of dates: the earliest year that two digits stand for, unless it is 1969.
     first_years: dict[int, int] = field(default_factory=dict)
+    # Like the calendar, the rest is applied after reading (data/additions.py).
+    # Columns of numbers or dates whose last feature is 1 where the cell is missing.
+    flagged: list[int] = field(default_factory=list)
+    # What takes the place of `fills` in columns whose mean is far from most of their values.
+    medians: dict[int, float] = field(default_factory=dict)
+    # Text columns whose features are digits of the value's hash, and not its `categories`.
+    hashed: list[int] = field(default_factory=list)
+    # Columns that only count the rows, and become no feature.
+    row_numbers: list[int] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         saved = {
@@ -88,6 +101,10 @@ class InputColumns:
             "calendar": self.calendar and [list(pair) for pair in self.calendar.items()],
             "reading": None if self.reading == 1 else self.reading,
             "first_years": [list(pair) for pair in self.first_years.items()] or None,
+            "flagged": self.flagged or None,
+            "medians": [list(pair) for pair in self.medians.items()] or None,
+            "hashed": self.hashed or None,
+            "row_numbers": self.row_numbers or None,
         }
         return saved | {key: value for key, value in added.items() if value is not None}
 
@@ -105,6 +122,10 @@ class InputColumns:
             calendar=dict(saved.get("calendar", ())) or None,
             reading=saved.get("reading", 1),
             first_years=dict(saved.get("first_years", ())),
+            flagged=saved.get("flagged", []),
+            medians=dict(saved.get("medians", ())),
+            hashed=saved.get("hashed", []),
+            row_numbers=saved.get("row_numbers", []),
         )
 
     @property
@@ -122,7 +143,19 @@ class InputColumns:
             column: ["", *(f":{part}" for part in parts)]
             for column, parts in (self.calendar or {}).items()
         }
-        return texts | dates
+        flagged = {column: [*dates.get(column, [""]), ":missing"] for column in self.flagged}
+        digits = [f"#{place}" for place in range(HASH_DIGITS * HASH_BASE)]
+        left_out: dict[int, list[str]] = {column: [] for column in self.row_numbers}
+        return texts | dates | flagged | dict.fromkeys(self.hashed, digits) | left_out
+
+    @property
+    def is_prepared(self) -> bool:
+        """Whether more than a calendar is applied after reading."""
+        return bool(self.flagged or self.medians or self.hashed or self.row_numbers)
+
+    @property
+    def has_additions(self) -> bool:
+        return bool(self.calendar) or self.is_prepared
 
     def widths(self) -> np.ndarray:
         """The number of features that each column becomes."""
@@ -139,8 +172,9 @@ class InputColumns:
             return Kind.TEXT
         return Kind.DATE if column in self.dates else Kind.NUMBER
 
-    def without_calendar(self) -> "InputColumns":
-        return replace(self, calendar=None)
+    def as_read(self) -> "InputColumns":
+        """The layout without what is applied after reading."""
+        return replace(self, calendar=None, flagged=[], medians={}, hashed=[], row_numbers=[])
 
     def place_finder(self, column: int) -> Callable[[str], int]:
         """A function from a value of a text column to its place among the categories, or -1.
@@ -194,6 +228,8 @@ class Schema:
     @property
     def format_version(self) -> int:
         """The lowest model format whose readers encode rows as this schema says."""
+        if any(layout.is_prepared for layout in self.layouts):
+            return 3
         return 2 if self.optional_views or any(layout.calendar for layout in self.layouts) else 1
 
     def encodes_like(self, other: "Schema") -> bool:
@@ -203,13 +239,14 @@ class Schema:
             layouts = [
                 (c.count, c.categories, c.dates, c.fills, c.calendar) for c in schema.layouts
             ]
-            return layouts, schema.view_names, schema.optional_views
+            prepared = [(c.flagged, c.medians, c.hashed, c.row_numbers) for c in schema.layouts]
+            return layouts, prepared, schema.view_names, schema.optional_views
 
         return encoding(self) == encoding(other)
 
     def as_read(self) -> "Schema":
-        """The schema without the columns that are added after reading: calendars and flags."""
-        layouts = [layout.without_calendar() for layout in self.layouts]
+        """The schema without what is applied after reading, and without the flags of views."""
+        layouts = [layout.as_read() for layout in self.layouts]
         return replace(self, layouts=layouts, optional_views=None)
 
     @property
@@ -250,6 +287,28 @@ class Schema:
                 name = prefix + layout.name(column)
                 names.extend(name + ending for ending in layout.expansions.get(column, [""]))
         return names
+
+    def feature_parts(self) -> list[str]:
+        """What each encoded column holds of its input column.
+
+        That is "number", "text", "date" (its own value), a part of the calendar, or "missing".
+        """
+        parts: list[str] = []
+        for layout in self.layouts:
+            for column in range(layout.count):
+                endings = layout.expansions.get(column, [""])
+                if (kind := layout.kind(column)) is Kind.TEXT:
+                    parts += ["text"] * len(endings)
+                else:
+                    value = "date" if kind is Kind.DATE else "number"
+                    parts += [ending.removeprefix(":") or value for ending in endings]
+        return parts
+
+    def feature_groups(self) -> np.ndarray:
+        """A rising number for each encoded column. Only those of one text column share theirs."""
+        inputs = self.input_of()
+        is_text = np.array([kind is Kind.TEXT for kind in self.input_kinds])[inputs]
+        return np.cumsum(~is_text | (np.diff(inputs, prepend=-1) != 0)) - 1
 
     @property
     def views(self) -> dict[str, np.ndarray]:

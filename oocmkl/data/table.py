@@ -29,6 +29,13 @@ MANY_VALUES = 50
 # Later values may be longer than the first, as numbered ones are.
 LONGER_LATER = 1.05
 
+# The first rows, on which columns are judged: as many as make so many cells, within these bounds.
+HEAD_CELLS, FEWEST_HEAD_ROWS, MOST_HEAD_ROWS = 1 << 16, 30, 1000
+
+
+def head_rows(n_columns: int) -> int:
+    return min(max(HEAD_CELLS // n_columns, FEWEST_HEAD_ROWS), MOST_HEAD_ROWS)
+
 
 class StartOver(Exception):
     """A reader has met rows that its table cannot hold, and has replaced the table."""

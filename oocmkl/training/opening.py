@@ -10,11 +10,12 @@ import numpy as np
 
 from oocmkl.context import Context, log
 from oocmkl.data.alignment import training_stack
-from oocmkl.data.dataset import Dataset, open_training
+from oocmkl.data.dataset import Dataset, open_training, with_prepared_columns
 from oocmkl.data.groups import has_groups, spelled_out
 from oocmkl.data.read_context import ReadContext
+from oocmkl.data.schema import Schema
 from oocmkl.data.views import aligned
-from oocmkl.kernels.specs import Precomputed
+from oocmkl.kernels.specs import Kernel, Precomputed
 from oocmkl.kernels.validation import as_list
 from oocmkl.migrations.defaults import DEFAULTS_FOLDER
 from oocmkl.model.description import row_numbers
@@ -71,9 +72,39 @@ def open_inputs(
         )
     if has_groups(settings.kernels, X):
         settings = replace(settings, kernels=spelled_out(settings.kernels, X, data.schema))
+    if settings.prepares_columns and not method.reads_columns:
+        claimed = _claimed_columns(settings.kernels, data.schema)
+        data = with_prepared_columns(data, ReadContext.of(context), *claimed)
     weights = data.row_weights(weights)
     data = with_flags(replace(data, labels=None, weights=None), settings, context)
     return Inputs(data, Shard.of(data.source, y, weights, settings.regression), stack), settings
+
+
+def _claimed_columns(kernels: Any, schema: Schema) -> tuple[set[int], set[int]]:
+    """The input columns whose features the user's kernels count on, and those that they name.
+
+    The user's own code counts on its columns, and so do `scales` with one for each feature.
+    """
+    fixed: set[int] = set()
+    named: set[int] = set()
+    for spec in [] if kernels is None or isinstance(kernels, str) else as_list(kernels):
+        features, scales = spec.features, getattr(spec, "scales", None)
+        is_fixed = isinstance(spec, Kernel | Precomputed)
+        if features is None and scales is None and not is_fixed:
+            continue
+        picked = slice(None) if features is None else features
+        columns = schema.column_names.positions(picked)
+        is_view = isinstance(features, str) and features in (schema.view_names or ())
+        if not (features is None or is_view):
+            named.update(columns.tolist())
+        if scales is not None:
+            is_by_entry = isinstance(features, list | tuple | np.ndarray) and (
+                len(features) == np.size(scales)
+            )
+            is_fixed |= not is_by_entry and np.size(scales) == len(schema.positions(picked))
+        if is_fixed:
+            fixed.update(columns.tolist())
+    return fixed, named
 
 
 @contextmanager
