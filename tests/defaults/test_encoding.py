@@ -1,0 +1,174 @@
+"""scale="auto": calendars, flags of gaps, hashes of text, and row numbers."""
+
+import logging
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import oocmkl
+from oocmkl import MKLClassifier, MKLRegressor, Views
+from oocmkl.context import open_context
+from oocmkl.data import open_prediction, open_training
+from oocmkl.data.additions import hash_digits
+from oocmkl.data.dataset import with_prepared_columns
+from oocmkl.data.read_context import ReadContext
+from oocmkl.kernels import RBF, Precomputed
+
+QUICK = {"n_jobs": 1, "normalize": "variance"}
+
+
+@pytest.fixture
+def context():
+    with open_context(None, 1) as call:
+        yield ReadContext.of(call)
+
+
+def prepare(X, context):
+    return with_prepared_columns(open_training(X, labelled=False, context=context), context)
+
+
+def rows_of(data):
+    rows = data.source.read(0, data.source.shape[0])
+    return pd.DataFrame(rows, columns=data.schema.feature_names())
+
+
+def names_in(estimator):
+    return estimator.fitted_model.schema.feature_names()
+
+
+def untidy(n=360):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "sample": np.arange(n) + 1001,
+            "site": [f"s{i}" for i in random.permutation(n) % 120],
+            "x": random.normal(size=n),
+            "when": pd.Timestamp("2023-01-01") + pd.to_timedelta(random.integers(0, 9000, n), "h"),
+            "colour": random.choice(["red", "green"], n),
+        }
+    )
+    frame.loc[frame.x < -0.5, "x"] = np.nan
+    frame.loc[::7, "when"] = pd.NaT
+    return frame, 1.0 * frame.x.isna().to_numpy()
+
+
+def test_features_match_pandas(context):
+    frame, _ = untidy()
+    data = prepare(frame, context)
+    rows = rows_of(data)
+    assert "sample" not in rows
+    assert_allclose(rows["x"], frame.x.fillna(frame.x.mean()))
+    assert_array_equal(rows["x:missing"], frame.x.isna())
+    assert_array_equal(rows["when:missing"], frame.when.isna())
+    assert_array_equal(rows["when:hour"][frame.when.notna()], frame.when.dropna().dt.hour)
+    assert_array_equal(rows["colour=red"], frame.colour == "red")
+    codes = rows.filter(like="site#")
+    assert len(codes.assign(site=frame.site).drop_duplicates()) == 120
+    assert len(codes.drop_duplicates()) >= 119
+    parts = ["number", "missing", "date", "hour", "weekday", "day_of_year", "missing"]
+    assert data.schema.feature_parts() == ["text"] * 64 + parts + ["text"] * 2
+    assert data.schema.feature_groups().tolist() == [0] * 64 + [*range(1, 8), 8, 8]
+    assert data.schema.format_version == 3
+
+
+def test_the_digits_of_a_hash_are_as_the_format_says():
+    def digits(h):
+        h = (h ^ h >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+        h = (h ^ h >> 27) * 0x94D049BB133111EB % 2**64
+        return [(h >> 32 + 4 * k) % 16 for k in range(4)]
+
+    hashes = [0, 1, 2**31, 2**32 - 1]
+    assert hash_digits(np.array(hashes, float)).tolist() == list(map(digits, hashes))
+
+
+def test_other_spellings_share_a_hash_and_unseen_values_do_not(context):
+    frame, _ = untidy()
+    data = prepare(frame, context)
+    later = frame[:3].assign(site=["s1", "S1", "elsewhere"])
+    codes = rows_of(open_prediction(later, data.schema, labelled=False, context=context))
+    codes, trained = codes.filter(like="site#").to_numpy(), rows_of(data).filter(like="site#")
+    assert_array_equal(codes[:2], trained[frame.site == "s1"][:2])
+    assert not (trained == codes[2]).all(axis=1).any()
+
+
+def test_thousands_of_values_are_kept_and_identifiers_are_not(context):
+    frame = pd.DataFrame({"shop": [f"s{i % 2500}" for i in range(7500)]})
+    data = prepare(frame.assign(key=[f"k{i}" for i in range(7500)]), context)
+    data.report_encoding()
+    rows = rows_of(data).to_numpy()
+    assert rows.shape[1] == 64
+    assert_array_equal(rows[:2500], rows[5000:])
+    assert len(np.unique(rows, axis=0)) > 2400
+
+
+def test_flags_are_few_and_a_wild_cell_fills_no_gap(context):
+    random = np.random.default_rng(0)
+    wide = pd.DataFrame(random.normal(size=(100, 200))).add_prefix("x")
+    scattered = wide.mask(random.random(wide.shape) < 0.1)
+    assert len(prepare(scattered, context).schema.layouts[0].flagged) == 64
+    wide.loc[:19], wide.loc[50, "x3"] = np.nan, 1e6
+    rows = rows_of(prepare(wide, context))
+    assert rows.shape[1] == 201
+    assert rows.x3[0] == pytest.approx(wide.x3.median(), abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "is_kept"),
+    [
+        ("id", np.arange(60), False),
+        ("id", np.delete(np.arange(62), [5, 40]), False),
+        ("n", np.arange(1950, 2010), True),
+        ("DayNumber", np.arange(60), True),
+        ("n", np.arange(60) * 2, True),
+        ("n", np.arange(60) + 0.5, True),
+        ("n", np.arange(20), True),
+        ("n", np.arange(6000) % 1500, True),
+    ],
+)
+def test_what_is_a_row_number(context, name, values, is_kept):
+    frame = pd.DataFrame({name: values, "x": np.sin(values)})
+    assert (name in prepare(frame, context).schema.feature_names()) == is_kept
+    assert prepare(frame[[name]], context).schema.n_features == 1
+
+
+def test_kernels_keep_the_columns_that_they_count_on():
+    frame, y = untidy(60)
+    frame = frame[["sample", "x"]].assign(sample=np.arange(60))
+
+    def names(*kernels, **options):
+        return names_in(MKLRegressor(kernels=list(kernels), **QUICK, **options).fit(frame, y))
+
+    assert names(RBF()) == ["x", "x:missing"]
+    assert names(RBF(features="sample")) == ["sample", "x", "x:missing"]
+    assert names(Precomputed(np.eye(60), features=0)) == ["sample", "x", "x:missing"]
+    assert names(RBF(scales=[1, 2])) == names(RBF(), scale="standard") == ["sample", "x"]
+
+
+@pytest.mark.parametrize("options", [{}, {"n_centers": 40}])
+def test_a_model_repeats_its_preparation(tmp_path, options, caplog):
+    frame, y = untidy()
+    frame.assign(y=y).to_csv(path := tmp_path / "rows.csv", index=False)
+    options = {"kernels": [RBF()], "workdir": tmp_path / "job", **options, **QUICK}
+    with caplog.at_level(logging.INFO, "oocmkl"):
+        model = MKLRegressor(**options).fit(path)
+    assert caplog.text.count("running row number") == 1
+    assert "commonest" not in caplog.text
+    expected = model.predict(frame)
+    assert np.corrcoef(expected, y)[0, 1] > 0.8
+    model.save(tmp_path / "model")
+    resumed = MKLRegressor(**options).fit(path)
+    for copy in oocmkl.load(tmp_path / "model"), pickle.loads(pickle.dumps(model)), resumed:
+        assert_allclose(copy.predict(path), expected, atol=1e-4)
+
+
+def test_skipped_views_may_have_flags_and_row_numbers():
+    frame, y = untidy(90)
+    lab = pd.DataFrame(np.random.default_rng(1).normal(size=(90, 5))).add_prefix("g")
+    lab.loc[:19] = np.nan
+    views = Views({"clinic": frame[["sample", "x", "when"]], "lab": lab})
+    model = MKLClassifier(kernels=None, missing_views="skip", **QUICK).fit(views, y)
+    assert sum(name.startswith("lab/") for name in names_in(model)) == 6
+    assert model.score(views, y) > 0.9
