@@ -145,6 +145,8 @@ def describe(description: Description, classes: np.ndarray | None) -> tuple[Head
         "column.offset": scaler.offset,
         "column.factor": scaler.factor,
     }
+    optional = {"column.limits": scaler.limits, "column.bends": scaler.bends}
+    arrays |= {name: array for name, array in optional.items() if array is not None}
     return header, arrays | column_maps.to_arrays(catalogue.bank.maps) | class_arrays
 
 
@@ -152,6 +154,8 @@ def format_version(
     description: Description, classes: np.ndarray | None, n_tasks: int, parameters: Header
 ) -> int:
     """The oldest version of a model file or a checkpoint whose readers know these features."""
+    if description.scaler.limits is not None:
+        return 3
     one_class, several_targets = "nu" in parameters, classes is None and n_tasks > 1
     if one_class or several_targets or description.catalogue.bank.maps:
         return 2
@@ -181,6 +185,8 @@ def description_with(specs: list[Any], header: Header, arrays: Arrays) -> Descri
             np.array(arrays["column.factor"]),
             header["sparse"],
             tuple(header.get("zero_codes", ())),
+            limits=np.array(arrays["column.limits"]) if "column.limits" in arrays else None,
+            bends=np.array(arrays["column.bends"]) if "column.bends" in arrays else None,
         ),
         catalogue=skipping(
             Catalogue(specs, bank, start, np.array(arrays["column.is_code"])), schema
@@ -278,6 +284,7 @@ def is_consistent(header: Header, arrays: Arrays, width: int) -> bool:
     shapes = {
         "kernel.scale": (n_kernels,),
         **{f"column.{name}": (width,) for name in ("offset", "factor", "is_code")},
+        **{name: (2, width) for name in ("column.limits", "column.bends") if name in arrays},
         **{f"family.{name}": bank.metric.shape for name in ("start", "stop", "gain", "offset")},
     }
     return bool(

@@ -25,7 +25,7 @@ P = TypeVar("P", bound=Problem)
 
 # What a file holds beside rows and their state, in bytes: for each kernel of each task, for each
 # feature, and in all.
-PER_KERNEL, PER_FEATURE, HEADER = 80, 24, 64 << 10
+PER_KERNEL, PER_FEATURE, HEADER = 80, 40, 64 << 10
 
 
 class KernelTrainer(Trainer, Generic[P]):
@@ -97,7 +97,9 @@ class KernelTrainer(Trainer, Generic[P]):
 
     def _new_problem(self) -> P:
         settings, roles, seed = self.settings, roles_in(self.catalogue), self.settings.draw_seed()
-        scaler = Scaler.learn(self.stats, roles, standardize=settings.scale is not None)
+        scaler = Scaler.learn(
+            self.stats, roles, settings.scale is not None, novelty=settings.nu is not None
+        )
         normalization.refuse_overflow(self.catalogue, scaler.reach(self.stats))
         description = Description(
             schema=self.survey.data.schema,

@@ -67,7 +67,7 @@ def _values_at_centers(model: KernelModel, run: CenterRun, place: int) -> np.nda
     # Few rows at once, since sparse ones may become dense on the way.
     count = np.clip(problem.plan.work_memory // (32 * len(now.scaler.offset)), 1, ROWS_AT_ONCE)
     for span in spans(len(index), int(count)):
-        raw = dense(model.vectors.take(index[span])) / before.scaler.factor + before.scaler.offset
+        raw = before.scaler.unscaled(dense(model.vectors.take(index[span])))
         values = np.empty((len(centers), len(raw)), matrix.dtype)
         rows = MemoryRows(now.scaler.transform(raw, matrix.dtype))
         kernel.fill(packed, rows, np.arange(len(raw)), values)

@@ -78,13 +78,13 @@ class RowMaker:
             seen += len(block)
         return spatial_order(sample, [sample] if stride == 1 else blocks())
 
-    def gather(self, order: np.ndarray, dtype: np.dtype) -> Rows:
+    def gather(self, order: np.ndarray, stats: Statistics, dtype: np.dtype) -> Rows:
         source, context, scaler = self.source, self.context, self.scaler
         row_bytes = row_bytes_of(source, dtype.itemsize)
         # A workdir and a cluster need rows of their own. Otherwise a copy on disk gains nothing.
         if len(order) * row_bytes > self.budget.rows and not (context.workdir or active_client()):
             numbers = self.targets.user_rows(order)
-            if ScaledRows.can_read(source, numbers):
+            if ScaledRows.can_read(source, numbers) and not scaler.nonlinear(stats).any():
                 return ScaledRows(source, numbers, scaler.offset, scaler.factor, dtype)
         return gather_rows(
             self._blocks(dtype),

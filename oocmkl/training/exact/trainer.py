@@ -124,7 +124,7 @@ class ExactTrainer(KernelTrainer[ExactProblem]):
         if self._order is None:
             self._order = maker.order(self.stats, seed)
         rows: Rows | None = kept_rows(dtype, context) if dtype.name == self._saved_dtype else None
-        rows = maker.gather(self._order, dtype) if rows is None else rows
+        rows = maker.gather(self._order, self.stats, dtype) if rows is None else rows
         traits = scaler.traits(self.stats, dtype)
         return ExactProblem(
             description, rows, traits, constant, seed, self._order, self._penalty_units

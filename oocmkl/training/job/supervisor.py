@@ -132,6 +132,8 @@ class Supervisor:
             "seconds": self._seconds,
             "state": state,
         }
+        if "column.limits" in fixed.arrays:  # An older reader would scale the rows otherwise.
+            header["format_version"] = 3
         self.context.workdir.save(fixed.header | header, {**fixed.arrays, **arrays})
         self._saved_at = time.monotonic()
         self._report(state)

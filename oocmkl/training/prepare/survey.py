@@ -12,6 +12,7 @@ from oocmkl.storage.arrays.sources import as_source
 from oocmkl.storage.protocols import Source
 from oocmkl.storage.rows.store import MemoryRows
 from oocmkl.training.prepare import digests
+from oocmkl.training.prepare.bulk import bulk_of
 from oocmkl.training.prepare.labels import Labels
 from oocmkl.training.prepare.missing_views import among_present
 from oocmkl.training.prepare.shards import OneShard, Shard, Shards
@@ -52,6 +53,7 @@ class Survey:
         self.inputs, self.shards, self.labels, self._digested = inputs, shards, labels, digested
         self.data, self.source = inputs.data, inputs.data.source
         self._columns: tuple[ColumnSummary, Statistics] | None = None
+        self._robust: Statistics | None = None
 
     def _summarized(self, memory: int) -> tuple[ColumnSummary, Statistics]:
         if self._columns is None:
@@ -67,7 +69,11 @@ class Survey:
 
         With `robust`, they lead `Scaler.learn` to withstand wild cells and long tails.
         """
-        return self._summarized(memory)[1]
+        stats = self._summarized(memory)[1]
+        if robust and self._robust is None:
+            bulk = bulk_of(stats, self.data.schema, self.labels, self.shards, memory)
+            self._robust = replace(stats, bulk=bulk)
+        return (robust and self._robust) or stats
 
     def ordered_digest(self, memory: int) -> str:
         """A digest of X, if it is one shard."""
