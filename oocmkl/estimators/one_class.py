@@ -1,15 +1,19 @@
 """The novelty detector."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from oocmkl.estimators.base import flat
 from oocmkl.estimators.explaining import Explaining
+from oocmkl.storage.checkpoint import load_checkpoint
 from oocmkl.tasks import coding_for
 from oocmkl.training.parameters import OneClassParameters
 from oocmkl.training.settings import Settings
+
+# The default, and that of releases 0.1 and 0.2.
+DEFAULT_NU, RELEASED_NU = 0.05, 0.5
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -18,14 +22,19 @@ class OneClass(Explaining, OneClassParameters):
 
     _name = "MKLOneClass"
 
-    nu: float = 0.5
+    nu: float = DEFAULT_NU
     tol: float = 1e-4
     normalize: str | None = None
 
     def _settings(self) -> Settings:
         if self.nu is None:  # To `Settings` that would mean labelled classes.
             raise ValueError("nu must be a number above 0 and at most 1, not None.")
-        return super()._settings()
+        settings = super()._settings()
+        if settings.released_job and self.nu == DEFAULT_NU:
+            saved = load_checkpoint(self.workdir)
+            if saved is not None and saved.header["parameters"].get("nu") == RELEASED_NU:
+                return replace(settings, nu=RELEASED_NU)
+        return settings
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the kernel weights and the region that holds most rows. y is ignored."""

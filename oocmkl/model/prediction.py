@@ -17,6 +17,7 @@ from oocmkl.model.base import FIXED_MEMORY, Model
 from oocmkl.model.description import row_numbers
 from oocmkl.model.lazy import ChunkPredictor, map_chunks
 from oocmkl.model.learned_kernel import symmetrized
+from oocmkl.model.unusual_rows import decision_values, without_corrections
 from oocmkl.runtime.budget import require_memory
 from oocmkl.storage.arrays.sources import Source, as_source
 
@@ -44,19 +45,19 @@ class OpenRows:
 
     def only(self, kernels: np.ndarray) -> "OpenRows":
         """With no intercept, and no weight outside this mask of base kernels."""
-        return replace(self, model=self.model.only(kernels))
+        return replace(self, model=without_corrections(self.model.only(kernels)))
 
     def batches(self) -> Iterator[tuple[np.ndarray, Any, Any]]:
         """Batches of decision values (rows, outputs), with those rows' labels and weights."""
         data, done = self.data, 0
-        for values in self.model.decisions(data, self._working_context()):
+        for values in decision_values(self.model, data, self._working_context()):
             span, done = slice(done, done + len(values)), done + len(values)
             labels, weights = (a if a is None else a[span] for a in (data.labels, data.weights))
             yield values, labels, weights
 
     def values(self) -> np.ndarray:
         """All the decision values, as (rows, outputs)."""
-        return np.concatenate(list(self.model.decisions(self.data, self._working_context())))
+        return np.concatenate(list(decision_values(self.model, self.data, self._working_context())))
 
     def contributions(self) -> dict[str, np.ndarray]:
         """Each view's part (rows, tasks) of the decision values. In a stack a view is a kernel."""

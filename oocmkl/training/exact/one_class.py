@@ -20,12 +20,22 @@ ROWS_AT_ONCE = 1 << 16
 # Rows count as centred if their mean has less than this share of their squared length.
 CENTRED = 0.01
 
+# The least nu that is solved for with the default kernels. With less, a few rows carry the model,
+# and an outlier among them lifts itself inside.
+LEAST_SOLVED_NU = 0.5
+
+
+def follows_density(settings: Settings) -> bool:
+    """Whether this is one class with narrow default kernels, where nu only places the border."""
+    return settings.nu is not None and settings.kernels is None and settings.prepares_columns
+
 
 class OneClassStart:
     def __init__(
         self, problem: ExactProblem, settings: Settings, memory: int, context: Context
     ) -> None:
         self._d, n = starting_weights(problem, settings), len(problem.order)
+        self._least_nu = LEAST_SOLVED_NU if follows_density(settings) else 0.0
         space = Workspace(problem.rows, problem.rows, context.workers, memory)
         evaluator = problem.description.kernel(problem.traits).evaluator(self._d)
         self._matrix, self._probes = (
@@ -52,6 +62,7 @@ class OneClassStart:
 
     def with_unit(self, dual: Dual) -> Dual:
         """The dual with a scale for its tolerances: how much the rows' margins differ."""
+        dual = dual._replace(total=max(dual.total, self._least_nu * float(dual.costs.sum())))
         spread = dual.total * float(self._density(self._probes).std())
         diagonal = float(self._matrix.diagonal(self._probes).mean()) * min(
             dual.total, dual.costs.max()
