@@ -1,18 +1,21 @@
 """kernels="auto": three kernels, each with a learned scale for every column (docs/automatic.md)."""
 
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from oocmkl.auto.likelihood import PAIR_BYTES, Component, Posterior, learn_rates
-from oocmkl.auto.sample import MOST_BLOCKS, draw_sample
+from oocmkl.auto.sample import MOST_BLOCKS, MOST_COLUMNS, Recipe, draw_sample
 from oocmkl.context import Context
-from oocmkl.data import Dataset, Schema, open_training
+from oocmkl.data import Schema, open_training
+from oocmkl.data.cells import Kind
 from oocmkl.data.read_context import ReadContext
 from oocmkl.kernels import RBF, Laplacian
+from oocmkl.kernels.catalogue import Catalogue
+from oocmkl.model.kernel_model import KernelModel
 from oocmkl.model.scaling import Statistics
 from oocmkl.runtime.budget import require_memory
 from oocmkl.storage.archive import DamagedFile, read_archive, write_archive
@@ -20,6 +23,8 @@ from oocmkl.storage.arrays.sources import Source
 from oocmkl.storage.spill import Spill
 from oocmkl.training.exact.targets import Targets
 from oocmkl.training.job.fingerprints import digest
+from oocmkl.training.job.trainer import Start
+from oocmkl.training.methods import is_large
 from oocmkl.training.prepare import budget
 from oocmkl.training.prepare.budget import row_bytes_of
 from oocmkl.training.prepare.catalogue import default_kernels
@@ -42,6 +47,17 @@ COMPONENTS = {
 # epsilon, as a share of the leave-one-out error. More gives fewer support vectors.
 EPSILON_SHARE = 0.4
 
+# C, as a multiple of the signal's variance over the leave-one-out error: for regression, in the
+# targets' units, and for classes. The bounds are for outputs of variance 1.
+COST_OF_ERRORS, COST_OF_CLASSES, COST_RANGE = 1.0, 1.0, (0.03, 30.0)
+
+# An equality kernel with a smaller share of the outputs' variance is left out.
+LEAST_VARIANCE = 0.005
+
+# With fewer rows, kernels=None keeps the default bank. With more, its own fit takes so long that
+# it may learn from blocks as large as those of "auto".
+LEAST_ROWS, MOST_QUICK_ROWS = 50, 10_000
+
 # No scale is smaller, as a share of its kernel's largest. It is far too little to matter.
 LEAST_SCALE = 1e-9
 
@@ -55,6 +71,10 @@ class KernelChoice:
     factors: list[float]  # by column: what standardized it
     residual: float  # in the targets' units
     whole: bool  # whether the columns are all that vary
+    # For each narrow kernel: its input column, its gamma, and whether it is one of time.
+    narrow: list[tuple[int, float, bool]] = field(default_factory=list)
+    narrow_factors: list[float] = field(default_factory=list)
+    cost: float | None = None  # for rows of weight 1
 
 
 def with_chosen_kernels(
@@ -69,16 +89,67 @@ def with_chosen_kernels(
         raise ValueError('kernels="auto" chooses a sum of kernels. Leave combine out.')
     if not isinstance(settings.init, str):
         raise ValueError('With kernels="auto" the number of weights is not known. Leave init out.')
-    if survey.labels.classes is None and survey.labels.coding.n_tasks > 1:
+    if _has_several_targets(survey):
         raise several_targets_error('kernels="auto"')
-    data, choice = survey.data, _remembered(survey, settings, context, n_blocks)
-    kernels = _kernels(choice, data.schema, settings.scale is not None) if choice.columns else []
+    quick = settings.kernels is None and survey.labels.n_weighted <= MOST_QUICK_ROWS
+    choice = _remembered(
+        survey, settings, context, Recipe(n_blocks, quick, settings.weighs_evidence)
+    )
+    schema, standardized = survey.data.schema, settings.scale is not None
+    kernels = _kernels(choice, schema, standardized) if choice.columns else []
+    kernels += _narrow_kernels(choice, schema, standardized)
     if not choice.whole:
-        kernels += default_kernels(data.schema, "sum")
+        has_time = any(is_time for *_, is_time in choice.narrow)
+        kernels += _timeless_bank(schema) if has_time else default_kernels(schema, "sum")
     settings = replace(settings, kernels=kernels)
     if settings.loss_name == "epsilon_insensitive" and settings.epsilon is None and choice.columns:
         settings = replace(settings, epsilon=_rounded(EPSILON_SHARE * choice.residual))
+    if choice.cost is not None and _chooses_cost(settings):
+        labels = survey.labels
+        weight = labels.totals.sum() / labels.n_weighted * labels.class_weights.max() ** 0.5
+        settings = replace(settings, C=_rounded(choice.cost / weight))
     return settings
+
+
+def improves_on_bank(survey: Survey, settings: Settings, memory: int) -> bool:
+    """Whether kernels=None should be chosen as "auto" is, as far as the data decides that."""
+    schema, n_rows = survey.data.schema, survey.labels.n_weighted
+    if schema.views or survey.source.sparse or _has_several_targets(survey) or n_rows < LEAST_ROWS:
+        return False
+    if memory < _held_and_least(survey.source)[1]:
+        return False
+    # The bank suits many weak columns, and on centres it has a search for its widths. It would
+    # however follow a date's value beyond its range.
+    suits_bank = schema.n_inputs > MOST_COLUMNS or (settings.on_centers and is_large(n_rows))
+    return not suits_bank or Kind.DATE in schema.input_kinds
+
+
+def with_earlier_kernels(start: Start, schema: Schema, settings: Settings) -> Settings | None:
+    """The settings that go on from an earlier model, or None if its kernels no longer fit."""
+    model, before = start
+    names = [getattr(spec, "name", None) for spec in model.kernel_specs]
+    if not isinstance(model, KernelModel) or names[: len(COMPONENTS)] != list(COMPONENTS):
+        return settings
+    if (model.schema.input_names, model.schema.n_inputs) != (schema.input_names, schema.n_inputs):
+        return None
+    kernels = list(model.kernel_specs)
+    try:
+        Catalogue.of(kernels, schema.positions, schema.n_features, settings.form)
+    except ValueError:  # A column has another number of features.
+        return None
+    settings = replace(settings, kernels=kernels)
+    if settings.loss_name == "epsilon_insensitive" and settings.epsilon is None:
+        settings = replace(settings, epsilon=before.epsilon)
+    return replace(settings, C=before.C) if _chooses_cost(settings) else settings
+
+
+def _has_several_targets(survey: Survey) -> bool:
+    return survey.labels.classes is None and survey.labels.coding.n_tasks > 1
+
+
+def _chooses_cost(settings: Settings) -> bool:
+    """The rule for C holds for the exact solver's losses, and weights of norm 1."""
+    return settings.open_cost and settings.constrained and not settings.on_centers
 
 
 def on_centers(inputs: Inputs, settings: Settings, context: Context) -> tuple[Inputs, Settings]:
@@ -91,13 +162,13 @@ def on_centers(inputs: Inputs, settings: Settings, context: Context) -> tuple[In
 
 
 def _remembered(
-    survey: Survey, settings: Settings, context: Context, n_blocks: int
+    survey: Survey, settings: Settings, context: Context, recipe: Recipe
 ) -> KernelChoice:
     """The workdir's choice, or a new one. A job keeps its kernels on any machine and budget."""
-    data, memory = survey.data, _free_memory(survey.source, context.memory)
-    stats = survey.statistics(memory // 2)
+    inputs, memory = survey.inputs, _free_memory(survey.source, context.memory)
+    stats = survey.statistics(memory // 2, robust=settings.prepares_columns)
     targets = Targets.of(survey, Spill(memory // 16, lambda: context.folder("spill")).zeros)
-    choose = partial(_choose, data, targets, stats, settings.draw_seed(), memory, n_blocks, context)
+    choose = partial(_choose, inputs, targets, stats, settings.draw_seed(), memory, recipe, context)
     if context.workdir is None:
         return choose()
     seed = settings.to_json()["random_state"]
@@ -107,6 +178,7 @@ def _remembered(
         targets.weights,
         settings.regression,
         seed,
+        *([] if inputs.groups is None else [inputs.groups]),
     )
     path = context.folder("chosen-kernels") / name
     with suppress(FileNotFoundError, DamagedFile):
@@ -116,48 +188,105 @@ def _remembered(
     return choice
 
 
-def _free_memory(source: Source, memory: int) -> int:
+def _held_and_least(source: Source) -> tuple[int, int]:
     held = budget.FIXED + budget.PER_FEATURE * source.shape[1]
-    least = held + max(budget.LEAST_FREE, budget.LEAST_ROWS * row_bytes_of(source))
+    return held, held + max(budget.LEAST_FREE, budget.LEAST_ROWS * row_bytes_of(source))
+
+
+def _free_memory(source: Source, memory: int) -> int:
+    held, least = _held_and_least(source)
     require_memory(memory, least, f"choosing kernels for {source.shape[1]:,} features")
     return budget.Budget(memory, held, least).free
 
 
 def _choose(
-    data: Dataset,
+    inputs: Inputs,
     targets: Targets,
     stats: Statistics,
     seed: int,
     memory: int,
-    n_blocks: int,
+    recipe: Recipe,
     context: Context,
 ) -> KernelChoice:
-    if (sample := draw_sample(data, targets, stats, seed, memory, n_blocks)) is None:
+    if (sample := draw_sample(inputs, targets, stats, seed, memory, recipe)) is None:
         return KernelChoice([], [], [], 0.0, whole=False)
     side_by_side = sum(PAIR_BYTES * len(block.outputs) ** 2 for block in sample.blocks)
     workers = context.workers if side_by_side <= memory // 2 else context.workers.alone()
     posterior = Posterior(list(COMPONENTS.values()), sample.blocks, sample.groups, workers)
-    rates, residual = learn_rates(posterior)
-    lists = sample.columns.tolist(), rates[:, sample.groups].tolist(), sample.factors.tolist()
-    return KernelChoice(*lists, residual * sample.unit, sample.whole)
+    learned = learn_rates(posterior)
+    variances, by_group = np.split(learned.narrow, [len(sample.narrow)])
+    narrow = [
+        kernel
+        for kernel, variance in zip(sample.narrow, variances, strict=True)
+        if kernel.is_time or variance > LEAST_VARIANCE
+    ]
+    # A new group's own effect is noise too, which the rows of one group do not average out.
+    noise = learned.residual**2 + by_group.sum()
+    repeats = 1 + (sample.group_size - 1) * by_group.sum() / noise
+    cost = np.clip((learned.signal + variances.sum()) / noise**0.5, *COST_RANGE) / repeats
+    cost *= COST_OF_ERRORS * sample.unit if targets.classes is None else COST_OF_CLASSES
+    firsts = inputs.data.schema.input_of().searchsorted([kernel.input for kernel in narrow])
+    return KernelChoice(
+        columns=sample.columns.tolist(),
+        rates=learned.rates[:, sample.groups].tolist(),
+        factors=sample.factors[sample.columns].tolist(),
+        residual=float(noise**0.5 * sample.unit),
+        whole=sample.whole,
+        narrow=[(kernel.input, float(kernel.gamma), kernel.is_time) for kernel in narrow],
+        narrow_factors=sample.factors[firsts].tolist(),
+        cost=float(cost) if recipe.refined else None,
+    )
+
+
+def _features(schema: Schema, inputs: np.ndarray) -> list[Any]:
+    """These input columns, by name if they can be."""
+    names = schema.input_names
+    return (
+        [names[j] for j in inputs] if names and len(set(names)) == len(names) else inputs.tolist()
+    )
+
+
+def _narrow_kernels(choice: KernelChoice, schema: Schema, standardized: bool) -> list[Any]:
+    gammas: dict[int, list[float]] = {}
+    for (j, gamma, _), factor in zip(choice.narrow, choice.narrow_factors, strict=True):
+        gammas.setdefault(j, []).append(_rounded(gamma * (1 if standardized else factor**2)))
+    kernels, input_of, kinds = [], schema.input_of(), schema.input_kinds
+    for j, widths in gammas.items():
+        name = f"x{j}" if (names := schema.input_names) is None else names[j]
+        others = np.count_nonzero(input_of == j) - 1
+        # A date's calendar and a number's flag for gaps follow the value, and are not to be read.
+        scales = [1.0] + [LEAST_SCALE] * others if others and kinds[j] is not Kind.TEXT else None
+        kernels.append(
+            RBF(widths, features=_features(schema, np.array([j])), scales=scales, name=name)
+        )
+    return kernels
+
+
+def _timeless_bank(schema: Schema) -> list[Any]:
+    kinds = schema.input_kinds
+    inputs = [j for j in np.unique(schema.input_of()) if kinds[j] is not Kind.DATE]
+    return [RBF(features=_features(schema, np.array(inputs)), name="RBF")] if inputs else []
 
 
 def _kernels(choice: KernelChoice, schema: Schema, standardized: bool) -> list[Any]:
-    input_of, names, kernels = schema.input_of(), schema.input_names, []
+    input_of, kernels = schema.input_of(), []
     inputs, first, place = np.unique(
         input_of[choice.columns], return_index=True, return_inverse=True
     )
-    named = names is not None and len(set(names)) == len(names)
-    features = [names[j] for j in inputs] if names and named else inputs.tolist()
+    features, has_time = _features(schema, inputs), any(is_time for *_, is_time in choice.narrow)
     for (name, component), rates in zip(COMPONENTS.items(), choice.rates, strict=True):
         scales = np.array(rates) ** (1 / component.power)
         scales = np.maximum(scales, LEAST_SCALE * scales.max())
         if not (standardized or component.ranks):
             scales *= choice.factors
-        if (scales == scales[first][place]).all():
+        if not has_time and (scales == scales[first][place]).all():
             scales = scales[first]
         else:  # The parts of a date have scales of their own, so every encoded column gets one.
-            every = np.full(schema.n_features, scales.min())
+            every = np.full(
+                schema.n_features, LEAST_SCALE * scales.max() if has_time else scales.min()
+            )
+            if has_time and not standardized:  # Raw seconds are large enough to undo that.
+                every *= LEAST_SCALE
             every[choice.columns] = scales
             scales = every[np.isin(input_of, inputs)]
         kernels.append(

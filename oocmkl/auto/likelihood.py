@@ -32,6 +32,9 @@ SHARED_SPREAD, KERNEL_SPREAD = 1.5, 1.0
 # of variance 1.
 VARIANCE_PRIOR, NOISE_PRIOR = (0.25, 2.0), (0.2, 3.0)
 
+# The prior's median for the variance of a kernel of fixed width. Its deviation is as above.
+NARROW_VARIANCE = 0.05
+
 # These keep the covariance positive definite: a floor on the noise, and a share of each kernel's
 # diagonal that exceeds what float32 rounds away.
 LEAST_NOISE, JITTER = 1e-3, 1e-5
@@ -58,6 +61,8 @@ class RowBlock(NamedTuple):
     ranks: np.ndarray
     outputs: np.ndarray  # (rows, outputs)
     weights: np.ndarray  # a row of weight 2 has half the noise
+    # For each kernel exp(-(a - b)^2) of which only the variance is learned, each row's a.
+    narrow: Sequence[np.ndarray] = ()
 
     def columns(self, component: Component) -> np.ndarray:
         return self.ranks if component.ranks else self.values
@@ -66,6 +71,8 @@ class RowBlock(NamedTuple):
 class Learned(NamedTuple):
     rates: np.ndarray  # (components, groups of columns)
     residual: float  # the root mean square of the leave-one-out errors
+    signal: float  # the variance of the components' sum
+    narrow: np.ndarray  # the variance of each kernel of fixed width
 
 
 class _Point(NamedTuple):
@@ -75,6 +82,7 @@ class _Point(NamedTuple):
     sharpness: np.ndarray
     rates: np.ndarray
     amplitudes: np.ndarray
+    narrow: np.ndarray  # by kernel of fixed width
     noise: float
 
 
@@ -84,6 +92,7 @@ class _BlockTerms(NamedTuple):
     loss: float
     by_rate: np.ndarray
     by_amplitude: np.ndarray
+    by_narrow: np.ndarray
     by_noise: float
     squared_error: float
 
@@ -93,7 +102,7 @@ class Posterior:
     """The negative log posterior of a flat vector, in which 0 is the prior's median.
 
     The vector holds each group's shared relevance, each component's own, then the components'
-    sharpness and variance, and last the noise.
+    sharpness and variance, the variances of the kernels of fixed width, and last the noise.
     """
 
     components: Sequence[Component]
@@ -107,8 +116,11 @@ class Posterior:
         self.units = np.array([self._typical_distances(each) for each in self.components])
         self.freedom = np.array([each.freedom for each in self.components])
         steps = [KERNEL_STEP, KERNEL_STEP / VARIANCE_PRIOR[1], NOISE_STEP / NOISE_PRIOR[1]]
-        self.precision = np.repeat([1, *steps], [self.n_relevances, count, count, 1]) ** 2
-        self.best_loss, self.best = np.inf, Learned(self.units, 1.0)
+        n_narrow = len(self.blocks[0].narrow)
+        self.precision = (
+            np.repeat([1, *steps], [self.n_relevances, count, count + n_narrow, 1]) ** 2
+        )
+        self.best_loss, self.best = np.inf, Learned(self.units, 1.0, 1.0, np.zeros(n_narrow))
 
     def _typical_distances(self, component: Component) -> np.ndarray:
         """By group. A rare indicator counts as an average column, or it would drown the others."""
@@ -119,7 +131,9 @@ class Posterior:
 
     def point(self, vector: np.ndarray) -> _Point:
         relevance = vector[: self.n_relevances].reshape(-1, self.n_groups)
-        log_sharpness, log_variance = KERNEL_STEP * vector[self.n_relevances : -1].reshape(2, -1)
+        log_sharpness, log_variance, log_narrow = np.split(
+            KERNEL_STEP * vector[self.n_relevances : -1], len(self.components) * np.array([1, 2])
+        )
         shares = softmax(SHARED_SPREAD * relevance[0] + KERNEL_SPREAD * relevance[1:], axis=1)
         medians = np.array([each.sharpness for each in self.components])
         sharpness = medians * np.exp(self.freedom * log_sharpness)
@@ -127,7 +141,8 @@ class Posterior:
         amplitudes = VARIANCE_PRIOR[0] * np.exp(log_variance) / -np.expm1(-sharpness)
         noise = NOISE_PRIOR[0] * np.exp(NOISE_STEP * vector[-1])
         rates = shares * sharpness[:, None] / self.units
-        return _Point(shares, sharpness, rates, amplitudes, noise)
+        narrow = NARROW_VARIANCE * np.exp(log_narrow)
+        return _Point(shares, sharpness, rates, amplitudes, narrow, noise)
 
     def __call__(self, vector: np.ndarray) -> tuple[float, np.ndarray]:
         """The value and its gradient."""
@@ -142,13 +157,15 @@ class Posterior:
             KERNEL_SPREAD * by_relevance.ravel(),
             KERNEL_STEP * self.freedom * (by_all_rates - through_amplitude),
             KERNEL_STEP * total.by_amplitude,
+            KERNEL_STEP * total.by_narrow,
             [NOISE_STEP * total.by_noise],
         ]
         loss = total.loss + self.precision @ vector**2 / 2
         if loss < self.best_loss:
             weight = sum(block.weights.sum() for block in self.blocks)
             residual = float(np.sqrt(total.squared_error / weight))
-            self.best_loss, self.best = loss, Learned(point.rates, residual)
+            signal = float(point.amplitudes @ -np.expm1(-point.sharpness))
+            self.best_loss, self.best = loss, Learned(point.rates, residual, signal, point.narrow)
         return loss, np.concatenate(gradient) + self.precision * vector
 
     def _terms(self, point: _Point, block: RowBlock) -> _BlockTerms:
@@ -162,8 +179,10 @@ class Posterior:
             np.exp(np.maximum(K, -30, out=K), out=K)  # Subnormal numbers would be slow.
             K *= np.float32(point.amplitudes[c])
             covariance += K
-        noise = point.noise / block.weights
-        covariance.flat[:: n + 1] += noise + LEAST_NOISE + JITTER * point.amplitudes.sum()
+        for column, variance in zip(block.narrow, point.narrow, strict=True):
+            covariance += _narrow_kernel(column, variance)
+        noise, jitter = point.noise / block.weights, point.amplitudes.sum() + point.narrow.sum()
+        covariance.flat[:: n + 1] += noise + LEAST_NOISE + JITTER * jitter
 
         factor, failed = lapack.dpotrf(covariance.T, overwrite_a=True)
         assert not failed, "the noise and the jitter outweigh the rounding"
@@ -187,7 +206,20 @@ class Posterior:
             by_rate[c] = -point.rates[c] * np.bincount(self.groups, sums.sum(axis=1, dtype=float))
             by_amplitude[c] = K.sum(dtype=float)
         by_amplitude += (1 + JITTER) * diagonal.sum() * point.amplitudes
-        return _BlockTerms(loss, by_rate, by_amplitude, diagonal @ noise, errors @ block.weights)
+        by_narrow = (1 + JITTER) * diagonal.sum() * point.narrow
+        for k, column in enumerate(block.narrow):
+            by_narrow[k] += np.vdot(_narrow_kernel(column, point.narrow[k]), slope)
+        return _BlockTerms(
+            loss, by_rate, by_amplitude, by_narrow, diagonal @ noise, errors @ block.weights
+        )
+
+
+def _narrow_kernel(column: np.ndarray, variance: float) -> np.ndarray:
+    K = np.zeros((len(column), len(column)), np.float32)
+    _subtract_distances(column[None], np.ones(1, np.float32), True, K)
+    np.exp(np.maximum(K, -30, out=K), out=K)
+    K *= np.float32(variance)
+    return K
 
 
 def learn_rates(posterior: Posterior) -> Learned:

@@ -10,7 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from oocmkl.auto.comparison import compare, compile_trials
-from oocmkl.auto.kernels import on_centers, with_chosen_kernels
+from oocmkl.auto.kernels import (
+    improves_on_bank,
+    on_centers,
+    with_chosen_kernels,
+    with_earlier_kernels,
+)
 from oocmkl.context import Context, log
 from oocmkl.data import Dataset
 from oocmkl.data.cells import Kind
@@ -23,7 +28,13 @@ from oocmkl.training.binned.trainer import BinnedTrainer
 from oocmkl.training.fit import fit, job_context, run_trainer
 from oocmkl.training.job.fingerprints import digest
 from oocmkl.training.job.trainer import Start
-from oocmkl.training.methods import CHOICE_FOLDER, is_large, may_choose_method, permits
+from oocmkl.training.methods import (
+    CHOICE_FOLDER,
+    is_large,
+    learns_kernels,
+    may_choose_method,
+    permits,
+)
 from oocmkl.training.opening import open_inputs, survey_of
 from oocmkl.training.prepare.shards import OneShard
 from oocmkl.training.prepare.survey import Inputs, Survey
@@ -103,11 +114,32 @@ def choose(
             return _on_centers(inputs, centers, context)
     survey = survey or survey_of(inputs, settings, context)
     if not settings.chooses_kernels:
-        return Choice(survey, settings)
+        return Choice(survey, _for_default(survey, settings, context, start))
     if _moves_to_centers(n_rows := survey.labels.n_weighted, settings):
         log.warning(f'With {n_rows:,} rows, kernels="auto" trains on centres (n_centers="auto").')
         return _on_centers(inputs, settings, context)
     return Choice(survey, with_chosen_kernels(survey, settings, context))
+
+
+def _for_default(
+    survey: Survey, settings: Settings, context: Context, start: Start | None
+) -> Settings:
+    """With kernels=None, those of "auto" where they can serve. Otherwise the default bank stays."""
+    if not learns_kernels(settings):
+        return settings
+    if start is not None and (kept := with_earlier_kernels(start, survey.data.schema, settings)):
+        return kept
+    if not improves_on_bank(survey, settings, context.memory):
+        return settings
+    return with_chosen_kernels(_in_one_shard(survey, context), settings, context)
+
+
+def _in_one_shard(survey: Survey, context: Context) -> Survey:
+    """A choice of kernels is named by an ordered digest, which only one shard has."""
+    if isinstance(survey.shards, OneShard):
+        return survey
+    inputs = survey.inputs
+    return Survey(inputs, OneShard(inputs.rows), survey.labels, context.workdir is not None)
 
 
 def _suits_bins(data: Dataset) -> bool:
@@ -126,12 +158,7 @@ def _on_centers(inputs: Inputs, settings: Settings, context: Context) -> Choice:
     inputs, settings = on_centers(inputs, settings, context)
     survey = survey_of(inputs, settings, context)
     if settings.chooses_kernels:
-        local = survey
-        if not isinstance(survey.shards, OneShard):  # The choice is named by an ordered digest.
-            local = Survey(
-                inputs, OneShard(inputs.rows), survey.labels, context.workdir is not None
-            )
-        settings = with_chosen_kernels(local, settings, context)
+        settings = with_chosen_kernels(_in_one_shard(survey, context), settings, context)
     return Choice(survey, settings)
 
 

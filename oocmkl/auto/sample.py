@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import isqrt
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from oocmkl.auto import narrow
 from oocmkl.auto.likelihood import PAIR_BYTES, RowBlock
-from oocmkl.data import Dataset, Schema
+from oocmkl.data import Schema
 from oocmkl.kernels.column_maps import ColumnMap, quantiles_of
 from oocmkl.kernels.compute.batch import dense
 from oocmkl.model.scaling import Roles, Scaler, Statistics
@@ -16,10 +17,14 @@ from oocmkl.runtime.spans import spans
 from oocmkl.storage.rows.views import take
 from oocmkl.training.exact.targets import Targets
 from oocmkl.training.prepare.budget import row_bytes_of
+from oocmkl.training.prepare.survey import Inputs
 
 # A block costs the cube of its rows, and a larger one sees finer structure. More blocks steady
 # the rates.
 BLOCK_ROWS, MOST_BLOCKS = 1000, 4
+
+# The rows of a block where the choice must take about as long as a small fit.
+QUICK_BLOCK_ROWS = 500
 
 # Encoded columns that get a rate. Each adds to the cost of every kernel value.
 MOST_COLUMNS = 256
@@ -30,6 +35,9 @@ MOST_OUTPUTS = 32
 # Targets are cut off at this many deviations, or the kernels would be shaped around a few outliers.
 FARTHEST_TARGET = 4.0
 
+# The share of the targets at each end that does not count towards that deviation.
+WILD_SHARE = 0.01
+
 # Bounds on a row's weight, as a multiple of the mean, which keep its noise within float32.
 WEIGHT_RANGE = (1e-6, 1e3)
 
@@ -37,33 +45,60 @@ WEIGHT_RANGE = (1e-6, 1e3)
 DRAWN_AT_ONCE = 1 << 16
 
 
+class Recipe(NamedTuple):
+    """How much is sampled, and what is looked for."""
+
+    n_blocks: int
+    quick: bool  # smaller blocks
+    refined: bool  # narrow kernels, groups and wild targets, of which the plain problem has none
+
+
 @dataclass(frozen=True)
 class LearningSample:
     blocks: list[RowBlock]
     columns: np.ndarray  # the encoded columns that it holds
     groups: np.ndarray  # for each column; the categories of a text column make one group
-    factors: np.ndarray  # for each column, what standardized it
+    factors: np.ndarray  # for each of all encoded columns, what standardized it
     unit: float  # of the outputs
     whole: bool  # whether every column that varies on it is there
+    narrow: list[narrow.Narrow]  # The blocks have these, and then one for the rows' groups, if any.
+    group_size: float  # the rows in a typical row's group; 1 if the blocks have no kernel for that
 
 
 def draw_sample(
-    data: Dataset, targets: Targets, stats: Statistics, seed: int, memory: int, n_blocks: int
+    inputs: Inputs, targets: Targets, stats: Statistics, seed: int, memory: int, recipe: Recipe
 ) -> LearningSample | None:
     """The sample, or None if the targets or all of the columns are constant.
 
     It leaves half of `memory` for the matrices of a block.
     """
-    block_rows = min(BLOCK_ROWS, isqrt(memory // 2 // PAIR_BYTES))
-    most_rows = min(n_blocks * block_rows, memory // 4 // row_bytes_of(data.source))
+    data = inputs.data
+    block_rows = min(
+        QUICK_BLOCK_ROWS if recipe.quick else BLOCK_ROWS, isqrt(memory // 2 // PAIR_BYTES)
+    )
+    most_rows = min(recipe.n_blocks * block_rows, memory // 4 // row_bytes_of(data.source))
     rows = _choose_rows(targets, most_rows, np.random.default_rng(seed))
     none = np.zeros(data.source.shape[1], bool)
     scaler = Scaler.learn(stats, Roles(none, none, none), standardize=True)
-    X = scaler.transform(take(data.source, rows), np.dtype(np.float32))
-    outputs, unit = _outputs(targets, rows)
+    X = scaler.transform(raw := take(data.source, rows), np.dtype(np.float32))
+    outputs, unit = _outputs(targets, rows, recipe.refined)
     varies = np.ravel(dense(X.max(axis=0) - X.min(axis=0))) > 0
     if not (unit > 0 and varies.any()):
         return None
+
+    kernels = []
+    if recipe.refined and not stats.sparse:
+        if (timeless := varies & ~narrow.time_features(data.schema, raw)).any():
+            varies, kernels = timeless, narrow.of_dates(data.schema, X)
+        if data.schema.n_inputs <= MOST_COLUMNS:
+            kernels += narrow.of_codes(data.schema, raw, X, outputs)
+    del raw
+    positions, group_size = [kernel.positions for kernel in kernels], 1.0
+    if recipe.refined and inputs.groups is not None:
+        # What the rows of a group share is then no reason to choose kernels that recognize them.
+        _, codes, sizes = np.unique(inputs.groups[rows], return_inverse=True, return_counts=True)
+        group_size = 1 + (sizes[codes].mean() - 1) * np.count_nonzero(targets.weights) / len(rows)
+        positions += [narrow.equality(codes)] * int(group_size > 1)
 
     kept = _screened(X, outputs, data.schema.input_of(), varies)
     columns = np.flatnonzero(kept)
@@ -74,22 +109,22 @@ def draw_sample(
     quantiles = quantiles_of(values, weights, values.min(axis=0), values.max(axis=0))
     ranks = ColumnMap(np.ones(len(quantiles)), quantiles)(values)
     blocks = [
-        RowBlock(values[some].T.copy(), ranks[some].T.copy(), outputs[some], weights[some])
+        RowBlock(
+            values[some].T.copy(),
+            ranks[some].T.copy(),
+            outputs[some],
+            weights[some],
+            [column[some] for column in positions],
+        )
         for some in np.array_split(np.arange(len(rows)), -(-len(rows) // block_rows))
     ]
     groups = _groups(data.schema, columns)
-    return LearningSample(
-        blocks, columns, groups, scaler.factor[kept], unit, bool((kept == varies).all())
-    )
+    whole = bool((kept == varies).all())
+    return LearningSample(blocks, columns, groups, scaler.factor, unit, whole, kernels, group_size)
 
 
 def _groups(schema: Schema, columns: np.ndarray) -> np.ndarray:
-    firsts = np.cumsum([0, *(layout.count for layout in schema.layouts)])
-    layouts = zip(firsts, schema.layouts, strict=False)
-    text = [first + column for first, layout in layouts for column in layout.categories]
-    inputs = schema.input_of()[columns]
-    joins_the_last = np.isin(inputs, text) & (np.diff(inputs, prepend=-1) == 0)
-    return np.cumsum(~joins_the_last) - 1
+    return np.unique(schema.feature_groups()[columns], return_inverse=True)[1]
 
 
 def _choose_rows(targets: Targets, count: int, random: np.random.Generator) -> np.ndarray:
@@ -113,13 +148,15 @@ def _choose_rows(targets: Targets, count: int, random: np.random.Generator) -> n
     return random.permutation(rows)
 
 
-def _outputs(targets: Targets, rows: np.ndarray) -> tuple[np.ndarray, float]:
+def _outputs(targets: Targets, rows: np.ndarray, robust: bool) -> tuple[np.ndarray, float]:
     """Centred columns of mean variance 1, and the deviation that they were divided by.
 
     Classes are regressed on as indicators, which ranks kernels much as a classifier would.
     """
     values = targets.values[rows]
     if targets.classes is None:
+        if robust:
+            values = _without_wild(values)
         outputs = values.reshape(len(rows), -1) - values[0]
         outputs -= outputs.mean(axis=0)
         reach = FARTHEST_TARGET * outputs.std(axis=0)
@@ -130,6 +167,14 @@ def _outputs(targets: Targets, rows: np.ndarray) -> tuple[np.ndarray, float]:
     outputs -= outputs.mean(axis=0)
     unit = float(outputs.std())
     return outputs / (unit or 1.0), unit
+
+
+def _without_wild(values: np.ndarray) -> np.ndarray:
+    """The targets, cut off at a distance from their bulk that a few wild ones do not change."""
+    count = int(np.ceil(WILD_SHARE * len(values)))
+    ordered = np.sort(values, axis=None)
+    low, high = ordered[count], ordered[-1 - count]
+    return values.clip(2 * low - high, 2 * high - low) if low < high else values
 
 
 def _screened(X: Any, outputs: np.ndarray, input_of: np.ndarray, varies: np.ndarray) -> np.ndarray:
