@@ -29,6 +29,7 @@ from oocmkl.training.prepare import budget
 from oocmkl.training.prepare.budget import row_bytes_of
 from oocmkl.training.prepare.catalogue import default_kernels
 from oocmkl.training.prepare.label_checks import several_targets_error
+from oocmkl.training.prepare.labels import Labels
 from oocmkl.training.prepare.survey import Inputs, Survey
 from oocmkl.training.settings import Settings
 
@@ -49,7 +50,7 @@ EPSILON_SHARE = 0.4
 
 # C, as a multiple of the signal's variance over the leave-one-out error: for regression, in the
 # targets' units, and for classes. The bounds are for outputs of variance 1.
-COST_OF_ERRORS, COST_OF_CLASSES, COST_RANGE = 1.0, 1.0, (0.03, 30.0)
+COST_OF_ERRORS, COST_OF_CLASSES, COST_RANGE = 0.5, 1.0, (0.03, 30.0)
 
 # An equality kernel with a smaller share of the outputs' variance is left out.
 LEAST_VARIANCE = 0.005
@@ -106,7 +107,7 @@ def with_chosen_kernels(
         settings = replace(settings, epsilon=_rounded(EPSILON_SHARE * choice.residual))
     if choice.cost is not None and _chooses_cost(settings):
         labels = survey.labels
-        weight = labels.totals.sum() / labels.n_weighted * labels.class_weights.max() ** 0.5
+        weight = labels.totals.sum() / labels.n_weighted * _heavy_class_weight(labels)
         settings = replace(settings, C=_rounded(choice.cost / weight))
     return settings
 
@@ -124,12 +125,12 @@ def improves_on_bank(survey: Survey, settings: Settings, memory: int) -> bool:
     return not suits_bank or Kind.DATE in schema.input_kinds
 
 
-def with_earlier_kernels(start: Start, schema: Schema, settings: Settings) -> Settings | None:
+def with_earlier_kernels(start: Start, survey: Survey, settings: Settings) -> Settings | None:
     """The settings that go on from an earlier model, or None if its kernels no longer fit."""
-    model, before = start
+    (model, before), schema = start, survey.data.schema
     names = [getattr(spec, "name", None) for spec in model.kernel_specs]
     if not isinstance(model, KernelModel) or names[: len(COMPONENTS)] != list(COMPONENTS):
-        return settings
+        return with_cost_for_bank(survey.labels, settings)
     if (model.schema.input_names, model.schema.n_inputs) != (schema.input_names, schema.n_inputs):
         return None
     kernels = list(model.kernel_specs)
@@ -141,6 +142,22 @@ def with_earlier_kernels(start: Start, schema: Schema, settings: Settings) -> Se
     if settings.loss_name == "epsilon_insensitive" and settings.epsilon is None:
         settings = replace(settings, epsilon=before.epsilon)
     return replace(settings, C=before.C) if _chooses_cost(settings) else settings
+
+
+def with_cost_for_bank(labels: Labels, settings: Settings) -> Settings:
+    """The settings with the default bank's C, which class weights lower."""
+    if settings.class_weight is None or not _chooses_cost(settings):
+        return settings
+    return replace(settings, C=_rounded(1 / _heavy_class_weight(labels)))
+
+
+def _heavy_class_weight(labels: Labels) -> float:
+    """What C is divided by, or a rare class's rows would cost so much that they are memorized.
+
+    It is the upper median, so that one tiny class among many does not flatten the model.
+    """
+    weights = np.sort(labels.class_weights[labels.class_weights > 0])
+    return float(weights[len(weights) // 2])
 
 
 def _has_several_targets(survey: Survey) -> bool:

@@ -14,6 +14,7 @@ from oocmkl.auto.kernels import (
     improves_on_bank,
     on_centers,
     with_chosen_kernels,
+    with_cost_for_bank,
     with_earlier_kernels,
 )
 from oocmkl.context import Context, log
@@ -127,10 +128,10 @@ def _for_default(
     """With kernels=None, those of "auto" where they can serve. Otherwise the default bank stays."""
     if not learns_kernels(settings):
         return settings
-    if start is not None and (kept := with_earlier_kernels(start, survey.data.schema, settings)):
+    if start is not None and (kept := with_earlier_kernels(start, survey, settings)):
         return kept
     if not improves_on_bank(survey, settings, context.memory):
-        return settings
+        return with_cost_for_bank(survey.labels, settings)
     return with_chosen_kernels(_in_one_shard(survey, context), settings, context)
 
 

@@ -21,7 +21,9 @@ LEAST_CODES, LEAST_TEXTS = 6, 20
 
 # A code's effect must stand this many deviations above chance, beyond a trend of this degree.
 LEAST_DEVIATIONS, TREND_DEGREE = 3.0, 3
-MOST_EQUALITIES = 4
+
+# The rows that must repeat an earlier row's code for that test, and the most kernels it adds.
+LEAST_REPEATS, MOST_EQUALITIES = 20, 4
 
 # Distinct values of a text column among which the nearest two are looked for.
 MOST_COMPARED = 200
@@ -69,7 +71,8 @@ def of_codes(schema: Schema, raw: np.ndarray, X: np.ndarray, outputs: np.ndarray
         else:
             continue
         _, examples, codes = np.unique(keys, return_index=True, return_inverse=True)
-        if len(examples) < LEAST_CODES:
+        # A kernel on numbers that seldom repeat would only take up noise.
+        if len(examples) < LEAST_CODES or (degree and 2 * len(examples) > len(codes)):
             continue
         if (effect := _effect(codes, outputs, degree)) > LEAST_DEVIATIONS:
             values = features[examples].astype(float)
@@ -92,9 +95,11 @@ def _is_whole(values: np.ndarray) -> bool:
 
 def _effect(codes: np.ndarray, outputs: np.ndarray, degree: int) -> float:
     """The F test of a mean for each code against a polynomial in the code, in deviations."""
+    repeated = np.bincount(codes)[codes] > 1  # A long tail's lone values are no evidence.
+    codes, outputs = np.unique(codes[repeated], return_inverse=True)[1], outputs[repeated]
     counts = np.bincount(codes)
     between, within = len(counts) - degree - 1, len(codes) - len(counts)
-    if within < LEAST_TEXTS:
+    if between < 1 or within < LEAST_REPEATS:
         return 0.0
     means = np.column_stack([np.bincount(codes, output) / counts for output in outputs.T])
     root = np.sqrt(counts)[:, None]

@@ -24,7 +24,8 @@ from oocmkl.training.prepare.survey import Inputs
 BLOCK_ROWS, MOST_BLOCKS = 1000, 4
 
 # The rows of a block where the choice must take about as long as a small fit.
-QUICK_BLOCK_ROWS = 500
+# Beyond so many columns, these cost more than the factorization, and the blocks shrink.
+QUICK_BLOCK_ROWS, QUICK_COLUMNS = 500, 50
 
 # Encoded columns that get a rate. Each adds to the cost of every kernel value.
 MOST_COLUMNS = 256
@@ -108,6 +109,10 @@ def draw_sample(
     weights = np.clip(weights / weights.mean(), *WEIGHT_RANGE)
     quantiles = quantiles_of(values, weights, values.min(axis=0), values.max(axis=0))
     ranks = ColumnMap(np.ones(len(quantiles)), quantiles)(values)
+    if recipe.quick:
+        block_rows = min(
+            block_rows, 2 * block_rows * QUICK_COLUMNS // (QUICK_COLUMNS + len(columns))
+        )
     blocks = [
         RowBlock(
             values[some].T.copy(),
