@@ -21,6 +21,7 @@ from oocmkl.runtime.budget import require_memory
 from oocmkl.storage.archive import DamagedFile, read_archive, write_archive
 from oocmkl.storage.arrays.sources import Source
 from oocmkl.storage.spill import Spill
+from oocmkl.training.balanced import with_balanced_cost
 from oocmkl.training.exact.targets import Targets
 from oocmkl.training.job.fingerprints import digest
 from oocmkl.training.job.trainer import Start
@@ -101,7 +102,8 @@ def with_chosen_kernels(
     kernels += _narrow_kernels(choice, schema, standardized)
     if not choice.whole:
         has_time = any(is_time for *_, is_time in choice.narrow)
-        kernels += _timeless_bank(schema) if has_time else default_kernels(schema, "sum")
+        bank = default_kernels(schema, "sum", settings.weighs_evidence)
+        kernels += _timeless_bank(schema) if has_time else bank
     settings = replace(settings, kernels=kernels)
     if settings.loss_name == "epsilon_insensitive" and settings.epsilon is None and choice.columns:
         settings = replace(settings, epsilon=_rounded(EPSILON_SHARE * choice.residual))
@@ -130,7 +132,7 @@ def with_earlier_kernels(start: Start, survey: Survey, settings: Settings) -> Se
     (model, before), schema = start, survey.data.schema
     names = [getattr(spec, "name", None) for spec in model.kernel_specs]
     if not isinstance(model, KernelModel) or names[: len(COMPONENTS)] != list(COMPONENTS):
-        return with_cost_for_bank(survey.labels, settings)
+        return with_balanced_cost(settings, survey.labels)
     if (model.schema.input_names, model.schema.n_inputs) != (schema.input_names, schema.n_inputs):
         return None
     kernels = list(model.kernel_specs)
@@ -142,13 +144,6 @@ def with_earlier_kernels(start: Start, survey: Survey, settings: Settings) -> Se
     if settings.loss_name == "epsilon_insensitive" and settings.epsilon is None:
         settings = replace(settings, epsilon=before.epsilon)
     return replace(settings, C=before.C) if _chooses_cost(settings) else settings
-
-
-def with_cost_for_bank(labels: Labels, settings: Settings) -> Settings:
-    """The settings with the default bank's C, which class weights lower."""
-    if settings.class_weight is None or not _chooses_cost(settings):
-        return settings
-    return replace(settings, C=_rounded(1 / _heavy_class_weight(labels)))
 
 
 def _heavy_class_weight(labels: Labels) -> float:

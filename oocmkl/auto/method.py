@@ -14,7 +14,6 @@ from oocmkl.auto.kernels import (
     improves_on_bank,
     on_centers,
     with_chosen_kernels,
-    with_cost_for_bank,
     with_earlier_kernels,
 )
 from oocmkl.context import Context, log
@@ -23,6 +22,7 @@ from oocmkl.data.cells import Kind
 from oocmkl.model.base import ENDINGS, Model
 from oocmkl.storage.archive import DamagedFile, read_archive, write_archive
 from oocmkl.storage.checkpoint import JOB_FOLDER, LATEST, PREVIOUS, STATUS, Workdir
+from oocmkl.training.balanced import with_balanced_cost
 from oocmkl.training.binned import rows as binned_rows
 from oocmkl.training.binned.pilot import HeldOut
 from oocmkl.training.binned.trainer import BinnedTrainer
@@ -125,13 +125,13 @@ def choose(
 def _for_default(
     survey: Survey, settings: Settings, context: Context, start: Start | None
 ) -> Settings:
-    """With kernels=None, those of "auto" where they can serve. Otherwise the default bank stays."""
+    """The settings where kernels is not "auto". None becomes those kernels if they can serve."""
     if not learns_kernels(settings):
-        return settings
+        return with_balanced_cost(settings, survey.labels)
     if start is not None and (kept := with_earlier_kernels(start, survey, settings)):
         return kept
     if not improves_on_bank(survey, settings, context.memory):
-        return with_cost_for_bank(survey.labels, settings)
+        return with_balanced_cost(settings, survey.labels)
     return with_chosen_kernels(_in_one_shard(survey, context), settings, context)
 
 
