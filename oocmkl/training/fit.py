@@ -11,6 +11,7 @@ from oocmkl.model.base import ENDINGS, Model
 from oocmkl.runtime.compiled import announcing_compilation
 from oocmkl.storage.checkpoint import load_checkpoint
 from oocmkl.storage.scratch import remove_abandoned_folders
+from oocmkl.training.finishing import auxiliary_arrays, finished, saved_auxiliary_arrays
 from oocmkl.training.job.identity import refuse_changes
 from oocmkl.training.job.supervisor import Supervisor
 from oocmkl.training.job.trainer import Start, Trainer
@@ -51,6 +52,7 @@ def run_trainer(
         refuse_changes(saved.header["identity"], trainer.identity, settings)
         start = None
     trainer.prepare(saved)
+    auxiliary = auxiliary_arrays(trainer)
     context.workers.profile["prepare"] = context.elapsed
     # Preparation cannot be resumed, so the clock stops nothing until there is a model.
     if settings.max_time is not None:
@@ -60,6 +62,7 @@ def run_trainer(
         supervisor = Supervisor(trainer, point, context, saved)
         saved = start = None  # The checkpoint is mapped, and Windows cannot rename a mapped file.
         model = trainer.model(*supervisor.solve(), n_models=len(points))
+        model = finished(model, auxiliary, point.nu, context)
         if point.regression and point.C is None:
             model = replace(model, default_cost=trainer.default_cost())
         model.outcome.profile.update(context.workers.profile)
@@ -77,4 +80,6 @@ def model_from_workdir(
     with open_context(memory, 1) as context:
         method = method_of_checkpoint(saved.arrays)
         model = method.saved_model(saved, reason, kernels, Path(workdir), context.memory // 4)
+        nu = saved.header["parameters"].get("nu")
+        model = finished(model, saved_auxiliary_arrays(workdir), nu, context)
     return model, saved.header["parameters"]

@@ -238,11 +238,11 @@ class OneClassParameters(ModelParameters):
     """The parameters of a novelty detector's model."""
 
     nu: float | None = parameter(
-        None,  # In `Settings` that means labelled rows. The estimator's default is 0.5.
+        None,  # In `Settings` that means labelled rows. The estimator's default is 0.05.
         values.SHARE_OF_ROWS,
-        "From 0 to 1: at most this share of the training rows lie outside the region, and at "
-        "least this share are support vectors.",
-        flag=Flag("For one class: the share of outliers. Default: 0.5."),
+        "From 0 to 1: about this share of new, normal rows lie outside the region. Unless `scale` "
+        'is "auto", it is the most of the training rows that do.',
+        flag=Flag("For one class: the share of outliers. Default: 0.05."),
     )
 
 

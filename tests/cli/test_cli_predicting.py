@@ -39,6 +39,9 @@ def test_scores_match_scikit_learn(run, tumours, diabetes):
             "accuracy": metrics.accuracy_score(y, model.predict(X)),
             "balanced_accuracy": metrics.balanced_accuracy_score(y, model.predict(X)),
             "auc": metrics.roc_auc_score(y, model.decision_function(X)),
+            "average_precision": metrics.average_precision_score(
+                y == model.classes_[1], model.decision_function(X)
+            ),
         }
     )
     run("train diabetes.csv -o m.mkl")
@@ -68,6 +71,11 @@ def test_probabilities_on_held_out_rows(run, request, data):
     assert_allclose(probabilities.sum(axis=1), 1, atol=1e-8)
     assert metrics.log_loss(y[1::2], probabilities) < 0.35
     assert run.json("inspect m.mkl")["probabilities"]
+    most_probable = load("m.mkl").classes_[probabilities.argmax(axis=1)]
+    assert run("predict m.mkl test.csv").stdout.split() == most_probable.astype(str).tolist()
+    report = run.json("evaluate m.mkl test.csv")
+    assert report["log_loss"] == pytest.approx(metrics.log_loss(y[1::2], probabilities), abs=1e-5)
+    assert report["accuracy"] == pytest.approx(np.mean(most_probable == y[1::2]))
 
 
 @pytest.mark.parametrize("n_tasks", [1, 4])

@@ -18,7 +18,7 @@ BAD = {
     "C": [0, np.inf, "1", [1]],
     "tol": [0, None],
     "regularizer": ["l1"],
-    "scale": [True, "standard"],
+    "scale": [True, "minmax"],
     "normalize": ["l2", False],
     "init": ["zeros", [0, 0], [1, -1], [[1]], ["a"], [np.nan], None],
     "max_kernels": [0, 1.5],

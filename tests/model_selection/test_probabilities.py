@@ -46,7 +46,7 @@ def test_a_model_that_memorizes_is_not_sure_of_noise(kernels, tmp_path):
     random = np.random.default_rng(0)
     X, y = random.normal(size=(300, 30)), random.integers(2, size=300)
     model = MKLClassifier(kernels, C=100, probability=True, workdir=tmp_path).fit(X[:120], y[:120])
-    assert model.score(X[:120], y[:120]) == 1
+    assert ((model.decision_function(X[:120]) > 0) == y[:120]).all()
     assert np.abs(model.predict_proba(X[120:]) - 0.5).mean() < 0.1
 
 

@@ -28,7 +28,7 @@ ONE = {"kernels": [RBF(0.5)], "C": "auto", **AS_GIVEN}
     ("task", "given", "scoring"),
     [
         ("binary", {"scoring": "roc_auc"}, "roc_auc"),
-        ("binary", {"class_weight": "balanced"}, "balanced_accuracy"),
+        ("binary", {"class_weight": "balanced", "scoring": "recall_macro"}, "recall_macro"),
         ("regression", {"epsilon": 0.1}, "r2"),
     ],
 )
