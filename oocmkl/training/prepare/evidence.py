@@ -16,6 +16,13 @@ from oocmkl.kernels.metrics import EXTERNAL
 from oocmkl.kernels.normalization import CalibrationRows
 from oocmkl.runtime.spans import spans
 from oocmkl.training.prepare.amplitudes import Block, Fit, Process
+from oocmkl.training.prepare.evidence_rows import (
+    balanced_order,
+    outputs_of,
+    ranks_within,
+    repeats_in,
+    standardized,
+)
 
 # Larger banks keep their scales, as do fewer rows.
 MOST_KERNELS, MOST_VIEWS, FEWEST_ROWS = 20_000, 512, 20
@@ -35,21 +42,18 @@ FIRST_STEPS, LATER_STEPS = 20, 8
 
 # A view needs this many nats, plus the log of the views for each one that passes.
 LEAST_NATS = 2.5
-# Where views fail singly and pass together, each needs only this many.
-WEAK_NATS = 0.25
+# Where views fail singly and pass together, each needs only this many, or an amplitude.
+WEAK_NATS, NEGLIGIBLE = 0.25, 1e-3
+# What fitting a useless view's amplitudes gains by chance.
+CHANCE_NATS = 0.5
+# Noisy targets on few rows shrink all factors, down to this share.
+MOST_SHRINKAGE = 0.25
 
 # The factor of the best view alone, if others make it redundant. New rows may lack those others.
 REDUNDANT = 0.3
 # A view that stays has no factor below this. One that fails has it too, if there are so many rows
 # for each one that was looked at.
 LEAST_FACTOR, ROWS_PER_SEEN = 0.003, 8
-
-# More outputs are projected on this many.
-MOST_OUTPUTS = 32
-# Targets are clipped at this many median absolute deviations.
-WILD = 5.0
-# A row is left out if its weight is below this share of a heavy row's in its class.
-LIGHT = 0.05
 
 
 def views_of(bank: Bank, constant: np.ndarray) -> np.ndarray | None:
@@ -88,27 +92,30 @@ def evidence_factors(
     terms = Terms.of(bank, bank.family[live], bank.parameter[live], part, weights)
     matrix = KernelMatrix(kernel.plan.evaluator(terms), sample.space)
 
-    order = _balanced_order(labels, sample.weights, random)
+    order = balanced_order(labels, sample.weights, random)
     affordable = min(np.sqrt(POOL_SECONDS / matrix.cost), POOL_ROWS, n_rows / 2)
     order = order[: max(int(affordable), MOST_BLOCKS * BLOCK_ROWS)]
     entries = min(MOST_ENTRIES, sample.space.memory // 8) // (len(view_of) + SCRATCH_KERNELS)
     side = min(BLOCK_ROWS, int(np.sqrt(entries)))
     if min(side, len(order)) < FEWEST_ROWS:
         return factors
-    if not (outputs := _outputs(labels[order], random)).any():
+    if not (outputs := outputs_of(labels[order], random)).any():
         return factors
     count = min(MOST_BLOCKS, -(-len(order) // side), entries // side**2)
     places = np.array_split(random.permutation(min(len(order), count * side)), count)
     try:
-        shares = _Judge(matrix, sample.rows[order], outputs, places, view_of).factors(n_rows)
+        judge = _Judge(matrix, sample.rows[order], outputs, places, view_of)
+        shares, noise = judge.factors(n_rows)
     except np.linalg.LinAlgError:  # The solver names an indefinite kernel, if it matters.
         return factors
     if not shares.any():
         log.warning("No view shows evidence of the labels, so the kernel weights say nothing.")
         return factors
-    # A sum with the usual p is then about as large as that of the kept kernels with no factors.
+    # The combined kernel is then about as large as that of the kept kernels with no factors.
     shares = shares[part]
     factors[live] = shares / np.mean(shares[shares > 0] ** 4) ** 0.25
+    if labels.dtype.kind == "f":  # The hinge, by contrast, would lose a rare class.
+        factors *= max(max(1 - noise, 0) ** 2, MOST_SHRINKAGE) ** (1 - judge.unseen(n_rows))
     return factors
 
 
@@ -116,56 +123,8 @@ def _parts(views: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each kernel's part, which has one amplitude; and each part's view."""
     sizes = np.bincount(views)
     counts = sizes if len(views) <= MOST_PARTS else np.clip(MOST_PARTS // len(sizes), 1, sizes)
-    part = (np.cumsum(counts) - counts)[views] + _ranks(views) * counts[views] // sizes[views]
+    part = (np.cumsum(counts) - counts)[views] + ranks_within(views) * counts[views] // sizes[views]
     return part, np.repeat(np.arange(len(sizes)), counts)
-
-
-def _ranks(groups: np.ndarray) -> np.ndarray:
-    """For each item, how many of its group come before it."""
-    order, ranks = np.argsort(groups, kind="stable"), np.empty(len(groups), np.int64)
-    ranks[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
-    return ranks
-
-
-def _balanced_order(
-    labels: np.ndarray, weights: np.ndarray, random: np.random.Generator
-) -> np.ndarray:
-    """The rows that count, at random but with the classes in turn, so that rare ones are seen."""
-    classes = labels if labels.dtype.kind != "f" else np.zeros(len(labels), int)
-    heavy = np.zeros(classes.max() + 1)
-    for c in np.unique(classes):
-        heavy[c] = np.quantile(weights[classes == c], 0.9)
-    order = random.permutation(np.flatnonzero(weights >= LIGHT * heavy[classes]))
-    return order[np.argsort(_ranks(classes[order]), kind="stable")]
-
-
-def _outputs(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Class indicators, or winsorized targets in their own units; standardized together."""
-    if labels.dtype.kind != "f":
-        count = labels.max() + 1
-        many = count > MOST_OUTPUTS
-        codes = random.normal(size=(count, MOST_OUTPUTS)) if many else np.eye(count)
-        return _standardized(codes[labels][:, int(count == 2) :])
-    targets = labels.reshape(len(labels), -1).astype(float)
-    for y in targets.T:
-        y -= np.median(y)
-        if y.any():
-            y[:] = np.clip(y / np.median(np.abs(y[y != 0])), -WILD, WILD)
-            y /= y.std()
-    if targets.shape[1] > MOST_OUTPUTS:
-        targets = targets @ random.normal(size=(targets.shape[1], MOST_OUTPUTS))
-    return _standardized(targets)
-
-
-def _standardized(outputs: np.ndarray) -> np.ndarray:
-    """Centred, with variances that sum to 1. Constant outputs become 0."""
-    size = np.sqrt(outputs.var(axis=0).sum())
-    return (outputs - outputs.mean(axis=0)) / size if size > 1e-9 else 0 * outputs
-
-
-def _repeats(outputs: np.ndarray) -> float:
-    """The number of independent outputs that standardized ones are worth."""
-    return float(1 / (np.sum((outputs.T @ outputs / len(outputs)) ** 2) or 1))
 
 
 class _Judge:
@@ -183,7 +142,7 @@ class _Judge:
         self.matrix, self.rows, self.outputs, self.view_of = matrix, rows, outputs, view_of
         self.fitted_rows, self.side = rows[np.concatenate(places)], len(places[0])
         blocks = [Block(self._centred(rows[some]), outputs[some]) for some in places]
-        self.process = Process(blocks, _repeats(outputs), matrix.space.workers)
+        self.process = Process(blocks, repeats_in(outputs), matrix.space.workers)
         self.off_diagonals = self.process.off_diagonals()
 
     def _centred(self, rows: np.ndarray) -> np.ndarray:
@@ -196,8 +155,12 @@ class _Judge:
         kernels -= kernels.mean(axis=1, keepdims=True)
         return kernels
 
-    def factors(self, n_rows: int) -> np.ndarray:
-        """A factor for each part, up to 1. All are 0 if no view has evidence."""
+    def unseen(self, n_rows: int) -> float:
+        """From 0, where a block holds all of so many rows, towards 1."""
+        return (1 - self.side / n_rows) ** 2
+
+    def factors(self, n_rows: int) -> tuple[np.ndarray, float]:
+        """For each part a factor up to 1, or all 0 if no view has evidence; and the noise."""
         process, view_of, n_pool = self.process, self.view_of, len(self.rows)
         alignments = self._alignments(self.rows, self.outputs)
         nats = self._nats(alignments, self.outputs, self.off_diagonals)
@@ -206,29 +169,31 @@ class _Judge:
         fit = process.fitted(Fit(0.5 * start / start.sum(), 0.5), FIRST_STEPS)
         alone = self._by_view(nats)
         evidence, doubtful = alone.copy(), ~_passes(alone)
-        for view in np.flatnonzero(doubtful & (self._by_view(fit.amplitudes) > 1e-3)):
+        for view in np.flatnonzero(doubtful & (self._by_view(fit.amplitudes) > NEGLIGIBLE)):
             evidence[view] = max(alone[view], self._loss_without(fit, view_of == view))
         kept = _passes(evidence)
 
-        if (~kept).sum() > 1:
+        if (count := int(np.sum(~kept))) > 1:
             failed = ~kept[view_of]
             spread = process.merged(failed).off_diagonals()
-            if self._nats(alignments[failed].sum(), self.outputs, spread)[0] > LEAST_NATS:
-                kept |= alone > WEAK_NATS
+            together = self._nats(alignments[failed].sum(), self.outputs, spread)[0]
+            added = self._loss_without(fit, failed) - CHANCE_NATS * count
+            if max(together, added) > LEAST_NATS:
+                kept |= (alone > WEAK_NATS) | (self._by_view(fit.amplitudes) > NEGLIGIBLE)
         if not kept.all():
             fit = process.fitted(process.without(fit, ~kept[view_of]), LATER_STEPS)
         if kept.any() and not kept.all() and n_pool >= 1.5 * len(self.fitted_rows):
             nats = np.maximum(nats, self._nats_in_residuals(fit))
             kept |= _passes(np.maximum(evidence, self._by_view(nats)))
         if not kept.any():
-            return np.zeros(len(view_of))
+            return np.zeros(len(view_of)), 1.0
 
         factors = np.maximum(_root_share(fit.amplitudes), REDUNDANT * _root_share(nats))
         # The more rows a block leaves out, the less it says of narrow widths and of weak views.
-        unseen, top = (1 - self.side / n_rows) ** 2, self._by_view(factors)[view_of]
+        unseen, top = self.unseen(n_rows), self._by_view(factors)[view_of]
         factors = np.maximum(factors, unseen * top) / np.maximum(top, 1e-30) ** (unseen / 2)
         least = LEAST_FACTOR * (n_rows > ROWS_PER_SEEN * n_pool)
-        return np.where(kept[view_of], np.maximum(factors, LEAST_FACTOR), least)
+        return np.where(kept[view_of], np.maximum(factors, LEAST_FACTOR), least), fit.noise
 
     def _by_view(self, values: np.ndarray) -> np.ndarray:
         """The largest value among each view's parts."""
@@ -262,7 +227,7 @@ class _Judge:
         # A pair of close rows may have escaped the blocks, and rounding is no evidence.
         squares = pairs * variance + 2 * max(pairs / self.process.n_pairs - 1, 0) + 1e-3
         excess = np.maximum(alignments, 0) / np.sqrt(squares * rank)
-        return np.asarray(_repeats(outputs) * rank * (excess - np.log1p(excess)) / 2)
+        return np.asarray(repeats_in(outputs) * rank * (excess - np.log1p(excess)) / 2)
 
     def _nats_in_residuals(self, fit: Fit) -> np.ndarray:
         """The evidence in what the process leaves unexplained of the pool's other rows."""
@@ -273,7 +238,7 @@ class _Judge:
         for span in spans(len(rows), height):
             products = matrix.apply(rows[span], self.fitted_rows, np.ascontiguousarray(beta))
             residuals[span] -= np.tensordot(fit.amplitudes, products, 1).T
-        residuals = _standardized(residuals)
+        residuals = standardized(residuals)
         return self._nats(self._alignments(rows, residuals), residuals, self.off_diagonals)
 
 

@@ -1,0 +1,58 @@
+"""Which rows of a sample the evidence is taken from, and their labels as Gaussian outputs."""
+
+import numpy as np
+
+# More outputs are projected on this many.
+MOST_OUTPUTS = 32
+# Targets are clipped at this many median absolute deviations.
+WILD = 5.0
+# A row is left out if its weight is below this share of a heavy row's in its class.
+LIGHT = 0.05
+
+
+def ranks_within(groups: np.ndarray) -> np.ndarray:
+    """For each item, how many of its group come before it."""
+    order, ranks = np.argsort(groups, kind="stable"), np.empty(len(groups), np.int64)
+    ranks[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return ranks
+
+
+def balanced_order(
+    labels: np.ndarray, weights: np.ndarray, random: np.random.Generator
+) -> np.ndarray:
+    """The rows that count, at random but with the classes in turn, so that rare ones are seen."""
+    classes = labels if labels.dtype.kind != "f" else np.zeros(len(labels), int)
+    heavy = np.zeros(classes.max() + 1)
+    for c in np.unique(classes):
+        heavy[c] = np.quantile(weights[classes == c], 0.9)
+    order = random.permutation(np.flatnonzero(weights >= LIGHT * heavy[classes]))
+    return order[np.argsort(ranks_within(classes[order]), kind="stable")]
+
+
+def outputs_of(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Class indicators, or winsorized targets in their own units; standardized together."""
+    if labels.dtype.kind != "f":
+        count = labels.max() + 1
+        many = count > MOST_OUTPUTS
+        codes = random.normal(size=(count, MOST_OUTPUTS)) if many else np.eye(count)
+        return standardized(codes[labels][:, int(count == 2) :])
+    targets = labels.reshape(len(labels), -1).astype(float)
+    for y in targets.T:
+        y -= np.median(y)
+        if y.any():
+            y[:] = np.clip(y / np.median(np.abs(y[y != 0])), -WILD, WILD)
+            y /= y.std()
+    if targets.shape[1] > MOST_OUTPUTS:
+        targets = targets @ random.normal(size=(targets.shape[1], MOST_OUTPUTS))
+    return standardized(targets)
+
+
+def standardized(outputs: np.ndarray) -> np.ndarray:
+    """Centred, with variances that sum to 1. Constant outputs become 0."""
+    size = np.sqrt(outputs.var(axis=0).sum())
+    return (outputs - outputs.mean(axis=0)) / size if size > 1e-9 else 0 * outputs
+
+
+def repeats_in(outputs: np.ndarray) -> float:
+    """The number of independent outputs that standardized ones are worth."""
+    return float(1 / (np.sum((outputs.T @ outputs / len(outputs)) ** 2) or 1))
