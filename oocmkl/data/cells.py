@@ -27,6 +27,7 @@ class Kind(Enum):
     NUMBER = "numbers"
     DATE = "dates"
     TEXT = "text"
+    CLOCK = "times of day"  # text to a sheet, and numbers of hours once it is read
     BOOLEAN = "true and false"  # spelled out: numbers as a feature, but text as the label
 
 

@@ -99,8 +99,12 @@ def _reader_for_store(
     description = _description_in(out) or {}
     for rules in ReadingRules.of_store(description):
         with suppress(ValueError):  # If the file is another, it raises its own error below.
-            reader = open_reader(replace(request, earlier=rules), parts, context.quiet())
+            remarks: list[str] = []
+            held = replace(context, report=remarks.append)
+            reader = open_reader(replace(request, earlier=rules), parts, held)
             if (key := _key(request, parts, reader)) == description.get("key"):
+                for remark in remarks:
+                    context.report(remark)
                 return reader, key
     reader = open_reader(request, parts, context)
     return reader, _key(request, parts, reader)
@@ -167,6 +171,7 @@ def _table_in(description: dict[str, Any]) -> TableSummary:
         day_first=description.get("day_first"),
         reading=description.get("reading", 1),
         first_years=dict(description.get("first_years", ())),
+        clocks=description.get("clocks", []),
     )
 
 
@@ -244,6 +249,7 @@ def _read_into_store(
             "day_first": table.day_first,
             "reading": None if table.reading == 1 else table.reading,
             "first_years": list(table.first_years.items()) or None,
+            "clocks": table.clocks or None,
             "unhashed": table.lacks_hashes or None,
         }
         beside = {name: value for name, value in added.items() if value is not None}

@@ -59,6 +59,22 @@ _PERIODS = [
     )
 ]
 
+_CLOCK = re.compile(
+    r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?:\s*([ap])\.?m\.?)?", re.IGNORECASE
+)
+
+
+def read_clock(cell: str) -> float | None:
+    """The hours since midnight of a time such as 08:30, 8:30:15 or 8:30 PM, or None."""
+    if not (match := _CLOCK.fullmatch(cell)):
+        return None
+    hour, minute, second, half = int(match[1]), int(match[2]), float(match[3] or 0), match[4]
+    if hour > (12 if half else 24):
+        return None
+    if half:
+        hour = hour % 12 + 12 * (half.lower() == "p")
+    return hour + minute / 60 + second / 3600
+
 
 def read_date(
     cell: str, day_first: bool | None = None, first_year: int = POSIX_FIRST_YEAR

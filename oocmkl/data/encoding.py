@@ -77,6 +77,7 @@ def _learn(raw: RawTable, rules: ReadingRules, deferred: Deferred) -> InputColum
         missing_is_category,
         table.day_first,
         reading=reading,
+        clocks=table.clocks,
         first_years=first_years_to_keep(table, fills) if first_years is None else dict(first_years),
     )
     if layout.n_features == 0:
@@ -112,6 +113,7 @@ def layout_remarks(title: str, layout: InputColumns, table: TableSummary) -> lis
             c for c, kept in texts.items() if kept and has_many_values(table.vocabularies[c])
         ],
         "dates are read as seconds since 1970 in": table.dates,
+        "times of day are read as hours in": table.clocks,
         "a 0/1 feature marks the missing cells of": layout.flagged,
     }
     return [

@@ -30,6 +30,10 @@ class Heading:
         """What the column holds. None if no value was seen in it."""
         raise NotImplementedError
 
+    def holds_clocks(self, column: int) -> bool:
+        """Whether a column of text holds times of day."""
+        return False
+
     def has_row_weights(self) -> bool:
         """Whether rows carry weights beside their cells, to be read as the column ROW_WEIGHT."""
         return False

@@ -120,4 +120,8 @@ def _counters(head: np.ndarray, table: TableSummary) -> np.ndarray:
 def _is_time(layout: InputColumns, column: int, first: float, n_rows: int) -> bool:
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", layout.name(column)).lower()
     are_years = YEARS[0] <= first and first + n_rows <= YEARS[1]
-    return column in layout.dates or are_years or _TIME_NAME.search(words) is not None
+    return (
+        column in (*layout.dates, *layout.clocks)
+        or are_years
+        or _TIME_NAME.search(words) is not None
+    )

@@ -33,6 +33,7 @@ class ReadContext:
     check: Callable[[], None]
     report: Callable[[str], None]
     is_temporary: bool = False  # whether `folder` goes with the call, so that nothing is resumed
+    reads_clocks: bool = True  # whether training reads times of day as hours, and not as text
 
     @classmethod
     def of(cls, call: Context) -> "ReadContext":

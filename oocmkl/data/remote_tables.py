@@ -26,7 +26,7 @@ from oocmkl.data.read_context import ReadContext, arrow
 from oocmkl.data.readers.centuries import settle_first_year, short_years
 from oocmkl.data.readers.formats import is_parquet, open_table
 from oocmkl.data.readers.frames import FrameSource, PandasSheet
-from oocmkl.data.readers.kinds import JUDGED_VALUES, kind_of_strings
+from oocmkl.data.readers.kinds import JUDGED_VALUES, are_clocks, kind_of_strings
 from oocmkl.data.readers.sheet import Sheet, TableReader, settle_day_first
 from oocmkl.data.request import ReadRequest
 from oocmkl.data.selection import Selection
@@ -260,9 +260,13 @@ class _FrameHeading(Sheet):
     def __init__(self, title: str, names: list[str] | None, survey: _FrameTypes) -> None:
         super().__init__(title, names, len(survey.kinds))
         self._kinds = list(map(survey.kind, range(self.count)))
+        self._clocks = list(map(are_clocks, survey.strings))
 
     def kind(self, column: int) -> Kind | None:
         return self._kinds[column]
+
+    def holds_clocks(self, column: int) -> bool:
+        return self._clocks[column]
 
     def is_spelled(self, column: int) -> bool:
         return False  # `_frame_types` has looked for the order of day and month.

@@ -76,6 +76,7 @@ class InputColumns:
     reading: int = READING
     # By column of dates: the earliest year that two digits stand for, unless it is 1969.
     first_years: dict[int, int] = field(default_factory=dict)
+    clocks: list[int] = field(default_factory=list)  # times of day, which are read as hours
     # Like the calendar, the rest is applied after reading (data/additions.py).
     # Columns of numbers or dates whose last feature is 1 where the cell is missing.
     flagged: list[int] = field(default_factory=list)
@@ -101,6 +102,7 @@ class InputColumns:
             "calendar": self.calendar and [list(pair) for pair in self.calendar.items()],
             "reading": None if self.reading == 1 else self.reading,
             "first_years": [list(pair) for pair in self.first_years.items()] or None,
+            "clocks": self.clocks or None,
             "flagged": self.flagged or None,
             "medians": [list(pair) for pair in self.medians.items()] or None,
             "hashed": self.hashed or None,
@@ -122,6 +124,7 @@ class InputColumns:
             calendar=dict(saved.get("calendar", ())) or None,
             reading=saved.get("reading", 1),
             first_years=dict(saved.get("first_years", ())),
+            clocks=saved.get("clocks", []),
             flagged=saved.get("flagged", []),
             medians=dict(saved.get("medians", ())),
             hashed=saved.get("hashed", []),
@@ -228,7 +231,7 @@ class Schema:
     @property
     def format_version(self) -> int:
         """The lowest model format whose readers encode rows as this schema says."""
-        if any(layout.is_prepared for layout in self.layouts):
+        if any(layout.is_prepared or layout.clocks for layout in self.layouts):
             return 3
         return 2 if self.optional_views or any(layout.calendar for layout in self.layouts) else 1
 

@@ -92,7 +92,7 @@ class Selection:
 
 
 def select(
-    request: ReadRequest, heading: Heading, report: Report
+    request: ReadRequest, heading: Heading, report: Report, reads_clocks: bool = True
 ) -> tuple[Selection, TableSummary]:
     """Choose the columns to read, and start an empty summary of them."""
     expected, rules = request.expected, request.rules
@@ -107,9 +107,14 @@ def select(
         if rules.keeps_kinds(len(features)):
             kinds = _known_kinds(features, rules.date_places, rules.text_places)
             text_label |= rules.text_labels
+        elif reads_clocks:
+            as_text |= {c for place, c in enumerate(features) if place in rules.text_places}
+            texts = [c for c in features if kinds[c] is Kind.TEXT and c not in as_text]
+            kinds |= dict.fromkeys(filter(heading.holds_clocks, texts), Kind.CLOCK)
     else:
         features, label, weight = match_columns(request, expected, heading, report)
         kinds = _known_kinds(features, expected.dates, expected.categories)
+        kinds |= {features[place]: Kind.CLOCK for place in expected.clocks}
         text_label = request.text_labels
     aside = [column for column in range(heading.count) if column not in kinds]
     origin = Origin(
@@ -146,6 +151,7 @@ def select(
         sums=np.zeros(len(features)),
         missing=np.zeros(len(features), dtype=np.int64),
         reading=rules.version,
+        clocks=[place for place, column in enumerate(features) if kinds[column] is Kind.CLOCK],
     )
     columns = features + [column for column in (label, weight) if column is not None]
     selection = Selection(

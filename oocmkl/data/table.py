@@ -181,6 +181,7 @@ class TableSummary:
     first_years: dict[int, int] = field(default_factory=dict)
     # Whether uncounted cells may hold -1 and no hash, as in a store of version 1.
     lacks_hashes: bool = False
+    clocks: list[int] = field(default_factory=list)  # times of day, as hours
 
     @property
     def has_uncounted(self) -> bool:

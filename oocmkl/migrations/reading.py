@@ -33,7 +33,7 @@ class ReadingRules:
     # The rest is known only of a job or a store that is being resumed.
     n_columns: int | None = None
     date_places: Sequence[int] = ()
-    text_places: Sequence[int] = ()
+    text_places: Sequence[int] = ()  # They stay text, though they may hold times of day.
     text_labels: bool = False
     # Whether 0.1 chose the text columns. It took more for text, left single quotes in the cells,
     # and filled missing text with the commonest value.
@@ -74,10 +74,12 @@ class ReadingRules:
 
         The store's key tells which it was.
         """
-        if "table" not in description or description.get("reading", 1) >= READING:
+        if "table" not in description:
             return []
         table = description["table"]
         texts = [place for place, *_ in table["vocabularies"]]
+        if description.get("reading", 1) >= READING:
+            return [cls(text_places=texts)] if texts else []
         rules = cls._of_resumed(table, [place for place in texts if place != _LABEL])
         rules = replace(rules, text_labels=_LABEL in texts)
         if "day_first" in description:  # 0.1 never wrote it.

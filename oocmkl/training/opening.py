@@ -42,22 +42,23 @@ def open_inputs(
         context.workdir.folder(DEFAULTS_FOLDER)
     y, weights = aligned(X, y) if labelled else None, aligned(X, weights, "sample_weight")
     features, stack, row_names = X, None, None
+    reading = replace(ReadContext.of(context), reads_clocks=settings.prepares_columns)
     if settings.stacked:
         stack, row_names = training_stack(X)
         features = row_numbers(_side_of(stack, y))
     elif remote and method.streams:
-        features, y, weights = open_remote_inputs(X, y, weights, context)
+        features, y, weights = open_remote_inputs(X, y, weights, context, reading.reads_clocks)
     elif remote and active_client() is not None and may_choose_method(settings):
         # Only opening a table tells its length. A short one is for the exact solver, which reads it
         # here.
         context.stack.enter_context(each_remark_once())
-        opened = open_remote_inputs(X, y, weights, context)
+        opened = open_remote_inputs(X, y, weights, context, reading.reads_clocks)
         if isinstance(opened[0], Dataset) and is_large(opened[0].source.shape[0]):
             features, y, weights = opened
     data = open_training(
         features,
         labelled=labelled and y is None,
-        context=ReadContext.of(context),
+        context=reading,
         calendar=method.streams and not method.reads_columns,
         workdir=context.workdir,
         weights=weights,
@@ -74,7 +75,7 @@ def open_inputs(
         settings = replace(settings, kernels=spelled_out(settings.kernels, X, data.schema))
     if settings.prepares_columns and not method.reads_columns:
         claimed = _claimed_columns(settings.kernels, data.schema)
-        data = with_prepared_columns(data, ReadContext.of(context), *claimed)
+        data = with_prepared_columns(data, reading, *claimed)
     weights = data.row_weights(weights)
     data = with_flags(replace(data, labels=None, weights=None), settings, context)
     return Inputs(data, Shard.of(data.source, y, weights, settings.regression), stack), settings

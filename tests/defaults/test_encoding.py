@@ -1,17 +1,20 @@
 """scale="auto": calendars, flags of gaps, hashes of text, and row numbers."""
 
+import datetime
 import logging
 import pickle
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import oocmkl
 from oocmkl import MKLClassifier, MKLRegressor, Views
 from oocmkl.context import open_context
-from oocmkl.data import open_prediction, open_training
+from oocmkl.data import convert, open_prediction, open_training
 from oocmkl.data.additions import hash_digits
 from oocmkl.data.dataset import with_prepared_columns
 from oocmkl.data.read_context import ReadContext
@@ -172,3 +175,47 @@ def test_skipped_views_may_have_flags_and_row_numbers():
     model = MKLClassifier(kernels=None, missing_views="skip", **QUICK).fit(views, y)
     assert sum(name.startswith("lab/") for name in names_in(model)) == 6
     assert model.score(views, y) > 0.9
+
+
+def clock_table(form, folder):
+    seconds = np.arange(0, 86400, 37)
+    times = [datetime.time(s // 3600, s // 60 % 60, s % 60) for s in seconds.tolist()]
+    columns = {"at": [None, *times], "y": np.arange(len(times) + 1) % 2}
+    if form in ("arrow", "parquet"):
+        pq.write_table(table := pa.table(columns), folder / "a.parquet")
+        return (table if form == "arrow" else folder / "a.parquet"), seconds
+    if form == "objects":
+        return pd.DataFrame(columns), seconds
+    spelled = [None, *(time.strftime("%I:%M:%S %p").lstrip("0") for time in times)]
+    (frame := pd.DataFrame(columns | {"at": spelled})).to_csv(folder / "a.csv", index=False)
+    if form == "store":
+        return convert(folder / "a.csv", folder / "rows"), seconds
+    return (frame if form == "strings" else folder / "a.csv"), seconds
+
+
+@pytest.mark.parametrize("form", ["objects", "strings", "arrow", "parquet", "csv", "store"])
+def test_clock_times_are_hours(context, tmp_path, form):
+    X, seconds = clock_table(form, tmp_path)
+    data = prepare(X, context)
+    assert_allclose(rows_of(data)["at"][1:], seconds / 3600)
+    later = pd.DataFrame({"at": ["08:30", "8:30 pm", "12:15 AM"], "y": 0})
+    later = later[data.schema.input_names]
+    rows = rows_of(open_prediction(later, data.schema, labelled=False, context=context))
+    assert rows["at"].tolist() == [8.5, 20.5, 0.25]
+
+
+def test_what_only_looks_like_a_clock_stays_text(context):
+    frame = pd.DataFrame({"titre": ["1:20", "1:40", "1:80"] * 2, "slot": ["08:00", "09:00"] * 3})
+    names = prepare(frame.astype({"slot": "category"}), context).schema.feature_names()
+    assert names == ["titre=1:20", "titre=1:40", "titre=1:80", "slot=08:00", "slot=09:00"]
+
+
+def test_a_model_and_a_job_that_read_clocks_as_text_go_on_doing_so(context, tmp_path):
+    frame = pd.DataFrame({"at": ["08:00", "09:30", "17:00"] * 10, "y": [0, 1, 0] * 10})
+    frame.to_csv(path := tmp_path / "a.csv", index=False)
+    model = MKLClassifier(scale="standard", workdir=tmp_path / "job", **QUICK).fit(path)
+    assert names_in(model) == ["at=08:00", "at=09:30", "at=17:00"]
+    assert model.score(frame[["at"]], frame.y) == 1
+    with open_context(None, 1, tmp_path / "job") as call:
+        data = open_training(path, labelled=True, context=context, workdir=call.workdir)
+    assert data.schema.feature_names() == names_in(model)

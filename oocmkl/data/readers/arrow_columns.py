@@ -143,6 +143,9 @@ class ArrowSheet(TypedSheet):
         binaries = types.is_binary, types.is_large_binary, types.is_binary_view
         return any(test(held) for test in (*strings, *binaries)) and not self._extensions[column][0]
 
+    def holds_clocks(self, column: int) -> bool:
+        return arrow().types.is_time(self.fields[column].type) or super().holds_clocks(column)
+
     def coded(self, cells: Any, column: int) -> tuple[np.ndarray, list[Any]]:
         (name, settings), cells = self._extensions[column], _storage(_whole(cells))
         if name == INTERVAL:

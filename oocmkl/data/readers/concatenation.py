@@ -68,6 +68,10 @@ class Concatenation(Sheet):
         del votes[None]
         return max(votes, key=votes.__getitem__, default=None)
 
+    def holds_clocks(self, column: int) -> bool:
+        voters = self._voters(column) if column < self.file_count else []
+        return bool(voters) and all(sheet.holds_clocks(position) for sheet, position in voters)
+
     def is_spelled(self, column: int) -> bool:
         if column >= self.file_count or self._first.is_spelled(column):
             return True
@@ -207,7 +211,7 @@ class Concatenation(Sheet):
             reader = CellReader(
                 NumberStyle(), {""}, selection.day_first, selection.first_years.get(place)
             )
-            row[place] = reader.number(value) if kind is Kind.NUMBER else reader.date(value)
+            row[place] = reader.of_kind(kind)(value)
             if np.isinf(row[place]):
                 raise ValueError(
                     f"{part.path}: the partition {value!r} of {self.describe(column)} is not "

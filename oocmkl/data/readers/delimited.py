@@ -22,7 +22,13 @@ from oocmkl.data.read_context import ReadContext, arrow
 from oocmkl.data.readers import text
 from oocmkl.data.readers.arrow_columns import coded, floats, taken
 from oocmkl.data.readers.dialect import Dialect, sniff
-from oocmkl.data.readers.kinds import JUDGED_VALUES, CellReader, are_codes, kind_of_cells
+from oocmkl.data.readers.kinds import (
+    JUDGED_VALUES,
+    CellReader,
+    are_clocks,
+    are_codes,
+    kind_of_cells,
+)
 from oocmkl.data.readers.sheet import Sheet
 from oocmkl.data.readers.strings import UNDECIDED, StringCoder
 from oocmkl.data.readers.syntax import DELIMITERS, Row, squeeze
@@ -157,7 +163,7 @@ class DelimitedSheet(Sheet):
 
     def value_reader(self, reader: CellReader, column: int, kind: Kind) -> Callable[[str], float]:
         """The function that reads the cells of a column of numbers or dates."""
-        return reader.number if kind is Kind.NUMBER else reader.date
+        return reader.of_kind(kind)
 
     def fault(self, line: int, cell: str, value: float, selection: Selection, place: int) -> str:
         """The message for a cell that is missing (NaN) or could not be read (infinity)."""
@@ -174,6 +180,12 @@ class DelimitedSheet(Sheet):
         advice = self.advice.format("".join(hints))
         needed = self._reader(selection, place).expectation(kind, cell)
         return f"{where}: {cell[:40]!r} is not {needed}. {advice}"
+
+    def holds_clocks(self, column: int) -> bool:
+        if column not in self.dialect.clocks and self.dialect.kinds[column] is not None:
+            return False
+        cells = (cell for (cell,) in self.cells([column]) if cell not in self.dialect.missing)
+        return are_clocks(cells)
 
     @cached_property
     def _late_kinds(self) -> dict[int, Kind | None]:

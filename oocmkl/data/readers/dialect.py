@@ -33,6 +33,7 @@ class Dialect:
     header: list[str] | None = None  # as it is written
     # The columns whose first rows settle nothing: they are empty, or hold what may be codes.
     undecided: tuple[int, ...] = ()
+    clocks: tuple[int, ...] = ()  # the columns whose first rows hold times of day
 
     def is_data(self, cells: list[str]) -> bool:
         """Whether a row below the header is no comment, nor the header of a file joined on."""
@@ -81,6 +82,7 @@ def sniff(lines: list[str], request: ReadRequest, report: Report) -> Dialect:
         skip=rows[start].line - 1,
         header=None if header is None else header.cells,
         undecided=first_rows.undecided(rows[start:]),
+        clocks=first_rows.clocks(rows[start:]),
     )
 
 

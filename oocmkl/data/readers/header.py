@@ -7,7 +7,7 @@ from oocmkl.data.cells import Kind, NumberStyle, loosely
 from oocmkl.data.datafile import option
 from oocmkl.data.dates import is_date
 from oocmkl.data.messages import Report
-from oocmkl.data.readers.kinds import DECORATED, kind_of_cells
+from oocmkl.data.readers.kinds import DECORATED, are_clocks, kind_of_cells
 from oocmkl.data.readers.syntax import Row, Syntax
 from oocmkl.data.request import ReadRequest
 
@@ -42,6 +42,11 @@ class FirstRows:
             for column in range(self.width)
             if all(_LONG_DIGITS.fullmatch(cell) for cell in self._column(rows, column))
         )
+
+    def clocks(self, rows: list[Row]) -> tuple[int, ...]:
+        """The columns that hold times of day."""
+        colons = {c for row in rows for c, cell in enumerate(row.cells) if ":" in cell}
+        return tuple(c for c in sorted(colons) if are_clocks(self._column(rows, c)))
 
     def find_header(self, request: ReadRequest, report: Report) -> tuple[Row | None, int]:
         """The header, if there is one, and the place of the first row of data."""

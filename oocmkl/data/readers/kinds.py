@@ -2,12 +2,12 @@
 
 import math
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
 from itertools import islice
 
 from oocmkl.data.cells import BOOLEANS, MISSING, Kind, NumberStyle
-from oocmkl.data.dates import POSIX_FIRST_YEAR, is_date, is_period, read_date
+from oocmkl.data.dates import POSIX_FIRST_YEAR, is_date, is_period, read_clock, read_date
 
 # "$12", "(3.5)", "3.5-", "45%", "1.7 m": meant as numbers, so not to be taken for categories.
 # Dates, versions and IP addresses, such as "04.05.2024", are not among them.
@@ -96,6 +96,13 @@ def kind_of_strings(values: Iterable[str]) -> Kind:
     return kind if kind in (Kind.NUMBER, Kind.DATE) else Kind.TEXT
 
 
+def are_clocks(values: Iterable[str]) -> bool:
+    """Whether the first values are times of day. All must be, as ratios such as 1:20 look alike."""
+    cells = (value for value in islice(values, JUDGED_VALUES) if value and value not in MISSING)
+    hours = map(read_clock, cells)
+    return next(hours, None) is not None and None not in hours
+
+
 class CellReader:
     """Reads stripped cells as floats: NaN for a missing cell, and infinity for a faulty one."""
 
@@ -128,12 +135,24 @@ class CellReader:
         seconds = read_date(cell, self._day_first, self.first_year)
         return math.inf if seconds is None else seconds
 
+    def clock(self, cell: str) -> float:
+        if cell in self._missing:
+            return math.nan
+        hours = read_clock(cell)
+        return math.inf if hours is None else hours
+
+    def of_kind(self, kind: Kind) -> Callable[[str], float]:
+        """The function that reads cells of this kind, which is not text."""
+        return {Kind.NUMBER: self.number, Kind.CLOCK: self.clock}.get(kind, self.date)
+
     def expectation(self, kind: Kind, cell: str) -> str:
         """What a cell that could not be read should have been, for a message."""
         if kind is Kind.NUMBER:
             mark = self._style.decimal
             has_other_mark = re.fullmatch(rf"[-+]?\d*(?![{mark}])[.,]\d+", cell) is not None
             return "a plain, finite number" + f" with the decimal mark {mark!r}" * has_other_mark
+        if kind is Kind.CLOCK:
+            return "a time of day"
         if not is_date(cell):
             return "a date"
         if self._day_first is None:

@@ -43,7 +43,7 @@ class TableReader:
 
     def __init__(self, request: ReadRequest, sheet: Sheet, context: ReadContext) -> None:
         self.sheet, self.n_rows = sheet, sheet.n_rows
-        self._selection, table = select(request, sheet, context.report)
+        self._selection, table = select(request, sheet, context.report, context.reads_clocks)
         dates = [self._selection.columns[place] for place in table.dates]
         table.day_first = settle_day_first(request, sheet, dates, context)
         columns = dict(zip(table.dates, dates, strict=True))

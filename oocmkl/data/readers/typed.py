@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from oocmkl.data.cells import MISSING, Kind, NumberStyle, category
-from oocmkl.data.readers.kinds import CellReader, kind_of_strings
+from oocmkl.data.readers.kinds import CellReader, are_clocks, kind_of_strings
 from oocmkl.data.readers.sheet import Sheet
 from oocmkl.data.readers.strings import UNDECIDED, StringCoder
 from oocmkl.data.selection import Selection
@@ -80,6 +80,9 @@ class TypedSheet(Sheet):
             return self.declared_kind(column)
         return kind_of_strings(self.filled_cells(column))
 
+    def holds_clocks(self, column: int) -> bool:
+        return self.has_strings(column) and are_clocks(self.filled_cells(column))
+
     def filled_cells(self, column: int) -> Iterator[str]:
         """The first cells that are not empty, however far down they begin."""
         coded = (self._words(cells, column) for cells in self.batches(column))
@@ -115,7 +118,7 @@ class TypedSheet(Sheet):
         reader = CellReader(
             NumberStyle(), marks, selection.day_first, selection.first_years.get(place)
         )
-        read = reader.number if kind is Kind.NUMBER else reader.date
+        read = reader.of_kind(kind)
         values = np.array([*map(read, words), np.nan])[places]
         if (unread := np.isinf(values)).any():
             word = words[places[unread.argmax()]]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -32,10 +32,13 @@ LEAST_TASK_MEMORY, MOST_TASK_MEMORY = 4 << 20, 128 << 20
 RowBlock = tuple[int, int, list[list[tuple[int, Any]]]]
 
 
-def open_remote_inputs(X: Any, y: Any, weights: Any, context: Context) -> tuple[Any, Any, Any]:
+def open_remote_inputs(
+    X: Any, y: Any, weights: Any, context: Context, reads_clocks: bool = True
+) -> tuple[Any, Any, Any]:
     """With a cluster, tables and their columns in a form that this process need not read."""
     weights = remote_column(weights, context.check)
-    X = open_remote(X, y is None, context.workdir, ReadContext.of(context), weights)
+    reading = replace(ReadContext.of(context), reads_clocks=reads_clocks)
+    X = open_remote(X, y is None, context.workdir, reading, weights)
     return X, remote_column(y, context.check), weights
 
 
