@@ -33,12 +33,8 @@ def main() -> None:
 @data_options.labelled_data
 @shared.one_point
 @shared.problem
-@option(
-    "--calibrate",
-    "--probability",
-    is_flag=True,
-    help="Learn probabilities too, from up to five more fits.",
-)
+@shared.calibrate
+@shared.grouping
 @option("--warm-start", type=EXISTING, metavar="MODEL", help="Start from this earlier model.")
 @shared.validation
 @shared.workdir
@@ -56,6 +52,7 @@ def train(**options: Any) -> None:
     \b
       oocmkl train sales.csv --label sold --out sales.mkl
       oocmkl train sales.csv -k auto -C auto --calibrate --out sales.mkl
+      oocmkl train visits.csv --group patient --calibrate --out visits.mkl
       oocmkl train rows.svm -k rbf -k polynomial:degree=3 -p 1 -C 10 --out rows.mkl
       oocmkl train large.parquet -k binned --out large.mkl
       oocmkl train big.csv.gz --memory 1GiB --workdir run --out big.mkl
@@ -145,8 +142,8 @@ def inspect(**options: Any) -> None:
 def importance(**options: Any) -> None:
     """Measure the score that is lost without each view.
 
-    To permute, DATA must be rows that training did not see. --method drop holds rows out itself,
-    so give it all that you have. Low and high bound a 95% interval.
+    Given the training rows, or --method drop, it holds rows out itself and fits again.
+    Low and high bound a 95% interval.
     """
     from oocmkl.cli import inspecting
 
@@ -156,6 +153,7 @@ def importance(**options: Any) -> None:
 @main.command()
 @argument("model", type=EXISTING)
 @option("--row", type=click.IntRange(0), multiple=True, default=[0], help="From 0. Repeatable.")
+@shared.contributions_by
 @data_options.data
 @shared.kernels_again
 @shared.resources
@@ -191,6 +189,8 @@ def kernel_matrix(**options: Any) -> None:
 @data_options.labelled_data
 @shared.one_point
 @shared.problem
+@shared.calibrate
+@shared.grouping
 @shared.workdir
 @shared.as_json
 def plan(**options: Any) -> None:
@@ -274,6 +274,7 @@ def plot_importance(out: Path, **options: Any) -> None:
 @argument("model", type=EXISTING)
 @picture
 @option("--row", type=click.IntRange(0), default=0, help="From 0, the default.")
+@shared.contributions_by
 @shared.task
 @data_options.data
 @shared.kernels_again

@@ -49,7 +49,8 @@ reading = together(
         "--id",
         metavar="COLUMN",
         multiple=True,
-        help="Not a feature; predict copies it to its output. With views, one for each.",
+        help="Not a feature; predict copies it to its output. If it repeats, it is the --group. "
+        "With views, one for each.",
     ),
     option("--ignore", metavar="COLUMN", multiple=True, help="Leave a column out. Repeatable."),
     option("--categorical", metavar="COLUMN", multiple=True, help="Read it as text. Repeatable."),

@@ -113,7 +113,7 @@ problem = together(
     option(
         "--task",
         type=click.Choice(["classification", "regression", "one-class"]),
-        help="Default: regression if the labels are plainly continuous.",
+        help="Default: regression if the labels are measurements, such as ages or counts.",
     ),
     _kernels(
         "rbf, laplacian, chi-squared, polynomial, linear or precomputed, with settings as in "
@@ -146,12 +146,23 @@ problem = together(
     resources,
 )
 
-_COST, _NORM = "The cost of errors.", "The weights' norm, from 1 (few kernels) to inf (all alike)."
+_COST = "The cost of errors. Default: chosen with the kernels, or else 1 or the targets' spread."
+_NORM = "The weights' norm, from 1 (few kernels) to inf (all alike)."
 
 scoring = option(
     "--scoring",
     metavar="NAME",
-    help="A scikit-learn scorer, such as roc_auc. Default: R², or accuracy by the class weights.",
+    help="A scikit-learn scorer, such as roc_auc. Default: R², or the log loss.",
+)
+
+
+def _by_part(text: str) -> Callable:
+    choices = click.Choice(["view", "kernel", "column"])
+    return option("--by", type=choices, default="view", help=text)
+
+
+contributions_by = _by_part(
+    "A part for each view (default; columns if there is none), kernel name or column."
 )
 
 importance = together(
@@ -161,6 +172,8 @@ importance = together(
         default="permute",
         help="Shuffle the view's rows (default), or cross-validate without the view.",
     ),
+    _by_part("Measure each view (default), each name among the kernels, or each column."),
+    option("--group", metavar="COLUMN", help="Rows with one value here are held out together."),
     scoring,
     kernels_again,
     resources,
@@ -194,6 +207,27 @@ validation = together(
     option("--validation-label-file", type=EXISTING, help="Their labels, if those are apart."),
 )
 
+grouping = together(
+    option(
+        "--group",
+        metavar="COLUMN",
+        help="Rows with one value here are held out together, and it is no feature. "
+        "Default: the --id, if that repeats.",
+    ),
+    option(
+        "--time",
+        metavar="COLUMN",
+        help="Wherever rows are held out, train on earlier ones. It is a feature unless ignored.",
+    ),
+)
+
+calibrate = option(
+    "--calibrate",
+    "--probability",
+    is_flag=True,
+    help="Learn probabilities too, from up to five more fits.",
+)
+
 folds = together(
     option("--folds", type=click.IntRange(2, 1000), help="Default: 5."),
     option(
@@ -202,8 +236,12 @@ folds = together(
         metavar="SHARE",
         help="In place of folds: hold out this share of the rows once.",
     ),
-    option("--group", metavar="COLUMN", help="Rows with one value here are held out together."),
-    option("--time", metavar="COLUMN", help="Train on earlier rows, and score on later ones."),
+    option(
+        "--shuffle",
+        is_flag=True,
+        help="Hold out random rows. Default: stretches of consecutive rows of each class.",
+    ),
+    grouping,
 )
 
 running = together(

@@ -2,35 +2,30 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import click
 import numpy as np
 
 from oocmkl.cli import specs
-from oocmkl.cli.inputs import labelled_input, labelled_rows, labelled_stack
+from oocmkl.cli.grouping import grouped_input
+from oocmkl.cli.inputs import labelled_rows, labelled_stack
 from oocmkl.cli.options import Options, flag_name, flag_values, numbers, specified
-from oocmkl.cli.process import note
+from oocmkl.cli.task_inference import is_regression
 from oocmkl.estimators.classifier import Classifier
 from oocmkl.estimators.one_class import OneClass
 from oocmkl.estimators.regressor import Regressor
+from oocmkl.migrations.defaults import DEFAULTS_FOLDER, began_without
 from oocmkl.model_selection.samples import Labelled
 from oocmkl.training.settings import LOSSES
-
-# Whole numbers pass for classes if there are up to FEW of them, or up to MANY with ROWS_EACH rows.
-FEW_CLASSES, MANY_CLASSES, ROWS_EACH = 20, 100, 3
-
-# The labels of a larger file are judged by a sample, since all of them may not fit in memory.
-MOST_LABELS_EXAMINED = 1_000_000
 
 # Parameters whose flags are written by hand, and whose values need no more parsing.
 _PARSED_BY_CLICK = ("C", "p", "n_centers", "loss", "scoring", "class_weight", "random_state")
 
 
 @contextmanager
-def open_problem(
-    options: Options, many_fits: bool = False, side_columns: tuple[str, ...] = ()
-) -> Iterator[tuple[Any, Labelled]]:
+def open_problem(options: Options, many_fits: bool = False) -> Iterator[tuple[Any, Labelled]]:
     """An unfitted estimator and its data, with the cluster in use if there is one.
 
     The labels may decide between a classifier and a regressor, so a provisional estimator checks
@@ -39,15 +34,24 @@ def open_problem(
     parameters, one_class = _parameters(options), is_one_class(options)
     estimator = _one_class(options, parameters) if one_class else _provisional(parameters)
     estimator.check_parameters()
-    source = labelled_input(options, options["precomputed"], side_columns)
+    released_job = is_released_job(options)
     with ExitStack() as stack:
+        grouped = stack.enter_context(grouped_input(options, released_job))
         if options.get("scheduler"):
             stack.enter_context(_client(options["scheduler"]))
         if options["precomputed"]:
-            data = labelled_stack(source, labelled=not one_class)
+            data = labelled_stack(grouped.source, labelled=not one_class)
         else:
-            data = labelled_rows(stack.enter_context(estimator.opened(source, many_fits)))
-        yield estimator if one_class else _supervised(options["task"], parameters, data.y), data
+            opened = stack.enter_context(estimator.opened(grouped.source, many_fits))
+            data = replace(labelled_rows(opened), groups=grouped.groups(opened))
+        if not one_class:
+            estimator = _supervised(options["task"], parameters, data, released_job)
+        yield estimator, data
+
+
+def is_released_job(options: Options) -> bool:
+    """Whether the workdir holds a job of an earlier release, which keeps its folds and its task."""
+    return began_without(options["workdir"], DEFAULTS_FOLDER)
 
 
 def is_one_class(options: Options) -> bool:
@@ -101,9 +105,11 @@ def _provisional(parameters: Options) -> Any:
     return kind(**{name: value for name, value in parameters.items() if name not in waiting})
 
 
-def _supervised(task: str | None, parameters: Options, y: np.ndarray) -> Classifier | Regressor:
+def _supervised(
+    task: str | None, parameters: Options, data: Labelled, released_job: bool
+) -> Classifier | Regressor:
     """The estimator that the flags call for or, if they suit both, the one that the labels do."""
-    several, loss = y.ndim > 1, parameters.get("loss")
+    several, loss = data.y.ndim > 1, parameters.get("loss")
     for_classes = (
         task == "classification"
         or _not_taken_by(Regressor, parameters)
@@ -122,29 +128,10 @@ def _supervised(task: str | None, parameters: Options, y: np.ndarray) -> Classif
             "and --calibrate are for classification only, as is --shared-weights with one label; "
             "and --loss must suit the task."
         )
-    if for_numbers:
+    if for_numbers or (not for_classes and is_regression(data, released_job)):
         return Regressor(**parameters)
-    if not for_classes and is_continuous(y):
-        note(
-            "The labels are continuous, so this is regression. "
-            "--task classification overrides that."
-        )
-        return Regressor(**parameters)
-    class_weight = _class_weight(parameters.get("class_weight", ()), y)
+    class_weight = _class_weight(parameters.get("class_weight", ()), data.y)
     return Classifier(**parameters | {"class_weight": class_weight})
-
-
-def is_continuous(y: np.ndarray) -> bool:
-    """Whether labels are plainly measurements, and neither classes nor identifiers."""
-    if y.dtype.kind not in "iu":
-        return y.dtype.kind == "f"
-    is_local = isinstance(y, np.ndarray)  # Otherwise a stride would read all of a cluster's table.
-    y = y[:: 1 + len(y) // MOST_LABELS_EXAMINED] if is_local else y[:MOST_LABELS_EXAMINED]
-    values = np.unique(y)
-    if len(values) <= np.clip(len(y) // ROWS_EACH, FEW_CLASSES, MANY_CLASSES):
-        return False
-    numbered = int(values[-1]) - int(values[0]) + 1 == len(values)
-    return not numbered and not len(values) == len(y) > MANY_CLASSES
 
 
 def _class_weight(flags: tuple[str, ...], y: np.ndarray) -> Any:

@@ -30,7 +30,7 @@ def train(options: Options) -> None:
         if options["max_time"] is not None:
             estimator.max_time = max(started + options["max_time"] - time.monotonic(), 0.0)
         with noting_signals() as signalled:
-            for _ in estimator.fit_in_stages(data.X, data.y, data.weights, held):
+            for _ in estimator.fit_in_stages(data.X, data.y, data.weights, held, data.groups):
                 estimator.save(out if estimator.is_finished else partial)
             if finished := estimator.is_finished:
                 partial.unlink(missing_ok=True)

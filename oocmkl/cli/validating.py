@@ -9,12 +9,13 @@ import click
 from oocmkl.cli.inputs import held_out_rows, with_files
 from oocmkl.cli.options import Options, specified
 from oocmkl.cli.output import show
-from oocmkl.cli.problem import is_one_class, open_problem
-from oocmkl.cli.process import note, resumable_if
+from oocmkl.cli.problem import is_one_class, is_released_job, open_problem
+from oocmkl.cli.process import resumable_if
 from oocmkl.estimators.classifier import Classifier
 from oocmkl.model_selection import folds
 from oocmkl.model_selection.samples import Labelled
 from oocmkl.storage.arrays.matrices import open_matrix
+from oocmkl.training.prepare.grouping import Times
 
 DEFAULT_FOLDS = 5
 
@@ -24,19 +25,22 @@ def cross_validate(options: Options) -> None:
         raise click.UsageError(
             "One class has no labels to score. Train it, and evaluate rows labelled 1 and -1."
         )
-    for one, other in ("folds", "holdout"), ("group", "time"):
+    options = options | {"shuffle": options["shuffle"] or None}
+    for one, other in ("folds", "holdout"), ("shuffle", "group"), ("shuffle", "time"):
         if len(specified(options, one, other)) > 1:
             raise click.UsageError(f"Give --{one} or --{other}, not both.")
     if (costs := options["costs"]) == "auto":
         options, costs = options | {"C": "auto"}, None
-    side_columns = tuple(specified(options, "group", "time").values())
+    released_job = is_released_job(options)
     with (
         resumable_if(options["workdir"] is not None),
-        open_problem(options, many_fits=True, side_columns=side_columns) as (estimator, data),
+        open_problem(options, many_fits=True) as (estimator, data),
     ):
-        chosen = _folds(options, data, isinstance(estimator, Classifier))
+        shuffle = options["shuffle"] or released_job
+        chosen = _folds(options, data, isinstance(estimator, Classifier), shuffle)
+        inner_groups = None if released_job else data.groups
         results = estimator.cross_validate(
-            data.X, data.y, data.weights, chosen, costs, options["norms"]
+            data.X, data.y, data.weights, chosen, costs, options["norms"], inner_groups
         )
     score = next(name for name in results[0] if name not in ("C", "p"))
     best = max(results, key=lambda result: result[score])
@@ -44,20 +48,20 @@ def cross_validate(options: Options) -> None:
     show(report | {"results": results}, options["as_json"])
 
 
-def _folds(options: Options, rows: Labelled, classify: bool) -> list[folds.Fold]:
+def _folds(options: Options, rows: Labelled, classify: bool, shuffle: bool) -> list[folds.Fold]:
     count, share = options["folds"] or DEFAULT_FOLDS, options["holdout"]
     seed = options["random_state"]
-    for column in specified(options, "group", "time").values():
-        note(f"{column!r} makes the folds, and is no feature. Give train --ignore to match.")
-    if options["group"] is not None:
-        return folds.by_group(rows, rows.X.side_columns[options["group"]], count, share, seed)
-    if options["time"] is not None:
-        if (times := rows.X.side_columns[options["time"]]).dtype.kind not in "iuf":
-            raise ValueError(f"--time needs numbers or dates, but {options['time']!r} holds text.")
-        return folds.by_time(rows, times, count, share)
-    if share is not None:
+    if isinstance(rows.groups, Times):
+        return folds.by_time(rows, rows.groups.values, count, share)
+    if rows.groups is not None:
+        return folds.by_group(rows, rows.groups, count, share, seed)
+    if share is not None and shuffle:
         return folds.hold_out(rows, classify, share, seed)
-    return folds.shuffled(rows, classify, count, seed)
+    if share is not None:
+        return folds.hold_out_stretches(rows, classify, share)
+    if shuffle:
+        return folds.shuffled(rows, classify, count, seed)
+    return folds.in_stretches(rows, classify, count)
 
 
 @contextmanager

@@ -88,7 +88,7 @@ class Estimator(ModelAttributes, RunParameters, ModelParameters):
         BOOLEAN,
         "Start the next `fit` from this model, after rows were added at the end or a parameter "
         "changed. It solves the same problem as a new fit. "
-        'With kernels="binned" it keeps the model\'s kernels, and spares the search.',
+        'With kernels=None or "binned" it keeps the model\'s kernels, and spares the search.',
     )
 
     @classmethod
@@ -155,7 +155,9 @@ class Estimator(ModelAttributes, RunParameters, ModelParameters):
         """Fit, with a pause each time that there is a better model to keep."""
         settings, start = self._settings(), None
         if self.warm_start and hasattr(self, "_model"):
-            start = self._model, replace(settings, C=self._trained_with.C or settings.C)
+            C, epsilon = self._trained_with
+            earlier = replace(settings, C=C or settings.C, epsilon=epsilon or settings.epsilon)
+            start = self._model, earlier
         if self._is_plain_fit() and groups is None:
             model, settings = fit_automatically(X, y, sample_weight, settings, start)
             self._adopt(model, settings.to_json())
@@ -189,7 +191,7 @@ class Estimator(ModelAttributes, RunParameters, ModelParameters):
 
         A pickle holds the attributes that are set here, so all but the model are plain data.
         """
-        self._model, self._parameters = model.without_stack(self.memory, self.n_jobs), parameters
+        self._model, self._parameters = model.without_stack(), parameters
         outcome, n_tasks = model.outcome, len(model.intercept)
         self._profile = outcome.profile
         weights = np.broadcast_to(model.weights, (n_tasks, model.weights.shape[1]))
@@ -235,14 +237,14 @@ class Estimator(ModelAttributes, RunParameters, ModelParameters):
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        """For each column of X, the summed weight of the kernels that read it."""
+        """For each column of X, how much the decision function depends on it."""
         if self.fitted_model.stack_width is not None:
             raise AttributeError("A stack of kernels has no features. See kernel_weights_.")
         return self._model.importances()
 
     def plan(self, X: Any, y: Any = None) -> Plan:
         """What `fit` would do and need, worked out from a sample. Print it."""
-        return plan(X, y, self._settings())
+        return plan(X, y, self._settings(), self._tuning())
 
     def bin_indices(self, X: Any) -> np.ndarray:
         """With binned kernels: each row's place in each kernel's `bin_coef_`, or -1 for none."""

@@ -25,6 +25,7 @@ from oocmkl.runtime.cluster import active_client
 from oocmkl.storage.checkpoint import store_folder
 from oocmkl.storage.rows.views import Subset
 from oocmkl.tasks import coding_for
+from oocmkl.training.balanced import with_balanced_cost
 from oocmkl.training.fit import fit, job_context
 from oocmkl.training.job.fingerprints import digest
 from oocmkl.training.job.trainer import Start, Trainer
@@ -287,6 +288,9 @@ def open_study(
             inputs, settings = open_inputs(X, y, weights, settings, context)
             inputs = with_groups(inputs, X, groups)
             survey = survey_of(inputs, settings, context)
+            is_open = chooses_method(inputs, settings, context.workdir) or learns_kernels(settings)
+            if not is_open:  # Otherwise the choice of kernels sets C.
+                settings = with_balanced_cost(settings, survey.labels)
             yield Study(
                 survey=survey,
                 data=Labelled.of(survey, RowArrays(partial(context.folder, "spill"))),
@@ -298,8 +302,7 @@ def open_study(
                 if settings.max_time is None
                 else context.started + settings.max_time,
                 seed=_fold_seed(settings),
-                auto_kernels=chooses_method(inputs, settings, context.workdir)
-                or learns_kernels(settings),
+                auto_kernels=is_open,
             )
 
 

@@ -14,10 +14,11 @@ from oocmkl.model_selection.extras import keeping_extras
 from oocmkl.model_selection.folds import ENOUGH_ROWS, Split, Validation
 from oocmkl.model_selection.journal import cost_of_job, refuse_another_job
 from oocmkl.model_selection.samples import Labelled
-from oocmkl.model_selection.search import choose_cost
+from oocmkl.model_selection.search import choose_cost, with_inner_fits
 from oocmkl.model_selection.study import Study, Unfinished, is_unfinished, open_study
 from oocmkl.training.forecast import Plan, plan_of
 from oocmkl.training.job.trainer import Start
+from oocmkl.training.methods import learns_kernels
 from oocmkl.training.opening import open_inputs
 from oocmkl.training.settings import Settings
 
@@ -67,7 +68,8 @@ def train(
         if search is not None and len(folds[0].held_out(study.data, ENOUGH_ROWS).y) == ENOUGH_ROWS:
             # Another budget scores another sample, which must not cost the fit that has begun.
             begun = cost_of_job(study)
-            study = study.with_settings(C=begun) if begun in search["C"] else study
+            if isinstance(begun, list) or begun in search["C"]:
+                study = study.with_settings(C=begun)
         with keeping_extras(settings.workdir, search, tuning.probability) as keep_calibration:
             study, model = study.chosen_and_fitted(start)
             model = replace(model, search=search)
@@ -118,14 +120,17 @@ def for_costs(settings: Settings, costs: Any) -> Settings:
     return settings if costs is None else replace(settings, open_cost=False)
 
 
-def plan(X: Any, y: Any, settings: Settings) -> Plan:
-    """The plan of one fit, with the kernels that `train` would try first."""
+def plan(X: Any, y: Any, settings: Settings, tuning: Tuning) -> Plan:
+    """The plan of all the fits of `train`, with the kernels that it would try first."""
     with open_context(settings.memory, settings.n_jobs) as context:
         inputs, settings = open_inputs(X, y, None, settings, context)
-        if settings.chooses_kernels or chooses_method(inputs, settings, None):
+        began = context.elapsed
+        if learns_kernels(settings) or chooses_method(inputs, settings, None):
             survey, settings, _ = choose(inputs, settings, context, Effort.NONE)
             inputs = survey.inputs
-        return plan_of(inputs, settings, context)
+        choice_seconds = context.elapsed - began
+        one_fit = plan_of(inputs, settings, context)
+        return with_inner_fits(one_fit, tuning.choose_cost, tuning.probability, choice_seconds)
 
 
 def with_cost(
@@ -137,4 +142,4 @@ def with_cost(
     # The journal of a released job is of folds that share the final fit's kernels.
     searched = replace(study, auto_kernels=False) if study.settings.released_job else study
     cost, search = choose_cost(searched, folds, tuning.scoring)
-    return study.with_settings(C=cost), search
+    return study.with_settings(C=cost, open_cost=False), search

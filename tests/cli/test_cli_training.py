@@ -12,7 +12,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import scale
 
 from oocmkl import load
-from oocmkl.cli.problem import is_continuous
+from oocmkl.cli.task_inference import is_continuous
 from oocmkl.kernels import RBF, ChiSquared, Laplacian, Linear, Polynomial, Precomputed
 from oocmkl.regularizers import L1, ElasticNet, LogDet
 from tests.plain import MKLClassifier, MKLRegressor

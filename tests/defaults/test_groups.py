@@ -17,7 +17,7 @@ from oocmkl.training.binned.rows import NUMBER, TRAILER
 from oocmkl.training.binned.splits import FOLDS, Splitter
 from oocmkl.training.prepare.grouping import Times
 
-NARROW = {"kernels": [RBF(2.0)], "C": "auto", "n_jobs": 1}
+NARROW = {"kernels": [RBF(2.0)], "C": "auto", "n_jobs": 1, "normalize": "variance"}
 
 
 def visits(n_patients=23, shuffled=True):
@@ -53,8 +53,12 @@ def test_a_file_in_its_natural_order_needs_no_groups():
 def test_groups_keep_probabilities_modest():
     X, y, groups = visits(40)
     model = MKLClassifier([RBF(2.0)], C=10, probability=True, n_jobs=1)
-    assert model.fit(X, y > 0).predict_proba(X).max(axis=1).mean() > 0.9
-    assert model.fit(X, y > 0, groups=groups).predict_proba(X).max(axis=1).mean() < 0.8
+    new = np.random.default_rng(1).normal(size=(200, 4))
+    leaky, honest = (
+        abs(model.fit(X, y > 0, groups=each).predict_proba(new) - 0.5).mean()
+        for each in (None, groups)
+    )
+    assert honest < 0.6 * leaky
 
 
 def test_groups_are_joined_by_row_names_and_routed():
