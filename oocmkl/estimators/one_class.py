@@ -36,13 +36,18 @@ class OneClass(Explaining, OneClassParameters):
                 return replace(settings, nu=RELEASED_NU)
         return settings
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Learn the kernel weights and the region that holds most rows. y is ignored."""
-        return super().fit(X, None, sample_weight)
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Learn the kernel weights and the region that holds most rows. y is ignored.
 
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        With `groups`, such as each row's patient, `nu` holds for the rows of new groups.
+        """
+        return super().fit(X, None, sample_weight, groups=groups)
+
+    def fit_predict(
+        self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
+    ) -> Any:
         """`fit`, and then `predict` on the same rows."""
-        return self.fit(X, y, sample_weight).predict(X)
+        return self.fit(X, y, sample_weight, groups).predict(X)
 
     def decision_function(self, X: Any) -> Any:
         """Positive inside the region, and negative for an outlier."""

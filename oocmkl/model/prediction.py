@@ -17,7 +17,7 @@ from oocmkl.model.base import FIXED_MEMORY, Model
 from oocmkl.model.description import row_numbers
 from oocmkl.model.lazy import ChunkPredictor, map_chunks
 from oocmkl.model.learned_kernel import symmetrized
-from oocmkl.model.unusual_rows import decision_values, without_corrections
+from oocmkl.model.unusual_rows import corrections, decision_values, without_corrections
 from oocmkl.runtime.budget import require_memory
 from oocmkl.storage.arrays.sources import Source, as_source
 
@@ -64,6 +64,10 @@ class OpenRows:
         names, view_of = self.model.kernel_groups("kernel" if self.stack_width else "view")
         parts = self.model.contributions(self.data, self._working_context(), view_of)
         return dict(zip(names, parts, strict=True))
+
+    def corrections(self) -> dict[str, np.ndarray]:
+        """The part that no kernel has, if rows lack a view or have an unseen category."""
+        return corrections(self.model, self.data, self._working_context())
 
     def kernel_matrix(self, weights: np.ndarray, other: "OpenRows | None" = None) -> np.ndarray:
         """The learned kernel between these rows and `other`, or these rows themselves.

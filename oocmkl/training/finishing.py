@@ -55,11 +55,13 @@ def saved_auxiliary_arrays(workdir: Any) -> Arrays:
 def finished(model: Model, auxiliary: Arrays, nu: float | None, context: Context) -> Model:
     if not auxiliary:
         return model
+    kept = dict(auxiliary)
+    groups = kept.pop(names.GROUPS, None)
     if nu is not None and isinstance(model, KernelModel) and model.stack_width is None:
         with context.unstoppable():
             n_rows, total = auxiliary[names.TOTALS]
-            model = with_held_out_threshold(model, nu, int(n_rows), float(total), context)
-    return replace(model, auxiliary=auxiliary)
+            model = with_held_out_threshold(model, nu, int(n_rows), float(total), groups, context)
+    return replace(model, auxiliary=kept)
 
 
 def _totals(trainer: KernelTrainer) -> dict[str, np.ndarray]:
@@ -88,7 +90,12 @@ def _about_one_class(trainer: KernelTrainer) -> dict[str, np.ndarray]:
         # Good and Turing: new rows have unseen values as often as training rows have unique ones.
         if is_one_hot and shares[shares * n < 1.5].sum() <= trainer.settings.nu / 2:
             ranges.append([features[0], features[-1] + 1])
-    return _totals(trainer) | ({names.CATEGORIES: np.array(ranges)} if ranges else {})
+    arrays = _totals(trainer) | ({names.CATEGORIES: np.array(ranges)} if ranges else {})
+    if (groups := trainer.survey.inputs.groups) is not None:
+        distinct, numbers = np.unique(groups, return_inverse=True)
+        if 1 < len(distinct) < len(numbers):
+            arrays[names.GROUPS] = numbers
+    return arrays
 
 
 def _sample_of_views(trainer: KernelTrainer) -> dict[str, np.ndarray]:

@@ -31,14 +31,22 @@ RIDGE = 1e-5
 
 
 def with_held_out_threshold(
-    model: KernelModel, nu: float, n_rows: int, total_weight: float, context: Context
+    model: KernelModel,
+    nu: float,
+    n_rows: int,
+    total_weight: float,
+    groups: np.ndarray | None,
+    context: Context,
 ) -> KernelModel:
-    """The model with another intercept. Its outcome remains that of the solved problem."""
+    """The model with another intercept. Its outcome remains that of the solved problem.
+
+    With `groups`, a number for each training row, a row is left out with all of its group.
+    """
     beta, border = model.coefficients[0], -float(model.intercept[0])
     if not (len(beta) and border > 0 and model.weights.any()):
         return model
     probes = np.sort(np.random.default_rng(0).permutation(len(beta))[:MOST_PROBES])
-    scores, is_free = _leave_one_out(model, probes, n_rows, context)
+    scores, is_free = _leave_one_out(model, probes, n_rows, groups, context)
     # A coefficient at its bound is its row's weight.
     weights = np.where(is_free, np.maximum(beta[probes], total_weight / n_rows), beta[probes])
     order = np.argsort(scores)
@@ -51,7 +59,7 @@ def with_held_out_threshold(
 
 
 def _leave_one_out(
-    model: KernelModel, probes: np.ndarray, n_rows: int, context: Context
+    model: KernelModel, probes: np.ndarray, n_rows: int, groups: np.ndarray | None, context: Context
 ) -> tuple[np.ndarray, np.ndarray]:
     """These support vectors' scores had each been left out, and a mask of the free ones."""
     vectors, beta, memory = model.vectors, model.coefficients, context.memory // 8
@@ -66,7 +74,7 @@ def _leave_one_out(
 
     # The part of a row's own term that the free support vectors would make up for.
     regained = np.zeros(len(probes))
-    if len(free):
+    if len(free) and groups is None:
         K = among.block(free, free)[0].astype(float)
         inverse = np.linalg.inv(K + RIDGE * (diagonal.max() or 1.0) * np.eye(len(free)))
         for span in spans(len(probes), ROWS_AT_ONCE):
@@ -74,13 +82,16 @@ def _leave_one_out(
             regained[span] = (k * (inverse @ k)).sum(axis=0)
         regained[places] = diagonal[places] - 1 / inverse.diagonal()
 
-    others = np.empty(len(probes))
+    others, group_of = np.empty(len(probes)), every if groups is None else groups[model.support]
     for span in spans(len(probes), int(np.clip(memory // (64 * vectors.row_bytes + 1), 1, 512))):
         rows = MemoryRows(_as_if_new(vectors.take(probes[span]), model, n_rows))
         matrix = KernelMatrix(evaluator, Workspace(rows, vectors, context.workers, memory))
         index = np.arange(rows.shape[0])
-        own_terms = matrix.block(index, probes[span])[0].diagonal() * beta[0, probes[span]]
-        others[span] = matrix.apply(index, every, beta)[0, 0] - own_terms
+        others[span], left_out = matrix.apply(index, every, beta)[0, 0], group_of[probes[span]]
+        related = np.flatnonzero(np.isin(group_of, left_out))
+        for some in (related[part] for part in spans(len(related), ROWS_AT_ONCE)):
+            K = matrix.block(index, some)[0] * (group_of[some, None] == left_out)
+            others[span] -= beta[0, some] @ K
     return others + beta[0, probes] * np.clip(regained, 0, diagonal), is_free
 
 
