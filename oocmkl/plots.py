@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from oocmkl.model.contributions import BASELINE
+
 try:
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator, PercentFormatter
@@ -68,12 +70,20 @@ def plot_importance(importance: Mapping[str, Any], *, top: int = 20) -> Figure:
 
 
 def plot_contributions(
-    estimator: Any, X: Any, *, row: int = 0, task: int | None = None, top: int = 20
+    estimator: Any,
+    X: Any,
+    *,
+    row: int = 0,
+    task: int | None = None,
+    top: int = 20,
+    by: str = "view",
 ) -> Figure:
     """What each view adds to one row's decision value: by default, that of the winning task."""
-    by_view = estimator.row_contributions(X, [row])
+    by_view = estimator.row_contributions(X, [row], by)
+    base_name = "baseline" if BASELINE in by_view else "intercept"
+    base = estimator.intercept_ + by_view.pop(BASELINE, [0])[0]
     parts = np.array([part[0] for part in by_view.values()])
-    totals = parts.sum(axis=0) + estimator.intercept_
+    totals = parts.sum(axis=0) + base
     task = int(totals.argmax()) if task is None else task
     if not 0 <= task < len(totals):
         raise ValueError(f"task must be None or from 0 to {len(totals) - 1}, not {task!r}.")
@@ -81,7 +91,7 @@ def plot_contributions(
     bars = [(names[k], parts[k, task]) for k in shown]
     if rest := len(names) - len(shown):
         bars.append((f"{rest:,} more", np.delete(parts[:, task], shown).sum()))
-    labels, values = zip(*bars, ("intercept", estimator.intercept_[task]), strict=True)
+    labels, values = zip(*bars, (base_name, base[task]), strict=True)
     figure = _figure(1.6 + 0.28 * len(values))
     axes = figure.subplots()
     colours = [*("C0" if value > 0 else "C1" for value in values[:-1]), "lightgrey"]

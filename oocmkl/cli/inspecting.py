@@ -1,14 +1,21 @@
 """The commands that show what a model has learned."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from oocmkl.cli.inputs import held_out_rows, with_files
+from oocmkl.cli.inputs import (
+    labelled_input,
+    labelled_rows,
+    labelled_stack,
+    with_files,
+)
 from oocmkl.cli.models import files_for, json_labels, load_model, summary, takes_stack
 from oocmkl.cli.options import Options
 from oocmkl.cli.output import check_writable, show
 from oocmkl.cli.prediction_files import FORMAT_SUFFIXES
+from oocmkl.data.input import open_held_out
 from oocmkl.storage.files import replacing
 
 
@@ -26,19 +33,31 @@ def inspect(options: Options) -> None:
     report |= settings | {"probabilities": hasattr(estimator, "predict_proba")}
     if results := getattr(estimator, "cv_results_", None):
         tried = zip(results["param_C"].tolist(), results["mean_test_score"].tolist(), strict=True)
-        report |= {"C": estimator.C_, "search": [{"C": C, "score": score} for C, score in tried]}
+        report |= {
+            "C": np.asarray(estimator.C_).tolist(),
+            "search": [{"C": C, "score": score} for C, score in tried],
+        }
     show(report, as_json)
 
 
 def measure_importance(options: Options) -> dict[str, Any]:
     """Each view's loss of score, with its interval."""
-    estimator = load_model(options)
+    estimator, group = load_model(options), options.get("group")
     estimator.verbose = not options["quiet"]
-    schema = None if takes_stack(estimator) else estimator.fitted_model.schema
-    with held_out_rows(options, schema) as held:
-        return estimator.view_importance(
-            held.X, held.y, options["scoring"], options["method"], sample_weight=held.weights
-        )
+    measure = partial(
+        estimator.view_importance,
+        scoring=options["scoring"],
+        method=options["method"],
+        by=options.get("by", "view"),
+    )
+    source = labelled_input(options, takes_stack(estimator), () if group is None else (group,))
+    if takes_stack(estimator):
+        held = labelled_stack(source)
+        return measure(held.X, held.y, sample_weight=held.weights)
+    schema = estimator.fitted_model.schema
+    with open_held_out(source, schema, options["memory"], options["n_jobs"]) as data:
+        held, groups = labelled_rows(data), None if group is None else data.side_columns[group]
+        return measure(held.X, held.y, groups=groups, sample_weight=held.weights)
 
 
 def importance(options: Options) -> None:
@@ -51,7 +70,9 @@ def importance(options: Options) -> None:
 
 def contributions(options: Options) -> None:
     estimator, rows = load_model(options), sorted(set(options["row"]))
-    parts = estimator.row_contributions(files_for(estimator, options), rows)
+    parts = estimator.row_contributions(
+        files_for(estimator, options), rows, options.get("by", "view")
+    )
     several = len(estimator.intercept_) > 1
     tasks = (
         json_labels(estimator.fitted_model.task_labels())

@@ -72,7 +72,7 @@ def summary(estimator: Any, as_json: bool, by: str = "kernel", top: int | None =
         "kernels": weights.shape[1],
         "kernels_in_use": int(weights.any(axis=0).sum()),
         **({"bins": sum(bins)} if bins else {"support_vectors": len(estimator.support_)}),
-        **({"C": estimator.C_} if hasattr(estimator, "C_") else {}),
+        **({"C": np.asarray(estimator.C_).tolist()} if hasattr(estimator, "C_") else {}),
         "objective": estimator.objective_,
         "duality_gap": estimator.duality_gap_,
         "stop_reason": estimator.stop_reason_,

@@ -46,7 +46,8 @@ def contributions(out: Path, options: Options) -> None:
     _check(out, options)
     estimator = load_model(options)
     X = files_for(estimator, options)
-    _save(plots.plot_contributions(estimator, X, row=options["row"], task=options["task"]), out)
+    row, task, by = options["row"], options["task"], options.get("by", "view")
+    _save(plots.plot_contributions(estimator, X, row=row, task=task, by=by), out)
 
 
 def path(out: Path, options: Options) -> None:

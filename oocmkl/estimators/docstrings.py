@@ -16,7 +16,7 @@ ATTRIBUTES = {
     "kernel_names_": ("list of str", "A name for each base kernel."),
     "kernels_": ("list of kernels", "The kernels that training used."),
     "classes_": ("ndarray of shape (n_classes,)", "The sorted labels."),
-    "C_": ("float", "The C that training used."),
+    "C_": ("float or ndarray", 'The C that training used: with C="auto", one for each target.'),
     "cv_results_": (
         "dict",
         'With C="auto": the held-out scores of each C tried, under the keys of `GridSearchCV`.',
@@ -25,7 +25,7 @@ ATTRIBUTES = {
     "offset_": ("ndarray of shape (1,)", "`score_samples` less `decision_function`."),
     "feature_importances_": (
         "ndarray of shape (n_features_in_,)",
-        "For each column of X, the summed weight of the kernels that read it.",
+        "For each column of X, how much the decision function depends on it.",
     ),
     "objective_": ("float", "The primal objective, summed over tasks."),
     "duality_gap_": (

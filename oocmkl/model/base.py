@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, NotRequired, Self, TypedDict
+from typing import Any, ClassVar, Self, TypedDict
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from oocmkl.kernels.specs import Precomputed
 from oocmkl.migrations.pickles import become_model
 from oocmkl.model import restore_model
 from oocmkl.model.calibration import Calibration, Link, Logistic
+from oocmkl.model.seen_rows import SeenRows
 from oocmkl.model.views import View
 from oocmkl.storage.archive import Streamed
 from oocmkl.storage.arrays.sources import Source
@@ -75,7 +76,6 @@ class SearchRecord(TypedDict):
     C: list[float]
     scores: list[list[float]]  # for each C, the score on each fold
     scoring: Any
-    factors: NotRequired[list[float]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,7 +92,7 @@ class Model(ABC):
     calibration: Calibration | None = None
     search: SearchRecord | None = None
     # The C that a regressor's C=None stood for, where that follows the spread of the targets.
-    default_cost: float | list[float] | None = None
+    default_cost: float | None = None
     # Optional arrays for rows unlike those of training (model/unusual_rows.py).
     auxiliary: Arrays = field(default_factory=dict)
     # Any other entries of a file's "extras". The format promises to carry them unchanged.
@@ -182,6 +182,10 @@ class Model(ABC):
             self, weights=self.weights * kernels, intercept=np.zeros_like(self.intercept)
         )
 
+    def outputs(self, values: np.ndarray) -> np.ndarray:
+        """From each task's values (rows, tasks) to those of `decisions`."""
+        return values
+
     def contributions(self, data: Dataset, context: Context, group_of: np.ndarray) -> np.ndarray:
         """Each group of base kernels' part of the decision values, as (groups, rows, tasks).
 
@@ -198,13 +202,42 @@ class Model(ABC):
         """The estimator's `intercept_`."""
         return np.array(self.intercept)
 
+    def input_parts(self, data: Dataset, context: Context, by: str) -> dict[str, np.ndarray] | None:
+        """`contributions` by "view" or "column". None if the kernels' names are the views."""
+        return None
+
+    def view_shares(self) -> tuple[list[str], np.ndarray | None]:
+        """The names that weights are reported under by view.
+
+        With them comes a matrix (`kernel_views`, names) that shares the weights out, or None if
+        those names serve as they are.
+        """
+        return self.kernel_views()[0], None
+
     @abstractmethod
-    def views(self) -> list[View]:
-        """The parts of the input whose importance can be measured."""
+    def views(self, by: str = "view") -> list[View]:
+        """The parts of the input whose importance can be measured, by "view" or "column"."""
+
+    def parts(self, by: str) -> list[View]:
+        """`views`, or by "kernel" the kernels of each name."""
+        if by != "kernel":
+            return self.views(by)
+        names, name_of = self.kernel_groups("kernel" if self.stack_width else "view")
+        return [
+            View(name, None, np.flatnonzero(name_of == k), True) for k, name in enumerate(names)
+        ]
+
+    @abstractmethod
+    def seen_rows(self) -> SeenRows | None:
+        """Some of the training rows, if the model can recognize any."""
+
+    @abstractmethod
+    def row_digests(self, block: Any) -> np.ndarray:
+        """The digests of rows of `kernel_input`, as `seen_rows` has them."""
 
     @abstractmethod
     def importances(self) -> np.ndarray:
-        """For each input column, the summed weight of the kernels that read it."""
+        """For each input column, how much the decision function depends on it."""
 
     def kernel_input(self, data: Dataset) -> Source:
         """The rows in the form that this model's kernels read."""
@@ -236,6 +269,12 @@ class Model(ABC):
     @abstractmethod
     def format_version(self, parameters: Header) -> int:
         """The oldest version of the file that holds the model and its estimator's parameters."""
+
+    def file_version(self, parameters: Header) -> int:
+        """`format_version`, or a later one where the fields of this base class need it."""
+        # Earlier readers would predict from the decision values.
+        is_weighted = self.calibration is not None and self.calibration.class_weights is not None
+        return max(self.format_version(parameters), 3 if is_weighted else 1)
 
     @abstractmethod
     def _contents(self) -> tuple[Header, dict[str, Any]]:
@@ -299,7 +338,7 @@ class Model(ABC):
         if self.classes is not None:
             arrays["classes"] = self.classes
         specs = [_with_absolute_paths(spec) for spec in self.kernel_specs]
-        return restore_model, (self.format_version({}), header, arrays, specs)
+        return restore_model, (self.file_version({}), header, arrays, specs)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Only the pickles of releases 0.1 and 0.2 hold a model's attributes."""

@@ -19,9 +19,7 @@ KINDS: tuple[type[Model], ...] = (BinnedModel, PairModel, CenterModel, KernelMod
 def write_model(path: Any, model: Model, parameters: Header) -> None:
     """Write a model, with the parameters of its estimator."""
     header, arrays = model.contents()
-    version = model.format_version(parameters)
-    if model.calibration is not None and model.calibration.class_weights is not None:
-        version = max(version, 3)  # Earlier readers would predict from the decision values.
+    version = model.file_version(parameters)
     write_archive(path, KIND, version, header | {"parameters": parameters}, arrays)
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
-from oocmkl.context import Context, log
+from oocmkl.context import Context, log, open_context
 from oocmkl.data import Dataset, Schema
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.compute.evaluation_plan import Traits
@@ -18,13 +18,22 @@ from oocmkl.kernels.matrix import KernelMatrix, Workspace
 from oocmkl.kernels.metrics import CHI_SQUARED, DOT
 from oocmkl.model import description as descriptions
 from oocmkl.model.base import FIXED_MEMORY, Arrays, Header, Model
-from oocmkl.model.contributions import shapley_values
+from oocmkl.model.contributions import parts_by_column, parts_by_view, shapley_values
 from oocmkl.model.description import Description, negative_bin, row_numbers
 from oocmkl.model.learned_kernel import learned_kernel
 from oocmkl.model.scaling import first_where, refuse_non_finite
-from oocmkl.model.views import View, kernel_views, views_of
+from oocmkl.model.seen_rows import SeenRows, row_digests
+from oocmkl.model.sensitivity import sensitivities
+from oocmkl.model.views import (
+    View,
+    are_kinds,
+    columns_by_name,
+    kernel_groups,
+    kernel_views,
+    views_of,
+)
 from oocmkl.runtime.spans import spans
-from oocmkl.storage.arrays.sources import Source, batches
+from oocmkl.storage.arrays.sources import Source, batches, small_batches
 from oocmkl.storage.rows.ordering import spatial_order
 from oocmkl.storage.rows.store import MemoryRows, Rows
 
@@ -86,10 +95,80 @@ class KernelModel(Model):
     def kernel_views(self) -> tuple[list[str], np.ndarray]:
         return kernel_views(self.description.catalogue)
 
-    def views(self) -> list[View]:
+    def views(self, by: str = "view") -> list[View]:
         if self.stack_width is None:
-            return views_of(self.schema, self.description.catalogue)
-        return [View(name, None, np.array([k]), True) for k, name in enumerate(self.kernel_names())]
+            return views_of(self.schema, self.description.catalogue, by)
+        if by == "column":
+            raise ValueError('A stack of kernels has no columns. Use by="kernel".')
+        return super().parts("kernel")
+
+    def parts(self, by: str) -> list[View]:
+        parts = super().parts(by)
+        if by != "kernel" or self.is_additive or self.stack_width is not None:
+            return parts
+        # A factor has no term of its own to move, so the columns that it reads stand for it.
+        pairs = zip(parts, columns_by_name(self.description.catalogue), strict=True)
+        return [replace(part, columns=columns) for part, columns in pairs]
+
+    def view_shares(self) -> tuple[list[str], np.ndarray | None]:
+        schema, catalogue, names = self.schema, self.description.catalogue, self.kernel_views()[0]
+        if not (schema.views and (kinds := are_kinds(schema, catalogue)).any()):
+            return names, None
+        kept = [name for name, is_kind in zip(names, kinds, strict=True) if not is_kind]
+        reported = list(dict.fromkeys([*schema.views, *kept]))
+        shares = 1.0 * (np.array(names)[:, None] == np.array(reported))
+        columns, input_of = columns_by_name(catalogue), schema.input_of()
+        for k in np.flatnonzero(kinds):
+            read = [np.intersect1d(view, columns[k]) for view in schema.views.values()]
+            worth = np.array([self._importances[np.unique(input_of[c])].sum() for c in read])
+            worth = worth if worth.any() else np.array([len(c) for c in read])
+            shares[k, : len(read)] = worth / worth.sum()
+        return reported, shares
+
+    def input_parts(self, data: Dataset, context: Context, by: str) -> dict[str, np.ndarray] | None:
+        schema, catalogue = self.schema, self.description.catalogue
+        if not (self._holds_training_kernels and len(self.support)):
+            return None
+        if by == "column":
+            return parts_by_column(self, data, context)
+        if any(kernel_groups(schema, catalogue)):
+            shared = are_kinds(schema, catalogue)
+            if not (schema.views and shared.any() and self.is_additive):
+                return None
+            return parts_by_view(self, data, context, shared)
+        if len(schema.views) > 1:
+            return parts_by_view(self, data, context, np.ones(len(self.kernel_views()[0]), bool))
+        return parts_by_column(self, data, context)
+
+    @property
+    def _holds_training_kernels(self) -> bool:
+        """A stack is not kept after training, and a matrix given to `load` may be of new rows."""
+        sources = self.description.catalogue.bank.externals.values()
+        shapes = [source.matrix.shape for source in sources if isinstance(source, FromMatrix)]
+        return self.stack_width is None and all(rows == columns for rows, columns in shapes)
+
+    def seen_rows(self) -> SeenRows | None:
+        if not (self._holds_training_kernels and len(self.support)):
+            return None
+        blocks = small_batches(self.vectors, TRAIT_BYTES)
+        digests = np.concatenate([row_digests(block) for _, block in blocks])
+        numbers, first = np.unique(self.support, return_index=True)
+        return SeenRows(numbers, digests[first])
+
+    def row_digests(self, block: Any) -> np.ndarray:
+        return row_digests(self.scaled(block))
+
+    def scaled(self, block: Any) -> Any:
+        """Encoded rows, in the form of the support vectors."""
+        return self.description.scaler.transform(block, np.dtype(self.vectors.dtype))
+
+    def predictor(self, context: Context) -> Callable[[Any], np.ndarray]:
+        """A function from scaled rows to each task's decision values (tasks, rows)."""
+        return partial(self._values, passes=self._passes(), context=context)
+
+    def weighted_vectors(self) -> np.ndarray:
+        """For each task, the sum of coefficient times support vector."""
+        return self._weighted_vectors()
 
     @property
     def stack_width(self) -> int | None:
@@ -247,11 +326,23 @@ class KernelModel(Model):
         return total
 
     def importances(self) -> np.ndarray:
+        return self._importances.copy()
+
+    @cached_property
+    def _importances(self) -> np.ndarray:
+        """Where each kernel reads one input column, its weight says how much that counts."""
         schema, bank = self.description.schema, self.description.catalogue.bank
+        input_of, firsts = schema.input_of(), bank.features[bank.start]
+        by_column = all(
+            (input_of[bank.columns(family)] == input_of[firsts[family]]).all()
+            for family in np.flatnonzero(bank.stop - bank.start > 1)
+        )
+        if not by_column and self._holds_training_kernels and len(self.support) > 1:
+            with open_context(None, 1) as context:
+                return sensitivities(self, context)
         per_family = bank.sum_over_kernels(self.weights.mean(axis=0))
         importances = np.zeros(schema.n_inputs)
-        per_column = bank.spread_over_features(per_family, schema.n_features)
-        np.maximum.at(importances, schema.input_of(), per_column)
+        np.maximum.at(importances, input_of, bank.spread_over_features(per_family, len(input_of)))
         return importances
 
     @property

@@ -60,13 +60,15 @@ class PairModel(KernelModel):
         """Votes do not add up over kernels, so the result has an output for each pair."""
         return replace(super().only(kernels), voting=False)
 
+    def outputs(self, values: np.ndarray) -> np.ndarray:
+        return votes(values, self.n_outputs) if self.voting else values
+
     @property
     def is_one_class(self) -> bool:
         return False
 
     def decisions(self, data: Dataset, context: Context) -> Iterator[np.ndarray]:
-        for values in super().decisions(data, context):
-            yield votes(values, self.n_outputs) if self.voting else values
+        return map(self.outputs, super().decisions(data, context))
 
     def _classes(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Each class's support vectors, and the pair of each row of their coefficients."""

@@ -2,25 +2,27 @@
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from oocmkl.context import log
 from oocmkl.data import Dataset
 from oocmkl.kernels.specs import label
+from oocmkl.model.base import Model
 from oocmkl.model.calibration import Link
-from oocmkl.model.prediction import OpenRows
-from oocmkl.model.views import View
+from oocmkl.model.prediction import OpenRows, open_rows
+from oocmkl.model.seen_rows import PLACES_CHECKED
+from oocmkl.model.views import View, with_columns
 from oocmkl.model_selection import paths
-from oocmkl.model_selection.folds import inner_folds
 from oocmkl.model_selection.samples import Labelled, pooled
 from oocmkl.model_selection.scoring import Scorer
-from oocmkl.model_selection.study import Study, open_study
+from oocmkl.model_selection.study import Study, Unfinished, is_unfinished
+from oocmkl.runtime.spans import spans
 from oocmkl.storage.arrays.read_only import read_only
 from oocmkl.storage.arrays.sources import Block, Source, as_source
 from oocmkl.storage.rows.views import take
@@ -35,6 +37,9 @@ PERMUTED_ROWS, FEWEST_REPEATS, MOST_REPEATS = 5000, 3, 20
 
 # Rows are permuted in memory. Beyond this many, a seeded sample serves.
 MOST_ROWS = 20_000
+
+# So many rows are compared with those that the model knows, in batches of so many bytes.
+MOST_DIGESTED, DIGESTED_BYTES = 100_000, 1 << 20
 
 
 class Importance(NamedTuple):
@@ -53,6 +58,69 @@ def _rows_to_permute(rows: OpenRows, held: Labelled, random: np.random.Generator
     return held.take(usable)
 
 
+def are_training_rows(rows: OpenRows, held: Labelled) -> bool:
+    """Whether the model was trained on these rows, or on a good part of them."""
+    model, source = rows.model, rows.model.kernel_input(rows.data)
+    if rows.stack_width is not None:  # Only the training stack is square and symmetric.
+        if source.shape[0] != rows.stack_width:
+            return False
+        some = _taken(
+            np.arange(0, rows.stack_width, rows.stack_width // PLACES_CHECKED + 1), source
+        )
+        K = model.kernel_matrix(some, some, model.weights.mean(axis=0), rows.context)
+        return bool(np.abs(K - K.T).max() <= 1e-3 * np.ptp(K))
+    if (seen := model.seen_rows()) is None:
+        return False
+
+    def digests(numbers: np.ndarray) -> np.ndarray:
+        parts = spans(len(numbers), max(1, DIGESTED_BYTES // int(source.row_bytes or 1)))
+        return np.concatenate([model.row_digests(take(source, numbers[part])) for part in parts])
+
+    some_seen, usable = seen.spaced(PLACES_CHECKED), held.usable
+    if (
+        seen.numbers[-1] < source.shape[0]
+        and np.isin(some_seen.numbers, usable).all()
+        and (digests(some_seen.numbers) == some_seen.digests).all()
+    ):
+        return True
+    return seen.are_among(digests(np.array(usable[:: len(usable) // MOST_DIGESTED + 1])))
+
+
+def _permuter(
+    rows: OpenRows, chosen: np.ndarray, repeats: int, random: np.random.Generator
+) -> tuple[np.ndarray, Callable[[View | None], list[np.ndarray]]]:
+    """The chosen rows' decision values, and a function that gives them with a view permuted."""
+    data = rows.data.with_rows(partial(_taken, chosen))
+    rows = replace(rows, data=data, memory=rows.memory // 2)
+    model, weights = rows.model, rows.model.weights
+    terms = rows.only(np.ones(weights.shape[1], bool)).values() + model.intercept
+    whole = model.outputs(terms)
+    orders = [random.permutation(len(chosen)) for _ in range(repeats)]
+
+    def permuted(view: View | None) -> list[np.ndarray]:
+        if view is None or not weights[:, view.kernels].any():
+            return [whole] * repeats
+        if rows.model.is_additive and view.exclusive:  # Its part of the value moves with it.
+            part = rows.only(np.isin(np.arange(weights.shape[1]), view.kernels)).values()
+            return [model.outputs(terms - part + part[order]) for order in orders]
+        if view.columns is None:
+            raise ValueError('A product\'s precomputed kernels cannot be permuted. Use "drop".')
+        variants = (_with_view(data, view, partial(_permuted, order)) for order in orders)
+        return [replace(rows, data=variant).values() for variant in variants]
+
+    return whole, permuted
+
+
+def _repeats(n_rows: int) -> int:
+    return int(np.clip(PERMUTED_ROWS // n_rows, FEWEST_REPEATS, MOST_REPEATS))
+
+
+def _scorer(scoring: Any, classes: Any, settings: Settings, held: Labelled) -> Scorer:
+    if scoring is None and settings.nu is None:
+        return Scorer.proper(classes, settings.class_weight, held)
+    return Scorer.of(scoring, classes, settings.class_weight, held)
+
+
 def by_permuting(
     rows: OpenRows,
     held: Labelled,
@@ -60,54 +128,83 @@ def by_permuting(
     scoring: Any,
     link: Link | None,
     settings: Settings,
+    groups: np.ndarray | None,
 ) -> dict[str, Importance]:
     """Each row gets the view of another row, and the model stays as it is."""
     random = np.random.default_rng(settings.draw_seed())
     held = _rows_to_permute(rows, held, random)
     assert held.rows is not None
-    n = len(held.rows)
-    scorer = replace(Scorer.of(scoring, rows.model.classes, settings.class_weight, held), link=link)
-    data = rows.data.with_rows(partial(_taken, held.rows))
-    rows = replace(rows, data=data, memory=rows.memory // 2)
-    whole, is_sum = rows.values(), rows.model.is_additive
-    repeats = int(np.clip(PERMUTED_ROWS // n, FEWEST_REPEATS, MOST_REPEATS))
-    orders, weights = [random.permutation(n) for _ in range(repeats)], rows.model.weights
+    scorer = _scorer(scoring, rows.model.classes, settings, held)
+    if scoring is not None or settings.class_weight is None:  # The link is for unweighted classes.
+        scorer = replace(scorer, link=link)
+    whole, permuted = _permuter(rows, held.rows, _repeats(len(held.rows)), random)
+    variants = ((view.name, permuted(view)) for view in views)
+    return _importances(scorer, whole, variants, random, _of_rows(groups, [held]))
 
-    def permuted(view: View) -> list[np.ndarray]:
-        if not weights[:, view.kernels].any():
-            return [whole]
-        if is_sum and view.exclusive:  # Its part of the value moves with it, at no cost.
-            part = rows.only(np.isin(np.arange(weights.shape[1]), view.kernels)).values()
-            return [whole - part + part[order] for order in orders]
-        if view.columns is None:
-            raise ValueError('A product\'s precomputed kernels cannot be permuted. Use "drop".')
-        variants = (_with_view(data, view, partial(_permuted, order)) for order in orders)
-        return [replace(rows, data=variant).values() for variant in variants]
 
-    return _importances(scorer, whole, ((view.name, permuted(view)) for view in views), random)
+def by_permuting_in_folds(
+    study: Study, views: list[View], by: str, scoring: Any, groups: np.ndarray | None
+) -> dict[str, Importance]:
+    """`by_permuting` for the training rows: each fold's own model meets the rows that it lacked."""
+    folds, random = study.inner_folds(), np.random.default_rng(study.seed)
+    inputs, memory = study.survey.inputs, study.memory // (2 * len(folds))
+    most = int(np.clip(memory // (16 * inputs.data.source.row_bytes), 2, MOST_ROWS // len(folds)))
+    most = min(most, study.most_scored(4 * len(folds)))
+    held = [fold.held_out(study.data, most) for fold in folds]
+    scorer = _scorer(scoring, study.classes, study.settings, pooled(held))
+    X, repeats = inputs.data if inputs.stack is None else inputs.stack, _repeats(len(scorer.y))
+    wholes, permuters = [], []
+    with ExitStack() as stack:
+        for model, part in zip(study.held_out("Fold", folds, most, _fold_model), held, strict=True):
+            assert part.rows is not None
+            opened = open_rows(model, X, study.memory // 2, study.threads)
+            whole, permuted = _permuter(stack.enter_context(opened), part.rows, repeats, random)
+            # A fold that chooses its own kernels may lack some of the names.
+            named = {view.name: view for view in model.parts(by)}
+            wholes.append(whole)
+            permuters.append((permuted, named))
+
+        def pooled_values(name: str) -> list[np.ndarray]:
+            by_fold = [permuted(named.get(name)) for permuted, named in permuters]
+            return [np.concatenate(repeat) for repeat in zip(*by_fold, strict=True)]
+
+        variants = ((view.name, pooled_values(view.name)) for view in views)
+        return _importances(
+            scorer, np.concatenate(wholes), variants, random, _of_rows(groups, held)
+        )
+
+
+def _fold_model(fold: Study, held: Labelled, number: int) -> Model:
+    (model,) = paths.models(fold, [fold.settings])
+    if is_unfinished(model):
+        raise Unfinished(model, fold.settings)
+    return model
+
+
+def _of_rows(groups: np.ndarray | None, parts: list[Labelled]) -> np.ndarray | None:
+    return None if groups is None else np.concatenate([groups[part.rows] for part in parts])
 
 
 def by_dropping(
-    X: Any, y: Any, weights: Any, views: list[View], scoring: Any, settings: Settings
+    study: Study, views: list[View], scoring: Any, groups: np.ndarray | None
 ) -> dict[str, Importance]:
     """Cross-validation on these rows, with and without each view."""
     if len(views) < 2:
         raise ValueError("There is one view, and without it nothing is left to fit.")
-    with open_study(X, y, weights, settings) as study:
-        folds = inner_folds(study.data, not settings.regression, study.seed)
-        # Resampling a row takes about as much again as scoring it, and its counts twice that.
-        most = study.most_scored(4 * len(folds))
-        held = pooled([fold.held_out(study.data, most) for fold in folds])
-        scorer = Scorer.of(scoring, study.classes, settings.class_weight, held)
+    folds = study.inner_folds()
+    # Resampling a row takes about as much again as scoring it, and its counts twice that.
+    most = study.most_scored(4 * len(folds))
+    held = [fold.held_out(study.data, most) for fold in folds]
+    scorer = _scorer(scoring, study.classes, study.settings, pooled(held))
 
-        def values(variant: Study, title: str) -> np.ndarray:
-            return np.concatenate(variant.held_out(f"{title}, fold", folds, most, _fold_values))
+    def values(variant: Study, title: str) -> np.ndarray:
+        return np.concatenate(variant.held_out(f"{title}, fold", folds, most, _fold_values))
 
-        whole = values(study, "With every view")
-        without = (
-            (view.name, [values(_without(study, view), f"Without {view.name!r}")]) for view in views
-        )
-        return _importances(scorer, whole, without, np.random.default_rng(study.seed))
+    whole, random = values(study, "With every view"), np.random.default_rng(study.seed)
+    without = (
+        (view.name, [values(_without(study, view), f"Without {view.name!r}")]) for view in views
+    )
+    return _importances(scorer, whole, without, random, _of_rows(groups, held))
 
 
 def _fold_values(fold: Study, held: Labelled, number: int) -> np.ndarray:
@@ -120,15 +217,20 @@ def _importances(
     whole: np.ndarray,
     variants: Iterator[tuple[str, list[np.ndarray]]],
     random: np.random.Generator,
+    groups: np.ndarray | None,
 ) -> dict[str, Importance]:
-    """Each resample scores the same rows with and without a view, so that their luck cancels."""
+    """Each resample scores the same rows with and without a view, so that their luck cancels.
+
+    The rows of a group are drawn together.
+    """
     if scorer.scoring is not None and scorer.classes is not None and scorer.link is None:
         scorer = replace(scorer, link=scorer.calibration(whole))
     if not np.isfinite(score := scorer.score(whole)):
         raise ValueError("These rows do not define the score. Give more, with every class.")
-    n = len(whole)
+    unit_of = np.arange(len(whole)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    n = unit_of.max() + 1
     draws = (np.bincount(random.integers(n, size=n), minlength=n) for _ in range(RESAMPLES))
-    counts = np.array([each.astype(np.uint8) for each in draws])
+    counts = np.array([each.astype(np.uint8)[unit_of] for each in draws])
 
     def resampled(values: list[np.ndarray]) -> np.ndarray:
         """The repeats take turns, a few resamples at a time."""
@@ -161,20 +263,7 @@ def _taken(rows: np.ndarray, source: Source) -> Source:
 
 def _permuted(order: np.ndarray, source: Source, columns: np.ndarray) -> Source:
     block = source.read(0, len(order))
-    return as_source(_with_columns(block, columns, block[order]))
-
-
-def _with_columns(block: Any, columns: np.ndarray, other: Any) -> Block:
-    """`block`, but for these columns, which come from `other`, or are 0 if that is None."""
-    chosen = np.isin(np.arange(block.shape[1]), columns)
-    if not sparse.issparse(block):
-        return np.where(chosen, 0 if other is None else other, block)
-    kept = block @ sparse.diags_array(1.0 * ~chosen)
-    mixed = sparse.csr_array(
-        kept if other is None else kept + other @ sparse.diags_array(1.0 * chosen)
-    )
-    mixed.sum_duplicates()  # which sorts the indices
-    return mixed
+    return as_source(with_columns(block, columns, block[order]))
 
 
 class _Blanked:
@@ -185,7 +274,7 @@ class _Blanked:
         self.shape, self.sparse, self.row_bytes = source.shape, source.sparse, 2 * source.row_bytes
 
     def read(self, start: int, stop: int) -> Block:
-        return _with_columns(self._source.read(start, stop), self._columns, None)
+        return with_columns(self._source.read(start, stop), self._columns, None)
 
 
 def _without(study: Study, view: View) -> Study:

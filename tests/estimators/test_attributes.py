@@ -168,8 +168,10 @@ def test_weight_table():
     assert_array_equal(table["class"], np.repeat(["a", "b", "c"], weights.shape[1]))
     assert_allclose(table["share"], (weights / weights.sum(axis=1, keepdims=True)).ravel())
     by_view = model.weight_table(by="view")
-    assert by_view["name"].tolist() == 3 * ["signal", "noise", "all views"]
-    assert_allclose(by_view["weight"], weights.reshape(9, -1).sum(axis=1))
+    assert by_view["name"].tolist() == 3 * ["signal", "noise"]
+    apart, together = np.hsplit(weights.reshape(3, 3, -1).sum(axis=2), [2])
+    worth = np.add.reduceat(model.feature_importances_, [0, 3])
+    assert_allclose(by_view["weight"], (apart + together * worth).ravel())
     assert list(MKLClassifier().fit(views, y > 0).weight_table()) == ["name", "weight", "share"]
     with pytest.raises(ValueError, match="by must"):
         model.weight_table(by="column")

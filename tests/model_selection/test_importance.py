@@ -51,7 +51,9 @@ def test_noise_with_much_weight_is_worth_nothing(parameters):
         assert abs(found["noise"].mean) < 0.01 < found["worst"].low
 
 
-@pytest.mark.parametrize(("ours", "theirs"), [(None, "accuracy"), ("neg_log_loss", "neg_log_loss")])
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [(None, "neg_log_loss"), ("neg_log_loss", "neg_log_loss")]
+)
 def test_our_scores_are_scikit_learns(ours, theirs, monkeypatch):
     monkeypatch.setattr(importance, "RESAMPLES", 20)
     monkeypatch.setattr(importance, "MOST_REPEATS", 3)

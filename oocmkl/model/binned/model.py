@@ -20,11 +20,14 @@ from oocmkl.model.base import FIXED_MEMORY, Arrays, Header, Model
 from oocmkl.model.binned.coding import KNOTS, Coding, Feature
 from oocmkl.model.binned.specs import spec_of
 from oocmkl.model.learned_kernel import empty_matrix
-from oocmkl.model.views import View
+from oocmkl.model.seen_rows import SeenRows, row_digests
+from oocmkl.model.views import View, column_names
 from oocmkl.solvers.binned.ascent import add_decisions
 from oocmkl.storage.arrays.sources import Source
 
 VERSION = 3
+# The auxiliary arrays that hold `SeenRows`.
+SEEN_ARRAYS = ("seen.numbers", "seen.digests")
 # Rows that one thread predicts at once. More keep each kernel's table in the cache for longer.
 MOST_ROWS_AT_ONCE = 16384
 
@@ -113,10 +116,28 @@ class BinnedModel(Model):
     def importances(self) -> np.ndarray:
         return self.weights.mean(axis=0) @ self._reads
 
-    def views(self) -> list[View]:
-        schema, reads = self.schema, self._reads
-        names = schema.input_names or [f"x{j}" for j in range(schema.n_inputs)]
-        groups = {name: schema.column_names.named(name) for name in schema.view_names or ()}
+    def seen_rows(self) -> SeenRows | None:
+        if not all(name in self.auxiliary for name in SEEN_ARRAYS):
+            return None
+        return SeenRows(*(self.auxiliary[name] for name in SEEN_ARRAYS))
+
+    def row_digests(self, block: Any) -> np.ndarray:
+        return row_digests(block)
+
+    def input_parts(self, data: Dataset, context: Context, by: str) -> dict[str, np.ndarray] | None:
+        """By column, each kernel's term is split equally among the columns that it reads."""
+        if by != "column":
+            return None
+        read_sets, set_of = np.unique(self._reads, axis=0, return_inverse=True)
+        terms = self.contributions(data, context, set_of.ravel())
+        shares, names = read_sets / read_sets.sum(axis=1, keepdims=True), column_names(self.schema)
+        used = np.flatnonzero(read_sets.any(axis=0))
+        return {names[j]: np.tensordot(shares[:, j], terms, 1) for j in used}
+
+    def views(self, by: str = "view") -> list[View]:
+        schema, reads, names = self.schema, self._reads, column_names(self.schema)
+        named = schema.view_names if by == "view" else None
+        groups = {name: schema.column_names.named(name) for name in named or ()}
         views, input_of = [], schema.input_of()
         for name, inputs in (groups or {name: [j] for j, name in enumerate(names)}).items():
             kernels = np.flatnonzero(reads[:, inputs].any(axis=1))

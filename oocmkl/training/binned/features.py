@@ -10,6 +10,7 @@ from oocmkl.data.cells import Kind
 from oocmkl.data.schema import Schema
 from oocmkl.kernels.compute.batch import dense
 from oocmkl.model.binned.coding import KNOTS, Coding, Feature, knots_of, values_of
+from oocmkl.model.seen_rows import SeenRows, row_digests
 from oocmkl.runtime.spans import spans
 from oocmkl.training.prepare import digests
 from oocmkl.training.prepare.labels import Labels
@@ -20,6 +21,9 @@ SAMPLE_ROWS, SAMPLE_CELLS = 1 << 16, 1 << 21
 # Whole numbers with more distinct values than this may be codes, which ranks would not keep apart.
 FEWEST_CODES = 1000
 
+# The training rows whose digests a model keeps, at 16 bytes each.
+MOST_SEEN = 4096
+
 
 @dataclass(frozen=True)
 class ColumnSample:
@@ -29,6 +33,7 @@ class ColumnSample:
     low: np.ndarray
     high: np.ndarray
     digest: int
+    numbers: list[np.ndarray]  # of the sampled rows
 
     @classmethod
     def of(
@@ -36,20 +41,29 @@ class ColumnSample:
     ) -> "ColumnSample":
         width = shard.X.shape[1]
         share = min(SAMPLE_ROWS, max(cells // width, 256)) / labels.n_weighted
-        blocks, digest = [np.empty((0, width))], 0
+        blocks, digest, numbers = [np.empty((0, width))], 0, []
         low, high = np.full(len(dates), np.inf), np.full(len(dates), -np.inf)
         for span, block in dense_batches(shard, memory):
             first, weighted = shard.first + span.start, labels.row_weights(shard, span) > 0
-            blocks.append(block[weighted & digests.drawn(first, len(block), share)])
+            drawn = np.flatnonzero(weighted & digests.drawn(first, len(block), share))
+            blocks.append(block[drawn])
+            numbers.append(first + drawn)
             digest += digests.of_block(np.nan_to_num(block, nan=np.pi), first) if digested else 0
             times = block[:, dates][weighted]
             low = np.fmin(low, np.fmin.reduce(times, initial=np.inf))
             high = np.fmax(high, np.fmax.reduce(times, initial=-np.inf))
-        return cls([np.vstack(blocks)], low, high, digest)
+        return cls([np.vstack(blocks)], low, high, digest, numbers)
 
     def merged(self, other: "ColumnSample") -> "ColumnSample":
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
-        return ColumnSample(self.blocks + other.blocks, low, high, self.digest + other.digest)
+        blocks, numbers = self.blocks + other.blocks, self.numbers + other.numbers
+        return ColumnSample(blocks, low, high, self.digest + other.digest, numbers)
+
+    def seen_rows(self) -> SeenRows:
+        """A few of the sampled rows, by which the model recognizes its training data."""
+        parts = (b[span] for b in self.blocks for span in spans(len(b), 1 + 65536 // b.shape[1]))
+        seen = SeenRows(np.concatenate(self.numbers), np.concatenate(list(map(row_digests, parts))))
+        return seen.spaced(MOST_SEEN)
 
 
 def dense_batches(shard: Shard, memory: int) -> Iterator[tuple[slice, np.ndarray]]:

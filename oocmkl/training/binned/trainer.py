@@ -17,6 +17,7 @@ from oocmkl.kernels.validation import as_list
 from oocmkl.model.base import Model, classes_in, describe_classes
 from oocmkl.model.binned.coding import Coding
 from oocmkl.model.binned.model import (
+    SEEN_ARRAYS,
     VERSION,
     BinnedModel,
     coding_in,
@@ -72,6 +73,7 @@ class BinnedTrainer(Trainer):
     _shuffle: Shuffle | None = None
     _saved_index: BinIndex | None = None
     _point: Settings | None = None
+    _seen: dict[str, np.ndarray] | None = None
 
     @classmethod
     def serves(cls, settings: Settings, classes: np.ndarray | None) -> bool:
@@ -164,6 +166,7 @@ class BinnedTrainer(Trainer):
         if self._coding is None:
             features = features or searchable_features(self._columns, schema)
             self._coding = learn_coding(features, self._columns, schema)
+        self._seen = self._seen or dict(zip(SEEN_ARRAYS, self._columns.seen_rows(), strict=True))
         self._columns.blocks.clear()
         self.sizing = self._plan_for(len(self._coding.features))
         if self._shuffle is not None:
@@ -281,7 +284,9 @@ class BinnedTrainer(Trainer):
         header, arrays = describe_coding(self._coding, self.survey.data.schema)
         of_classes = describe_classes(self.survey.labels.classes)
         header |= of_classes[0] | {"format_version": VERSION, "shuffle": list(self.rows.shuffle)}
-        return CheckpointHeader(header | {"names": self._names}, arrays | of_classes[1])
+        return CheckpointHeader(
+            header | {"names": self._names}, arrays | of_classes[1] | (self._seen or {})
+        )
 
     @property
     def _names(self) -> list[str | None]:
@@ -296,7 +301,8 @@ class BinnedTrainer(Trainer):
         assert self._coding is not None
         index = self.run.index if isinstance(self.run, BinnedRun) else index_in(arrays)
         schema, classes = self.survey.data.schema, self.survey.labels.classes
-        return model_of(schema, classes, self._coding, index, self._names, arrays, reason)
+        model = model_of(schema, classes, self._coding, index, self._names, arrays, reason)
+        return replace(model, auxiliary=self._seen or {})
 
     @classmethod
     def saved_model(
@@ -305,7 +311,10 @@ class BinnedTrainer(Trainer):
         header, arrays = saved.header, saved.arrays
         schema, classes = Schema.from_json(header["schema"]), classes_in(header, arrays)
         coding, index = coding_in(header, arrays), index_in(arrays)
-        return model_of(schema, classes, coding, index, header["names"], arrays, reason)
+        model = model_of(schema, classes, coding, index, header["names"], arrays, reason)
+        return replace(
+            model, auxiliary={k: np.array(arrays[k]) for k in SEEN_ARRAYS if k in arrays}
+        )
 
     def plan(self) -> Estimate:
         self._refuse_unfit_data(self.settings.C or 1)
