@@ -58,5 +58,7 @@ def path(out: Path, options: Options) -> None:
         resumable_if(options["workdir"] is not None),
         open_problem(options, many_fits=True) as (estimator, data),
     ):
-        fits = fit_path(estimator, data.X, data.y, p=norms, sample_weight=data.weights)
+        fits = fit_path(
+            estimator, data.X, data.y, p=norms, sample_weight=data.weights, groups=data.groups
+        )
     _save(plots.plot_path(fits, by=options["by"]), out)
