@@ -37,6 +37,7 @@ from oocmkl.training.methods import (
     permits,
 )
 from oocmkl.training.opening import open_inputs, survey_of
+from oocmkl.training.prepare.grouping import with_groups
 from oocmkl.training.prepare.shards import OneShard
 from oocmkl.training.prepare.survey import Inputs, Survey
 from oocmkl.training.settings import Settings
@@ -70,11 +71,12 @@ class _Decided(Exception):
 
 
 def fit_automatically(
-    X: Any, y: Any, weights: Any, settings: Settings, start: Start | None = None
+    X: Any, y: Any, weights: Any, settings: Settings, start: Start | None = None, groups: Any = None
 ) -> tuple[Model, Settings]:
     """A plain fit with what `choose` decides, and the settings that it had."""
     with job_context(settings) as context:
         inputs, settings = open_inputs(X, y, weights, settings, context, remote=True)
+        inputs = with_groups(inputs, X, groups)
         survey, settings, model = choose(inputs, settings, context, Effort.FIT, start)
         if model is None:
             (model,) = fit(survey, [settings], context, start)
@@ -247,7 +249,8 @@ class _Record:
         self._path: Path | None = None
         if workdir is None:
             return
-        name = digest(survey.shards.whole.X.shape, *survey.labels.digests)
+        splits = [keys for keys in (survey.inputs.groups, survey.inputs.times) if keys is not None]
+        name = digest(survey.shards.whole.X.shape, *survey.labels.digests, *splits)
         self._path = workdir.folder(CHOICE_FOLDER) / name
         with suppress(FileNotFoundError, DamagedFile):
             self.binned = read_archive(self._path, KIND, VERSION).header["binned"]

@@ -10,6 +10,7 @@ from oocmkl.context import Context
 from oocmkl.migrations.defaults import began_without
 from oocmkl.training.binned.trainer import BinnedTrainer
 from oocmkl.training.centers.trainer import CenterTrainer
+from oocmkl.training.exact.novelty import NoveltyTrainer
 from oocmkl.training.exact.trainer import ExactTrainer
 from oocmkl.training.job.trainer import Trainer
 from oocmkl.training.pairs.trainer import PairTrainer
@@ -17,7 +18,13 @@ from oocmkl.training.prepare.survey import Survey
 from oocmkl.training.settings import Settings
 
 # The first that serves a problem takes it. The exact solver serves any.
-METHODS: list[type[Trainer]] = [BinnedTrainer, CenterTrainer, PairTrainer, ExactTrainer]
+METHODS: list[type[Trainer]] = [
+    BinnedTrainer,
+    CenterTrainer,
+    PairTrainer,
+    NoveltyTrainer,
+    ExactTrainer,
+]
 
 # The exact solver is the most accurate, and its time grows with the square of the rows.
 MOST_EXACT_ROWS = 50_000
