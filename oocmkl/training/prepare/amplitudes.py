@@ -44,6 +44,13 @@ class Process:
 
     def fitted(self, start: Fit, steps: int) -> Fit:
         """The best of up to `steps` points on MacKay's iteration. Amplitudes of 0 stay 0."""
+        active = start.amplitudes > 0
+        if 0 < active.sum() <= len(active) // 4:  # A copy of the few spares reading the rest.
+            few = replace(self, blocks=[Block(K[active], outputs) for K, outputs in self.blocks])
+            fit = few.fitted(Fit(start.amplitudes[active], start.noise), steps)
+            amplitudes = np.zeros(len(active))
+            amplitudes[active] = fit.amplitudes
+            return fit._replace(amplitudes=amplitudes)
         best = point = Fit(start.amplitudes, start.noise)
         for _ in range(steps):
             self.workers.check()

@@ -27,11 +27,12 @@ from oocmkl.training.prepare.evidence_rows import (
 # Larger banks keep their scales, as do fewer rows.
 MOST_KERNELS, MOST_VIEWS, FEWEST_ROWS = 20_000, 512, 20
 
-# Beyond this many kernels, neighbours in a view are summed, and share an amplitude.
-MOST_PARTS = 64
+# Beyond this many kernels, neighbours in a view are summed, and share an amplitude. So many
+# of them stand for the rest.
+MOST_PARTS, MOST_SUMMED = 64, 12
 
 # The rows that a trainer offers, and the most of them whose pairs are all looked at. That pass may
-# take so many estimated seconds, and has no more than one pair in four of a large input.
+# take so many estimated seconds, and takes up to half of a large input's rows.
 OFFERED_ROWS, POOL_ROWS, POOL_SECONDS = 1 << 15, 1 << 13, 0.5
 
 # The Gaussian process: the rows of a block, the blocks, and the kernel values in all of them.
@@ -39,6 +40,8 @@ BLOCK_ROWS, MOST_BLOCKS, MOST_ENTRIES = 300, 3, 24 << 20
 # A step's temporaries, in kernels.
 SCRATCH_KERNELS = 8
 FIRST_STEPS, LATER_STEPS = 20, 8
+# Of the views with no evidence alone, so many enter the process, and so many are left out in turn.
+MOST_DOUBTFUL, MOST_TRIED = 40, 12
 
 # A view needs this many nats, plus the log of the views for each one that passes.
 LEAST_NATS = 2.5
@@ -88,9 +91,7 @@ def evidence_factors(
     """
     factors, live = np.ones(len(constant)), np.flatnonzero(~constant)
     (part, view_of), random = _parts(views), np.random.default_rng(seed)
-    bank, weights = kernel.bank, kernel.scales[live] / np.bincount(part)[part]
-    terms = Terms.of(bank, bank.family[live], bank.parameter[live], part, weights)
-    matrix = KernelMatrix(kernel.plan.evaluator(terms), sample.space)
+    matrix = KernelMatrix(kernel.plan.evaluator(_means(kernel, live, part)), sample.space)
 
     order = balanced_order(labels, sample.weights, random)
     affordable = min(np.sqrt(POOL_SECONDS / matrix.cost), POOL_ROWS, n_rows / 2)
@@ -125,6 +126,15 @@ def _parts(views: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     counts = sizes if len(views) <= MOST_PARTS else np.clip(MOST_PARTS // len(sizes), 1, sizes)
     part = (np.cumsum(counts) - counts)[views] + ranks_within(views) * counts[views] // sizes[views]
     return part, np.repeat(np.arange(len(sizes)), counts)
+
+
+def _means(kernel: Sum, live: np.ndarray, part: np.ndarray) -> Terms:
+    """The mean of each part's scaled kernels, or of evenly spaced ones among many."""
+    stride = -(-np.bincount(part) // MOST_SUMMED)
+    chosen = ranks_within(part) % stride[part] == 0
+    bank, some, slot = kernel.bank, live[chosen], part[chosen]
+    weights = kernel.scales[some] / np.bincount(slot)[slot]
+    return Terms.of(bank, bank.family[some], bank.parameter[some], slot, weights)
 
 
 class _Judge:
@@ -166,10 +176,12 @@ class _Judge:
         nats = self._nats(alignments, self.outputs, self.off_diagonals)
         # A part that is nearly diagonal cannot be told from the noise, and keeps its start.
         start = np.minimum(self.side * self.off_diagonals[0], 1) + 1e-4
-        fit = process.fitted(Fit(0.5 * start / start.sum(), 0.5), FIRST_STEPS)
         alone = self._by_view(nats)
         evidence, doubtful = alone.copy(), ~_passes(alone)
-        for view in np.flatnonzero(doubtful & (self._by_view(fit.amplitudes) > NEGLIGIBLE)):
+        start *= (~doubtful | _largest(alone * doubtful, MOST_DOUBTFUL))[view_of]
+        fit = process.fitted(Fit(0.5 * start / start.sum(), 0.5), FIRST_STEPS)
+        claims = doubtful * self._by_view(fit.amplitudes)
+        for view in np.flatnonzero(_largest(claims, MOST_TRIED) & (claims > NEGLIGIBLE)):
             evidence[view] = max(alone[view], self._loss_without(fit, view_of == view))
         kept = _passes(evidence)
 
@@ -247,6 +259,11 @@ def _passes(nats: np.ndarray) -> np.ndarray:
     ranked = np.sort(nats)[::-1]
     enough = ranked >= LEAST_NATS + np.log(len(nats) / np.arange(1, len(nats) + 1))
     return np.asarray(nats >= ranked[enough].min(initial=np.inf))
+
+
+def _largest(values: np.ndarray, count: int) -> np.ndarray:
+    """A mask of the `count` largest values."""
+    return np.isin(np.arange(len(values)), np.argsort(-values, kind="stable")[:count])
 
 
 def _root_share(values: np.ndarray) -> np.ndarray:
