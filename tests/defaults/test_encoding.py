@@ -219,3 +219,17 @@ def test_a_model_and_a_job_that_read_clocks_as_text_go_on_doing_so(context, tmp_
     with open_context(None, 1, tmp_path / "job") as call:
         data = open_training(path, labelled=True, context=context, workdir=call.workdir)
     assert data.schema.feature_names() == names_in(model)
+
+
+def test_a_cluster_prepares_the_same_columns(context, tmp_path):
+    from distributed import Client
+
+    frame, y = untidy()
+    frame = frame.assign(at=[f"{i % 24}:30" for i in range(len(y))])
+    for part, start in enumerate(range(0, len(y), 20)):
+        frame.assign(y=y)[start : start + 20].to_parquet(tmp_path / f"{part:02}.parquet")
+    options = {"kernels": [RBF()], "n_centers": 20, **QUICK}
+    with Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None):
+        model = MKLRegressor(**options).fit(tmp_path)
+    assert names_in(model) == prepare(frame, context).schema.feature_names()
+    assert model.score(frame, y) > 0.3
