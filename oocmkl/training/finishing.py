@@ -86,9 +86,10 @@ def _about_one_class(trainer: KernelTrainer) -> dict[str, np.ndarray]:
         if not len(features) or not readable[features].all():
             continue
         shares = stats.mean[features]
-        is_one_hot = (stats.low[features] >= 0).all() and abs(shares.sum() - 1) < 1e-6
+        is_one_hot = stats.low[features].min() >= 0 and stats.high[features].max() == 1
         # Good and Turing: new rows have unseen values as often as training rows have unique ones.
-        if is_one_hot and shares[shares * n < 1.5].sum() <= trainer.settings.nu / 2:
+        # Values too rare for a feature of their own look unseen too.
+        if is_one_hot and 1 - shares[shares * n > 1.5].sum() <= trainer.settings.nu / 2:
             ranges.append([features[0], features[-1] + 1])
     arrays = _totals(trainer) | ({names.CATEGORIES: np.array(ranges)} if ranges else {})
     if (groups := trainer.survey.inputs.groups) is not None:
