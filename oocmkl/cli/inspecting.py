@@ -42,13 +42,13 @@ def inspect(options: Options) -> None:
 
 def measure_importance(options: Options) -> dict[str, Any]:
     """Each view's loss of score, with its interval."""
-    estimator, group = load_model(options), options.get("group")
+    estimator, group = load_model(options), options["group"]
     estimator.verbose = not options["quiet"]
     measure = partial(
         estimator.view_importance,
         scoring=options["scoring"],
         method=options["method"],
-        by=options.get("by", "view"),
+        by=options["by"],
     )
     source = labelled_input(options, takes_stack(estimator), () if group is None else (group,))
     if takes_stack(estimator):
@@ -70,9 +70,7 @@ def importance(options: Options) -> None:
 
 def contributions(options: Options) -> None:
     estimator, rows = load_model(options), sorted(set(options["row"]))
-    parts = estimator.row_contributions(
-        files_for(estimator, options), rows, options.get("by", "view")
-    )
+    parts = estimator.row_contributions(files_for(estimator, options), rows, options["by"])
     several = len(estimator.intercept_) > 1
     tasks = (
         json_labels(estimator.fitted_model.task_labels())

@@ -46,7 +46,7 @@ def contributions(out: Path, options: Options) -> None:
     _check(out, options)
     estimator = load_model(options)
     X = files_for(estimator, options)
-    row, task, by = options["row"], options["task"], options.get("by", "view")
+    row, task, by = options["row"], options["task"], options["by"]
     _save(plots.plot_contributions(estimator, X, row=row, task=task, by=by), out)
 
 

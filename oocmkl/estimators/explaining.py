@@ -25,11 +25,11 @@ from oocmkl.training.settings import Settings
 def _contributions(rows: OpenRows, by: str) -> dict[str, np.ndarray]:
     check_part(by)
     if by == "kernel" or (by == "view" and rows.stack_width is not None):
-        return rows.contributions()
+        return rows.contributions() | rows.corrections()
     parts = None if rows.stack_width else rows.model.input_parts(rows.data, rows.context, by)
     if parts is None and by == "column":
         raise ValueError('This model\'s kernels have no parts by column. Use by="kernel".')
-    return parts or rows.contributions()
+    return (parts or rows.contributions()) | rows.corrections()
 
 
 class Explaining(Estimator):

@@ -104,8 +104,9 @@ class MKLRegressor(
 class MKLOneClass(_NotADataclass, OneClass, OutlierMixin, _Estimator):
     """A one-class SVM that learns its kernel, by SPG-GMKL [1]_, to detect novel rows.
 
-    It is scaled as scikit-learn's `OneClassSVM` is. The weights favour wide kernels, so the widest
-    that is given sets how closely the region follows the rows. It takes no product and no centres.
+    About the share `nu` of new, normal rows lie outside its region. The weights favour wide
+    kernels, so if kernels are given, the widest sets how closely the region follows the rows. It
+    takes no product and no centres.
 
     Examples
     --------

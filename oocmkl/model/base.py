@@ -140,7 +140,7 @@ class Model(ABC):
         """The model and the rows to predict on. A stack moves into the model, as a kernel."""
         return self, X
 
-    def without_stack(self, *_: Any) -> Self:
+    def without_stack(self) -> Self:
         """The model for an estimator to keep, which holds no stack of training kernels."""
         return self
 

@@ -180,7 +180,7 @@ class KernelModel(Model):
         description, n_rows = self.description.with_stack(X, owner)
         return replace(self, description=description), row_numbers(n_rows)
 
-    def without_stack(self, *_: Any) -> Self:
+    def without_stack(self) -> Self:
         if self.stack_width is None or not self.description.catalogue.bank.externals:
             return self
         return replace(self, description=self.description.without_stack())

@@ -35,3 +35,15 @@ def test_contributions_and_the_kernel_matrix(run, iris):
     np.save("some.npy", X[:5])
     run("kernel-matrix m.mkl iris.csv --against some.npy --task 2 -o K.npy")
     assert_allclose(np.load("K.npy"), model.kernel_matrix(X, X[:5], task=2), atol=1e-5)
+
+
+def test_importance_and_contributions_by_column_and_by_kernel(run):
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    table = np.column_stack([np.arange(60) // 3, X, 2 * X[:, 0]])
+    np.savetxt("t.csv", table, "%g", ",", header="patient,dose,age,y", comments="")
+    run("train t.csv --label y --group patient -k rbf:name=all -o m.mkl")
+    views = run.json("importance m.mkl t.csv --group patient --by column")["views"]
+    assert [view["name"] for view in views] == ["dose", "age"]
+    for option, names in ("", ["dose", "age", "(baseline)"]), ("--by kernel", ["all"]):
+        parts = run.json(f"contributions m.mkl t.csv {option}")["contributions"]
+        assert [part["view"] for part in parts] == names

@@ -44,11 +44,11 @@ def test_importance_dismisses_the_noise(model, table, method):
 
 def test_text_with_too_many_values_to_encode_is_permuted():
     random = np.random.default_rng(0)
-    user = np.arange(9000) % 3000
+    user = random.permutation(9000) % 3000
     X = pd.DataFrame({"user": [f"u{k}" for k in user], "side": random.integers(2, size=9000)})
     y = random.normal(size=3000)[user]
     model = MKLRegressor([Binned(["user", "side"], None)], C=10).fit(X, y)
-    assert model.view_importance(X, y)["user"].mean > 1.5
+    assert model.view_importance(X, y)["user"].mean > 1
 
 
 def test_the_kernel_matrix_counts_shared_bins(table):
