@@ -16,6 +16,9 @@ from tests.released.cases import stamps
 from tests.released.cases_0_2 import answers, case, kernels_for_load
 from tests.released.moved import load_as_if_moved
 
+# The settings that do what the release's defaults did.
+AS_RELEASED = {"normalize": "variance", "scale": "standard"}
+
 
 @pytest.fixture
 def fresh(tmp_path):
@@ -117,7 +120,7 @@ def test_a_search_goes_on_from_its_journal(name, released_0_2):
     assert_allclose(results["mean_test_score"], expected["scores"], atol=0.021)
     scores = dict(zip(results["param_C"], expected["scores"], strict=True))
     assert scores[estimator.C_] >= scores[expected["C"]] - 0.011
-    plain = case(name)[0].set_params(C=estimator.C_).fit(*data)
+    plain = case(name)[0].set_params(C=estimator.C_, **AS_RELEASED).fit(*data)
     assert estimator.objective_ == pytest.approx(plain.objective_, rel=3e-3)
 
 
@@ -127,7 +130,7 @@ def test_the_store_of_a_users_kernel_serves_a_fit(released_0_2):
 
     need_same_python("own kernel", released_0_2)
     (estimator, data), before = case("own kernel"), blocks()
-    estimator.set_params(store_dir="kernels").fit(*data)
+    estimator.set_params(store_dir="kernels", **AS_RELEASED).fit(*data)
     assert estimator.objective_ == pytest.approx(released_0_2["kernel store"], rel=3e-3)
     assert blocks() == before
 
@@ -136,7 +139,7 @@ def test_a_converted_store_with_dates_predicts_and_trains(released_0_2, tmp_path
     expected, before, model = released_0_2["row store"], stamps("rows"), load("rows.mkl")
     for rows in ("rows", "dated.csv", convert("dated.csv", tmp_path / "again")):
         assert_answers(model, rows, expected["answers"])
-    trained = case("calendar csv")[0].fit("rows")
+    trained = case("calendar csv")[0].set_params(**AS_RELEASED).fit("rows")
     assert trained.objective_ == pytest.approx(expected["objective"], rel=3e-3)
     assert stamps("rows") == before
 
