@@ -88,8 +88,11 @@ class KernelTrainer(Trainer, Generic[P]):
         kernel = Sum(description.catalogue.bank, problem.traits, description.scales)
         sample, labels = self.labelled_sample(problem, evidence.OFFERED_ROWS)
         labels = labels.astype(float if self.classes is None else int)
+        n_views, n_rows = len(description.schema.views), self.survey.labels.n_weighted
+        has_joint = settings.kernels is None and 1 < n_views < len(description.catalogue.specs)
+        joint = (views == views[-1]) & has_joint  # "all views" is the default bank's last kernel.
         factors = evidence.evidence_factors(
-            kernel, constant, views, sample, labels, self.survey.labels.n_weighted, problem.seed
+            kernel, constant, views, joint, sample, labels, n_rows, problem.seed
         )
         scales = description.scales * np.where(factors > 0, factors, 1)
         description = replace(description, scales=scales)

@@ -151,3 +151,10 @@ def test_a_stopped_job_and_a_stored_model_keep_their_scales(tmp_path, monkeypatc
         np.testing.assert_allclose(
             copy.decision_function(views), whole.decision_function(views), atol=0.01
         )
+
+
+def test_views_that_only_matter_together_keep_their_joint_kernel():
+    a, b = np.random.default_rng(0).normal(size=(2, 900, 2))
+    y = a[:, 0] * b[:, 0] + 0.3 * a[:, 1] > 0
+    model = MKLClassifier(n_jobs=1).fit({"a": a[:500], "b": b[:500]}, y[:500])
+    assert model.score({"a": a[500:], "b": b[500:]}, y[500:]) > 0.88

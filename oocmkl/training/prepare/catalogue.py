@@ -35,12 +35,11 @@ def _kernels_of_time(schema: Schema) -> list[Any]:
     ]
 
 
-def default_kernels(schema: Schema, combine: str, weighs_evidence: bool = False) -> list[Any]:
+def default_kernels(schema: Schema, combine: str) -> list[Any]:
     if views := schema.views:
         # A kernel on all views would take weight from those that a row with fewer is left with.
-        # It would also give weight to the columns of a view that has no evidence.
         joint = combine == "sum" and len(views) > 1 and not schema.optional_views
-        together = [RBF(name="all views")] if joint and not weighs_evidence else []
+        together = [RBF(name="all views")] if joint else []
         return [*(RBF(features=name, name=name) for name in views), *together]
     if combine == "sum":
         return [RBF(), *_kernels_of_time(schema)]
@@ -57,9 +56,7 @@ def catalogue_for(schema: Schema, stack: object, settings: Settings) -> Catalogu
     if stack is not None:
         specs = [stack_spec(stack)]
     elif settings.kernels is None:
-        specs = default_kernels(
-            schema, settings.combine, settings.weighs_evidence and settings.nu is None
-        )
+        specs = default_kernels(schema, settings.combine)
     else:
         specs = as_list(settings.kernels)
     catalogue = Catalogue.of(specs, schema.positions, schema.n_features, settings.form)

@@ -79,6 +79,7 @@ def evidence_factors(
     kernel: Sum,
     constant: np.ndarray,
     views: np.ndarray,
+    joint: np.ndarray,
     sample: CalibrationRows,
     labels: np.ndarray,
     n_rows: int,
@@ -86,6 +87,7 @@ def evidence_factors(
 ) -> np.ndarray:
     """What each kernel's scale is multiplied by. 0 drops the kernel.
 
+    The `joint` kernels read all other views, so they stay only if they add to those.
     `labels` are the sample's: integer places among the classes, or float targets. The sample was
     drawn from `n_rows`. Where it cannot decide, all factors are 1.
     """
@@ -106,7 +108,7 @@ def evidence_factors(
     places = np.array_split(random.permutation(min(len(order), count * side)), count)
     try:
         judge = _Judge(matrix, sample.rows[order], outputs, places, view_of)
-        shares, noise = judge.factors(n_rows)
+        shares, noise = judge.factors(n_rows, np.bincount(part, joint) > 0)
     except np.linalg.LinAlgError:  # The solver names an indefinite kernel, if it matters.
         return factors
     if not shares.any():
@@ -169,10 +171,11 @@ class _Judge:
         """From 0, where a block holds all of so many rows, towards 1."""
         return (1 - self.side / n_rows) ** 2
 
-    def factors(self, n_rows: int) -> tuple[np.ndarray, float]:
+    def factors(self, n_rows: int, joint: np.ndarray) -> tuple[np.ndarray, float]:
         """For each part a factor up to 1, or all 0 if no view has evidence; and the noise."""
         process, view_of, n_pool = self.process, self.view_of, len(self.rows)
         alignments = self._alignments(self.rows, self.outputs)
+        alignments[joint] = 0
         nats = self._nats(alignments, self.outputs, self.off_diagonals)
         # A part that is nearly diagonal cannot be told from the noise, and keeps its start.
         start = np.minimum(self.side * self.off_diagonals[0], 1) + 1e-4
@@ -185,13 +188,13 @@ class _Judge:
             evidence[view] = max(alone[view], self._loss_without(fit, view_of == view))
         kept = _passes(evidence)
 
-        if (count := int(np.sum(~kept))) > 1:
-            failed = ~kept[view_of]
+        if (count := int(np.sum(~kept & ~self._by_view(joint)))) > 1:
+            failed = ~kept[view_of] & ~joint
             spread = process.merged(failed).off_diagonals()
             together = self._nats(alignments[failed].sum(), self.outputs, spread)[0]
             added = self._loss_without(fit, failed) - CHANCE_NATS * count
             if max(together, added) > LEAST_NATS:
-                kept |= (alone > WEAK_NATS) | (self._by_view(fit.amplitudes) > NEGLIGIBLE)
+                kept |= (alone > WEAK_NATS) | (self._by_view(fit.amplitudes * ~joint) > NEGLIGIBLE)
         if not kept.all():
             fit = process.fitted(process.without(fit, ~kept[view_of]), LATER_STEPS)
         if kept.any() and not kept.all() and n_pool >= 1.5 * len(self.fitted_rows):
