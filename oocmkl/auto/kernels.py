@@ -102,7 +102,7 @@ def with_chosen_kernels(
     kernels += _narrow_kernels(choice, schema, standardized)
     if not choice.whole:
         has_time = any(is_time for *_, is_time in choice.narrow)
-        bank = default_kernels(schema, "sum", settings.weighs_evidence)
+        bank = default_kernels(schema, "sum")
         kernels += _timeless_bank(schema) if has_time else bank
     settings = replace(settings, kernels=kernels)
     if settings.loss_name == "epsilon_insensitive" and settings.epsilon is None and choice.columns:

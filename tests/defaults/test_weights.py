@@ -33,8 +33,8 @@ def share(model, *views):
         {"lam": 1.0},
         {"multi_class": "ovo"},
         {"n_centers": 60},
-        {"init": np.arange(12) > 5},
-        {"init": np.ones(12), "n_centers": 60},
+        {"init": np.arange(16) > 5},
+        {"init": np.ones(16), "n_centers": 60},
     ],
 )
 def test_null_views_get_no_weight(options):
