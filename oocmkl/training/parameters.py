@@ -128,7 +128,10 @@ class ModelParameters:
         "sparse ones by their largest magnitude. Both leave 0/1 columns, histograms and row "
         "numbers alone. None takes X as given.",
         saved=Saved.ALWAYS,
-        flag=Flag("Feature scaling."),
+        flag=Flag(
+            "Feature scaling. Default: auto, which also tames wild cells and prepares gaps, "
+            "dates and codes."
+        ),
     )
     normalize: str | None = parameter(
         "evidence",
@@ -137,7 +140,10 @@ class ModelParameters:
         "variance in feature space, to a unit diagonal, or by its trace. With any but the first, "
         "the labels play no part in choosing or scaling the kernels of a small input.",
         saved=Saved.ALWAYS,
-        flag=Flag("Kernel scaling."),
+        flag=Flag(
+            "Kernel scaling. Default: evidence, which weighs each kernel by what the labels "
+            "say of it."
+        ),
     )
     init: Any = parameter(
         "uniform",

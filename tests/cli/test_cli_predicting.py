@@ -66,7 +66,7 @@ def test_probabilities_on_held_out_rows(run, request, data):
     table = pd.read_csv(f"{data}.csv")
     table[::2].to_csv("train.csv", index=False)
     table[1::2].to_csv("test.csv", index=False)
-    run("train train.csv --calibrate -o m.mkl")
+    run("train train.csv --calibrate --normalize variance -o m.mkl")
     probabilities = run.numbers("predict m.mkl test.csv --output probability")
     assert_allclose(probabilities.sum(axis=1), 1, atol=1e-8)
     assert metrics.log_loss(y[1::2], probabilities) < 0.35

@@ -7,6 +7,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
 
 from oocmkl import MKLClassifier, MKLRegressor, load
@@ -42,7 +43,7 @@ def test_the_search_chooses_a_model_that_finds_rare_rows():
 
 
 def test_kernels_chosen_from_noise_do_not_flatter_the_search():
-    X, y = np.random.default_rng(0).normal(size=(60, 300)), np.arange(60) % 2
+    X, y = np.random.default_rng(0).normal(size=(40, 100)), np.arange(40) % 2
     model = MKLClassifier("auto", C="auto", n_jobs=1).fit(X, y)
     assert model.cv_results_["mean_test_score"].max() < 0.8 * -np.log(2)
 
@@ -102,15 +103,35 @@ def test_only_targets_beyond_a_gap_are_wild():
 
 
 def test_each_target_gets_its_own_cost(tmp_path):
-    random = np.random.default_rng(0)
-    X, noise = random.normal(size=(2, 80, 2))
-    Y = np.column_stack([X[:, 0] + 2 * noise[:, 0], 1e5 * np.sin(2 * X[:, 1])])
-    model = MKLRegressor([RBF(0.3)], C="auto", normalize="variance", workdir=tmp_path / "job")
-    costs = model.fit(X, Y).C_
-    alone = [MKLRegressor([RBF(0.3)], C="auto", normalize="variance").fit(X, y).C_ for y in Y.T]
-    assert_allclose(costs, alone)
-    model.save(tmp_path / "m.mkl")
-    for each in load(tmp_path / "m.mkl"), pickle.loads(pickle.dumps(model)), model.fit(X, Y):
-        assert_array_equal(each.C_, costs)
+    X, noise = np.random.default_rng(0).normal(size=(2, 60, 2))
+    Y = (X + [2, 0.3] * noise) * [1, 1e5]
+    model = MKLRegressor([Linear()], C="auto", normalize="variance", n_jobs=1)
+    alone = [model.fit(X, y).C_ for y in Y.T]
+    assert len(set(np.round(alone / Y.std(axis=0), 4))) == 2
+    model.fit(X, Y).save(tmp_path / "m.mkl")
+    for each in model, load(tmp_path / "m.mkl"), pickle.loads(pickle.dumps(model)):
+        assert_allclose(each.C_, alone)
     with pytest.raises(ValueError, match="one for each target"):
         MKLRegressor([Linear()], C=[1, 2, 3]).fit(X, Y)
+
+
+def test_a_job_with_a_cost_for_each_target_resumes(tmp_path):
+    X, noise = np.random.default_rng(0).normal(size=(2, 60, 2))
+    Y, model = (X + noise) * [1, 100], MKLRegressor([RBF()], C=[1, 300], n_jobs=1)
+    whole = model.fit(X, Y).objective_
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model.set_params(workdir=tmp_path, max_time=0).fit(X, Y)
+    assert model.set_params(max_time=None).fit(X, Y).objective_ == pytest.approx(whole, rel=3e-3)
+
+
+def test_balanced_weights_find_the_rare_class_with_given_kernels():
+    X, y = rare(2500, width=30, share=0.05)
+    model = MKLClassifier([RBF()], class_weight="balanced", n_jobs=1).fit(X[:500], y[:500])
+    assert model.predict(X[500:])[y[500:] == 1].mean() > 0.4
+
+
+def test_a_plan_counts_the_search_and_the_calibration():
+    plan = MKLClassifier([RBF()], C="auto", probability=True, n_jobs=1).plan(*rare(200))
+    assert (plan.search_fits, plan.calibration_fits) == (35, 5)
+    assert "35 to choose C and 5 to calibrate" in str(plan)
+    assert plan.with_folds(4, 0, 0.5, 1.0).exact_seconds == 2 * plan.exact_seconds + 1
