@@ -15,7 +15,8 @@ from oocmkl.data.readers.frames import is_pandas
 class Views:
     """Named views of the same rows, which scikit-learn can split by row.
 
-    `views["genes"]` is one view, and `views[rows]` is those rows of all of them.
+    `views["genes"]` is one view, and `views[rows]` is those rows of all of them. `views[:, j]` is
+    one column, counted across the views, which is how scikit-learn draws partial dependence.
 
     Parameters
     ----------
@@ -50,14 +51,46 @@ class Views:
             return self._views[key]
         from sklearn.utils import _safe_indexing  # public, for all its underscore
 
+        if isinstance(key, tuple) and len(key) == 2 and np.asarray(key[1]).dtype.kind in "iu":
+            places = map(self._place_of, np.ravel(key[1]).tolist())
+            parts = [_safe_indexing(self[name], [place], axis=1) for name, place in places]
+            block = np.hstack([part.toarray() if issparse(part) else part for part in parts])
+            return block[key[0], slice(None) if np.ndim(key[1]) else 0]
         if isinstance(key, tuple):  # scikit-learn asks for [rows, ...]
             if len(key) != 2 or not (
                 key[1] is ... or (isinstance(key[1], slice) and key[1] == slice(None))
             ):
-                raise IndexError("Views are indexed by a name or by rows, not by columns.")
+                raise IndexError(
+                    "Views are indexed by a name, by rows, or by the numbers of columns."
+                )
             key = key[0]
         rows = np.atleast_1d(np.arange(len(self))[key])
         return Views({name: _safe_indexing(view, rows) for name, view in self.items()})
+
+    def __setitem__(self, key: tuple[Any, int], value: Any) -> None:
+        """Set rows of one column. The array or frame that was given as its view stays as it is."""
+        name, place = self._place_of(key[1])
+        view = self._views[name]
+        if is_pandas(view, "DataFrame"):
+            column = view.iloc[:, place].to_numpy(object, copy=True)
+            column[key[0]] = value
+            (view := view.copy(deep=False)).isetitem(place, column.tolist())
+        else:  # Whole numbers would round the value.
+            view = view.astype(np.result_type(view.dtype, np.float32))
+            view = view.tolil() if issparse(view) else view
+            view[key[0], place] = value
+        self._views[name] = _indexable(name, view)
+
+    def copy(self) -> "Views":
+        """Views whose columns can be set without changing these."""
+        return Views(self._views)
+
+    def _place_of(self, column: Any) -> tuple[str, int]:
+        """The view that holds a column, and the column's place in it."""
+        column = range(self.shape[1])[np.ravel(column).item()]
+        starts = np.cumsum([0, *(view.shape[1] for view in self.values())])
+        number = int(starts.searchsorted(column, "right")) - 1
+        return list(self.keys())[number], int(column - starts[number])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         """All columns side by side, for a step of a pipeline that knows nothing of views."""
