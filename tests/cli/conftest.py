@@ -7,14 +7,19 @@ from click.testing import CliRunner
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_iris
 
 from oocmkl.cli import main
+from tests.plain import PLAIN
 
 
 class Shell:
     """Runs commands in this process. No command may end in a traceback."""
 
+    defaults = None  # by command, in place of the library's
+
     def __call__(self, line, code=0):
         arguments = line if isinstance(line, list) else line.split()
-        result = CliRunner().invoke(main, arguments, catch_exceptions=False)
+        result = CliRunner().invoke(
+            main, arguments, catch_exceptions=False, default_map=self.defaults
+        )
         assert result.exit_code == code, result.output
         return result
 
@@ -29,6 +34,13 @@ class Shell:
 def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return Shell()
+
+
+@pytest.fixture
+def plain(run):
+    """Commands solve the problem of the estimators in tests/plain.py, unless their flags differ."""
+    run.defaults = dict.fromkeys(("train", "cross-validate", "plan"), PLAIN)
+    run.defaults["plot"] = {"path": PLAIN}
 
 
 def saved(name, X, y):

@@ -8,6 +8,8 @@ from sklearn.metrics import r2_score
 
 from tests.plain import MKLClassifier, MKLOneClass, MKLRegressor
 
+pytestmark = pytest.mark.usefixtures("plain")
+
 
 def test_one_class(run, iris):
     X = iris[0]

@@ -17,6 +17,8 @@ from oocmkl.kernels import RBF, ChiSquared, Laplacian, Linear, Polynomial, Preco
 from oocmkl.regularizers import L1, ElasticNet, LogDet
 from tests.plain import MKLClassifier, MKLRegressor
 
+pytestmark = pytest.mark.usefixtures("plain")
+
 SAME = {
     "": {},
     "-C 3 -p 1.5 --tol 0.01 --seed 4": {"C": 3, "p": 1.5, "tol": 0.01, "random_state": 4},

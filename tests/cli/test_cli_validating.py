@@ -17,10 +17,12 @@ from oocmkl.model_selection.samples import Labelled
 from oocmkl.model_selection.study import Study
 from tests.plain import MKLClassifier, MKLRegressor
 
+pytestmark = pytest.mark.usefixtures("plain")
+
 
 def test_cross_validation_matches_fits_on_the_folds(run, tumours):
     X, y = tumours
-    report = run.json("cross-validate tumours.csv --folds 3 -C 0.01,10 -p 2 --tol 1e-5")
+    report = run.json("cross-validate tumours.csv --shuffle --folds 3 -C 0.01,10 -p 2 --tol 1e-5")
     held = [fold.block_of == fold.held_block for fold in folds.shuffled(rows(X, y), True, 3, 0)]
     for result in report["results"]:
         model = MKLClassifier(C=result["C"], p=2, tol=1e-5)
@@ -35,8 +37,9 @@ def rows(X, y):
 
 def test_one_hold_out_of_a_regression(run, diabetes):
     X, y = diabetes
-    (fold,) = folds.hold_out(rows(X, y), False, 0.25, 0)
+    (fold,) = folds.hold_out_stretches(rows(X, y), False, 0.25)
     held = fold.block_of == 0
+    assert held.mean() == pytest.approx(0.25, abs=0.01)
     expected = MKLRegressor().fit(X[~held], y[~held]).score(X[held], y[held])
     assert run.json("cross-validate diabetes.csv --holdout 0.25")["r2"] == pytest.approx(
         expected, abs=1e-3
@@ -60,7 +63,7 @@ def test_folds_by_time_are_those_of_a_time_series_split(run, diabetes):
     table = pd.read_csv("diabetes.csv")[:200].assign(day=days)
     table.sample(frac=1, random_state=0).to_csv("days.csv", index=False)
     expected = cross_val_score(MKLRegressor(), X, y, cv=TimeSeriesSplit(3))
-    command = "cross-validate days.csv --time day --task regression"
+    command = "cross-validate days.csv --time day --ignore day --task regression"
     assert run.json(f"{command} --folds 3")["r2"] == pytest.approx(expected.mean(), abs=2e-3)
     assert run.json(f"{command} --holdout 0.25")["r2"] == pytest.approx(expected[-1], abs=2e-3)
 
@@ -90,7 +93,7 @@ def test_a_search_is_repeated_inside_each_fold(run, tumours):
     (fold,) = folds.hold_out(rows(X, y), True, 0.5, 0)
     held = fold.block_of == 0
     expected = model.fit(X, y, 1.0 * ~held).decision_function(X[held])
-    report = run.json("cross-validate tumours.csv --holdout 0.5 -C auto -k rbf:gamma=0.2")
+    report = run.json("cross-validate tumours.csv --shuffle --holdout 0.5 -C auto -k rbf:gamma=0.2")
     assert report["results"][0]["auc"] == pytest.approx(roc_auc_score(y[held], expected))
 
 
