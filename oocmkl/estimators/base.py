@@ -158,8 +158,8 @@ class Estimator(ModelAttributes, RunParameters, ModelParameters):
             C, epsilon = self._trained_with
             earlier = replace(settings, C=C or settings.C, epsilon=epsilon or settings.epsilon)
             start = self._model, earlier
-        if self._is_plain_fit() and groups is None:
-            model, settings = fit_automatically(X, y, sample_weight, settings, start)
+        if self._is_plain_fit():
+            model, settings = fit_automatically(X, y, sample_weight, settings, start, groups)
             self._adopt(model, settings.to_json())
             yield
             return

@@ -173,6 +173,8 @@ def _inner_by_group(
     rows = data.usable
     names, sizes = _tally(groups, rows)
     classes, class_sizes = _tally(data.y, rows) if classify else (np.empty(0), np.empty(0, int))
+    if not classify:  # A group may have one target, and then has no R².
+        count = int(np.clip(len(names) // 2, 2, count))
     rarity = class_sizes.argsort(kind="stable").argsort()
 
     def members() -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -139,7 +139,5 @@ def with_cost(
     """The study with the C that a search chooses, and the search, if `tuning` asks for one."""
     if not tuning.choose_cost:
         return study, None
-    # The journal of a released job is of folds that share the final fit's kernels.
-    searched = replace(study, auto_kernels=False) if study.settings.released_job else study
-    cost, search = choose_cost(searched, folds, tuning.scoring)
+    cost, search = choose_cost(study, folds, tuning.scoring)
     return study.with_settings(C=cost, open_cost=False), search

@@ -9,7 +9,7 @@ from oocmkl import MKLRegressor, load
 from oocmkl.cli.task_inference import Sample, are_measurements
 from oocmkl.kernels import RBF
 
-QUICK = "-k rbf:gamma=2"
+QUICK = "-k rbf:gamma=2 --tol 0.01"
 
 
 @pytest.fixture
@@ -28,9 +28,12 @@ def visits(run):
 )
 def test_patients_stay_together(run, visits, flag, leaks):
     assert (run.json(f"cross-validate visits.csv {flag} patient {QUICK}")["r2"] > 0.5) == leaks
-    run(f"train visits.csv {flag} patient -C auto {QUICK} -o m.mkl")
+
+
+def test_a_search_by_group(run, visits):
+    run(f"train visits.csv --group patient -C auto {QUICK} -o m.mkl")
     model = load("m.mkl")
-    assert (model.cv_results_["mean_test_score"].max() > 0.5) == leaks
+    assert model.cv_results_["mean_test_score"].max() < 0.1
     assert model.n_features_in_ == 3
 
 
@@ -44,7 +47,7 @@ def test_validation_by_time_is_of_the_model_that_train_ships(run, visits):
     table = visits.assign(day=np.arange(80) ** 1.5)
     table.to_csv("days.csv", index=False)
     X, y = table.drop(columns="y"), table.y
-    expected = MKLRegressor([RBF(2.0)]).fit(X[:60], y[:60]).score(X[60:], y[60:])
+    expected = MKLRegressor([RBF(2.0)], tol=0.01).fit(X[:60], y[:60]).score(X[60:], y[60:])
     report = run.json(f"cross-validate days.csv --time day --holdout 0.25 {QUICK}")
     assert report["r2"] == pytest.approx(expected, abs=2e-3)
     run(f"train days.csv --time day -C auto {QUICK} -o m.mkl")

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("plain")
 def test_one_class(run, iris):
     X = iris[0]
     pd.DataFrame(X, columns=list("abcd")).to_csv("rows.csv", index=False)
-    expected = MKLOneClass(nu=0.1).fit(X)
+    expected = MKLOneClass(nu=0.1, normalize="variance").fit(X)
     for data in "rows.csv", "iris.csv --label target":
         report = run.json(f"train {data} --nu 0.1 --out m.mkl")
         assert (report["task"], report["features"]) == ("one-class", 4)

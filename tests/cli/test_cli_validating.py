@@ -101,7 +101,9 @@ def test_a_validation_file_chooses_calibrates_and_scores(run, tumours):
     (X, y), table = tumours, pd.read_csv("tumours.csv")
     table[::2].to_csv("train.csv", index=False)
     table.iloc[1::2, ::-1].to_csv("held.csv", index=False)
-    report = run.json("train train.csv --validation held.csv -C auto --calibrate -o m.mkl")
+    report = run.json(
+        "train train.csv --validation held.csv -C auto --scoring accuracy --calibrate -o m.mkl"
+    )
     model = load("m.mkl")
     assert report["validation_accuracy"] == pytest.approx(model.score(X[1::2], y[1::2]))
     results = model.cv_results_

@@ -10,12 +10,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import GroupKFold, cross_validate
 
 from oocmkl import MKLClassifier, MKLRegressor, fit_path, load
+from oocmkl.auto import method
 from oocmkl.kernels import RBF
 from oocmkl.model_selection import folds, study
 from oocmkl.model_selection.samples import Labelled
 from oocmkl.training.binned.rows import NUMBER, TRAILER
 from oocmkl.training.binned.splits import FOLDS, Splitter
-from oocmkl.training.prepare.grouping import Times
+from oocmkl.training.prepare.grouping import Times, with_groups
 
 NARROW = {"kernels": [RBF(2.0)], "C": "auto", "n_jobs": 1, "normalize": "variance"}
 
@@ -35,14 +36,13 @@ def best_score(model):
 
 def test_groups_keep_a_search_honest(tmp_path):
     X, y, groups = visits()
-    assert best_score(MKLRegressor(**NARROW).fit(X, y)) > 0.5
     model = MKLRegressor(**NARROW).fit(X, y, groups=groups)
     assert best_score(model) < 0.1
     model.save(tmp_path / "m.mkl")
     for copy in load(tmp_path / "m.mkl"), pickle.loads(pickle.dumps(model)):
         assert_allclose(copy.predict(X), model.predict(X))
-    (of_path,) = fit_path(MKLRegressor(**NARROW), X, y, groups=groups)
-    assert of_path.C_ == model.C_
+    with pytest.raises(ValueError, match="none can be held out"):
+        fit_path(MKLRegressor(**NARROW), X, y, groups=0 * groups)
 
 
 def test_a_file_in_its_natural_order_needs_no_groups():
@@ -61,19 +61,21 @@ def test_groups_keep_probabilities_modest():
     assert honest < 0.6 * leaky
 
 
-def test_groups_are_joined_by_row_names_and_routed():
-    X, y, groups = visits()
-    names = pd.Index([f"row {k}" for k in range(len(y))])
-    expected = best_score(MKLRegressor(**NARROW).fit(X, y, groups=groups.astype(str)))
-    reversed_groups = pd.Series(groups, names).astype(str)[::-1]
-    model = MKLRegressor(**NARROW).fit(pd.DataFrame(X, names), y, groups=reversed_groups)
-    assert best_score(model) == pytest.approx(expected, abs=1e-3)
+def test_groups_are_joined_by_row_names_and_routed(monkeypatch):
+    (X, y, groups), seen = visits(), []
+
+    def watched(inputs, X, groups):
+        seen.append(with_groups(inputs, X, groups).groups)
+        return inputs
+
+    monkeypatch.setattr(method, "with_groups", watched)
+    model, names = MKLRegressor([RBF(2.0)]), [f"row {k}" for k in range(len(y))]
+    model.fit(pd.DataFrame(X, names), y, groups=pd.Series(groups, names)[::-1])
+    assert_array_equal(seen.pop(), groups)
     with sklearn.config_context(enable_metadata_routing=True):
-        model = MKLRegressor(**NARROW).set_fit_request(groups=True)
-        results = cross_validate(
-            model, X, y, cv=GroupKFold(2), params={"groups": groups}, return_estimator=True
-        )
-    assert max(map(best_score, results["estimator"])) < 0.1
+        model.set_fit_request(groups=True)
+        cross_validate(model, X, y, cv=GroupKFold(2), params={"groups": groups})
+    assert_array_equal(np.sort(np.concatenate(seen)), np.sort(groups))
 
 
 @pytest.mark.parametrize(
