@@ -8,24 +8,20 @@ from typing import Any
 import numpy as np
 
 from oocmkl.auto.likelihood import PAIR_BYTES, Component, Posterior, learn_rates
-from oocmkl.auto.sample import MOST_BLOCKS, MOST_COLUMNS, Recipe, draw_sample
+from oocmkl.auto.narrow import time_gammas
+from oocmkl.auto.sample import MOST_BLOCKS, Recipe, draw_sample
 from oocmkl.context import Context
 from oocmkl.data import Schema, open_training
 from oocmkl.data.cells import Kind
 from oocmkl.data.read_context import ReadContext
 from oocmkl.kernels import RBF, Laplacian
-from oocmkl.kernels.catalogue import Catalogue
-from oocmkl.model.kernel_model import KernelModel
 from oocmkl.model.scaling import Statistics
 from oocmkl.runtime.budget import require_memory
 from oocmkl.storage.archive import DamagedFile, read_archive, write_archive
 from oocmkl.storage.arrays.sources import Source
 from oocmkl.storage.spill import Spill
-from oocmkl.training.balanced import with_balanced_cost
 from oocmkl.training.exact.targets import Targets
 from oocmkl.training.job.fingerprints import digest
-from oocmkl.training.job.trainer import Start
-from oocmkl.training.methods import is_large
 from oocmkl.training.prepare import budget
 from oocmkl.training.prepare.budget import row_bytes_of
 from oocmkl.training.prepare.catalogue import default_kernels
@@ -56,9 +52,11 @@ COST_OF_ERRORS, COST_OF_CLASSES, COST_RANGE = 0.5, 1.0, (0.03, 30.0)
 # An equality kernel with a smaller share of the outputs' variance is left out.
 LEAST_VARIANCE = 0.005
 
-# With fewer rows, kernels=None keeps the default bank. With more, its own fit takes so long that
-# it may learn from blocks as large as those of "auto".
-LEAST_ROWS, MOST_QUICK_ROWS = 50, 10_000
+# Dates are taken to explain at most this share of what the other columns leave.
+MOST_BY_TIME = 0.9
+
+# With more rows, the fit takes so long that kernels=None may learn from the blocks of "auto".
+MOST_QUICK_ROWS = 10_000
 
 # No scale is smaller, as a share of its kernel's largest. It is far too little to matter.
 LEAST_SCALE = 1e-9
@@ -91,7 +89,7 @@ def with_chosen_kernels(
         raise ValueError('kernels="auto" chooses a sum of kernels. Leave combine out.')
     if not isinstance(settings.init, str):
         raise ValueError('With kernels="auto" the number of weights is not known. Leave init out.')
-    if _has_several_targets(survey):
+    if has_several_targets(survey):
         raise several_targets_error('kernels="auto"')
     quick = settings.kernels is None and survey.labels.n_weighted <= MOST_QUICK_ROWS
     choice = _remembered(
@@ -107,43 +105,11 @@ def with_chosen_kernels(
     settings = replace(settings, kernels=kernels)
     if settings.loss_name == "epsilon_insensitive" and settings.epsilon is None and choice.columns:
         settings = replace(settings, epsilon=_rounded(EPSILON_SHARE * choice.residual))
-    if choice.cost is not None and _chooses_cost(settings):
+    if choice.cost is not None and chooses_cost(settings):
         labels = survey.labels
         weight = labels.totals.sum() / labels.n_weighted * _heavy_class_weight(labels)
         settings = replace(settings, C=_rounded(choice.cost / weight))
     return settings
-
-
-def improves_on_bank(survey: Survey, settings: Settings, memory: int) -> bool:
-    """Whether kernels=None should be chosen as "auto" is, as far as the data decides that."""
-    schema, n_rows = survey.data.schema, survey.labels.n_weighted
-    if schema.views or survey.source.sparse or _has_several_targets(survey) or n_rows < LEAST_ROWS:
-        return False
-    if memory < _held_and_least(survey.source)[1]:
-        return False
-    # The bank suits many weak columns, and on centres it has a search for its widths. It would
-    # however follow a date's value beyond its range.
-    suits_bank = schema.n_inputs > MOST_COLUMNS or (settings.on_centers and is_large(n_rows))
-    return not suits_bank or Kind.DATE in schema.input_kinds
-
-
-def with_earlier_kernels(start: Start, survey: Survey, settings: Settings) -> Settings | None:
-    """The settings that go on from an earlier model, or None if its kernels no longer fit."""
-    (model, before), schema = start, survey.data.schema
-    names = [getattr(spec, "name", None) for spec in model.kernel_specs]
-    if not isinstance(model, KernelModel) or names[: len(COMPONENTS)] != list(COMPONENTS):
-        return with_balanced_cost(settings, survey.labels)
-    if (model.schema.input_names, model.schema.n_inputs) != (schema.input_names, schema.n_inputs):
-        return None
-    kernels = list(model.kernel_specs)
-    try:
-        Catalogue.of(kernels, schema.positions, schema.n_features, settings.form)
-    except ValueError:  # A column has another number of features.
-        return None
-    settings = replace(settings, kernels=kernels)
-    if settings.loss_name == "epsilon_insensitive" and settings.epsilon is None:
-        settings = replace(settings, epsilon=before.epsilon)
-    return replace(settings, C=before.C) if _chooses_cost(settings) else settings
 
 
 def _heavy_class_weight(labels: Labels) -> float:
@@ -155,11 +121,11 @@ def _heavy_class_weight(labels: Labels) -> float:
     return float(weights[len(weights) // 2])
 
 
-def _has_several_targets(survey: Survey) -> bool:
+def has_several_targets(survey: Survey) -> bool:
     return survey.labels.classes is None and survey.labels.coding.n_tasks > 1
 
 
-def _chooses_cost(settings: Settings) -> bool:
+def chooses_cost(settings: Settings) -> bool:
     """The rule for C holds for the exact solver's losses, and weights of norm 1."""
     return settings.open_cost and settings.constrained and not settings.on_centers
 
@@ -200,13 +166,13 @@ def _remembered(
     return choice
 
 
-def _held_and_least(source: Source) -> tuple[int, int]:
+def held_and_least(source: Source) -> tuple[int, int]:
     held = budget.FIXED + budget.PER_FEATURE * source.shape[1]
     return held, held + max(budget.LEAST_FREE, budget.LEAST_ROWS * row_bytes_of(source))
 
 
 def _free_memory(source: Source, memory: int) -> int:
-    held, least = _held_and_least(source)
+    held, least = held_and_least(source)
     require_memory(memory, least, f"choosing kernels for {source.shape[1]:,} features")
     return budget.Budget(memory, held, least).free
 
@@ -226,25 +192,32 @@ def _choose(
     workers = context.workers if side_by_side <= memory // 2 else context.workers.alone()
     posterior = Posterior(list(COMPONENTS.values()), sample.blocks, sample.groups, workers)
     learned = learn_rates(posterior)
-    variances, by_group = np.split(learned.narrow, [len(sample.narrow)])
+    variances, by_group = np.split(learned.narrow, [len(sample.equalities)])
     narrow = [
-        kernel
-        for kernel, variance in zip(sample.narrow, variances, strict=True)
-        if kernel.is_time or variance > LEAST_VARIANCE
+        (kernel.input, float(kernel.gamma), False)
+        for kernel, variance in zip(sample.equalities, variances, strict=True)
+        if variance > LEAST_VARIANCE
     ]
+    # The rates know nothing of the dates, so they suit later rows. Dates explain what is left.
+    by_time = 0.0
+    for j, dates in sample.dates.items():
+        gammas, shared = time_gammas(dates, learned.errors)
+        narrow += [(j, gamma, True) for gamma in gammas]
+        by_time = min(max(by_time, shared), MOST_BY_TIME * learned.residual**2)
     # A new group's own effect is noise too, which the rows of one group do not average out.
-    noise = learned.residual**2 + by_group.sum()
+    noise = learned.residual**2 - by_time + by_group.sum()
+    signal = learned.signal + variances.sum() + by_time
     repeats = 1 + (sample.group_size - 1) * by_group.sum() / noise
-    cost = np.clip((learned.signal + variances.sum()) / noise**0.5, *COST_RANGE) / repeats
+    cost = np.clip(signal / noise**0.5, *COST_RANGE) / repeats
     cost *= COST_OF_ERRORS * sample.unit if targets.classes is None else COST_OF_CLASSES
-    firsts = inputs.data.schema.input_of().searchsorted([kernel.input for kernel in narrow])
+    firsts = inputs.data.schema.input_of().searchsorted([j for j, *_ in narrow])
     return KernelChoice(
         columns=sample.columns.tolist(),
         rates=learned.rates[:, sample.groups].tolist(),
         factors=sample.factors[sample.columns].tolist(),
         residual=float(noise**0.5 * sample.unit),
         whole=sample.whole,
-        narrow=[(kernel.input, float(kernel.gamma), kernel.is_time) for kernel in narrow],
+        narrow=narrow,
         narrow_factors=sample.factors[firsts].tolist(),
         cost=float(cost) if recipe.refined else None,
     )

@@ -73,6 +73,7 @@ class Learned(NamedTuple):
     residual: float  # the root mean square of the leave-one-out errors
     signal: float  # the variance of the components' sum
     narrow: np.ndarray  # the variance of each kernel of fixed width
+    errors: Sequence[np.ndarray] = ()  # by block: the leave-one-out errors of its outputs
 
 
 class _Point(NamedTuple):
@@ -147,7 +148,9 @@ class Posterior:
     def __call__(self, vector: np.ndarray) -> tuple[float, np.ndarray]:
         """The value and its gradient."""
         point = self.point(vector)
-        by_block = self.workers.map(partial(self._terms, point), self.blocks)
+        by_block, errors = zip(
+            *self.workers.map(partial(self._terms, point), self.blocks), strict=True
+        )
         total = _BlockTerms._make(sum(terms) for terms in zip(*by_block, strict=True))
         by_all_rates = total.by_rate.sum(axis=1)
         by_relevance = total.by_rate - point.shares * by_all_rates[:, None]
@@ -165,11 +168,17 @@ class Posterior:
             weight = sum(block.weights.sum() for block in self.blocks)
             residual = float(np.sqrt(total.squared_error / weight))
             signal = float(point.amplitudes @ -np.expm1(-point.sharpness))
-            self.best_loss, self.best = loss, Learned(point.rates, residual, signal, point.narrow)
+            self.best_loss, self.best = (
+                loss,
+                Learned(point.rates, residual, signal, point.narrow, errors),
+            )
         return loss, np.concatenate(gradient) + self.precision * vector
 
-    def _terms(self, point: _Point, block: RowBlock) -> _BlockTerms:
-        """Only the lower triangles of the matrices count."""
+    def _terms(self, point: _Point, block: RowBlock) -> tuple[_BlockTerms, np.ndarray]:
+        """The terms, and the leave-one-out errors.
+
+        Only the lower triangles of the matrices count.
+        """
         n, n_outputs = block.outputs.shape
         kernels = np.zeros((len(self.components), n, n), np.float32)
         covariance = np.ones((n, n))  # the prior on an intercept
@@ -180,7 +189,7 @@ class Posterior:
             K *= np.float32(point.amplitudes[c])
             covariance += K
         for column, variance in zip(block.narrow, point.narrow, strict=True):
-            covariance += _narrow_kernel(column, variance)
+            covariance += narrow_kernel(column, variance)
         noise, jitter = point.noise / block.weights, point.amplitudes.sum() + point.narrow.sum()
         covariance.flat[:: n + 1] += noise + LEAST_NOISE + JITTER * jitter
 
@@ -190,7 +199,7 @@ class Posterior:
         # The outputs count as one observation, since those of classes say nearly the same thing.
         loss = np.sum(alpha * block.outputs) / (2 * n_outputs) + np.log(factor.diagonal()).sum()
         inverse = lapack.dpotri(factor, overwrite_c=True)[0].T
-        errors = np.mean(alpha**2, axis=1) / inverse.diagonal() ** 2
+        errors = alpha / inverse.diagonal()[:, None]
         # Twice the loss's derivative in the covariance.
         slope, alpha = inverse.astype(np.float32), alpha.astype(np.float32)
         del covariance, factor, inverse
@@ -208,13 +217,14 @@ class Posterior:
         by_amplitude += (1 + JITTER) * diagonal.sum() * point.amplitudes
         by_narrow = (1 + JITTER) * diagonal.sum() * point.narrow
         for k, column in enumerate(block.narrow):
-            by_narrow[k] += np.vdot(_narrow_kernel(column, point.narrow[k]), slope)
-        return _BlockTerms(
-            loss, by_rate, by_amplitude, by_narrow, diagonal @ noise, errors @ block.weights
-        )
+            by_narrow[k] += np.vdot(narrow_kernel(column, point.narrow[k]), slope)
+        squared_error = np.mean(errors**2, axis=1) @ block.weights
+        terms = loss, by_rate, by_amplitude, by_narrow, diagonal @ noise, squared_error
+        return _BlockTerms(*terms), errors
 
 
-def _narrow_kernel(column: np.ndarray, variance: float) -> np.ndarray:
+def narrow_kernel(column: np.ndarray, variance: float) -> np.ndarray:
+    """The kernel's values below the diagonal. The other entries hold the variance."""
     K = np.zeros((len(column), len(column)), np.float32)
     _subtract_distances(column[None], np.ones(1, np.float32), True, K)
     np.exp(np.maximum(K, -30, out=K), out=K)

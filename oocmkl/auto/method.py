@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from oocmkl.auto.comparison import compare, compile_trials
+from oocmkl.auto.default import in_one_shard, with_default_kernels
 from oocmkl.auto.kernels import (
-    improves_on_bank,
     on_centers,
     with_chosen_kernels,
-    with_earlier_kernels,
 )
 from oocmkl.context import Context, log
 from oocmkl.data import Dataset
@@ -22,7 +21,6 @@ from oocmkl.data.cells import Kind
 from oocmkl.model.base import ENDINGS, Model
 from oocmkl.storage.archive import DamagedFile, read_archive, write_archive
 from oocmkl.storage.checkpoint import JOB_FOLDER, LATEST, PREVIOUS, STATUS, Workdir
-from oocmkl.training.balanced import with_balanced_cost
 from oocmkl.training.binned import rows as binned_rows
 from oocmkl.training.binned.pilot import HeldOut
 from oocmkl.training.binned.trainer import BinnedTrainer
@@ -32,13 +30,11 @@ from oocmkl.training.job.trainer import Start
 from oocmkl.training.methods import (
     CHOICE_FOLDER,
     is_large,
-    learns_kernels,
     may_choose_method,
     permits,
 )
 from oocmkl.training.opening import open_inputs, survey_of
 from oocmkl.training.prepare.grouping import with_groups
-from oocmkl.training.prepare.shards import OneShard
 from oocmkl.training.prepare.survey import Inputs, Survey
 from oocmkl.training.settings import Settings
 
@@ -117,32 +113,11 @@ def choose(
             return _on_centers(inputs, centers, context)
     survey = survey or survey_of(inputs, settings, context)
     if not settings.chooses_kernels:
-        return Choice(survey, _for_default(survey, settings, context, start))
+        return Choice(survey, with_default_kernels(survey, settings, context, start))
     if _moves_to_centers(n_rows := survey.labels.n_weighted, settings):
         log.warning(f'With {n_rows:,} rows, kernels="auto" trains on centres (n_centers="auto").')
         return _on_centers(inputs, settings, context)
     return Choice(survey, with_chosen_kernels(survey, settings, context))
-
-
-def _for_default(
-    survey: Survey, settings: Settings, context: Context, start: Start | None
-) -> Settings:
-    """The settings where kernels is not "auto". None becomes those kernels if they can serve."""
-    if not learns_kernels(settings):
-        return with_balanced_cost(settings, survey.labels)
-    if start is not None and (kept := with_earlier_kernels(start, survey, settings)):
-        return kept
-    if not improves_on_bank(survey, settings, context.memory):
-        return with_balanced_cost(settings, survey.labels)
-    return with_chosen_kernels(_in_one_shard(survey, context), settings, context)
-
-
-def _in_one_shard(survey: Survey, context: Context) -> Survey:
-    """A choice of kernels is named by an ordered digest, which only one shard has."""
-    if isinstance(survey.shards, OneShard):
-        return survey
-    inputs = survey.inputs
-    return Survey(inputs, OneShard(inputs.rows), survey.labels, context.workdir is not None)
 
 
 def _suits_bins(data: Dataset) -> bool:
@@ -161,7 +136,7 @@ def _on_centers(inputs: Inputs, settings: Settings, context: Context) -> Choice:
     inputs, settings = on_centers(inputs, settings, context)
     survey = survey_of(inputs, settings, context)
     if settings.chooses_kernels:
-        settings = with_chosen_kernels(_in_one_shard(survey, context), settings, context)
+        settings = with_chosen_kernels(in_one_shard(survey, context), settings, context)
     return Choice(survey, settings)
 
 

@@ -1,14 +1,23 @@
 """Narrow kernels on one column each: for a date's passing events, and for codes of categories."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import pdist
 
+from oocmkl.auto.likelihood import narrow_kernel
 from oocmkl.data import Schema
 
-# Gammas on a date's standardized value: for a tenth of its span or so, down to a few thousandths.
-TIME_GAMMAS = (16.0, 256.0, 4096.0)
+# Gammas on a date's standardized value: for a tenth of its span or so, down to a thousandth.
+TIME_GAMMAS = (16.0, 256.0, 4096.0, 65536.0)
+
+# A width is used if it adds this share of what the date explains. A broad kernel would otherwise
+# take over from columns that follow the seasons, and leave later rows with neither.
+LEAST_TIME_SHARE = 0.25
+
+# Standard errors by which the covariance of rows that are near in time is lowered.
+CAUTION = 2.0
 
 # Over fewer seconds, the day of the year says little that the date does not.
 LEAST_SEASONAL_SPAN = 1.8 * 365 * 86400
@@ -29,37 +38,51 @@ LEAST_REPEATS, MOST_EQUALITIES = 20, 4
 MOST_COMPARED = 200
 
 
-class Narrow(NamedTuple):
-    """exp(-gamma |x - z|^2) on an input column's scaled features."""
+class Equality(NamedTuple):
+    """exp(-gamma |x - z|^2) on an input column's scaled features, so narrow that it is 0 or 1."""
 
     input: int
     gamma: float
-    is_time: bool  # If so, it reads only the date's own value.
     positions: np.ndarray  # for each sampled row, such that the kernel is exp(-(a - b)^2)
 
 
-def time_features(schema: Schema, raw: np.ndarray) -> np.ndarray:
-    """A mask of the features that tell when a row is from, and so mislead about later rows."""
+def time_features(schema: Schema, spans: np.ndarray) -> np.ndarray:
+    """A mask of the features that tell when a row is from, and so mislead about later rows.
+
+    `spans` has the range of each encoded column, before scaling.
+    """
     parts, input_of = np.array(schema.feature_parts()), schema.input_of()
-    mask = parts == "date"
-    for column in np.flatnonzero(mask):
-        if np.ptp(np.quantile(raw[:, column], [0.01, 0.99])) < LEAST_SEASONAL_SPAN:
-            mask |= (input_of == input_of[column]) & (parts == "day_of_year")
-    return mask
+    short = input_of[(parts == "date") & (spans < LEAST_SEASONAL_SPAN)]
+    return np.asarray((parts == "date") | ((parts == "day_of_year") & np.isin(input_of, short)))
 
 
-def of_dates(schema: Schema, X: np.ndarray) -> list[Narrow]:
-    """Kernels that fade to 0 outside the range of each date."""
-    input_of = schema.input_of()
-    return [
-        Narrow(int(input_of[column]), gamma, True, X[:, column] * np.float32(gamma**0.5))
-        for column in np.flatnonzero(np.array(schema.feature_parts()) == "date")
-        if np.ptp(X[:, column]) > 0
-        for gamma in TIME_GAMMAS
-    ]
+def usual_time_gamma(n_rows: int) -> float:
+    """The narrowest width within which a row still has a few others."""
+    return TIME_GAMMAS[1 + (n_rows >= 1000)]
 
 
-def of_codes(schema: Schema, raw: np.ndarray, X: np.ndarray, outputs: np.ndarray) -> list[Narrow]:
+def time_gammas(
+    dates: Sequence[np.ndarray], errors: Sequence[np.ndarray]
+) -> tuple[list[float], float]:
+    """The widths at which errors that are near in time agree, and the variance that they share.
+
+    Each block of rows gives its standardized dates, and the errors of a model without them.
+    """
+    variance, shared = np.mean(np.vstack(errors) ** 2), []
+    for gamma in TIME_GAMMAS:
+        products, total, squares = 0.0, 1e-9, 1e-9
+        for values, error in zip(dates, errors, strict=True):
+            K = np.tril(narrow_kernel(values * np.float32(gamma**0.5), 1.0), -1)
+            products += np.sum(error * (K @ error)) / error.shape[1]
+            total, squares = total + K.sum(), squares + np.vdot(K, K)
+        shared.append((products - CAUTION * variance * squares**0.5) / total)
+    rising = np.maximum.accumulate(np.clip(shared, 0, variance))
+    used = np.diff(rising, prepend=0) > LEAST_TIME_SHARE * rising[-1]
+    gammas = np.array(TIME_GAMMAS)[used].tolist()
+    return gammas or [usual_time_gamma(sum(map(len, dates)))], float(rising[-1])
+
+
+def of_codes(schema: Schema, raw: np.ndarray, X: np.ndarray, outputs: np.ndarray) -> list[Equality]:
     """Equality kernels for the text and whole-number columns whose many values each matter."""
     parts, input_of, scored = schema.feature_parts(), schema.input_of(), []
     for j, first, width in zip(*np.unique(input_of, True, False, True), strict=True):
@@ -77,13 +100,13 @@ def of_codes(schema: Schema, raw: np.ndarray, X: np.ndarray, outputs: np.ndarray
         if (effect := _effect(codes, outputs, degree)) > LEAST_DEVIATIONS:
             values = features[examples].astype(float)
             gaps = np.diff(values[:, 0]) if degree else pdist(values[:MOST_COMPARED])
-            scored.append((effect, Narrow(int(j), APART / gaps.min() ** 2, False, equality(codes))))
+            scored.append((effect, Equality(int(j), APART / gaps.min() ** 2, equality(codes))))
     scored.sort(key=lambda pair: -pair[0])
     return [kernel for _, kernel in scored[:MOST_EQUALITIES]]
 
 
 def equality(codes: np.ndarray) -> np.ndarray:
-    """`Narrow.positions` for a kernel that is 1 between equal codes, and otherwise nearly 0."""
+    """`Equality.positions` for a kernel that is 1 between equal codes, and otherwise nearly 0."""
     return (APART**0.5 * codes).astype(np.float32)
 
 

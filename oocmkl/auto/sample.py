@@ -62,7 +62,8 @@ class LearningSample:
     factors: np.ndarray  # for each of all encoded columns, what standardized it
     unit: float  # of the outputs
     whole: bool  # whether every column that varies on it is there
-    narrow: list[narrow.Narrow]  # The blocks have these, and then one for the rows' groups, if any.
+    dates: dict[int, list[np.ndarray]]  # by input column and block; the blocks do not hold them
+    equalities: list[narrow.Equality]  # The blocks have these, and then one for the rows' groups.
     group_size: float  # the rows in a typical row's group; 1 if the blocks have no kernel for that
 
 
@@ -87,12 +88,15 @@ def draw_sample(
     if not (unit > 0 and varies.any()):
         return None
 
-    kernels = []
+    kernels, dates = [], []
     if recipe.refined and not stats.sparse:
-        if (timeless := varies & ~narrow.time_features(data.schema, raw)).any():
-            varies, kernels = timeless, narrow.of_dates(data.schema, X)
+        if (is_date := varies & (np.array(data.schema.feature_parts()) == "date")).any():
+            ranges = np.ptp(np.quantile(raw, [WILD_SHARE, 1 - WILD_SHARE], axis=0), axis=0)
+            if (timeless := varies & ~narrow.time_features(data.schema, ranges)).any():
+                varies = timeless
+                dates = list(zip(data.schema.input_of()[is_date], X[:, is_date].T, strict=True))
         if data.schema.n_inputs <= MOST_COLUMNS:
-            kernels += narrow.of_codes(data.schema, raw, X, outputs)
+            kernels = narrow.of_codes(data.schema, raw, X, outputs)
     del raw
     positions, group_size = [kernel.positions for kernel in kernels], 1.0
     if recipe.refined and inputs.groups is not None:
@@ -113,6 +117,7 @@ def draw_sample(
         block_rows = min(
             block_rows, 2 * block_rows * QUICK_COLUMNS // (QUICK_COLUMNS + len(columns))
         )
+    places = np.array_split(np.arange(len(rows)), -(-len(rows) // block_rows))
     blocks = [
         RowBlock(
             values[some].T.copy(),
@@ -121,11 +126,14 @@ def draw_sample(
             weights[some],
             [column[some] for column in positions],
         )
-        for some in np.array_split(np.arange(len(rows)), -(-len(rows) // block_rows))
+        for some in places
     ]
     groups = _groups(data.schema, columns)
+    by_block = {int(j): [column[some] for some in places] for j, column in dates}
     whole = bool((kept == varies).all())
-    return LearningSample(blocks, columns, groups, scaler.factor, unit, whole, kernels, group_size)
+    return LearningSample(
+        blocks, columns, groups, scaler.factor, unit, whole, by_block, kernels, group_size
+    )
 
 
 def _groups(schema: Schema, columns: np.ndarray) -> np.ndarray:
