@@ -70,8 +70,8 @@ class Targets:
             return DEFAULT_COST * self.units
         if isinstance(settings.C, list) and len(settings.C) != self.n_tasks:
             raise ValueError(
-                f"C must be one number, or one for each target. It has {len(settings.C)}, and y "
-                f"has {self.n_tasks} column(s)."
+                f"C must be one number, or one for each target. It is for {len(settings.C)} "
+                f"targets, and y has {self.n_tasks} column(s)."
             )
         return np.full(self.n_tasks, settings.C, float)
 
