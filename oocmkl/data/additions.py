@@ -70,5 +70,6 @@ class WithAdditions:
             known, places = rows[:, slice(*self._read_starts[column : column + 2])].nonzero()
             hashes[known] = category_hashes[places]
             firsts = starts[column] + HASH_BASE * np.arange(HASH_DIGITS)
-            np.put_along_axis(block, firsts + hash_digits(hashes), 1.0, axis=1)
+            is_seen = np.isin(hashes, layout.known_hashes.get(column, hashes))
+            np.put_along_axis(block, firsts + hash_digits(hashes), is_seen[:, None], axis=1)
         return block

@@ -142,11 +142,15 @@ def with_calendar(data: Dataset, context: ReadContext) -> Dataset:
 
 
 def with_prepared_columns(
-    data: Dataset, context: ReadContext, fixed: Collection[int] = (), named: Collection[int] = ()
+    data: Dataset,
+    context: ReadContext,
+    fixed: Collection[int] = (),
+    named: Collection[int] = (),
+    most_unseen: float = 1.0,
 ) -> Dataset:
     """Training rows with calendars, flags of gaps and hashes of text, and without row numbers.
 
-    The input columns in `fixed` keep their features, and those in `named` are not left out. Rows
+    `fixed` and `named` are input columns; they and `most_unseen` are as for `prepared`. Rows
     that have been prepared or changed since they were read come back as they are.
     """
     if not data.unprepared or data.schema.optional_views:
@@ -160,7 +164,7 @@ def with_prepared_columns(
     ):
         fixed_here, named_here = ({c - first for c in columns} for columns in (fixed, named))
         layout = learn_calendar(source, before, context, fixed_here)
-        layout = prepared(table, layout, fixed_here, named_here, context)
+        layout = prepared(table, layout, fixed_here, named_here, most_unseen, context)
         if layout.is_prepared and (missing := table.raw.table.missing) is not None:
             title = table.raw.title
             withdrawn.append(no_features(title))

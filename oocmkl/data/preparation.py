@@ -44,11 +44,14 @@ def prepared(
     layout: InputColumns,
     fixed: Collection[int],
     named: Collection[int],
+    most_unseen: float,
     context: ReadContext,
 ) -> InputColumns:
     """The layout with its flags, medians, hashes and row numbers.
 
-    The columns in `fixed` keep their features, and those in `named` are not left out.
+    The columns in `fixed` keep their features, and those in `named` are not left out. A value
+    that a hashed column did not have is all zeros, if new rows should have such values in at most
+    the share `most_unseen`.
     """
     raw, summary = table.raw, table.weighted
     if summary.missing is None or layout.fills is None or raw.source.sparse:
@@ -66,6 +69,8 @@ def prepared(
         medians=_medians(with_gaps, raw, np.array(layout.fills)),
         hashed=[column for column in texts if has_many_values(summary.vocabularies[column])],
     )
+    known = {column: _known_hashes(summary, column, most_unseen) for column in layout.hashed}
+    layout = replace(layout, known_hashes={c: hashes for c, hashes in known.items() if hashes})
     counters = [
         column
         for column in _counters(head, raw.table).tolist()
@@ -82,6 +87,17 @@ def _flagged(columns: np.ndarray, head: np.ndarray, missing: np.ndarray, n_rows:
         by_gaps.setdefault((int(missing[column]), np.isnan(head[:, column]).tobytes()), column)
     by_balance = sorted(by_gaps.values(), key=lambda column: abs(2 * missing[column] - n_rows))
     return sorted(by_balance[:MOST_FLAGS])
+
+
+def _known_hashes(table: TableSummary, column: int, most_unseen: float) -> list[int]:
+    """The hashes of a text column's values. Empty if some are uncounted, or too many are unique."""
+    vocabulary = table.vocabularies[column]
+    counts = np.array(vocabulary.counts)
+    # Good and Turing: new rows have unseen values as often as training rows have unique ones.
+    if vocabulary.uncounted or (counts == 1).sum() > most_unseen * table.n_rows:
+        return []
+    of_missing = [0] * int(counts.sum() < table.n_rows)
+    return sorted({*map(int, vocabulary.hashes()[counts > 0]), *of_missing})
 
 
 def _medians(columns: np.ndarray, raw: RawTable, means: np.ndarray) -> dict[int, float]:

@@ -84,6 +84,8 @@ class InputColumns:
     medians: dict[int, float] = field(default_factory=dict)
     # Text columns whose features are digits of the value's hash, and not its `categories`.
     hashed: list[int] = field(default_factory=list)
+    # For some of those, the sorted hashes that training had. Any other value is all zeros.
+    known_hashes: dict[int, list[int]] = field(default_factory=dict)
     # Columns that only count the rows, and become no feature.
     row_numbers: list[int] = field(default_factory=list)
 
@@ -106,6 +108,7 @@ class InputColumns:
             "flagged": self.flagged or None,
             "medians": [list(pair) for pair in self.medians.items()] or None,
             "hashed": self.hashed or None,
+            "known_hashes": [list(pair) for pair in self.known_hashes.items()] or None,
             "row_numbers": self.row_numbers or None,
         }
         return saved | {key: value for key, value in added.items() if value is not None}
@@ -128,6 +131,7 @@ class InputColumns:
             flagged=saved.get("flagged", []),
             medians=dict(saved.get("medians", ())),
             hashed=saved.get("hashed", []),
+            known_hashes=dict(saved.get("known_hashes", ())),
             row_numbers=saved.get("row_numbers", []),
         )
 
@@ -177,7 +181,9 @@ class InputColumns:
 
     def as_read(self) -> "InputColumns":
         """The layout without what is applied after reading."""
-        return replace(self, calendar=None, flagged=[], medians={}, hashed=[], row_numbers=[])
+        return replace(
+            self, calendar=None, flagged=[], medians={}, hashed=[], known_hashes={}, row_numbers=[]
+        )
 
     def place_finder(self, column: int) -> Callable[[str], int]:
         """A function from a value of a text column to its place among the categories, or -1.
@@ -242,7 +248,10 @@ class Schema:
             layouts = [
                 (c.count, c.categories, c.dates, c.fills, c.calendar) for c in schema.layouts
             ]
-            prepared = [(c.flagged, c.medians, c.hashed, c.row_numbers) for c in schema.layouts]
+            prepared = [
+                (c.flagged, c.medians, c.hashed, c.known_hashes, c.row_numbers)
+                for c in schema.layouts
+            ]
             return layouts, prepared, schema.view_names, schema.optional_views
 
         return encoding(self) == encoding(other)

@@ -75,7 +75,9 @@ def open_inputs(
         settings = replace(settings, kernels=spelled_out(settings.kernels, X, data.schema))
     if settings.prepares_columns and not method.reads_columns:
         claimed = _claimed_columns(settings.kernels, data.schema)
-        data = with_prepared_columns(data, reading, *claimed)
+        # One class takes text that is all zeros for a novelty, which few normal rows may be.
+        most_unseen = 1.0 if settings.nu is None else settings.nu / 2
+        data = with_prepared_columns(data, reading, *claimed, most_unseen)
     weights = data.row_weights(weights)
     data = with_flags(replace(data, labels=None, weights=None), settings, context)
     return Inputs(data, Shard.of(data.source, y, weights, settings.regression), stack), settings

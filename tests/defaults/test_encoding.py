@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import oocmkl
-from oocmkl import MKLClassifier, MKLRegressor, Views
+from oocmkl import MKLClassifier, MKLOneClass, MKLRegressor, Views
 from oocmkl.context import open_context
 from oocmkl.data import convert, open_prediction, open_training
 from oocmkl.data.additions import hash_digits
@@ -94,7 +94,16 @@ def test_other_spellings_share_a_hash_and_unseen_values_do_not(context):
     codes = rows_of(open_prediction(later, data.schema, labelled=False, context=context))
     codes, trained = codes.filter(like="site#").to_numpy(), rows_of(data).filter(like="site#")
     assert_array_equal(codes[:2], trained[frame.site == "s1"][:2])
-    assert not (trained == codes[2]).all(axis=1).any()
+    assert not codes[2].any()
+
+
+@pytest.mark.parametrize(("n_unique", "are_novel"), [(0, True), (60, False)])
+def test_unseen_values_are_novel_unless_they_are_usual(n_unique, are_novel):
+    sites = [f"u{i}" if i < n_unique else f"s{i % 110}" for i in range(440)]
+    frame = pd.DataFrame({"site": sites, "x": np.random.default_rng(0).normal(size=440)})
+    model = MKLOneClass(nu=0.1, n_jobs=1).fit(frame)
+    later = frame[:100].assign(site=[f"new{i}" for i in range(100)])
+    assert (model.predict(later) == -1).all() == are_novel
 
 
 def test_thousands_of_values_are_kept_and_identifiers_are_not(context):
