@@ -10,6 +10,6 @@ import oocmkl
 
 PLAIN = {"scale": "standard", "normalize": "variance"}
 
-MKLClassifier = partial(oocmkl.MKLClassifier, **PLAIN)
+MKLClassifier = partial(oocmkl.MKLClassifier, C=1.0, **PLAIN)
 MKLRegressor = partial(oocmkl.MKLRegressor, **PLAIN)
 MKLOneClass = partial(oocmkl.MKLOneClass, scale="standard", nu=0.5)
