@@ -128,6 +128,10 @@ class Explaining(Estimator):
                 raise ValueError(
                     f"X has {len(held.y):,} rows, but groups has the shape {groups.shape}."
                 )
+            if self._regression and (width := held.y[0].size) != (count := len(self.intercept_)):
+                raise ValueError(
+                    f"The model predicts {count} target(s), but y has {width} column(s)."
+                )
             # One class learns from no labels, so it cannot have memorized them.
             if method == "drop" or (
                 settings.nu is None and importance.are_training_rows(rows, held)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
-from sklearn.inspection import PartialDependenceDisplay, permutation_importance
+from sklearn.inspection import PartialDependenceDisplay, partial_dependence, permutation_importance
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import permutation_test_score
 
@@ -173,3 +173,14 @@ def test_scikit_learn_tests_the_labels(clinic, as_views):
     model = MKLClassifier([RBF()], C=10)
     score, chance, p = permutation_test_score(model, X, y > 1, cv=2, n_permutations=3)
     assert score > chance.max() and p == 0.25
+
+
+def test_partial_dependence_takes_views(clinic):
+    frame, y = clinic
+    X = Views({"text": frame[["city", "ward"]], "numbers": frame[["dose"]].fillna(0).to_numpy()})
+    model = MKLRegressor([RBF()], C=10).fit(X, y)
+    city = partial_dependence(model, X, [0], categorical_features=[0])
+    assert city.grid_values[0][city.average.argmax()] == "Rome"
+    dose = partial_dependence(model, X, [2], custom_values={2: [-1.0, 1.0]})
+    assert np.diff(dose.average[0]) == pytest.approx(4, abs=1)
+    assert frame["city"].nunique() == 3 and X[:, 2].std() > 0.5

@@ -44,7 +44,7 @@ def test_a_pickle_loads_and_is_a_whole_estimator(name, released, tmp_path):
 
 def test_pickles_of_an_unfitted_estimator_and_a_data_file_train(released):
     estimator, file = pickle.loads(Path("unfitted.pickle").read_bytes())
-    assert estimator.get_params() == MKLClassifier(C=3.0).get_params()
+    assert estimator.get_params() == MKLClassifier(C=3.0, normalize="variance").get_params()
     assert estimator.fit(file).stop_reason_ == "converged"
 
 
