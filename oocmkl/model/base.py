@@ -15,7 +15,7 @@ from oocmkl.kernels.specs import Precomputed
 from oocmkl.migrations.pickles import become_model
 from oocmkl.model import restore_model
 from oocmkl.model.calibration import Calibration, Link, Logistic
-from oocmkl.model.seen_rows import SeenRows
+from oocmkl.model.seen_rows import SeenRows, row_digests
 from oocmkl.model.views import View
 from oocmkl.storage.archive import Streamed
 from oocmkl.storage.arrays.sources import Source
@@ -227,13 +227,13 @@ class Model(ABC):
             View(name, None, np.flatnonzero(name_of == k), True) for k, name in enumerate(names)
         ]
 
-    @abstractmethod
     def seen_rows(self) -> SeenRows | None:
         """Some of the training rows, if the model can recognize any."""
+        return None
 
-    @abstractmethod
     def row_digests(self, block: Any) -> np.ndarray:
         """The digests of rows of `kernel_input`, as `seen_rows` has them."""
+        return row_digests(block)
 
     @abstractmethod
     def importances(self) -> np.ndarray:

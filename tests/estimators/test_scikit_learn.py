@@ -18,11 +18,13 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from oocmkl import MKLClassifier, MKLOneClass, MKLRegressor, fit_path
 from oocmkl.kernels import RBF, Linear, Precomputed
 from tests import reference
+from tests.plain import PLAIN
 from tests.reference import AS_GIVEN, assert_gap_is_true, problem
 
 WITHIN_TOL = (
     "It wants decision values equal to 1e-7, and a solver that stops at `tol` cannot give that. "
-    "test_a_weight_of_two_is_a_repeated_row makes the same comparison at a tighter `tol`."
+    "test_a_weight_of_two_is_a_repeated_row makes the same comparison at a tighter `tol`, with "
+    "kernels that no sample of the labels chose."
 )
 EXCEPTIONS = {
     "check_sample_weight_equivalence_on_dense_data": WITHIN_TOL,
@@ -47,7 +49,7 @@ def test_estimator_checks(estimator, check):
 def test_a_weight_of_two_is_a_repeated_row(task):
     X, y = problem(task)
     counts = np.random.default_rng(0).integers(4, size=len(y))
-    model = (MKLClassifier if task == "binary" else MKLRegressor)(tol=1e-9)
+    model = (MKLClassifier if task == "binary" else MKLRegressor)(tol=1e-9, **PLAIN)
     weighted = clone(model).fit(X, y, counts)
     repeated = model.fit(X.repeat(counts, axis=0), y.repeat(counts))
     method = "decision_function" if task == "binary" else "predict"
@@ -93,7 +95,8 @@ def test_nested_cross_validation_on_precomputed_kernels(given_as):
     stack = np.moveaxis(reference.kernels(BANK, X, X), 0, 2)
 
     def scores(kernels, rows):
-        search = GridSearchCV(MKLClassifier(kernels, scale=None, tol=1e-6), {"C": [0.1, 3]}, cv=2)
+        model = MKLClassifier(kernels, scale=None, normalize="variance", tol=1e-6)
+        search = GridSearchCV(model, {"C": [0.1, 3]}, cv=2)
         return cross_val_score(search, rows, y, cv=3, scoring="roc_auc", error_score="raise")
 
     if given_as == "stack":

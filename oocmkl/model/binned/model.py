@@ -20,7 +20,7 @@ from oocmkl.model.base import FIXED_MEMORY, Arrays, Header, Model
 from oocmkl.model.binned.coding import KNOTS, Coding, Feature
 from oocmkl.model.binned.specs import spec_of
 from oocmkl.model.learned_kernel import empty_matrix
-from oocmkl.model.seen_rows import SeenRows, row_digests
+from oocmkl.model.seen_rows import SeenRows
 from oocmkl.model.views import View, column_names
 from oocmkl.solvers.binned.ascent import add_decisions
 from oocmkl.storage.arrays.sources import Source
@@ -120,9 +120,6 @@ class BinnedModel(Model):
         if not all(name in self.auxiliary for name in SEEN_ARRAYS):
             return None
         return SeenRows(*(self.auxiliary[name] for name in SEEN_ARRAYS))
-
-    def row_digests(self, block: Any) -> np.ndarray:
-        return row_digests(block)
 
     def input_parts(self, data: Dataset, context: Context, by: str) -> dict[str, np.ndarray] | None:
         """By column, each kernel's term is split equally among the columns that it reads."""
