@@ -1,4 +1,4 @@
-"""Held-out scores of kernels="auto" with C="auto", beside scikit-learn's HistGradientBoosting.
+"""Held-out scores of the default call, beside scikit-learn's HistGradientBoosting.
 
 Both run with their defaults on the same DataFrames. The score is R² or accuracy. A table with rows
 to spare is split once, and a smaller one is cross-validated in three folds.
@@ -49,7 +49,7 @@ def compare(tables: dict[str, Table], args: Namespace) -> Iterator[Row]:
             peer = (HistGradientBoostingClassifier, HistGradientBoostingRegressor)[table.regression]
             trees = mean_score(peer(random_state=0), X, y, folds)
         kind = MKLRegressor if table.regression else MKLClassifier
-        ours = mean_score(kind("auto", C="auto", n_jobs=args.threads), X, y, folds)
+        ours = mean_score(kind(n_jobs=args.threads), X, y, folds)
         yield {
             "table": name,
             "score": "R²" if table.regression else "accuracy",

@@ -199,9 +199,9 @@ def _choose(
         if variance > LEAST_VARIANCE
     ]
     # The rates know nothing of the dates, so they suit later rows. Dates explain what is left.
-    by_time = 0.0
+    by_time, n_rows = 0.0, np.count_nonzero(targets.weights)
     for j, dates in sample.dates.items():
-        gammas, shared = time_gammas(dates, learned.errors)
+        gammas, shared = time_gammas(dates, sample.blocks, learned.errors, n_rows)
         narrow += [(j, gamma, True) for gamma in gammas]
         by_time = min(max(by_time, shared), MOST_BY_TIME * learned.residual**2)
     # A new group's own effect is noise too, which the rows of one group do not average out.

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import pdist
 
-from oocmkl.auto.likelihood import narrow_kernel
+from oocmkl.auto.likelihood import RowBlock, narrow_kernel
 from oocmkl.data import Schema
+from oocmkl.data.calendar_features import SECONDS_IN_DAY
 
 # Gammas on a date's standardized value: for a tenth of its span or so, down to a thousandth.
 TIME_GAMMAS = (16.0, 256.0, 4096.0, 65536.0)
@@ -16,11 +17,19 @@ TIME_GAMMAS = (16.0, 256.0, 4096.0, 65536.0)
 # take over from columns that follow the seasons, and leave later rows with neither.
 LEAST_TIME_SHARE = 0.25
 
+# From this gamma on, a kernel fits passing events. If this share of what the other columns predict
+# passes with them, as weather does, it narrows to so many rows, and leaves those columns the event.
+EVENT_GAMMA, CONFOUNDED, NEIGHBOURS, MOST_TIME_GAMMA = 4096.0, 0.25, 2, 2.0**22
+
 # Standard errors by which the covariance of rows that are near in time is lowered.
 CAUTION = 2.0
 
 # Over fewer seconds, the day of the year says little that the date does not.
-LEAST_SEASONAL_SPAN = 1.8 * 365 * 86400
+LEAST_SEASONAL_SPAN = 1.8 * 365 * SECONDS_IN_DAY
+
+# With so many rows a day, the weekday must show an effect of this many deviations among the days.
+# These are compared within runs of so many, which takes out trends and seasons.
+ROWS_PER_DAY, WEEKDAY_DEVIATIONS, RUN_OF_DAYS = 3, 1.5, 28
 
 # The exponent of an equality kernel between the two nearest values.
 APART = 9.0
@@ -56,30 +65,55 @@ def time_features(schema: Schema, spans: np.ndarray) -> np.ndarray:
     return np.asarray((parts == "date") | ((parts == "day_of_year") & np.isin(input_of, short)))
 
 
+def idle_weekdays(schema: Schema, raw: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    """A mask of the weekdays that would only help a kernel to recognize the rows of one day."""
+    parts, input_of = np.array(schema.feature_parts()), schema.input_of()
+    mask = np.zeros(len(parts), bool)
+    for column in np.flatnonzero(parts == "date"):
+        days, codes = np.unique(raw[:, column] // SECONDS_IN_DAY, return_inverse=True)
+        if RUN_OF_DAYS < len(days) <= len(codes) / ROWS_PER_DAY:
+            means, runs = _means(codes, outputs), np.arange(len(days)) // RUN_OF_DAYS
+            means -= _means(runs, means)[runs]
+            if _effect((days % 7).astype(int), means, 0) < WEEKDAY_DEVIATIONS:
+                mask |= (input_of == input_of[column]) & (parts == "weekday")
+    return mask
+
+
 def usual_time_gamma(n_rows: int) -> float:
     """The narrowest width within which a row still has a few others."""
     return TIME_GAMMAS[1 + (n_rows >= 1000)]
 
 
 def time_gammas(
-    dates: Sequence[np.ndarray], errors: Sequence[np.ndarray]
+    dates: Sequence[np.ndarray],
+    blocks: Sequence[RowBlock],
+    errors: Sequence[np.ndarray],
+    n_rows: int,
 ) -> tuple[list[float], float]:
     """The widths at which errors that are near in time agree, and the variance that they share.
 
-    Each block of rows gives its standardized dates, and the errors of a model without them.
+    Each block has its standardized dates, and the errors of a model without them.
     """
-    variance, shared = np.mean(np.vstack(errors) ** 2), []
-    for gamma in TIME_GAMMAS:
-        products, total, squares = 0.0, 1e-9, 1e-9
-        for values, error in zip(dates, errors, strict=True):
-            K = np.tril(narrow_kernel(values * np.float32(gamma**0.5), 1.0), -1)
-            products += np.sum(error * (K @ error)) / error.shape[1]
-            total, squares = total + K.sum(), squares + np.vdot(K, K)
-        shared.append((products - CAUTION * variance * squares**0.5) / total)
-    rising = np.maximum.accumulate(np.clip(shared, 0, variance))
-    used = np.diff(rising, prepend=0) > LEAST_TIME_SHARE * rising[-1]
-    gammas = np.array(TIME_GAMMAS)[used].tolist()
-    return gammas or [usual_time_gamma(sum(map(len, dates)))], float(rising[-1])
+    shared = np.maximum.accumulate([_shared(dates, errors, gamma) for gamma in TIME_GAMMAS])
+    gammas = np.array(TIME_GAMMAS)[np.diff(shared, prepend=0) > LEAST_TIME_SHARE * shared[-1]]
+    if not len(gammas):
+        gammas = np.array([usual_time_gamma(n_rows)])
+    predictions = [block.outputs - error for block, error in zip(blocks, errors, strict=True)]
+    if _shared(dates, predictions, EVENT_GAMMA) > CONFOUNDED * np.vstack(predictions).var():
+        # Evenly spread dates of variance 1 span the root of 12.
+        least = min(np.pi / 12 * (n_rows / NEIGHBOURS) ** 2, MOST_TIME_GAMMA)
+        gammas = np.unique(np.where(gammas < EVENT_GAMMA, gammas, np.maximum(gammas, least)))
+    return gammas.tolist(), float(shared[-1])
+
+
+def _shared(dates: Sequence[np.ndarray], values: Sequence[np.ndarray], gamma: float) -> float:
+    """A lower bound on the covariance of centred values between rows that are near in time."""
+    variance, products, total, squares = np.mean(np.vstack(values) ** 2), 0.0, 1e-9, 1e-9
+    for date, value in zip(dates, values, strict=True):
+        K = np.tril(narrow_kernel(date * np.float32(gamma**0.5), 1.0), -1)
+        products += np.sum(value * (K @ value)) / value.shape[1]
+        total, squares = total + K.sum(), squares + np.vdot(K, K)
+    return float(np.clip((products - CAUTION * variance * squares**0.5) / total, 0, variance))
 
 
 def of_codes(schema: Schema, raw: np.ndarray, X: np.ndarray, outputs: np.ndarray) -> list[Equality]:
@@ -124,9 +158,13 @@ def _effect(codes: np.ndarray, outputs: np.ndarray, degree: int) -> float:
     between, within = len(counts) - degree - 1, len(codes) - len(counts)
     if between < 1 or within < LEAST_REPEATS:
         return 0.0
-    means = np.column_stack([np.bincount(codes, output) / counts for output in outputs.T])
+    means = _means(codes, outputs)
     root = np.sqrt(counts)[:, None]
     basis = np.linalg.qr(root * np.vander(np.linspace(-1, 1, len(counts)), degree + 1))[0]
     beyond = root * means - basis @ (basis.T @ (root * means))
     ratio = np.sum(beyond**2) / between / (np.sum((outputs - means[codes]) ** 2) / within + 1e-9)
     return float(np.log(ratio + 1e-9) / np.sqrt(2 / between + 2 / within))
+
+
+def _means(codes: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.bincount(codes, each) / np.bincount(codes) for each in outputs.T])

@@ -93,7 +93,8 @@ def draw_sample(
         if (is_date := varies & (np.array(data.schema.feature_parts()) == "date")).any():
             ranges = np.ptp(np.quantile(raw, [WILD_SHARE, 1 - WILD_SHARE], axis=0), axis=0)
             if (timeless := varies & ~narrow.time_features(data.schema, ranges)).any():
-                varies = timeless
+                useful = timeless & ~narrow.idle_weekdays(data.schema, raw, outputs)
+                varies = useful if useful.any() else timeless
                 dates = list(zip(data.schema.input_of()[is_date], X[:, is_date].T, strict=True))
         if data.schema.n_inputs <= MOST_COLUMNS:
             kernels = narrow.of_codes(data.schema, raw, X, outputs)
