@@ -78,11 +78,12 @@ def test_a_search_that_scores_a_sample_resumes_with_another(tmp_path, monkeypatc
     monkeypatch.setattr(Study, "most_scored", lambda *_: 4)
     model = MKLClassifier([RBF(0.5)], C="auto", workdir=tmp_path)
     sampled, chosen = model.fit(X, y).cv_results_["mean_test_score"], model.C_
+    tried = model.cv_results_["param_C"]
     monkeypatch.setattr(Study, "most_scored", lambda *_: 100)
     fits, fit = [], Study.fit
     monkeypatch.setattr(Study, "fit", lambda *a: fits.append(a[1][0].C) or fit(*a))
     whole = model.fit(X, y).cv_results_
-    assert fits == [chosen] == [model.C_]
+    assert [C for C in fits if C in tried] == [chosen] == [model.C_]  # New values are new work.
     assert not np.array_equal(whole["mean_test_score"], sampled)
     fresh = MKLClassifier([RBF(0.5)], C="auto").fit(X, y).cv_results_
     assert_allclose(whole["mean_test_score"], fresh["mean_test_score"], atol=0.02)
