@@ -69,7 +69,8 @@ def _by_evidence(
     most = min(EVIDENCE_ROWS, int(np.sqrt(memory / (8 * (len(groups) * len(WIDTHS) + 4)))))
     some = np.random.default_rng(0).permutation(len(X))[: max(most, 16)]
     Y, n = Y[some], len(some)
-    gammas, stack = np.empty((len(groups), len(WIDTHS))), np.empty((len(groups), len(WIDTHS), n, n))
+    gammas = np.empty((len(groups), len(WIDTHS)))
+    stack: np.ndarray = np.empty((*gammas.shape, n, n))
     for g, columns in enumerate(groups):
         rows = X[np.ix_(some, columns)].astype(float)
         D = _squared_distances(rows, rows)

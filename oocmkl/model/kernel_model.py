@@ -335,7 +335,7 @@ class KernelModel(Model):
         input_of, firsts = schema.input_of(), bank.features[bank.start]
         by_column = all(
             (input_of[bank.columns(family)] == input_of[firsts[family]]).all()
-            for family in np.flatnonzero(bank.stop - bank.start > 1)
+            for family in np.flatnonzero(bank.stop - bank.start > 1).tolist()
         )
         if not by_column and self._holds_training_kernels and len(self.support) > 1:
             with open_context(None, 1) as context:

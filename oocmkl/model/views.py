@@ -55,7 +55,7 @@ def column_names(schema: Schema) -> list[str]:
 
 def views_of(schema: Schema, catalogue: Catalogue, by: str = "view") -> list[View]:
     """The named views of X; or else the kernels' groups of columns; or else the columns."""
-    groups, matrices = schema.views, {}
+    groups, matrices = schema.views, dict[str, np.ndarray]()
     if by == "column":
         groups = {}
     elif not groups:

@@ -158,3 +158,12 @@ def test_views_that_only_matter_together_keep_their_joint_kernel():
     y = a[:, 0] * b[:, 0] + 0.3 * a[:, 1] > 0
     model = MKLClassifier(n_jobs=1).fit({"a": a[:500], "b": b[:500]}, y[:500])
     assert model.score({"a": a[500:], "b": b[500:]}, y[500:]) > 0.88
+
+
+def test_a_view_that_only_tells_the_groups_apart_gets_no_weight():
+    random, groups = np.random.default_rng(0), np.repeat(np.arange(60), 6)
+    real, noise = random.normal(size=(60, 1)), random.normal(size=(60, 10))
+    y = (real[:, 0] + 0.7 * random.normal(size=60))[groups]
+    views = {"real": real[groups], "noise": noise[groups] + 0.15 * random.normal(size=(360, 10))}
+    table = MKLRegressor(n_jobs=1).fit(views, y, groups=groups).weight_table(by="view")
+    assert dict(zip(table["name"], table["share"], strict=True))["noise"] < 0.05

@@ -42,6 +42,7 @@ from oocmkl.training.job.run import Run, outcome_of
 from oocmkl.training.job.saved_weights import weights_in
 from oocmkl.training.job.trainer import CHECKPOINTS, CheckpointHeader, Estimate, Start
 from oocmkl.training.kernel_trainer import KernelTrainer
+from oocmkl.training.prepare.evidence_rows import independent_rows
 from oocmkl.training.prepare.problem import FLOAT64, starting_weights
 from oocmkl.training.settings import Settings
 
@@ -140,6 +141,9 @@ class ExactTrainer(KernelTrainer[ExactProblem]):
         some = np.flatnonzero(drawn[order])
         some = some[np.argsort(order[some])]
         user_rows = self.targets.user_rows(order[some])
+        if self.settings.weighs_evidence and (groups := self.survey.inputs.groups) is not None:
+            kept = independent_rows(groups[user_rows], self.targets.values[user_rows])
+            some, user_rows = some[kept], user_rows[kept]
         weights = self.targets.weights[user_rows]
         space = Workspace(rows, rows, self.context.workers, self.budget.workspace)
         sample = normalization.CalibrationRows(space, problem.traits, some, weights / weights.sum())

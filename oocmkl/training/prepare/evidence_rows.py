@@ -8,6 +8,8 @@ MOST_OUTPUTS = 32
 WILD = 5.0
 # A row is left out if its weight is below this share of a heavy row's in its class.
 LIGHT = 0.05
+# Rows repeat their group if this share of them have its label, and there are so many groups.
+REPEATING, FEWEST_GROUPS = 0.9, 20
 
 
 def ranks_within(groups: np.ndarray) -> np.ndarray:
@@ -15,6 +17,13 @@ def ranks_within(groups: np.ndarray) -> np.ndarray:
     order, ranks = np.argsort(groups, kind="stable"), np.empty(len(groups), np.int64)
     ranks[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
     return ranks
+
+
+def independent_rows(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """One row of each group if a group has one label, which any view could memorize; else all."""
+    _, firsts, codes = np.unique(groups, return_index=True, return_inverse=True)
+    repeats = len(firsts) >= FEWEST_GROUPS and np.mean(labels == labels[firsts][codes]) > REPEATING
+    return np.sort(firsts) if repeats else np.arange(len(groups))
 
 
 def balanced_order(
