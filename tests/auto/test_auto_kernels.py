@@ -61,7 +61,7 @@ def test_it_keeps_up_with_trees_on_thresholds_text_and_gaps(tmp_path):
     model.save(tmp_path / "model.mkl")
     loaded = load(tmp_path / "model.mkl")
     assert loaded.kernels_ == model.kernels_
-    for same in (loaded, MKLClassifier(model.kernels_).fit(X[:500], y[:500])):
+    for same in (loaded, MKLClassifier(model.kernels_, C=model.C_).fit(X[:500], y[:500])):
         np.testing.assert_array_equal(same.decision_function(X), model.decision_function(X))
 
 
