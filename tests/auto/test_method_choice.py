@@ -122,7 +122,7 @@ def test_sparse_rows_and_views_go_straight_to_centres(caplog):
     assert method_of(MKLRegressor().fit(sparse.csr_array(X), y)) == "centres"
     model = MKLRegressor().fit(Views({"a": X[:, :4], "b": X[:, 4:]}), y)
     assert method_of(model) == "centres"
-    assert [kernel.name for kernel in model.kernels_] == ["a", "b"]
+    assert [kernel.name for kernel in model.kernels_] == ["a", "b", "all views"]
     assert not choices(caplog)
 
 
