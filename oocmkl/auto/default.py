@@ -20,6 +20,7 @@ from oocmkl.kernels import RBF
 from oocmkl.kernels.catalogue import Catalogue
 from oocmkl.kernels.column_maps import MOST_MAPPED_COLUMNS
 from oocmkl.model.kernel_model import KernelModel
+from oocmkl.model.views import ALL_VIEWS
 from oocmkl.training.balanced import with_balanced_cost
 from oocmkl.training.job.trainer import Start
 from oocmkl.training.methods import is_large, learns_kernels
@@ -96,7 +97,8 @@ def _with_bank(survey: Survey, settings: Settings, memory: int) -> Settings:
     settings, schema = with_balanced_cost(settings, survey.labels), survey.data.schema
     if not (settings.prepares_columns and Kind.DATE in schema.input_kinds):
         return settings
-    views = [*schema.views.items()] or [(None, np.arange(schema.n_features))]
+    every = np.arange(schema.n_features)
+    views: list[tuple[str | None, np.ndarray]] = [*schema.views.items()] or [(None, every)]
     parts, input_of = np.array(schema.feature_parts()), schema.input_of()
     dated = [columns for _, columns in views if "date" in parts[columns]]
     if survey.source.sparse or not 0 < max(map(len, dated), default=0) <= MOST_MAPPED_COLUMNS:
@@ -114,4 +116,6 @@ def _with_bank(survey: Survey, settings: Settings, memory: int) -> Settings:
             kernels.append(
                 RBF(gamma, features=j, scales=scales, name=name or schema.feature_names()[date])
             )
+    if len(views) > 1 and len(every) <= MOST_MAPPED_COLUMNS:
+        kernels.append(RBF(scales=np.where(hidden, LEAST_SCALE, 1.0).tolist(), name=ALL_VIEWS))
     return replace(settings, kernels=kernels)

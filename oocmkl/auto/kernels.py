@@ -199,7 +199,7 @@ def _choose(
         if variance > LEAST_VARIANCE
     ]
     # The rates know nothing of the dates, so they suit later rows. Dates explain what is left.
-    by_time, n_rows = 0.0, np.count_nonzero(targets.weights)
+    by_time, n_rows = 0.0, int(np.count_nonzero(targets.weights))
     for j, dates in sample.dates.items():
         gammas, shared = time_gammas(dates, sample.blocks, learned.errors, n_rows)
         narrow += [(j, gamma, True) for gamma in gammas]

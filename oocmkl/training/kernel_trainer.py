@@ -12,6 +12,7 @@ from oocmkl.kernels import normalization
 from oocmkl.kernels.combined import Sum
 from oocmkl.model.description import Description, describe, description_in
 from oocmkl.model.scaling import Scaler, Statistics
+from oocmkl.model.views import ALL_VIEWS
 from oocmkl.solvers.regularizers import LogDet
 from oocmkl.storage.archive import Archive
 from oocmkl.training.job.trainer import CheckpointHeader, Trainer
@@ -88,9 +89,8 @@ class KernelTrainer(Trainer, Generic[P]):
         kernel = Sum(description.catalogue.bank, problem.traits, description.scales)
         sample, labels = self.labelled_sample(problem, evidence.OFFERED_ROWS)
         labels = labels.astype(float if self.classes is None else int)
-        n_views, n_rows = len(description.schema.views), self.survey.labels.n_weighted
-        has_joint = settings.kernels is None and 1 < n_views < len(description.catalogue.specs)
-        joint = (views == views[-1]) & has_joint  # "all views" is the default bank's last kernel.
+        last, n_rows = description.catalogue.specs[-1], self.survey.labels.n_weighted
+        joint = (views == views[-1]) & (getattr(last, "name", None) == ALL_VIEWS)
         factors = evidence.evidence_factors(
             kernel, constant, views, joint, sample, labels, n_rows, problem.seed
         )

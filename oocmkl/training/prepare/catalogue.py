@@ -11,6 +11,7 @@ from oocmkl.kernels.external import FromMatrix
 from oocmkl.kernels.validation import as_list
 from oocmkl.model.description import negative_bin, skipping, stack_spec
 from oocmkl.model.scaling import Roles, Statistics
+from oocmkl.model.views import ALL_VIEWS
 from oocmkl.training.settings import Settings
 
 # The default product has one kernel for each column.
@@ -39,7 +40,7 @@ def default_kernels(schema: Schema, combine: str) -> list[Any]:
     if views := schema.views:
         # A kernel on all views would take weight from those that a row with fewer is left with.
         joint = combine == "sum" and len(views) > 1 and not schema.optional_views
-        together = [RBF(name="all views")] if joint else []
+        together = [RBF(name=ALL_VIEWS)] if joint else []
         return [*(RBF(features=name, name=name) for name in views), *together]
     if combine == "sum":
         return [RBF(), *_kernels_of_time(schema)]
