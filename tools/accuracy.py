@@ -1,6 +1,6 @@
 """How well the models predict, in percent.
 
-defaults   MKLClassifier() on raw features, against an RBF SVC with scaling and a grid search
+defaults   the default bank on raw features, against an RBF SVC with scaling and a grid search
            inside each fold, by repeated five-fold cross-validation
 selection  a product of per-feature kernels with p=1, against their sum: on generated data whose
            label depends on 5 features among 100, and on real data with noise features added
@@ -26,6 +26,7 @@ from sklearn.svm import SVC
 from oocmkl import MKLClassifier
 from oocmkl.kernels import RBF
 from tools.datasets import SMALL_SETS, read, sample, z_scores
+from tools.problems import PLAIN
 from tools.report import Row, parser_for, run_parts
 
 # Each set's X and y, and how many of the first columns carry the label.
@@ -44,7 +45,7 @@ def defaults(args: Namespace) -> Iterator[Row]:
         peer = make_pipeline(StandardScaler(), GridSearchCV(SVC(), grid, cv=inner))
         ours, theirs = (
             100 * cross_val_score(model, X, y, cv=folds, n_jobs=-1, error_score="raise").mean()
-            for model in (MKLClassifier(), peer)
+            for model in (MKLClassifier(**PLAIN), peer)
         )
         means.append((ours, theirs))
         yield _scores(name, ours, theirs)
@@ -79,7 +80,9 @@ def selection(args: Namespace) -> Iterator[Row]:
         X, X_test, y, y_test = train_test_split(X, y, test_size=1 / 3, stratify=y, random_state=0)
         kernels = [RBF(0.5, features=[j]) for j in range(X.shape[1])]
         for combine in ("product", "sum"):
-            model = MKLClassifier(kernels, combine=combine, p=1, C=args.C, tol=0.01, scale=None)
+            model = MKLClassifier(
+                kernels, combine=combine, p=1, C=args.C, tol=0.01, scale=None, normalize="variance"
+            )
             start = time.perf_counter()
             weights = model.set_params(max_time=args.max_time).fit(X, y).kernel_weights_
             seconds = time.perf_counter() - start

@@ -34,6 +34,10 @@ class Group(NamedTuple):
         return np.asarray(X if self.columns is None else X[:, self.columns], float)
 
 
+# The settings of the paper's problem, in which no label chooses or scales a kernel.
+PLAIN: dict[str, Any] = {"scale": "standard", "normalize": "variance"}
+
+
 @dataclass(frozen=True)
 class Problem:
     X: np.ndarray

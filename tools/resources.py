@@ -25,7 +25,7 @@ from oocmkl.kernels import ChiSquared
 from oocmkl.runtime.budget import parse_size
 from tools.cap import Cap, memory_cap
 from tools.isolation import MIB, Meter, anonymous_memory, isolated
-from tools.problems import PROBLEMS
+from tools.problems import PLAIN, PROBLEMS
 from tools.report import Row, parser_for, run_parts
 from tools.sides import Oocmkl, measure
 
@@ -53,10 +53,10 @@ def sparse_rows(n_rows: int, width: int) -> Labelled:
 
 def fit_and_predict(meter: Meter, generate: Any, shape: tuple[int, int], memory: int) -> Row:
     X, y = generate(100, min(shape[1], 2000))
-    oocmkl.MKLClassifier().fit(X, y).predict(X)
+    oocmkl.MKLClassifier(**PLAIN).fit(X, y).predict(X)
     X, y = generate(*shape)
     with meter.phase("fit"):
-        model = oocmkl.MKLClassifier(memory=memory).fit(X, y)
+        model = oocmkl.MKLClassifier(memory=memory, **PLAIN).fit(X, y)
     with meter.phase("predict"):
         accuracy = float(np.mean(model.predict(X) == y))
     return {"training_accuracy": accuracy, "reported_gap": model.duality_gap_}
@@ -90,7 +90,7 @@ def cliff(args: Namespace) -> Iterator[Row]:
 
 
 def train_and_save(meter: Meter, shape: tuple[int, int], path: Path) -> np.ndarray:
-    model = oocmkl.MKLClassifier(memory="8GiB").fit(*dense_rows(*shape))
+    model = oocmkl.MKLClassifier(memory="8GiB", **PLAIN).fit(*dense_rows(*shape))
     model.save(path)
     return model.decision_function(dense_rows(200, shape[1], seed=1)[0])
 
@@ -98,7 +98,7 @@ def train_and_save(meter: Meter, shape: tuple[int, int], path: Path) -> np.ndarr
 def load_capped(meter: Meter, cap: Cap, width: int, path: Path) -> np.ndarray:
     cap.enter()
     X, y = dense_rows(100, 400)
-    oocmkl.MKLClassifier().fit(X, y).predict(X)
+    oocmkl.MKLClassifier(**PLAIN).fit(X, y).predict(X)
     X, _ = dense_rows(200, width, seed=1)
     with meter.phase("load_and_predict"):
         return oocmkl.load(path).decision_function(X)
@@ -122,7 +122,7 @@ def fit_repeatedly(meter: Meter, count: int, folder: str) -> list[Row]:
     tempfile.tempdir, process, rows = folder, psutil.Process(), []
     for fit in range(1, count + 1):
         X, y = dense_rows(300, 20, seed=fit)
-        oocmkl.MKLClassifier(store="always" if fit % 2 else "auto").fit(X, y).predict(X)
+        oocmkl.MKLClassifier(store="always" if fit % 2 else "auto", **PLAIN).fit(X, y).predict(X)
         if fit % max(count // 5, 1) == 0:
             gc.collect()
             rows.append(

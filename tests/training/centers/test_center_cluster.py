@@ -219,6 +219,7 @@ def test_a_table_is_encoded_as_at_home_and_its_job_resumes_there(client, tmp_pat
 def test_the_command_trains_on_parquet_files_in_place(client, workers, tmp_path):
     (file,) = as_parquet(tmp_path)
     words = f"train {file.path} --label late --weight weight --centers 40 --tol 0.01 --quiet"
+    words += " --scale standard --normalize variance"
     more = ["--out", str(tmp_path / "m.mkl"), "--scheduler", workers.scheduler_address]
     with on(client):
         result = CliRunner().invoke(main, [*words.split(), *more])
