@@ -73,7 +73,7 @@ def open_inputs(
         )
     if has_groups(settings.kernels, X):
         settings = replace(settings, kernels=spelled_out(settings.kernels, X, data.schema))
-    if settings.prepares_columns and not method.reads_columns:
+    if settings.prepares_columns and (settings.searches_bins or not method.reads_columns):
         claimed = _claimed_columns(settings.kernels, data.schema)
         # One class takes text that is all zeros for a novelty, which few normal rows may be.
         most_unseen = 1.0 if settings.nu is None else settings.nu / 2

@@ -242,3 +242,12 @@ def test_a_cluster_prepares_the_same_columns(context, tmp_path):
         model = MKLRegressor(**options).fit(tmp_path)
     assert names_in(model) == prepare(frame, context).schema.feature_names()
     assert model.score(frame, y) > 0.3
+
+
+def test_a_search_for_bins_leaves_out_a_row_number():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 2)), columns=["a", "b"])
+    y = np.arange(3000) >= 1500
+    table = table.assign(sample_id=np.arange(3000) + 1001, a=table["a"] + y)
+    model = MKLClassifier("binned").fit(table, y)
+    assert not any("sample_id" in name for name in model.kernel_names_)
+    assert 0.62 < model.score(table.assign(sample_id=9000), y) < 0.8

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from oocmkl.context import log
 from oocmkl.data.calendar_features import PARTS
 from oocmkl.data.cells import Kind
+from oocmkl.data.messages import listing
 from oocmkl.data.schema import Schema
 from oocmkl.kernels.compute.batch import dense
 from oocmkl.model.binned.coding import KNOTS, Coding, Feature, knots_of, values_of
@@ -94,10 +96,15 @@ def searchable_features(sample: ColumnSample, schema: Schema) -> list[Feature]:
     """Each column that varies, the parts of each date, and one-hot columns joined as a category."""
     rows, features = np.vstack(sample.blocks), []
     one_hot = _one_hot_groups(rows)
-    grouped = {column for group in one_hot for column in group}
+    skipped, first = {column for group in one_hot for column in group}, 0
+    for layout in schema.layouts:
+        skipped |= {first + column for column in layout.row_numbers}
+        first += layout.count
+        if names := [layout.name(column) for column in layout.row_numbers]:
+            log.warning(f"The search leaves out running row numbers: {listing(names)}.")
     for column, kind in enumerate(schema.input_kinds):
         values, ranked = rows[:, column], kind is not Kind.TEXT
-        if column in grouped or len(distinct := np.unique(values)) < 2:
+        if column in skipped or len(distinct := np.unique(values)) < 2:
             continue
         features.append(Feature((column,), ranked))
         if kind is Kind.DATE:
