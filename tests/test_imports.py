@@ -83,7 +83,7 @@ TRAINING_LAYERS = [
     {"cluster", "job"},
     {"kernel_trainer"},
     {"exact", "centers", "binned"},
-    {"pairs"},
+    {"pairs", "finishing"},
     {"methods"},
     {"opening"},
     {"fit", "forecast"},

@@ -21,9 +21,9 @@ from oocmkl.kernels.catalogue import Catalogue
 from oocmkl.kernels.column_maps import MOST_MAPPED_COLUMNS
 from oocmkl.model.kernel_model import KernelModel
 from oocmkl.model.views import ALL_VIEWS
-from oocmkl.training.balanced import with_balanced_cost
 from oocmkl.training.job.trainer import Start
 from oocmkl.training.methods import is_large, learns_kernels
+from oocmkl.training.prepare.balanced import with_balanced_cost
 from oocmkl.training.prepare.shards import OneShard
 from oocmkl.training.prepare.survey import Survey
 from oocmkl.training.settings import Settings

@@ -25,12 +25,12 @@ from oocmkl.runtime.cluster import active_client
 from oocmkl.storage.checkpoint import store_folder
 from oocmkl.storage.rows.views import Subset
 from oocmkl.tasks import coding_for
-from oocmkl.training.balanced import with_balanced_cost
 from oocmkl.training.fit import fit, job_context
 from oocmkl.training.job.fingerprints import digest
 from oocmkl.training.job.trainer import Start, Trainer
 from oocmkl.training.methods import is_large, learns_kernels, trainer_for
 from oocmkl.training.opening import open_inputs, survey_of
+from oocmkl.training.prepare.balanced import with_balanced_cost
 from oocmkl.training.prepare.grouping import with_groups
 from oocmkl.training.prepare.survey import Inputs, Survey
 from oocmkl.training.settings import Settings

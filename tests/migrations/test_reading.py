@@ -65,10 +65,17 @@ def test_a_model_that_took_the_comment_mark_for_a_name_reads_the_same_columns(tm
 
 @pytest.mark.parametrize(
     ("added", "first_text_rules"),
-    [({}, [True, False]), ({"day_first": True}, [False]), ({"reading": 2}, [])],
+    [({}, [True, False]), ({"day_first": True}, [False])],
 )
 def test_the_rules_that_may_have_begun_a_store(added, first_text_rules):
     table = first_release_layout(["a", "b"]) | {"vocabularies": [[1, [], 0], [-1, [], 0]]}
     candidates = ReadingRules.of_store({"table": table, **added})
     assert [rules.has_first_text_rules for rules in candidates] == first_text_rules
     assert all(rules.text_places == [1] and rules.text_labels for rules in candidates)
+
+
+def test_a_store_with_todays_rules_keeps_only_its_text_columns():
+    table = first_release_layout(["a", "b"]) | {"vocabularies": [[1, [], 0]]}
+    assert ReadingRules.of_store({"table": table, "reading": READING}) == [
+        ReadingRules(text_places=[1])
+    ]
