@@ -20,3 +20,11 @@ def test_only_a_view_that_no_training_row_lacked_is_remarked_on(caplog, tmp_path
     assert not caplog.text
     model.predict({"A": A[:90], "B": B[:90] * np.nan})
     assert "never learned" in caplog.text
+
+
+def test_a_fold_that_holds_out_all_rows_without_a_view_makes_no_remark(caplog):
+    random, y = np.random.default_rng(0), np.arange(200) % 2
+    A, B = random.normal(size=(2, 200, 2)) + y[:, None]
+    A[196:] = np.nan
+    MKLClassifier(missing_views="skip", probability=True).fit({"A": A, "B": B}, y)
+    assert "never learned" not in caplog.text
