@@ -251,3 +251,9 @@ def test_a_search_for_bins_leaves_out_a_row_number():
     model = MKLClassifier("binned").fit(table, y)
     assert not any("sample_id" in name for name in model.kernel_names_)
     assert 0.62 < model.score(table.assign(sample_id=9000), y) < 0.8
+
+
+def test_starting_weights_fit_the_default_bank_of_a_table_with_dates():
+    table = pd.DataFrame({"x": np.sin(np.arange(80)), "day": pd.date_range("2024", periods=80)})
+    model = MKLClassifier(init=[1, 1, 1, 1]).fit(table, table["x"] > 0)
+    assert model.kernel_weights_.shape == (4,)

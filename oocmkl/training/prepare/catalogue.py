@@ -58,6 +58,9 @@ def catalogue_for(schema: Schema, stack: object, settings: Settings) -> Catalogu
         specs = [stack_spec(stack)]
     elif settings.kernels is None:
         specs = default_kernels(schema, settings.combine)
+        has_weights = not (isinstance(settings.init, str) or settings.on_centers)
+        if has_weights and settings.combine == "sum" and not schema.views:
+            specs = specs[:1]  # The weights are for the exact solver's bank, whatever the columns.
     else:
         specs = as_list(settings.kernels)
     catalogue = Catalogue.of(specs, schema.positions, schema.n_features, settings.form)
