@@ -10,19 +10,18 @@ from oocmkl.kernels.combined import Sum
 from oocmkl.model.base import Arrays, Header
 from oocmkl.model.description import divides
 from oocmkl.model.kernel_model import KernelModel, Pass
+from oocmkl.model.segmented import SegmentedModel
 
 
 @dataclass(frozen=True, kw_only=True)
-class CenterModel(KernelModel):
+class CenterModel(SegmentedModel):
     """f = sum over k of d_k K_k(x, centres of k) . coefficients of k + intercept.
 
     `vectors` and `support` have an entry for each centre, so a row that serves two kernels has two.
+    Each kernel has one run of `starts`, and a product counts as one kernel.
     """
 
     marker, first_version = "centers.start", 2
-
-    # Kernel k has the centres starts[k]:starts[k + 1]. A product counts as one kernel.
-    starts: np.ndarray
 
     def centers(self) -> list[np.ndarray]:
         """For each kernel, its centres' row numbers in the user's X."""
@@ -73,14 +72,6 @@ class CenterModel(KernelModel):
         attributes = super()._attributes()
         del attributes["dual_coef_"]
         return attributes | {"centers_": self.centers, "center_coef_": self.center_coefficients}
-
-    def _contents(self) -> tuple[Header, dict[str, Any]]:
-        header, arrays = super()._contents()
-        return header, arrays | {self.marker: self.starts}
-
-    @classmethod
-    def _fields_in(cls, header: Header, arrays: Arrays, specs: list[Any]) -> dict[str, Any]:
-        return super()._fields_in(header, arrays, specs) | {"starts": np.array(arrays[cls.marker])}
 
     @classmethod
     def is_consistent(cls, header: Header, arrays: Arrays) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from oocmkl.context import Context
 from oocmkl.data import Dataset
 from oocmkl.model.base import Arrays, Header
 from oocmkl.model.description import divides
-from oocmkl.model.kernel_model import KernelModel, Pass
+from oocmkl.model.kernel_model import Pass
+from oocmkl.model.segmented import SegmentedModel
 
 
 def class_pairs(n_classes: int) -> np.ndarray:
@@ -34,7 +35,7 @@ def votes(values: np.ndarray, n_classes: int) -> np.ndarray:
 
 
 @dataclass(frozen=True, kw_only=True)
-class PairModel(KernelModel):
+class PairModel(SegmentedModel):
     """A one-vs-one classifier. `weights` and `intercept` have an entry for each pair of classes.
 
     A support vector takes part only in the pairs of its class, so `coefficients` has a row for each
@@ -42,9 +43,6 @@ class PairModel(KernelModel):
     """
 
     marker, first_version = "pairs.start", 2
-
-    # Class c has the support vectors starts[c]:starts[c + 1].
-    starts: np.ndarray
     voting: bool = True  # whether `decisions` are by class, and not by pair
 
     @property
@@ -101,14 +99,6 @@ class PairModel(KernelModel):
         for members, pairs in self._classes():
             total[pairs] += super()._weighted_vectors(members)
         return total
-
-    def _contents(self) -> tuple[Header, dict[str, Any]]:
-        header, arrays = super()._contents()
-        return header, arrays | {self.marker: self.starts}
-
-    @classmethod
-    def _fields_in(cls, header: Header, arrays: Arrays, specs: list[Any]) -> dict[str, Any]:
-        return super()._fields_in(header, arrays, specs) | {"starts": np.array(arrays[cls.marker])}
 
     @classmethod
     def is_consistent(cls, header: Header, arrays: Arrays) -> bool:
