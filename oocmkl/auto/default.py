@@ -8,7 +8,6 @@ from oocmkl.auto.kernels import (
     COMPONENTS,
     LEAST_SCALE,
     chooses_cost,
-    has_several_targets,
     held_and_least,
     with_chosen_kernels,
 )
@@ -58,7 +57,12 @@ def in_one_shard(survey: Survey, context: Context) -> Survey:
 def _improves_on_bank(survey: Survey, settings: Settings, memory: int) -> bool:
     """Whether kernels=None should be chosen as "auto" is, as far as the data decides that."""
     schema, n_rows = survey.data.schema, survey.labels.n_weighted
-    if schema.views or survey.source.sparse or has_several_targets(survey) or n_rows < LEAST_ROWS:
+    if (
+        schema.views
+        or survey.source.sparse
+        or survey.labels.has_several_targets
+        or n_rows < LEAST_ROWS
+    ):
         return False
     if memory < held_and_least(survey.source)[1]:
         return False

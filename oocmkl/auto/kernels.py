@@ -89,7 +89,7 @@ def with_chosen_kernels(
         raise ValueError('kernels="auto" chooses a sum of kernels. Leave combine out.')
     if not isinstance(settings.init, str):
         raise ValueError('With kernels="auto" the number of weights is not known. Leave init out.')
-    if has_several_targets(survey):
+    if survey.labels.has_several_targets:
         raise several_targets_error('kernels="auto"')
     quick = settings.kernels is None and survey.labels.n_weighted <= MOST_QUICK_ROWS
     choice = _remembered(
@@ -119,10 +119,6 @@ def _heavy_class_weight(labels: Labels) -> float:
     """
     weights = np.sort(labels.class_weights[labels.class_weights > 0])
     return float(weights[len(weights) // 2])
-
-
-def has_several_targets(survey: Survey) -> bool:
-    return survey.labels.classes is None and survey.labels.coding.n_tasks > 1
 
 
 def chooses_cost(settings: Settings) -> bool:

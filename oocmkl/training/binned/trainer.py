@@ -97,7 +97,7 @@ class BinnedTrainer(Trainer):
 
     def _refuse_unfit_data(self, cost: float) -> None:
         labels, (n_rows, width) = self.survey.labels, self.survey.shards.whole.X.shape
-        if labels.classes is None and labels.coding.n_tasks > 1:
+        if labels.has_several_targets:
             raise several_targets_error("a model on binned kernels")
         limits = {
             "columns": (width, MOST_COLUMNS),

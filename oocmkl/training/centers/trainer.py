@@ -66,7 +66,7 @@ class CenterTrainer(KernelTrainer[CenterProblem]):
     @cached_property
     def sizing(self) -> CenterPlan:
         labels, n_tasks = self.survey.labels, self.survey.labels.coding.n_tasks
-        if labels.classes is None and n_tasks > 1:
+        if labels.has_several_targets:
             raise several_targets_error("n_centers, and each loss that needs it,")
         return CenterPlan.of(
             self.survey.source,

@@ -82,6 +82,10 @@ class Labels:
         return coding_for(self.classes, np.size(self.moments.mean))
 
     @property
+    def has_several_targets(self) -> bool:
+        return self.classes is None and self.coding.n_tasks > 1
+
+    @property
     def offset(self) -> float:
         """The mean of a single target. It is 0 for classes."""
         return float(self.moments.mean)
