@@ -39,10 +39,11 @@ class PairModel(SegmentedModel):
     """A one-vs-one classifier. `weights` and `intercept` have an entry for each pair of classes.
 
     A support vector takes part only in the pairs of its class, so `coefficients` has a row for each
-    of the other classes, in their order.
+    of the other classes, in their order. Each class has one run of `starts`.
     """
 
     marker, first_version = "pairs.start", 2
+
     voting: bool = True  # whether `decisions` are by class, and not by pair
 
     @property
