@@ -120,10 +120,11 @@ class Gram(Protocol):
 
     def set_weights(self, group: int, d: np.ndarray) -> None: ...
 
-    def warm(self, pilot: np.ndarray | None) -> None:
+    def warm(self, pilot: np.ndarray | None, support: float) -> None:
         """Do, on all threads, any work that the tasks' panels would otherwise each repeat.
 
-        If `pilot` is given, it is the rows of every panel until the next call or `apply`.
+        If `pilot` is given, it is the rows of every panel until the next call or `apply`. `support`
+        is the number of rows that are expected to become support vectors, or 0 if unknown.
         """
 
     def panel(self, task: int, rows: np.ndarray) -> Panel: ...

@@ -91,19 +91,15 @@ def _contraction(rows: np.ndarray, columns: np.ndarray, W: np.ndarray) -> Functi
 class Sum:
     """K_d = sum of d_k scale_k K_k."""
 
-    def __init__(
-        self, bank: Bank, traits: Traits, scales: np.ndarray, computed: Bank | None = None
-    ) -> None:
-        """If `bank` reads its kernels from a store, `computed` is the bank that filled it."""
-        self._computed = bank if computed is None else computed
+    def __init__(self, bank: Bank, traits: Traits, scales: np.ndarray) -> None:
         self.bank, self.scales, self.dtype = bank, scales, traits.dtype
         self.plan, self.basis = EvaluationPlan(bank, traits), Basis(bank, traits.dtype)
 
     @cached_property
     def in_float64(self) -> "Sum":
-        if self.dtype == np.float64 and self._computed is self.bank:
+        if self.dtype == np.float64:
             return self
-        return Sum(self._computed, self.plan.traits.in_float64(), self.scales)
+        return Sum(self.bank, self.plan.traits.in_float64(), self.scales)
 
     @cached_property
     def _separately(self) -> Separately:
@@ -142,16 +138,14 @@ class Sum:
 class Product:
     """K_d = exp(-sum of d_k D_k)."""
 
-    def __init__(self, bank: Bank, traits: Traits, computed: Bank | None = None) -> None:
-        """If `bank` reads its distances from a store, `computed` is the bank that filled it."""
-        self._computed = bank if computed is None else computed
+    def __init__(self, bank: Bank, traits: Traits) -> None:
         self.bank, self.traits, self.dtype = bank, traits, traits.dtype
         # With one metric the product is one kernel of that metric, on scaled columns.
         self.metric = int(bank.metric[0]) if (bank.metric == bank.metric[0]).all() else EXTERNAL
 
     @cached_property
     def in_float64(self) -> "Product":
-        return Product(self._computed, self.traits.in_float64())
+        return Product(self.bank, self.traits.in_float64())
 
     @cached_property
     def _exponents(self) -> tuple[EvaluationPlan, Terms]:

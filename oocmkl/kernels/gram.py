@@ -1,12 +1,20 @@
 """The solvers' view of a combined kernel on the training rows (see `solvers.protocols.Gram`)."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from oocmkl.kernels.cache.columns import CachedMatrix
+from oocmkl.kernels.cache.families import FamilyCache
+from oocmkl.kernels.cache.matrix import CachedMatrix
 from oocmkl.kernels.combined import Product, Sum
+from oocmkl.kernels.compute.terms import each_kernel
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
 from oocmkl.solvers.protocols import Panel
 from oocmkl.storage.rows.widened import Widened
+
+# The same kernel read from a store, or None while computing it is cheaper. It is told the share of
+# the rows that will be support vectors, and the share of the matrix's entries asked for so far.
+StoreOffer = Callable[[float, float], Sum | Product | None]
 
 
 class StreamedGram:
@@ -23,38 +31,49 @@ class StreamedGram:
         space: Workspace,
         group_of: np.ndarray,
         column_memory: int = 0,
-        triangle_from: float = np.inf,
+        offer: StoreOffer | None = None,
         same_weights: bool = False,
     ) -> None:
-        """Cached columns are a triangle while an entry costs `triangle_from` seconds or more.
-
-        `same_weights` promises that all groups will have the same weights.
-        """
-        self._triangle_from = triangle_from
+        """`same_weights` promises that all groups will have the same weights."""
         self._matrix_of = 0 * group_of if same_weights else group_of
         self.kernel, self.space, self.group_of = kernel, space, group_of
         self.dtype = space.dtype
-        self.cost = kernel.evaluator(np.ones(len(kernel.bank))).cost
-        self._column_memory = column_memory // (int(self._matrix_of.max()) + 1)
+        self._column_memory, self._offer, self._asked = column_memory, offer, 0
         self._weights: dict[int, np.ndarray] = {}
         self._matrices: dict[int, KernelMatrix | CachedMatrix] = {}
+        self._serve(kernel)
+
+    def _serve(self, served: Sum | Product) -> None:
+        """Take the kernel's values from `served`: itself, or its store."""
+        self._served, self.cost = served, served.evaluator(np.ones(len(served.bank))).cost
+        for group, d in self._weights.items():
+            self.set_weights(group, d)
+
+    def _matrix(self, group: int, d: np.ndarray) -> KernelMatrix | CachedMatrix:
+        plain = KernelMatrix(self._served.evaluator(d), self.space)
+        memory = self._column_memory // (int(self._matrix_of.max()) + 1)
+        n_tasks = int(np.count_nonzero(self._matrix_of == group))
+        return CachedMatrix.of(plain, memory, n_tasks) if memory else plain
 
     def set_weights(self, group: int, d: np.ndarray) -> None:
-        if group not in self._matrix_of:
-            return
-        self._matrices.pop(group, None)  # Its columns go before the new ones come.
-        matrix = KernelMatrix(self.kernel.evaluator(d), self.space)
-        self._weights[group] = d
-        memory, n_tasks = self._column_memory, int(np.count_nonzero(self._matrix_of == group))
-        triangular = matrix.cost >= self._triangle_from
-        self._matrices[group] = (
-            CachedMatrix(matrix, memory, n_tasks, triangular) if memory else matrix
-        )
+        if group in self._matrix_of:
+            self._matrices.pop(group, None)  # Its columns go before the new ones come.
+            self._matrices[group], self._weights[group] = self._matrix(group, d), d
 
-    def warm(self, pilot: np.ndarray | None) -> None:
+    def _consider_store(self, support: float) -> None:
+        n = self.space.rows.shape[0]
+        if self._offer is not None and (stored := self._offer(support / n, self._asked / n**2)):
+            self._offer = None
+            if len(stored.bank) == 1:  # The store is as quick to read as a cache.
+                self._column_memory = 0
+            self._serve(stored)
+
+    def warm(self, pilot: np.ndarray | None, support: float) -> None:
+        # Without a pilot, the first working set is a large part of the whole job.
+        self._consider_store(support or self.space.rows.shape[0] / 2 * (pilot is None))
         for matrix in self._matrices.values():
             if isinstance(matrix, CachedMatrix):
-                matrix.warm(pilot)
+                matrix.warm(pilot, support)
 
     def mixture(self, task: int) -> np.ndarray:
         return np.ones(1)
@@ -64,6 +83,14 @@ class StreamedGram:
 
     def apply(
         self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray, approximate: bool = False
+    ) -> np.ndarray:
+        if not self._asked:  # A warm start's first pass comes before any working set.
+            self._consider_store(len(columns))
+        self._asked += len(rows) * len(columns)
+        return self._margins(rows, columns, beta, approximate)
+
+    def _margins(
+        self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray, approximate: bool
     ) -> np.ndarray:
         result = np.zeros((1, len(beta), len(rows)))
         for group, matrix in self._matrices.items():
@@ -88,13 +115,14 @@ class StreamedGram:
         self, task: int, rows: np.ndarray, u: np.ndarray, columns: np.ndarray, v: np.ndarray
     ) -> np.ndarray:
         d = self._weights[self._matrix_of[task]]
-        return self.kernel.bilinear(self.space, d, rows, u, columns, v)
+        self._asked += len(rows) * len(columns)
+        return self._served.bilinear(self.space, d, rows, u, columns, v)
 
     def block(self, d: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return KernelMatrix(self.kernel.evaluator(d), self.space).block(rows, rows)[0]
+        return KernelMatrix(self._served.evaluator(d), self.space).block(rows, rows)[0]
 
     def contract(self, d: np.ndarray, rows: np.ndarray, W: np.ndarray) -> np.ndarray:
-        return self.kernel.contract(self.space, d, rows, rows, W)
+        return self._served.contract(self.space, d, rows, rows, W)
 
 
 class KeptGram(StreamedGram):
@@ -102,11 +130,38 @@ class KeptGram(StreamedGram):
 
     kernel: Sum
 
-    def __init__(self, kernel: Sum, space: Workspace, group_of: np.ndarray) -> None:
-        super().__init__(kernel, space, group_of)
+    def __init__(
+        self,
+        kernel: Sum,
+        space: Workspace,
+        group_of: np.ndarray,
+        column_memory: int = 0,
+        offer: StoreOffer | None = None,
+    ) -> None:
         self.n_margins = kernel.basis.size
-        self._each = KernelMatrix(kernel.basis_evaluator(), space)
         self._mixtures: dict[int, np.ndarray] = {}
+        super().__init__(kernel, space, group_of, column_memory, offer)
+
+    def _serve(self, served: Sum | Product) -> None:
+        assert isinstance(served, Sum)
+        basis, self._cache = self.kernel.basis, None
+        self._each: KernelMatrix | CachedMatrix
+        if served is not self.kernel:
+            terms = each_kernel(served.bank).take(basis.members)
+            evaluator = served.plan.evaluator(terms._replace(slot=np.arange(basis.size)))
+            self._each = KernelMatrix(evaluator, self.space)
+        elif self._column_memory:
+            n_tasks = len(self.group_of)
+            self._cache = FamilyCache(served.plan, self.space, self._column_memory, n_tasks)
+            self._each = self._cache.matrix(basis.terms)
+        else:
+            self._each = KernelMatrix(served.basis_evaluator(), self.space)
+        super()._serve(served)
+
+    def _matrix(self, group: int, d: np.ndarray) -> KernelMatrix | CachedMatrix:
+        if self._cache is None:
+            return KernelMatrix(self._served.evaluator(d), self.space)
+        return self._cache.matrix(self.kernel.basis.summed(d * self.kernel.scales))
 
     def set_weights(self, group: int, d: np.ndarray) -> None:
         super().set_weights(group, d)
@@ -115,8 +170,8 @@ class KeptGram(StreamedGram):
     def mixture(self, task: int) -> np.ndarray:
         return self._mixtures[self.group_of[task]]
 
-    def apply(
-        self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray, approximate: bool = False
+    def _margins(
+        self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray, approximate: bool
     ) -> np.ndarray:
         return self._each.apply(rows, columns, beta, approximate)
 

@@ -179,6 +179,12 @@ def first_equal(_: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
+def count_ones(_: Any, word: Any) -> Any:
+    """The number of bits that are set in an integer."""
+    return word(word), lambda context, builder, signature, values: builder.ctpop(values[0])
+
+
+@intrinsic
 def full(_: Any, like: Any, value: Any) -> Any:
     """`value` in every lane, in the float type of the array `like`."""
 

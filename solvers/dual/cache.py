@@ -22,7 +22,7 @@ class ColumnCache:
     """A cache of kernel columns, which evicts the least recently used."""
 
     def __init__(self, buffer: np.ndarray, size: int) -> None:
-        self._buffer = buffer
+        self._buffer, self.fetched = buffer, 0  # the columns loaded after a miss
         self._shape(size)
         # Compiles now, with the rest, and not in the middle of the first large problem.
         _compact(buffer, size, self.slot_of[:0], self.slot_of[:0], size)

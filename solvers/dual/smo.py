@@ -16,8 +16,9 @@ from oocmkl.solvers.dual.cache import ColumnCache
 from oocmkl.solvers.dual.duals import BLOCKED, Dual, box, offsets
 from oocmkl.solvers.protocols import IndefiniteKernelError, Panel
 
-# Columns fetched on a miss: more amortizes the call, fewer wastes less.
-PREFETCH = 96
+# Columns fetched on a miss: at least so many, and this share of those that earlier misses brought.
+# More amortize the call, and fewer waste less.
+PREFETCH, PREFETCH_SHARE = 96, 0.3
 
 # Rows scanned between two looks at the stop signal and at shrinking: some milliseconds.
 SCANS_PER_SLICE = 1 << 23
@@ -169,12 +170,11 @@ def _likely_columns(p: _Problem, cache: ColumnCache, missing: int) -> np.ndarray
     """The missing column, then the worst violators on each side that are not cached."""
     rise, fall = _scores(p)
     wanted = np.zeros(len(rise), bool)
+    half = max(PREFETCH, int(PREFETCH_SHARE * cache.fetched)) // 2
     for score, other in ((rise, fall), (fall, rise)):
         violators = np.flatnonzero((cache.slot_of < 0) & (score > -other.max()))
-        if len(violators) > PREFETCH // 2:
-            violators = violators[
-                np.argpartition(score[violators], -PREFETCH // 2)[-PREFETCH // 2 :]
-            ]
+        if len(violators) > half:
+            violators = violators[np.argpartition(score[violators], -half)[-half:]]
         wanted[violators] = True
     wanted[missing] = False
     return np.append(missing, np.flatnonzero(wanted))
@@ -254,7 +254,8 @@ def solve(
             if status < 0:
                 break
             workers.check()
-            cache.load(panel, rows[remaining], _likely_columns(p, cache, status), now)
+            cache.load(panel, rows[remaining], likely := _likely_columns(p, cache, status), now)
+            cache.fetched += len(likely)
         if status != _PAUSED:
             break
         most_scans -= steps * max(len(p.up), LEAST_TO_SHRINK)

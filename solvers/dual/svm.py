@@ -187,7 +187,8 @@ class Svm:
     def _round(self) -> None:
         """Solve each sweeping task's next working set, while the pending pass is finished."""
         state, margins, tasks = self.state, self.margins, self._sweeping
-        self.gram.warm(pilot := self._sets.pilot(self.limits.pilot or self.limits.working_set))
+        pilot = self._sets.pilot(self.limits.pilot or self.limits.working_set)
+        self.gram.warm(pilot, self._sets.expected_support() if state.rounds else 0)
         chosen = [self._sets.next(task) if pilot is None else (pilot, 0) for task in tasks.tolist()]
         sets, counts = zip(*chosen, strict=True)
         # The working sets get the pending change first; the other rows, while those are solved.

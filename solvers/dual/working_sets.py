@@ -46,6 +46,12 @@ class WorkingSets:
             return None
         return np.arange(size) * n // size
 
+    def expected_support(self) -> float:
+        """The rows that are support vectors of some task, and half of the other candidates."""
+        support = self.state.beta.any(axis=0)
+        others = self.state.candidate.any(axis=0) & ~support
+        return float(np.count_nonzero(support) + np.count_nonzero(others) / 2)
+
     def next(self, task: int) -> tuple[np.ndarray, int]:
         """A task's next rows, and how many of its candidates they use up."""
         state = self.state

@@ -16,6 +16,7 @@ class Batch:
 
     def __init__(self, rows: Rows, index: np.ndarray) -> None:
         (self.rows, self.index), self.dtype = in_whole(rows, index), np.dtype(rows.dtype)
+        self.places = index  # in `rows` as they were given, which may be a subset
         self._features: Any = None
 
     def __len__(self) -> int:

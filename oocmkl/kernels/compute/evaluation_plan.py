@@ -19,21 +19,29 @@ from oocmkl.kernels.compute.tiled import TiledPart
 from oocmkl.kernels.compute.wide import Slab, WidePart
 from oocmkl.kernels.external import ExternalPart
 from oocmkl.kernels.metrics import CHI_SQUARED, DOT, EXTERNAL, SQUARED, is_inner_product
+from oocmkl.runtime.spans import spans
 
 # Above this many dense features BLAS beats the tiles; above the second, a tile leaves the cache.
 BLAS_FEATURES, TILE_FEATURES = 128, 1024
+
+# A family takes its columns of zeros and ones as bits if they are at least this share of it.
+BINARY_SHARE = 0.5
+
+# Columns of a wide block. Rows too long to hold are read again for each block, and so meet more.
+WIDE_COLUMNS, LONG_ROW_COLUMNS = 256, 512
 
 # |x|^2 + |z|^2 - 2 x.z loses about gamma |x|^2 roundings. Beyond this, differences are taken.
 MOST_CANCELLATION = 64
 
 # Centring wide rows takes a copy of them, and pays if their mean makes this share of their squares.
-CENTRE_FROM = 0.65
+CENTRE_FROM = 0.8
 
 # Below this share of non-zeros, visiting only those beats a dense loop.
 SPARSE_SHARE = 0.25
 
 # Estimated seconds per pair of rows on one core. They size batches and guide the plan.
 FEATURE_COST, BLAS_FEATURE_COST, TERM_COST, BLOCK_COST = 6e-11, 2.5e-11, 3e-10, 1.5e-9
+BIT_COST = 4e-12
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,12 @@ class Traits:
         sums = (np.ravel(part.sum(axis=0)) for part in (sample, sample * sample, sample != 0))
         mean, square, density = ((total / n).astype(np.float32) for total in sums)
         return cls(mean, square, density, not isinstance(sample, np.ndarray), sample.dtype)
+
+    @property
+    def binary(self) -> np.ndarray:
+        """The columns of zeros and ones: only there do these three statistics agree."""
+        alike = (np.abs(moment - self.density) <= 1e-6 for moment in (self.mean, self.square))
+        return np.logical_and(*alike)
 
     def in_float64(self) -> "Traits":
         return replace(self, dtype=np.dtype(float))
@@ -73,8 +87,12 @@ class EvaluationPlan:
         mostly_zero = nonzeros <= SPARSE_SHARE * width
         self.expandable = accurate(traits.square) & mostly_zero
         self.centrable = accurate(traits.square - traits.mean**2) & (not traits.sparse)
-        by_blas = (self.centrable | bank.is_power) & ~mostly_zero & (not traits.sparse)
-        self.wide = width > np.where(by_blas, BLAS_FEATURES, TILE_FEATURES)
+        by_product = (self.centrable | bank.is_power) & (not traits.sparse)
+        by_blas = by_product & ~mostly_zero
+        self.by_bits = by_product & (width > BLAS_FEATURES) & (width <= LONG_ROW) & (scales is None)
+        n_bits = bank.sum_over_features(traits.binary) if self.by_bits.any() else 0 * width
+        self.by_bits &= n_bits >= BINARY_SHARE * width
+        self.wide = self.by_bits | (width > np.where(by_blas, BLAS_FEATURES, TILE_FEATURES))
         separate, with_map = bank.metric == EXTERNAL, list(bank.maps)
         separate[with_map] = True
         self.wide &= ~separate
@@ -83,8 +101,10 @@ class EvaluationPlan:
         visited = np.minimum(width, 2 * nonzeros + 1)
         self.cost = FEATURE_COST * np.where(bank.metric == CHI_SQUARED, 3 * width, visited)
         if not traits.sparse:
-            rate = np.where(self.centrable | bank.is_power, BLAS_FEATURE_COST, FEATURE_COST)
+            rate = np.where(by_product, BLAS_FEATURE_COST, FEATURE_COST)
             self.cost[self.wide] = np.maximum(rate * width, self.cost * ~by_blas)[self.wide]
+            mixed = BIT_COST * n_bits + BLAS_FEATURE_COST * (width - n_bits)
+            self.cost[self.by_bits] = mixed[self.by_bits]
         self.cost[self.wide] += BLOCK_COST
         self.cost[with_map] = FEATURE_COST * width[with_map]
 
@@ -181,19 +201,14 @@ class EvaluationPlan:
 
     def _wide(self, family: int, terms: Terms) -> WidePart:
         bank, traits, columns = self.bank, self.traits, self.bank.columns(family)
-        width = len(columns) if traits.sparse else min(len(columns), LONG_ROW)
-        values = 8 * traits.density[columns].sum() if traits.sparse else width
-        slabs = []
-        for some in np.split(columns, range(width, len(columns), width)):
-            chosen: np.ndarray | slice | None = some
-            if (np.diff(some) == 1).all():
-                whole = len(some) == len(traits.mean)
-                chosen = None if whole else slice(int(some[0]), int(some[-1]) + 1)
-            column_map = self._column_map(some)
-            centre = mapped(traits.mean[some].astype(traits.dtype), column_map)
-            mean_square = mapped(mapped(traits.square[some], column_map), column_map).sum()
-            centre *= centre @ centre > CENTRE_FROM * mean_square
-            slabs.append(Slab(chosen, column_map, centre if self.centrable[family] else None))
+        long_rows = len(columns) > LONG_ROW and not traits.sparse
+        binary = traits.binary[columns] if self.by_bits[family] else np.zeros(len(columns), bool)
+        others, step = columns[~binary], LONG_ROW if long_rows else len(columns)
+        slabs = [self._slab(family, others[span], False) for span in spans(len(others), step)]
+        if binary.any():
+            slabs.append(self._slab(family, columns[binary], True))
+        values = 8 * traits.density[columns].sum() if traits.sparse else min(len(others), step)
+        most_columns = LONG_ROW_COLUMNS if long_rows else WIDE_COLUMNS
         return WidePart(
             int(bank.metric[family]),
             slabs,
@@ -201,9 +216,22 @@ class EvaluationPlan:
             float(bank.offset[family]),
             self._profiles(terms, np.array([0, len(terms.slot)])),
             cost=self.cost[family] + TERM_COST * len(terms.slot),
-            row_bytes=int(2 * values + 2 * WidePart.most_columns) * traits.dtype.itemsize,
-            key=self._key(family) if len(slabs) > 1 and self.scales is None else None,
+            row_bytes=int(2 * values + 2 * most_columns) * traits.dtype.itemsize,
+            most_columns=most_columns,
+            key=self._key(family) if long_rows and self.scales is None else None,
+            long_rows=long_rows,
         )
+
+    def _slab(self, family: int, columns: np.ndarray, binary: bool) -> Slab:
+        traits, column_map = self.traits, self._column_map(columns)
+        chosen: np.ndarray | slice | None = columns
+        if (np.diff(columns) == 1).all():
+            whole = len(columns) == len(traits.mean)
+            chosen = None if whole else slice(int(columns[0]), int(columns[-1]) + 1)
+        centre = mapped(traits.mean[columns].astype(traits.dtype), column_map)
+        mean_square = mapped(mapped(traits.square[columns], column_map), column_map).sum()
+        centre *= centre @ centre > CENTRE_FROM * mean_square and not binary
+        return Slab(chosen, column_map, centre if self.centrable[family] else None, binary)
 
     def _key(self, family: int) -> str:
         """A digest of all that a dense family's sums over features depend on, but for the rows."""

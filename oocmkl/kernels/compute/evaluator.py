@@ -5,7 +5,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from oocmkl.kernels.compute.batch import Batch
-from oocmkl.kernels.compute.profiles import LONG_SUM, NO_TOTALS, Sink, emit_finished, make_profiles
+from oocmkl.kernels.compute.profiles import LONG_SUM, NO_TOTALS, Sink, emit_finished, one_term
 from oocmkl.runtime.lanes import padded
 
 
@@ -66,8 +66,7 @@ class ExponentialPart:
         self.exponent, self.cost = exponent, exponent.cost + 1e-9
         self.most_columns = min(exponent.most_columns, 256)
         self.row_bytes = exponent.row_bytes + self.most_columns * dtype.itemsize
-        one, slot = np.ones(1), np.zeros(1, np.int64)
-        self.profiles = make_profiles(np.arange(2), one, np.zeros(1, bool), slot, one, dtype)
+        self.profiles = one_term(False, dtype)
 
     def pack(self, batch: Batch) -> tuple[int, Any]:
         return len(batch), self.exponent.pack(batch)

@@ -16,7 +16,7 @@ import numpy as np
 from oocmkl.kernels.compute import distances
 from oocmkl.kernels.compute.batch import Batch
 from oocmkl.kernels.compute.evaluator import Evaluator
-from oocmkl.kernels.compute.profiles import LOG2_E, POWER, Profiles, Sink, make_profiles
+from oocmkl.kernels.compute.profiles import LOG2_E, POWER, Profiles, Sink, one_term
 from oocmkl.kernels.compute.tiled import TiledPart, add_tiles
 from oocmkl.kernels.compute.tiles import TILE, Families, Scratch, Tiles, aligned, pack
 from oocmkl.kernels.metrics import SQUARED
@@ -253,7 +253,7 @@ def compile_now() -> None:
     """Compile with the other loops, and not within the time and memory of the first large fit."""
     dtype, one, zero = np.dtype(np.float32), np.ones(1), np.zeros(1, np.int64)
     families = Families(zero + SQUARED, zero, zero + 1, zero, one, one, one < 0)
-    profiles = make_profiles(np.arange(2), one, one < 0, zero, one, dtype)
+    profiles = one_term(False, dtype)
     part, row = ExpandedPart(families, profiles, None, None, 0, 0), pack(np.zeros((1, 1), dtype))
     part.expand(row, row, Sink.copying(zero), np.zeros((1, 1, 1)))
 

@@ -83,6 +83,12 @@ def make_profiles(
     return Profiles(start, rate, squarings, slot, weight, epsilon, float(-np.log(epsilon / 2)))
 
 
+def one_term(is_power: bool, dtype: np.dtype) -> Profiles:
+    """A lone family with one term: its distance D itself, or else exp(-D)."""
+    one, slot = np.ones(1), np.zeros(1, np.int64)
+    return make_profiles(np.arange(2), one, np.array([is_power]), slot, one, dtype)
+
+
 @inlined
 def emit(
     profiles: Profiles,

@@ -138,7 +138,7 @@ class Basis:
         members, slot_of = np.flatnonzero(in_basis), np.cumsum(in_basis) - 1
         self._patterns = [_Pattern(k, slot_of[k[:, chosen]], m) for k, chosen, m in reduced]
         self._plain, self._plain_slots = np.flatnonzero(is_plain), slot_of[is_plain]
-        self.size = len(members)
+        self.members, self.size = members, len(members)
         self.terms = self._of_kernels(members, np.arange(self.size), np.ones(self.size))
 
     def _of_kernels(self, kernels: np.ndarray, slot: np.ndarray, weight: np.ndarray) -> Terms:

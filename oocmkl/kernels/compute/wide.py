@@ -1,6 +1,6 @@
 """Families on too many features for a tile: their distances are made a block at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ import numpy as np
 from oocmkl.kernels.column_maps import ColumnMap, mapped
 from oocmkl.kernels.compute import tiles
 from oocmkl.kernels.compute.batch import Batch
+from oocmkl.kernels.compute.bits import Bits
 from oocmkl.kernels.compute.overlaps import Postings
 from oocmkl.kernels.compute.profiles import (
     NO_TOTALS,
@@ -18,7 +19,7 @@ from oocmkl.kernels.compute.profiles import (
     Sink,
     emit_block,
     emit_finished,
-    make_profiles,
+    one_term,
 )
 from oocmkl.kernels.compute.tiled import NONE_DONE, add_tiles
 from oocmkl.kernels.metrics import ABSOLUTE, CHI_SQUARED, COSINE, TINY, is_inner_product
@@ -58,6 +59,11 @@ class Slab(NamedTuple):
     columns: np.ndarray | slice | None
     column_map: ColumnMap | None
     centre: np.ndarray | None  # of dense rows whose distance comes from a matrix product
+    binary: bool = False  # the training rows hold only zeros and ones here
+
+
+# A batch, and its slabs unless they are too long to hold.
+_Side = tuple[Batch, list[_Packed | Bits] | None]
 
 
 @dataclass(frozen=True)
@@ -71,22 +77,25 @@ class WidePart:
     profiles: Profiles
     cost: float
     row_bytes: int
-    key: str | None = None  # the same for all parts with the same sums over features
-    most_columns: int = 512
+    most_columns: int
+    key: str | None  # the same for all parts with the same sums over features
+    long_rows: bool
 
-    def pack(self, batch: Batch) -> tuple[Batch, _Packed | None]:
-        if len(self.slabs) > 1:
+    def pack(self, batch: Batch) -> _Side:
+        if self.long_rows:
             return batch, None
-        return batch.between(0, len(batch)), self._slab(batch, self.slabs[0])
+        return batch.between(0, len(batch)), [self._slab(batch, slab) for slab in self.slabs]
 
-    def _slab(self, batch: Batch, slab: Slab) -> _Packed:
+    def _slab(self, batch: Batch, slab: Slab) -> _Packed | Bits:
         X = batch.in_place() if slab.columns is None else batch.columns(slab.columns)
+        if slab.binary and (bits := Bits.of(X)) is not None:
+            return bits
         X = mapped(X, slab.column_map)
         centred = slab.centre is None or not slab.centre.any()
         return _Packed(X if centred else X - slab.centre, self.metric)
 
-    def _pieces(self, packed: tuple[Batch, _Packed | None]) -> Iterator[_Packed]:
-        return (packed[1] or self._slab(packed[0], slab) for slab in self.slabs)
+    def _pieces(self, side: _Side) -> Iterable[Any]:
+        return side[1] or (self._slab(side[0], slab) for slab in self.slabs)
 
     def sum_over(self, batch: Batch, slab: Slab) -> np.ndarray:
         """One slab's share of the inner products, or else of the distances, among dense rows."""
@@ -105,7 +114,8 @@ class WidePart:
         row_terms, column_terms = np.zeros(padded(n), out.dtype), np.zeros(n_columns, out.dtype)
         centred = self.slabs[0].centre is not None
         by_product = not rows[0].rows.sparse and (centred or is_inner_product(self.metric))
-        block[:, n if by_product and len(self.slabs) == 1 else 0 :] = 0
+        one_product = by_product and len(self.slabs) == 1 and not self.slabs[0].binary
+        block[:, n if one_product else 0 :] = 0
         pieces = zip(self._pieces(rows), self._pieces(columns), strict=True)
         if (kept := self._kept(rows[0].rows, columns[0].rows)) is not None:
             i, j = rows[0].index, columns[0].index
@@ -120,8 +130,10 @@ class WidePart:
             elif not by_product:
                 self._add_differences(x.X, z.X, block)
                 continue
-            elif len(self.slabs) == 1:
+            elif one_product:
                 np.matmul(z.X, x.X.T, out=block[:, :n])
+            elif isinstance(x, Bits) and isinstance(z, Bits):
+                x.add_products(z, block)
             else:
                 block[:, :n] += z.X @ x.X.T
             row_terms[:n] += x.from_origin
@@ -159,13 +171,13 @@ class WidePart:
             block /= z[:, None]
 
     def _add_differences(self, X: np.ndarray, Z: np.ndarray, block: np.ndarray) -> None:
-        one, zero, yes = np.ones(1), np.zeros(1, np.int64), np.ones(1, bool)
-        identity = make_profiles(np.arange(2), one, yes, zero, one, block.dtype)
+        one, zero = np.ones(1), np.zeros(1, np.int64)
+        identity = one_term(True, block.dtype)
         sink, work = Sink.copying(np.arange(len(Z))), tiles.Scratch.of(TILE_WIDTH, block.dtype)
         for start in range(0, X.shape[1], TILE_WIDTH):
             x, z = (tiles.pack(rows[:, start : start + TILE_WIDTH]) for rows in (X, Z))
             width = x.values.shape[1]
             family = tiles.Families(
-                zero + self.metric, zero, zero + width, np.arange(width), one, one, ~yes
+                zero + self.metric, zero, zero + width, np.arange(width), one, one, one < 0
             )
             add_tiles(family, identity, x, z, sink, block[None], NO_TOTALS, NONE_DONE, work)

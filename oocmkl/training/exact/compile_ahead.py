@@ -8,8 +8,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from oocmkl.kernels.compute.tiled import add_tiles
 from oocmkl.runtime.compiled import awaits_first_compilation
+from oocmkl.solvers.dual.gap import mark_unsettled
 
 # The other process takes some 200 MiB, which a smaller budget suggests that the machine lacks.
 LEAST_MEMORY = 512 << 20
@@ -33,7 +33,9 @@ def compiling_ahead(threads: int, memory: int) -> Iterator[None]:
     """The other process ends with the block."""
     helper = None
     is_python = sys.executable and not getattr(sys, "frozen", False)
-    if threads > 1 and memory >= LEAST_MEMORY and is_python and awaits_first_compilation(add_tiles):
+    # Every exact fit needs this function, whatever its kernels.
+    is_first = awaits_first_compilation(mark_unsettled)
+    if threads > 1 and memory >= LEAST_MEMORY and is_python and is_first:
         # With -P, nothing is imported from the working directory.
         command, nothing = [sys.executable, "-P", "-c", _PROGRAM], subprocess.DEVNULL
         try:

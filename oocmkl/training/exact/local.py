@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from oocmkl.solvers.spg.state import WeightState
 from oocmkl.training.exact import intercepts, saved_state
 from oocmkl.training.exact.plan import Strategy
 from oocmkl.training.exact.rows import ExactProblem
+from oocmkl.training.exact.stored import LazyStore
 from oocmkl.training.job.run import Run, Status
 from oocmkl.training.job.saved_weights import weights_in
 from oocmkl.training.prepare.problem import starting_weights
@@ -44,6 +45,7 @@ class LocalRun(Run):
         context: Context,
         workers: Workers | None = None,
         buffers: list[np.ndarray] | None = None,
+        store: LazyStore | None = None,
     ) -> None:
         """Runs side by side each have a share of the `workers`, and pool the SMO's `buffers`."""
         self._workers, self._buffers = workers or context.workers, buffers
@@ -52,11 +54,12 @@ class LocalRun(Run):
         group_of = np.zeros(n_tasks, np.int64) if settings.shared_weights else np.arange(n_tasks)
         self.space = Workspace(problem.rows, problem.rows, self._workers, strategy.workspace)
         self.gram: StreamedGram
+        offer = partial(store.offer, strategy.store) if store and strategy.store else None
+        cache = strategy.column_memory, offer
         if strategy.per_kernel and isinstance(kernel, Sum):
-            self.gram = KeptGram(kernel, self.space, group_of)
+            self.gram = KeptGram(kernel, self.space, group_of, *cache)
         else:
             alike = settings.shared_weights or strategy.fixed
-            cache = (strategy.column_memory, strategy.triangle_from)
             self.gram = StreamedGram(kernel, self.space, group_of, *cache, alike)
         d = starting_weights(problem, settings)
         self.weights = [WeightState(d.copy(), ~problem.constant) for _ in range(group_of.max() + 1)]
@@ -70,9 +73,7 @@ class LocalRun(Run):
     @property
     def layout(self) -> Any:
         """What the margins mean. Margins that were saved under another layout cannot be used."""
-        per_kernel = bool(self.strategy.per_kernel)
-        from_store = per_kernel and self.strategy.store  # by kernel, and not by basis function
-        return [per_kernel, from_store, self.gram.n_margins, self.gram.dtype.name]
+        return [bool(self.strategy.per_kernel), False, self.gram.n_margins, self.gram.dtype.name]
 
     def resume(self, layout: Any, arrays: Mapping[str, np.ndarray]) -> None:
         """Go on from `arrays()`: exactly if the layout is ours, and else after one more pass."""

@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oocmkl.kernels.cache.columns import FEW_ROWS, LEAST_TRIANGLE_COST, triangle_pays
+from oocmkl.kernels.cache import columns
+from oocmkl.kernels.cache.families import LEAST_CACHED_COST, expensive_families
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.compute import expansion
 from oocmkl.kernels.compute.few_rows import cost_among
-from oocmkl.kernels.external import READ_COST, FromMatrix
+from oocmkl.kernels.external import FromMatrix
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
 from oocmkl.runtime.budget import parse_size
 from oocmkl.runtime.lanes import LANES, padded
@@ -24,8 +25,10 @@ from oocmkl.runtime.workers import Workers
 from oocmkl.solvers.dual.state import state_bytes
 from oocmkl.solvers.dual.svm import Limits
 from oocmkl.storage.blocks.store import store_bytes
+from oocmkl.training.exact import store_costs
 from oocmkl.training.exact.budget import ExactBudget
 from oocmkl.training.exact.rows import ExactProblem
+from oocmkl.training.exact.store_costs import READ_COST, StoreCosts
 from oocmkl.training.prepare.budget import MIB
 from oocmkl.training.prepare.problem import starting_weights
 from oocmkl.training.settings import Settings
@@ -40,9 +43,15 @@ LEAST_PILOT, PILOT_SHARE = 768, 1 / 8
 # Estimated seconds to compute one working set's columns: the most that a stop throws away.
 WORKING_SET_SECONDS = 8.0
 
-# A store must be this many times faster to read than to recompute, since it is also written and
-# a fit needs only some of it. One that later fits will share need not win by as much.
-STORE_GAIN, SHARED_STORE_GAIN = 10, 3
+# Up to this many rows one working set holds them all.
+FEW_ROWS = 4096
+
+# One SVM reads a column only a few times, so its entries must cost this much to be worth caching.
+LEAST_SINGLE_COST = 1e-8
+
+# A store is considered if it is this many times faster to read than to recompute.
+STORE_GAIN = 3
+
 
 # Smaller problems are recomputed in less time than a store takes to open.
 LEAST_STORED_SECONDS = 0.5
@@ -50,8 +59,6 @@ LEAST_STORED_SECONDS = 0.5
 # A store is filled from whole rows, and is no gain unless this many fit in its memory.
 LEAST_TILE_ROWS = 256
 
-# Columns are cached when an entry costs this many seconds: ten times reading it back.
-LEAST_CACHED_COST = 6e-9
 
 # Beyond this, margins by kernel cost more to move around than they save.
 MOST_KEPT_MARGINS, MOST_KEPT_BYTES = 2048, 16 << 30
@@ -82,14 +89,18 @@ class Needs:
 
 @dataclass(frozen=True)
 class Strategy(Needs):
-    store: bool  # kernel blocks go to Zarr
+    store: StoreCosts | None  # if kernel blocks may go to Zarr: what decides that
     per_kernel: bool  # each kernel's margins are kept
     limits: Limits
     fixed: bool  # the one kernel's weight is known
     newton_from: float  # the solves after which the Newton step is taken, where it applies
-    triangle_from: float = np.inf  # the cost of an entry from which cached columns are a triangle
     approximate: bool = False  # the first passes may use series
     cluster: bool = False  # the classes are trained side by side on Dask workers
+
+    @property
+    def stored(self) -> bool:
+        """Whether the kernels are read from a store from the start."""
+        return self.store is not None and self.store.is_certain
 
     @property
     def workspace(self) -> int:
@@ -117,30 +128,57 @@ def choose(
     already_stored: bool = False,
 ) -> Strategy:
     """`storing` is "auto", "always" or "never", as the parameter `store` is."""
-    (n_rows, row_bytes, n_tasks, threads), bank, dtype = sizes, kernel.bank, kernel.dtype
-    n_kernels, entry = len(bank), dtype.itemsize
-    cost = cost_among(kernel.evaluator(np.ones(n_kernels)), n_rows)
-    fixed = settings.constrained and n_kernels == 1
-    n_groups = 1 if fixed or settings.shared_weights else n_tasks
-    whole = n_groups * n_rows * padded(n_rows) * entry
-
+    (n_rows, row_bytes, *_), bank = sizes, kernel.bank
+    cost, reading = cost_among(kernel.evaluator(np.ones(len(bank))), n_rows), READ_COST * len(bank)
     in_place = sum(isinstance(s, FromMatrix) for s in bank.externals.values()) == len(bank.metric)
-    store = storing == "always"
-    if storing == "auto" and not in_place:
-        gain = SHARED_STORE_GAIN if settings.store_dir else STORE_GAIN
-        served_by_memory = fixed and not settings.store_dir
-        expensive = cost > gain * READ_COST * n_kernels and cost * n_rows**2 > LEAST_STORED_SECONDS
-        if already_stored:
-            store = cost > READ_COST * n_kernels
-        elif expensive and not served_by_memory and LEAST_TILE_ROWS * row_bytes <= budget.store:
-            store = store_bytes(n_rows, n_kernels, dtype) <= 0.8 * free_disk(settings)
-    store = store and not in_place
-    cost = READ_COST * n_kernels if store else cost
+    if not in_place and (storing == "always" or (already_stored and cost > reading)):
+        return _divided(kernel, sizes, budget, settings, reading, store_costs.CERTAIN)
+    if (
+        storing == "auto"
+        and not in_place
+        and cost > STORE_GAIN * reading
+        and cost * n_rows**2 > LEAST_STORED_SECONDS
+        and LEAST_TILE_ROWS * row_bytes <= budget.store
+        and store_bytes(n_rows, len(bank), kernel.dtype) <= 0.8 * free_disk(settings)
+    ):
+        repeats = store_costs.SUM_REPEATS if len(bank) > 1 else store_costs.SINGLE_REPEATS
+        repeats = store_costs.PRODUCT_REPEATS if isinstance(kernel, Product) else repeats
+        fits = store_costs.SHARING_FITS if settings.store_dir else 1
+        costs = StoreCosts(cost, len(bank), sizes.threads, repeats, fits)
+        strategy = _divided(kernel, sizes, budget, settings, cost, costs)
+        if strategy.store is not None and strategy.store.may_pay:
+            return strategy
+    return _divided(kernel, sizes, budget, settings, cost, None)
 
-    n_margins = n_kernels if store or isinstance(kernel, Product) else kernel.basis.size
+
+def _divided(
+    kernel: Sum | Product,
+    sizes: Sizes,
+    budget: ExactBudget,
+    settings: Settings,
+    cost: float,
+    store: StoreCosts | None,
+) -> Strategy:
+    """The strategy for entries that take `cost` seconds each."""
+    (n_rows, row_bytes, n_tasks, threads), entry = sizes, kernel.dtype.itemsize
+    n_kernels, stored = len(kernel.bank), store is not None and store.is_certain
+    fixed = settings.constrained and n_kernels == 1
+    n_margins = n_kernels if isinstance(kernel, Product) else kernel.basis.size
     per_kernel = isinstance(kernel, Sum) and not fixed and n_margins <= MOST_KEPT_MARGINS
     per_kernel &= 8 * n_margins * n_tasks * n_rows <= MOST_KEPT_BYTES
     state = state_bytes(n_margins if per_kernel else 1, n_tasks, n_rows)
+
+    # What is cached: a sum's expensive distances, or else each group's combined kernel.
+    if per_kernel and isinstance(kernel, Sum):
+        n_caches, n_slots = 1, 0 if stored else len(expensive_families(kernel.plan))
+    else:
+        n_caches = 1 if fixed or settings.shared_weights else n_tasks
+        least = LEAST_SINGLE_COST if fixed and n_tasks == 1 else LEAST_CACHED_COST
+        n_slots = int(cost >= least or (n_rows <= FEW_ROWS and n_kernels > 1))
+    index = columns.INDEX_BYTES * n_rows
+    whole = n_caches * (n_slots * n_rows**2 * entry + index)
+    # A store that opens later takes over the memory of columns that it makes needless.
+    lasting = n_slots > 0 and (per_kernel or fixed)
 
     workspace = min(budget.workspace, max(64 * MIB * threads, 8 * WORKING_SET * row_bytes))
     scratch = min(budget.scratch, 64 * MIB)
@@ -149,30 +187,35 @@ def choose(
         "state": min(state, budget.state),
         "workspace": workspace,
         "scratch": 2 * scratch,
-        "kernel store": budget.store * store,
+        "kernel store": budget.store * (store is not None and not lasting),
     }
     spare = budget.free - sum(shares.values())
 
-    cached = not per_kernel and (
-        cost >= LEAST_CACHED_COST or (n_rows <= FEW_ROWS and n_kernels > 1)
-    )
     at_once = min(threads, n_tasks) + (n_tasks > 1)
-    for_caches = spare // 3 if cached else spare
+    for_caches = spare // 3 if n_slots else spare
     size = int(np.clip(WORKING_SHARE * n_rows, WORKING_SET, MOST_WORKING_SET))
     # All of a working set's columns must fit, or the SMO computes many of them again and again.
     size = min(size, int(np.sqrt(for_caches / at_once / entry)) // LANES * LANES)
-    if not (cached and n_rows <= FEW_ROWS):
+    if not (n_slots and n_rows <= FEW_ROWS):
         size = min(size, int(np.sqrt(WORKING_SET_SECONDS * threads / cost)))
     size = min(max(size, LEAST_WORKING_SET), n_rows)
     cache = min(for_caches // at_once, max(size, 8) * padded(size) * entry)
     shares["working sets"] = cache * at_once
-    shares["columns"] = min(whole, spare - cache * at_once) if cached else 0
+    spare -= cache * at_once
+
+    entries = (spare // n_caches - index) // (n_slots * entry) if n_slots else 0
+    n_cached = columns.layout(n_rows, entries, cost / n_slots)[1] if entries > 0 else 0
+    shares["columns"] = min(whole, spare) if n_cached else 0
+    if store is not None and lasting:
+        store = replace(store, cached=n_cached / n_rows)
+
+    limits = Limits(size, cache, scratch)
+    undecided = store is not None and not stored
+    if (undecided or (n_slots and n_rows > FEW_ROWS)) and n_tasks == 1:  # Several share a pilot.
+        limits = replace(limits, pilot=min(size, max(LEAST_PILOT, int(PILOT_SHARE * n_rows))))
     newton_from = (
         0 if n_rows >= LEAST_HESSIAN_ROWS else NEWTON_SOLVES * LEAST_HESSIAN_ROWS // n_rows
     )
-    limits = Limits(size, cache, scratch)
-    if cached and n_rows > FEW_ROWS and n_tasks == 1:  # Several tasks share the pilot's entries.
-        limits = replace(limits, pilot=min(size, max(LEAST_PILOT, int(PILOT_SHARE * n_rows))))
     return Strategy(
         shares={"fixed": budget.held} | shares,
         state_bytes=state,
@@ -195,17 +238,14 @@ def for_problem(
 ) -> Strategy:
     # Stored and precomputed kernels are trained in this process: one reading serves all classes.
     sources = kernel.bank.externals.values()
-    reads = strategy.store or any(isinstance(source, FromMatrix) for source in sources)
+    reads = strategy.stored or any(isinstance(source, FromMatrix) for source in sources)
     if has_cluster and n_tasks > 1 and not settings.shared_weights and not reads:
-        return replace(strategy, cluster=True)
+        return replace(strategy, cluster=True, store=None)
     alike = strategy.fixed or settings.shared_weights
-    memory = strategy.column_memory // (1 if alike else n_tasks)
-    if triangle_pays(len(problem.order), kernel.dtype, LEAST_TRIANGLE_COST, memory):
-        strategy = replace(strategy, triangle_from=LEAST_TRIANGLE_COST)
     if kernel.dtype != np.float32:  # Such a problem is far too sensitive for approximations.
         return strategy
     expansion.compile_now()
-    if len(problem.order) < LEAST_APPROXIMATE_ROWS or strategy.column_memory:
+    if len(problem.order) < LEAST_APPROXIMATE_ROWS or strategy.column_memory or reads:
         return strategy
     if strategy.per_kernel and isinstance(kernel, Sum):
         evaluator = kernel.basis_evaluator()

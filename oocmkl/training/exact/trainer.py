@@ -19,7 +19,6 @@ from oocmkl.runtime.cluster import active_client
 from oocmkl.solvers.protocols import Zeros
 from oocmkl.storage.archive import Archive
 from oocmkl.storage.blocks.grid import store_bytes
-from oocmkl.storage.blocks.quota import NoSpace
 from oocmkl.storage.checkpoint import store_folder
 from oocmkl.storage.protocols import Rows
 from oocmkl.storage.rows.store import RowStore
@@ -170,33 +169,19 @@ class ExactTrainer(KernelTrainer[ExactProblem]):
         return plan.choose(kernel, sizes, self.budget, self.settings, store, already_stored)
 
     def _serve_kernel(self) -> None:
-        """Plan the fit, and open its kernel store if it is to have one."""
+        """Plan the fit, and open its kernel store if it is sure to have one."""
         problem, settings, context = self.problem, self.settings, self.context
         if context.workdir is not None:
             keep_rows(problem.rows, context)
-        row_bytes, is_stored = (
-            int(problem.rows.row_bytes),
-            stored.is_stored(problem, settings, context),
-        )
-        self.kernel, self._unfilled = problem.description.kernel(problem.traits), None
+        row_bytes = int(problem.rows.row_bytes)
+        is_stored = stored.is_stored(problem, settings, context)
+        self.kernel = problem.description.kernel(problem.traits)
+        self.store = stored.LazyStore(problem, self.budget.store, settings, context)
         self.strategy = self._strategy_for(problem, row_bytes, settings.store, is_stored)
-        if not self.strategy.store:
-            return
-        try:
-            self._unfilled = stored.open_store(problem, self.budget.store, settings, context)
-            self.kernel = stored.kernel_from(self._unfilled, problem)
-        except NoSpace:  # The planner cannot see the quota that other fits have been promised.
-            if settings.store == "always":
-                raise
+        if self.strategy.stored and self.store.open() is None:
             self.strategy = self._strategy_for(problem, row_bytes, "never")
 
     def begin(self, point: Settings, start: Start | None) -> None:
-        if (
-            self._unfilled is not None and active_client() is not None
-        ):  # Else it fills as it is read.
-            with suppress(Stop):  # The run meets it again, and leaves a checkpoint.
-                self._unfilled.fill()
-                self._unfilled = None
         zeros = Spill(self.budget.state, lambda: self.context.folder("spill")).zeros
         self.run, self._point, self._saved_dtype = self._new_run(point, start, zeros), point, None
 
@@ -220,7 +205,9 @@ class ExactTrainer(KernelTrainer[ExactProblem]):
         if client is not None and strategy.cluster:
             run = ClusterRun(client, problem, self.budget, dual, zeros, point)
         else:
-            run = LocalRun(problem, self.kernel, strategy, dual, zeros, point, context)
+            run = LocalRun(
+                problem, self.kernel, strategy, dual, zeros, point, context, store=self.store
+            )
         shape = (1 if point.shared_weights else targets.n_tasks, len(problem.constant))
         if start is not None and _is_alike(start[0], targets.n_tasks, shape):
             run.start_from(solution_from(start, problem, targets, point, zeros))
@@ -314,7 +301,9 @@ class ExactTrainer(KernelTrainer[ExactProblem]):
             self._sample, self.row_bytes(self._sample), self.settings.store
         )
         n_tasks = self.survey.labels.coding.n_tasks
-        return self._estimate(strategy, strategy.store, n_tasks, self.description_bytes(n_tasks))
+        return self._estimate(
+            strategy, bool(strategy.store), n_tasks, self.description_bytes(n_tasks)
+        )
 
     def _estimate(self, needs: Needs, store: bool, n_tasks: int, description: int) -> Estimate:
         sample, n_rows, budget = self._sample, self.survey.labels.n_weighted, self.budget

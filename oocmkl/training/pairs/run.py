@@ -20,6 +20,7 @@ from oocmkl.training.exact import intercepts, plan
 from oocmkl.training.exact.budget import ExactBudget
 from oocmkl.training.exact.local import LocalRun
 from oocmkl.training.exact.rows import ExactProblem
+from oocmkl.training.exact.stored import LazyStore
 from oocmkl.training.exact.targets import Targets
 from oocmkl.training.job.run import Run, Status
 from oocmkl.training.pairs import saved_state
@@ -48,7 +49,7 @@ class PairRun(Run):
         self,
         problem: ExactProblem,
         kernel: Sum | Product,
-        store: bool,
+        store: LazyStore | None,
         targets: Targets,
         budget: ExactBudget,
         settings: Settings,
@@ -59,7 +60,10 @@ class PairRun(Run):
         self._targets, self._user_rows = targets, targets.user_rows(problem.order)
         labels, k = targets.values[self._user_rows], len(targets.classes)
         sizes, row_bytes = np.bincount(labels, minlength=k), int(problem.rows.row_bytes)
-        self.strategy = choose(kernel, sizes, row_bytes, budget, context.threads, settings, store)
+        self.strategy = choose(
+            kernel, sizes, row_bytes, budget, context.threads, settings, bool(store)
+        )
+        self._store = store
         self._pairs, self._turns = class_pairs(k), Turns(context.workers, self.strategy.at_once)
         self._members = np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes)[:-1])
         self._zeros = Spill(budget.state, lambda: context.folder("spill")).zeros
@@ -206,6 +210,7 @@ class PairRun(Run):
             self.context,
             workers,
             self._buffers,
+            self._store,
         )
 
     def _record(self, group: int, biases: list[np.ndarray]) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from oocmkl.model.description import Description
 from oocmkl.model.pairs import PairModel, class_pairs
 from oocmkl.solvers.protocols import Zeros
+from oocmkl.training.exact.plan import Strategy
 from oocmkl.training.exact.support import TrainingRows
 from oocmkl.training.exact.trainer import USUAL_PASSES, ExactTrainer
 from oocmkl.training.exact.warm_start import solution_from
@@ -48,12 +49,15 @@ class PairTrainer(ExactTrainer):
 
     def _new_run(self, point: Settings, start: Start | None, zeros: Zeros) -> Run:
         problem, targets = self.problem, self.targets
-        run = PairRun(
-            problem, self.kernel, self.strategy.store, targets, self.budget, point, self.context
-        )
+        store = self.store if self._uses_store(self.strategy) else None
+        run = PairRun(problem, self.kernel, store, targets, self.budget, point, self.context)
         if start is not None and run.can_start_from(start[0]):
             run.start_from(solution_from(start, problem, targets, point, zeros))
         return run
+
+    def _uses_store(self, strategy: Strategy) -> bool:
+        """Each pair has its own few rows and its own cache, so only a shared store pays."""
+        return strategy.stored or bool(strategy.store and self.settings.store_dir)
 
     def checkpoint_header(self) -> CheckpointHeader:
         header, arrays = super().checkpoint_header()
@@ -90,7 +94,7 @@ class PairTrainer(ExactTrainer):
     def plan(self) -> Estimate:
         sample, sizes, settings = self._sample, self.survey.labels.sizes, self.settings
         kernel, row_bytes = sample.description.kernel(sample.traits), self.row_bytes(sample)
-        store = self._strategy_for(sample, row_bytes, settings.store).store
+        store = self._uses_store(self._strategy_for(sample, row_bytes, settings.store))
         strategy = plan.choose(
             kernel, sizes, row_bytes, self.budget, self.context.threads, settings, store
         )
