@@ -137,6 +137,15 @@ class Gram(Protocol):
         If `approximate`, they may be approximations.
         """
 
+    @property
+    def mirrors(self) -> bool:
+        """Whether there is one task, and `apply_both` takes little more than one `apply`."""
+
+    def apply_both(
+        self, rows: np.ndarray, u: np.ndarray, columns: np.ndarray, v: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For one task: the exact margins of `v` on the rows, and those of `u` on the columns."""
+
     def float64_margins(
         self, task: int, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray
     ) -> np.ndarray:

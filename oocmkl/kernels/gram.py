@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from oocmkl.kernels import symmetric
 from oocmkl.kernels.cache.families import FamilyCache
 from oocmkl.kernels.cache.matrix import CachedMatrix
 from oocmkl.kernels.combined import Product, Sum
@@ -102,6 +103,21 @@ class StreamedGram:
                 )
         return result
 
+    @property
+    def _only_matrix(self) -> KernelMatrix | CachedMatrix:
+        return self._matrices[0]
+
+    @property
+    def mirrors(self) -> bool:
+        return len(self.group_of) == 1 and symmetric.can_mirror(self._only_matrix)
+
+    def apply_both(
+        self, rows: np.ndarray, u: np.ndarray, columns: np.ndarray, v: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if self.mirrors and isinstance(matrix := self._only_matrix, KernelMatrix):
+            return symmetric.apply_both(matrix, rows, u, columns, v)
+        return self.apply(rows, columns, v[None]), self.apply(columns, rows, u[None])
+
     def float64_margins(
         self, task: int, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray
     ) -> np.ndarray:
@@ -174,6 +190,10 @@ class KeptGram(StreamedGram):
         self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray, approximate: bool
     ) -> np.ndarray:
         return self._each.apply(rows, columns, beta, approximate)
+
+    @property
+    def _only_matrix(self) -> KernelMatrix | CachedMatrix:
+        return self._each
 
     def to_kernels(self, values: np.ndarray) -> np.ndarray:
         return self.kernel.scales * self.kernel.basis.to_kernels(values)

@@ -93,6 +93,11 @@ class KernelMatrix:
         grain = TILE if even > 2 * TILE else LANES if size >= LANES else 1
         return min(-(-even // grain) * grain, max(size // grain * grain, even))
 
+    def columns_at_once(self) -> int:
+        """How many columns go into a batch of a product."""
+        longest = max(LANES, int(CALL_SECONDS / (self.cost * TILE)))
+        return max(1, min(self.evaluator.most_columns, self.space.share // self.row_bytes, longest))
+
     def apply(
         self, rows: np.ndarray, columns: np.ndarray, beta: np.ndarray, approximate: bool = False
     ) -> np.ndarray:
@@ -103,8 +108,7 @@ class KernelMatrix:
         evaluator = expanded(self.evaluator) if approximate else self.evaluator
         space, shape = self.space, (self.evaluator.n_slots, len(beta))
         result = np.zeros((*shape, len(rows)))
-        longest = max(LANES, int(CALL_SECONDS / (self.cost * TILE)))
-        width = max(1, min(self.evaluator.most_columns, space.share // self.row_bytes, longest))
+        width = self.columns_at_once()
         height = self.batch_size(
             len(rows), min(width, len(columns)), MOST_ROWS, 12 * shape[0] * shape[1]
         )

@@ -35,6 +35,11 @@ class ColumnCache:
         self.last_used = np.zeros(capacity, np.int64)
         self._owner, self._used = np.empty(capacity, np.int64), 0
 
+    @property
+    def room(self) -> int:
+        """The columns that can come in before any is evicted."""
+        return len(self.values) - self._used
+
     def load(self, panel: Panel, rows: np.ndarray, wanted: np.ndarray, now: int) -> None:
         """Bring in the columns at the positions `wanted`, the most urgent first."""
         capacity = len(self.values)

@@ -15,6 +15,10 @@ LEAST_SLICE = 2048
 # Rows on which approximate margins are compared with exact ones.
 ERROR_ROWS = 128
 
+# Fresh margins use the kernel's symmetry from this many support vectors, in at least so many
+# slices.
+LEAST_MIRRORED, MIRRORED_SLICES = 4096, 12
+
 
 @compiled
 def _add_at(margins: np.ndarray, rows: np.ndarray, change: np.ndarray) -> None:
@@ -67,7 +71,7 @@ class Margins:
     def _rows_of(self, rows_to_update: RowsToUpdate) -> np.ndarray:
         if rows_to_update == RowsToUpdate.SHRUNK:
             return np.flatnonzero(~self.state.active)
-        if rows_to_update == RowsToUpdate.ALL and len(self.active_rows) < len(self.state.active):
+        if rows_to_update.is_all and len(self.active_rows) < len(self.state.active):
             return np.arange(len(self.state.active))
         return self.active_rows[: 0 if rows_to_update == RowsToUpdate.NONE else None]
 
@@ -114,10 +118,32 @@ class Margins:
                 _add_products(state.margins, state.pending_columns, state.pending, state.quadratic)
             self._set_pending(RowsToUpdate.NONE, np.empty(0, np.int64), np.empty((0, 0)))
 
+    @property
+    def can_finish_in_a_round(self) -> bool:
+        """Whether the rest of the pass is short, and its rows may be served in any order."""
+        mirrored = self.state.rows_to_update == RowsToUpdate.ALL_MIRRORED
+        return not mirrored and len(self.waiting) <= self.slice_rows
+
     def advance(self) -> None:
         """Do one slice of the pending pass."""
         rows = self.waiting[: self.slice_rows]
-        self.add_effect(rows, self.effect(rows))
+        if self.state.rows_to_update == RowsToUpdate.ALL_MIRRORED:
+            self._advance_mirrored(rows[: len(self._pending_rows) // MIRRORED_SLICES + 1])
+        else:
+            self.add_effect(rows, self.effect(rows))
+
+    def _advance_mirrored(self, rows: np.ndarray) -> None:
+        """The slice's own columns have met the earlier ones, and now meet the later ones."""
+        columns, (change,) = self.state.pending_columns, self.state.pending
+        start, stop = np.searchsorted(columns, [rows[0], rows[-1] + 1])
+        here, later = columns[start:stop], columns[stop:]
+        is_column = np.isin(rows, here, assume_unique=True)
+        effect = np.empty((self.gram.n_margins, 1, len(rows)))
+        effect[:, :, ~is_column] = self.effect(rows[~is_column])
+        parts = self.gram.apply_both(later, change[stop:], here, change[start:stop])
+        effect[:, :, is_column] = self.gram.apply(here, here, change[None, start:stop]) + parts[1]
+        _add_at(self.state.margins, later, parts[0])
+        self.add_effect(rows, effect)
 
     def _set_pending(
         self, rows_to_update: RowsToUpdate, columns: np.ndarray, change: np.ndarray
@@ -146,8 +172,11 @@ class Margins:
             state.settled[task] = state.beta[task]
         state.stale = state.stale and len(self._moved(state.settled)) > 0
         if len(columns := self._moved(None, tasks)):
+            mirrored = len(columns) >= LEAST_MIRRORED and not state.approximate
             self._set_pending(
-                RowsToUpdate.ALL, columns, state.beta.take(columns, axis=1) * chosen[:, None]
+                RowsToUpdate.ALL_MIRRORED if mirrored and self.gram.mirrors else RowsToUpdate.ALL,
+                columns,
+                state.beta.take(columns, axis=1) * chosen[:, None],
             )
 
     def error(self, tasks: np.ndarray) -> float:

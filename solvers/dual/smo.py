@@ -170,7 +170,7 @@ def _likely_columns(p: _Problem, cache: ColumnCache, missing: int) -> np.ndarray
     """The missing column, then the worst violators on each side that are not cached."""
     rise, fall = _scores(p)
     wanted = np.zeros(len(rise), bool)
-    half = max(PREFETCH, int(PREFETCH_SHARE * cache.fetched)) // 2
+    half = max(PREFETCH, min(int(PREFETCH_SHARE * cache.fetched), cache.room)) // 2
     for score, other in ((rise, fall), (fall, rise)):
         violators = np.flatnonzero((cache.slot_of < 0) & (score > -other.max()))
         if len(violators) > half:

@@ -30,6 +30,12 @@ class RowsToUpdate(Enum):
     ACTIVE = auto()
     SHRUNK = auto()
     ALL = auto()
+    # All, with each pair of pending columns met once. So those past the cursor have part of it.
+    ALL_MIRRORED = auto()
+
+    @property
+    def is_all(self) -> bool:
+        return self in (RowsToUpdate.ALL, RowsToUpdate.ALL_MIRRORED)
 
 
 def _empty(*shape: int, dtype: Any = float) -> Any:
@@ -65,6 +71,7 @@ class SvmState:
 
     stale: bool = False  # whether shrunk rows have missed anything
     approximate: bool = False  # whether the margins are approximations, and so prove nothing
+    coupled: bool = False  # whether working sets that were solved at once got in each other's way
     sweeps: int = 0
     rounds: int = 0
 

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oocmkl.runtime.workers import Workers
-from oocmkl.solvers.dual import gap, smo
+from oocmkl.solvers.dual import gap, joining, smo
 from oocmkl.solvers.dual.duals import Dual
+from oocmkl.solvers.dual.joining import Move
 from oocmkl.solvers.dual.margins import Margins
 from oocmkl.solvers.dual.state import SvmState
 from oocmkl.solvers.dual.working_sets import WorkingSets
@@ -40,6 +41,9 @@ LOOSEST = 0.3
 # Rows that one working set's SMO may scan: a second or so, after which progress is measured.
 MOST_SCANS = 1 << 31
 
+# Working sets in a round for each cache, so that threads finish together; and the most in all.
+SETS_PER_CACHE, MOST_SETS = 2, 16
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -49,6 +53,7 @@ class Limits:
     cache: int  # bytes, for each working set being solved
     scratch: int  # bytes of margins in flight
     pilot: int | None = None  # its rows, if they are fewer than a working set's
+    caches: int = 1  # that a lone task may use at once
 
 
 class DualTerms(NamedTuple):
@@ -81,9 +86,10 @@ class Svm:
         self.gram, self.dual, self.state, self.workers = gram, dual, state, workers
         self.limits, self.seed = limits, seed
         self.margins = Margins(gram, state, workers.threads, limits.scratch)
-        self._sets = WorkingSets(
-            gram, dual, state, limits.working_set, self.margins.most_rows, seed
-        )
+        size, most_rows, at_once = limits.working_set, self.margins.most_rows, 1
+        if limits.caches > 1 and len(state.beta) == 1:
+            at_once = min(SETS_PER_CACHE * limits.caches, MOST_SETS, most_rows // size)
+        self._sets = WorkingSets(gram, dual, state, size, most_rows, seed, at_once)
         self._buffers = [] if buffers is None else buffers
 
     @property
@@ -97,7 +103,7 @@ class Svm:
     def step(self) -> None:
         """A slice of a pass, or a round of working sets. If interrupted, it has changed nothing."""
         margins = self.margins
-        if len(self._sweeping) and len(margins.waiting) <= margins.slice_rows:
+        if len(self._sweeping) and margins.can_finish_in_a_round:
             self._round()
         else:
             margins.advance()
@@ -147,6 +153,8 @@ class Svm:
         if not state.stale and active.any() and not active.all():
             margins.set_active(active)
         state.sweeps += 1
+        # Sets get in each other's way while changes are large. They try again, ever more rarely.
+        state.coupled = state.sweeps == 1 or (state.coupled and state.sweeps.bit_count() > 1)
 
     def _mark_candidates(self, task: int, where: tuple[Any, ...], band: float) -> int:
         """Mark the rows within `band` of moving, or the nearest if those are too many."""
@@ -185,57 +193,79 @@ class Svm:
         return float(max(state.tolerance_factor[task] * min(tolerance, LOOSEST * unit), finest))
 
     def _round(self) -> None:
-        """Solve each sweeping task's next working set, while the pending pass is finished."""
-        state, margins, tasks = self.state, self.margins, self._sweeping
+        """Solve each sweeping task's next working sets, while the pending pass is finished."""
+        state, margins, tasks = self.state, self.margins, self._sweeping.tolist()
         pilot = self._sets.pilot(self.limits.pilot or self.limits.working_set)
         self.gram.warm(pilot, self._sets.expected_support() if state.rounds else 0)
-        chosen = [self._sets.next(task) if pilot is None else (pilot, 0) for task in tasks.tolist()]
-        sets, counts = zip(*chosen, strict=True)
-        # The working sets get the pending change first; the other rows, while those are solved.
-        urgent = np.zeros(len(state.active), bool)
-        for working_set in sets:
-            urgent[working_set] = True
-        rows = sets[0] if len(sets) == 1 else np.flatnonzero(urgent)
-        is_urgent = urgent[margins.waiting]
-        first, rest = margins.waiting[is_urgent], margins.waiting[~is_urgent]
-        early = margins.effect(first)
-
-        def solve(task: int, working_set: np.ndarray) -> np.ndarray:
-            residual = (
-                margins.residuals(task, self.dual.targets[task], working_set)
-                - state.intercept[task]
-            )
-            if len(first):
-                late = working_set >= first[0]
-                change = self.gram.mixture(task) @ early[:, task]
-                residual[late] -= change[np.searchsorted(first, working_set[late])]
-            return self._solve(task, working_set, residual)
-
-        jobs: list[Callable[[], Any]] = [
-            partial(solve, *job) for job in zip(tasks, sets, strict=True)
+        sets = [
+            (task, *chosen)
+            for task in tasks
+            for chosen in (self._sets.next(task) if pilot is None else [(pilot, 0)])
         ]
-        if len(rest):
-            jobs.insert(1, partial(margins.effect, rest))
-        solutions = self.workers.map(lambda job: job(), jobs)
-        margins.add_effect(first, early)
-        if len(rest):
-            margins.add_effect(rest, solutions.pop(1))
+        in_a_set = np.zeros(len(state.active), bool)
+        for _, working_set, _ in sets:
+            in_a_set[working_set] = True
+        moves, effects = self._solve_during_pass(sets, in_a_set)
+        if len(sets) > len(tasks) and not joining.are_compatible(
+            self.gram, moves, self.dual.epsilon[0], state.approximate
+        ):
+            sets, moves, state.coupled = sets[:1], moves[:1], True
 
+        # Nothing can interrupt from here on.
+        for effect in effects:
+            margins.add_effect(*effect)
+        rows = np.flatnonzero(in_a_set)
         change = np.zeros((len(state.beta), len(rows)))
-        for task, working_set, beta in zip(tasks, sets, solutions, strict=True):
-            if pilot is not None:
-                if np.count_nonzero(beta) > PILOT_SUPPORT * len(working_set):
-                    continue
-                state.swept[task] = state.n_candidates[task]
-            change[task, np.searchsorted(rows, working_set)] = beta - state.beta[task, working_set]
-            state.beta[task, working_set] = beta
-        state.swept[tasks] += counts
+        for (task, _, swept), move in zip(sets, moves, strict=True):
+            if pilot is not None and np.count_nonzero(move.after) > PILOT_SUPPORT * len(pilot):
+                continue
+            state.swept[task] = swept if pilot is None else state.n_candidates[task]
+            change[task, np.searchsorted(rows, move.rows)] = move.after - move.before
+            state.beta[task, move.rows] = move.after
         state.rounds += 1
-        del chosen, sets, jobs, solutions  # With many tasks each is as large as the change.
+        del sets, moves  # With many tasks each is as large as the change.
         if (moved := change.any(axis=0)).any():
             margins.record(rows[moved], change.compress(moved, axis=1))
 
-    def _solve(self, task: int, rows: np.ndarray, residual: np.ndarray) -> np.ndarray:
+    def _solve_during_pass(
+        self, sets: list[tuple[int, np.ndarray, int]], in_a_set: np.ndarray
+    ) -> tuple[list[Move], list[tuple[np.ndarray, np.ndarray]]]:
+        """Each set's move, and the pending pass's effects on the rows that wait. Nothing is
+        altered.
+
+        The sets' rows get the pending change first; the other rows, while the sets are solved.
+        """
+        state, margins = self.state, self.margins
+        is_urgent = in_a_set[margins.waiting]
+        first, rest = margins.waiting[is_urgent], margins.waiting[~is_urgent]
+        effects = [(first, early := margins.effect(first))]
+        waiting, moves = iter(list(enumerate(sets))), dict[int, Move]()
+
+        def solve_some() -> None:
+            for place, (task, rows, _) in waiting:
+                residual = margins.residuals(task, self.dual.targets[task], rows)
+                residual -= state.intercept[task]
+                if len(first):
+                    late = rows >= first[0]
+                    change = self.gram.mixture(task) @ early[:, task]
+                    residual[late] -= change[np.searchsorted(first, rows[late])]
+                before = state.beta[task, rows]
+                moves[place] = Move(
+                    rows, before, self._solve(task, rows, before, residual), residual
+                )
+
+        n_solvers = min(
+            len(sets), self.workers.threads if len(state.beta) > 1 else self.limits.caches
+        )
+        jobs: list[Callable[[], None]] = [solve_some] * n_solvers
+        if len(rest):
+            jobs.append(lambda: effects.append((rest, margins.effect(rest))))
+        self.workers.map(lambda job: job(), jobs)
+        return [moves[place] for place in range(len(sets))], effects
+
+    def _solve(
+        self, task: int, rows: np.ndarray, beta: np.ndarray, residual: np.ndarray
+    ) -> np.ndarray:
         dtype, state = self.gram.dtype, self.state
         try:
             buffer = self._buffers.pop()
@@ -246,7 +276,7 @@ class Svm:
                 self.dual,
                 task,
                 rows,
-                state.beta[task, rows],
+                beta,
                 residual,
                 partial(self.gram.panel, task),
                 buffer,

@@ -20,8 +20,9 @@ HALO_SHARE = 0.12
 # Affinity is measured to this many of the run's rows, from this many working sets' worth of others.
 PROBES, POOL = 192, 48
 
-# Candidates drawn at random, which let a run that holds only one class get started.
-RANDOM_ROWS = 64
+# The share that is drawn at random. Through those rows, runs that are far apart agree on the
+# intercept, and a run that holds only one class gets started.
+RANDOM_SHARE = 0.03
 
 # A pilot is tried with more than this many times its rows.
 PILOT_FROM = 2
@@ -38,6 +39,7 @@ class WorkingSets:
     size: int
     most_rows: int  # whose margins may be in flight at once
     seed: int
+    most_at_once: int = 1
 
     def pilot(self, size: int) -> np.ndarray | None:
         """Evenly spaced rows for the very first round, or None if the rows are few."""
@@ -52,25 +54,38 @@ class WorkingSets:
         others = self.state.candidate.any(axis=0) & ~support
         return float(np.count_nonzero(support) + np.count_nonzero(others) / 2)
 
-    def next(self, task: int) -> tuple[np.ndarray, int]:
-        """A task's next rows, and how many of its candidates they use up."""
+    def next(self, task: int) -> list[tuple[np.ndarray, int]]:
+        """A task's next working sets, which share no row; and the candidates swept after each.
+
+        The candidates are cut into stretches, which take turns to give a run. So sets that are
+        solved at once lie far apart.
+        """
         state = self.state
         candidates = np.flatnonzero(state.candidate[task])
         if (total := len(candidates)) <= self.size:
-            return candidates, total
-        remaining = total - state.swept[task]
-        count = -(-remaining // -(-remaining // int(self.size * (1 - HALO_SHARE))))
-        start = int(state.sweeps * ROTATION % 1 * total) + state.swept[task]
-        run = candidates[(start + np.arange(count)) % total]
-        random = np.random.default_rng([self.seed, state.rounds, task])
-        stride = min(total // (POOL * self.size) + 1, total - count)
-        others = candidates[
-            (start + np.arange(count + random.integers(stride), total, stride)) % total
-        ]
-        halo = self._halo(task, run, np.sort(others), random)
-        return np.unique(
-            np.concatenate([run, halo, random.choice(others, min(RANDOM_ROWS, self.size // 16))])
-        ), count
+            return [(candidates, total)]
+        n_runs = -(-total // int(self.size * (1 - HALO_SHARE - RANDOM_SHARE)))
+        stretches = max(1, min(self.most_at_once, n_runs // 2))
+        first = min(-(-int(state.swept[task]) * n_runs // total), n_runs - 1)
+        turns = range(first, min(first + (1 if state.coupled else stretches), n_runs))
+        order = np.argsort(np.arange(n_runs) % -(-n_runs // stretches), kind="stable")
+        edges = total * np.arange(n_runs + 1) // n_runs + int(state.sweeps * ROTATION % 1 * total)
+        runs = [candidates[np.arange(*edges[k : k + 2]) % total] for k in order[turns]]
+
+        random, stride = (
+            np.random.default_rng([self.seed, state.rounds, task]),
+            total // (POOL * self.size) + 1,
+        )
+        taken, sets = np.zeros(len(state.active), bool), []
+        taken[np.concatenate(runs)] = True
+        for turn, run in zip(turns, runs, strict=True):
+            others = candidates[random.integers(stride) :: stride]
+            others = others[~taken[others]]
+            drawn = random.choice(others, min(int(RANDOM_SHARE * self.size), len(others)))
+            rows = np.unique(np.concatenate([run, self._halo(task, run, others, random), drawn]))
+            taken[rows] = True
+            sets.append((rows, total * (turn + 1) // n_runs))
+        return sets
 
     def _halo(
         self, task: int, run: np.ndarray, others: np.ndarray, random: np.random.Generator

@@ -35,6 +35,10 @@ SAFETY = 0.97
 # Where precision is expensive so is a move of the weights, and their gap may take this share.
 SETTLED = 0.6
 
+# A move raises the inner gap to about this times the root of the weights' gap. Below the inner gap
+# that costs nothing, and the weights then go on until their gap is this share of the tolerance.
+UPSET, FREE_SETTLED = 2.0, 0.05
+
 # Approximate bounds serve to the end while their noise takes at most this share of the tolerance.
 # Otherwise they are certified once the gap is within so many times that noise.
 MOST_NOISE, NOISE_FACTOR = 0.6, 3
@@ -198,6 +202,8 @@ class Spg:
 
     def _unsettled(self, group: int, w: WeightState) -> bool:
         share = LEAST_AIM if self.inner.cheap_precision(group) else SETTLED
+        if self._smooth_norm and UPSET**2 * w.weights_gap * w.scale < w.inner_gap**2:
+            share = FREE_SETTLED
         return w.weights_gap > share * SAFETY * self._room(w) * w.scale
 
     def _room(self, w: WeightState) -> float:

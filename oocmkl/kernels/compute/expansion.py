@@ -16,8 +16,8 @@ import numpy as np
 from oocmkl.kernels.compute import distances
 from oocmkl.kernels.compute.batch import Batch
 from oocmkl.kernels.compute.evaluator import Evaluator
-from oocmkl.kernels.compute.profiles import LOG2_E, POWER, Profiles, Sink, one_term
-from oocmkl.kernels.compute.tiled import TiledPart, add_tiles
+from oocmkl.kernels.compute.profiles import LOG2_E, POWER, Mirror, Profiles, Sink, one_term
+from oocmkl.kernels.compute.tiled import TiledPart
 from oocmkl.kernels.compute.tiles import TILE, Families, Scratch, Tiles, aligned, pack
 from oocmkl.kernels.metrics import SQUARED
 from oocmkl.runtime.compiled import compiled, inlined
@@ -217,8 +217,7 @@ class ExpandedPart(TiledPart):
 
     def add(self, rows: Tiles, columns: Tiles, sink: Sink, out: Any, totals: np.ndarray) -> None:
         done, _ = self.expand(rows, columns, sink, totals)
-        work = self._scratch(out.dtype)
-        add_tiles(self.families, self.profiles, rows, columns, sink, out, totals, done, work)
+        self.add_rest(rows, columns, sink, out, totals, done, Mirror.none(out.dtype))
 
     def expand(
         self, rows: Tiles, columns: Tiles, sink: Sink, totals: np.ndarray

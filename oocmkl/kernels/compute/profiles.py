@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oocmkl.runtime.compiled import compiled, inlined
-from oocmkl.runtime.lanes import LANES, exp2, load, maximum, store
+from oocmkl.runtime.lanes import LANES, exp2, full, load, maximum, store, total
 
 POWER = -1  # A term's `squarings` when it is D^rate, not exp(-rate D).
 
@@ -62,6 +62,17 @@ class Sink(NamedTuple):
         return self._replace(start=self.start[start : stop + 1])
 
 
+class Mirror(NamedTuple):
+    """The transposed product: `sums` gets each column's values times `coefficients`."""
+
+    coefficients: np.ndarray  # for the padded rows, in the kernel's float type; empty if unwanted
+    sums: np.ndarray  # (slots, 1, columns)
+
+    @classmethod
+    def none(cls, dtype: np.dtype) -> "Mirror":
+        return cls(np.empty(0, dtype), NO_TOTALS)
+
+
 def make_profiles(
     start: np.ndarray,
     rate: np.ndarray,
@@ -101,6 +112,7 @@ def emit(
     out: np.ndarray,
     at: int,
     values: np.ndarray,
+    mirror: Mirror,
 ) -> None:
     """Add one column's terms to `out[slot, target, at : at + count]`.
 
@@ -140,6 +152,11 @@ def emit(
             factor = profiles.weight[term] * sink.coefficient[entry]
             for i in range(0, count, LANES):
                 store(out, to + i, load(out, to + i) + load(values, i) * factor)
+        if len(mirror.coefficients):
+            products = full(out, 0)
+            for i in range(0, count, LANES):
+                products += load(values, i) * load(mirror.coefficients, at + i)
+            mirror.sums[profiles.slot[term], 0, column] += total(products) * profiles.weight[term]
 
 
 @inlined
@@ -159,9 +176,9 @@ def carry(
     for term in range(first, last if totals.size else first):
         for target in range(out.shape[1]):
             source = out[profiles.slot[term], target, at : at + count]
-            total = totals[profiles.slot[term], target, at : at + count]
+            sums = totals[profiles.slot[term], target, at : at + count]
             for i in range(count):
-                total[i] += source[i]
+                sums[i] += source[i]
                 source[i] = 0
 
 
@@ -184,7 +201,7 @@ def emit_block(
     are finished here, while each column is in the cache.
     """
     family = at = np.int64(0)
-    run = columns_per_carry(profiles, family, out)
+    run, no_mirror = columns_per_carry(profiles, family, out), Mirror(values[:0], totals)
     for column in range(len(block)):
         line = block[column]
         if sink.start[column] < sink.start[column + 1]:
@@ -196,7 +213,7 @@ def emit_block(
                         load(line, i) * gain + load(row_terms, i) + column_terms[column], floor
                     ),
                 )
-            emit(profiles, family, line, 0.0, len(line), sink, column, out, at, values)
+            emit(profiles, family, line, 0.0, len(line), sink, column, out, at, values, no_mirror)
         if (column + 1) % run == 0:
             carry(profiles, family, out, totals, at, len(line))
 

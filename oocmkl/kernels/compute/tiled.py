@@ -16,6 +16,7 @@ from oocmkl.kernels.compute.batch import Batch, dense
 from oocmkl.kernels.compute.profiles import (
     LONG_SUM,
     POWER,
+    Mirror,
     Profiles,
     Sink,
     carry,
@@ -47,6 +48,7 @@ def _add_tile_pair(
     out: np.ndarray,
     totals: np.ndarray,
     done: np.ndarray,
+    mirror: Mirror,
     work: Scratch,
 ) -> None:
     metric, features = families.metric[f], families.features[families.start[f] : families.stop[f]]
@@ -111,7 +113,17 @@ def _add_tile_pair(
                 distances.by_differences(metric, X, n, z, column, n_varying, work, distance)
             least = 0.0 if distances.is_inner_product(metric) else work.least[column]
             emit(
-                profiles, f, distance, least, n, sink, b * TILE + column, out, a * TILE, work.values
+                profiles,
+                f,
+                distance,
+                least,
+                n,
+                sink,
+                b * TILE + column,
+                out,
+                a * TILE,
+                work.values,
+                mirror,
             )
 
 
@@ -125,6 +137,7 @@ def add_tiles(
     out: np.ndarray,
     totals: np.ndarray,
     done: np.ndarray,
+    mirror: Mirror,
     work: Scratch,
 ) -> None:
     """Add every family's terms to `out`, but for those `done` (families, row tiles, columns).
@@ -142,7 +155,19 @@ def add_tiles(
                 distances.norms(features, Z, n_columns, work.column_norm)
             for a in range(len(rows.values)):
                 _add_tile_pair(
-                    families, f, profiles, rows, a, columns, b, sink, out, totals, done, work
+                    families,
+                    f,
+                    profiles,
+                    rows,
+                    a,
+                    columns,
+                    b,
+                    sink,
+                    out,
+                    totals,
+                    done,
+                    mirror,
+                    work,
                 )
             end = profiles.start[f + 1]
             if end == profiles.start[-1] or end // LONG_SUM > profiles.start[f] // LONG_SUM:
@@ -153,7 +178,13 @@ def add_tiles(
 
 @compiled
 def add_diagonal(
-    families: Families, profiles: Profiles, rows: Tiles, sink: Sink, out: np.ndarray, work: Scratch
+    families: Families,
+    profiles: Profiles,
+    rows: Tiles,
+    sink: Sink,
+    out: np.ndarray,
+    mirror: Mirror,
+    work: Scratch,
 ) -> None:
     """Add every family's terms at (x, x) through the sink's first column."""
     distance = work.distances[0]
@@ -169,7 +200,9 @@ def add_diagonal(
                 if distances.is_inner_product(metric):
                     value = load(work.row_norm, i) * families.gain[f] + families.offset[f]
                 store(distance, i, value / maximum(value, TINY) if metric == COSINE else value)
-            emit(profiles, f, distance, 0.0, n, sink, np.int64(0), out, a * TILE, work.values)
+            emit(
+                profiles, f, distance, 0.0, n, sink, np.int64(0), out, a * TILE, work.values, mirror
+            )
 
 
 @dataclass(frozen=True)
@@ -192,11 +225,27 @@ class TiledPart:
         return pack(mapped(dense(batch.columns(self.columns)), self.column_map))
 
     def add(self, rows: Tiles, columns: Tiles, sink: Sink, out: Any, totals: np.ndarray) -> None:
+        self.add_rest(rows, columns, sink, out, totals, NONE_DONE, Mirror.none(out.dtype))
+
+    def add_rest(
+        self,
+        rows: Tiles,
+        columns: Tiles,
+        sink: Sink,
+        out: np.ndarray,
+        totals: np.ndarray,
+        done: np.ndarray,
+        mirror: Mirror,
+    ) -> None:
+        """See `add_tiles`."""
         work = self._scratch(out.dtype)
-        add_tiles(self.families, self.profiles, rows, columns, sink, out, totals, NONE_DONE, work)
+        add_tiles(
+            self.families, self.profiles, rows, columns, sink, out, totals, done, mirror, work
+        )
 
     def add_diagonal(self, rows: Tiles, sink: Sink, out: np.ndarray) -> None:
-        add_diagonal(self.families, self.profiles, rows, sink, out, self._scratch(out.dtype))
+        mirror, work = Mirror.none(out.dtype), self._scratch(out.dtype)
+        add_diagonal(self.families, self.profiles, rows, sink, out, mirror, work)
 
     def _scratch(self, dtype: np.dtype) -> Scratch:
         return Scratch.of(int((self.families.stop - self.families.start).max()), dtype)

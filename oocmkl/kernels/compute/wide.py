@@ -15,6 +15,7 @@ from oocmkl.kernels.compute.bits import Bits
 from oocmkl.kernels.compute.overlaps import Postings
 from oocmkl.kernels.compute.profiles import (
     NO_TOTALS,
+    Mirror,
     Profiles,
     Sink,
     emit_block,
@@ -172,7 +173,7 @@ class WidePart:
 
     def _add_differences(self, X: np.ndarray, Z: np.ndarray, block: np.ndarray) -> None:
         one, zero = np.ones(1), np.zeros(1, np.int64)
-        identity = one_term(True, block.dtype)
+        identity, mirror = one_term(True, block.dtype), Mirror.none(block.dtype)
         sink, work = Sink.copying(np.arange(len(Z))), tiles.Scratch.of(TILE_WIDTH, block.dtype)
         for start in range(0, X.shape[1], TILE_WIDTH):
             x, z = (tiles.pack(rows[:, start : start + TILE_WIDTH]) for rows in (X, Z))
@@ -180,4 +181,4 @@ class WidePart:
             family = tiles.Families(
                 zero + self.metric, zero, zero + width, np.arange(width), one, one, one < 0
             )
-            add_tiles(family, identity, x, z, sink, block[None], NO_TOTALS, NONE_DONE, work)
+            add_tiles(family, identity, x, z, sink, block[None], NO_TOTALS, NONE_DONE, mirror, work)

@@ -17,7 +17,7 @@ from oocmkl.solvers.dual.combined import CombinedSolver
 from oocmkl.solvers.dual.duals import Dual, make_feasible
 from oocmkl.solvers.dual.per_kernel import PerKernelSolver
 from oocmkl.solvers.dual.solver import DualSolver
-from oocmkl.solvers.dual.state import GroupSchedule, RowsToUpdate, SvmState
+from oocmkl.solvers.dual.state import GroupSchedule, SvmState
 from oocmkl.solvers.dual.svm import Svm
 from oocmkl.solvers.protocols import IndefiniteKernelError, InnerSolver, Solution, Zeros
 from oocmkl.solvers.regularizers import Regularizer
@@ -160,9 +160,7 @@ class LocalRun(Run):
         svm, state = self.inner.svm, self.state
         # The solver's intercepts are put back, so that a checkpoint changes no result.
         before = state.intercept.copy()
-        if (
-            state.rows_to_update != RowsToUpdate.ALL
-        ):  # Otherwise the margins are being started afresh.
+        if not state.rows_to_update.is_all:  # Otherwise the margins are being started afresh.
             for task in range(len(before)):
                 svm.read(task)
         estimates, state.intercept[...] = state.intercept.copy(), before

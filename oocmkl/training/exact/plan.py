@@ -24,6 +24,7 @@ from oocmkl.runtime.lanes import LANES, padded
 from oocmkl.runtime.workers import Workers
 from oocmkl.solvers.dual.state import state_bytes
 from oocmkl.solvers.dual.svm import Limits
+from oocmkl.solvers.spg.loop import SMOOTH_P
 from oocmkl.storage.blocks.store import store_bytes
 from oocmkl.training.exact import store_costs
 from oocmkl.training.exact.budget import ExactBudget
@@ -42,6 +43,12 @@ LEAST_PILOT, PILOT_SHARE = 768, 1 / 8
 
 # Estimated seconds to compute one working set's columns: the most that a stop throws away.
 WORKING_SET_SECONDS = 8.0
+
+# One task's working sets are solved side by side if its rows make at least so many.
+LEAST_SETS = 4
+
+# A local start takes several solves on one working set. It pays if the rows make so many.
+LEAST_SETS_FOR_START = 8
 
 # Up to this many rows one working set holds them all.
 FEW_ROWS = 4096
@@ -95,6 +102,7 @@ class Strategy(Needs):
     fixed: bool  # the one kernel's weight is known
     newton_from: float  # the solves after which the Newton step is taken, where it applies
     approximate: bool = False  # the first passes may use series
+    local_start: bool = False  # the weights start from those of a few neighbourhoods
     cluster: bool = False  # the classes are trained side by side on Dask workers
 
     @property
@@ -191,7 +199,7 @@ def _divided(
     }
     spare = budget.free - sum(shares.values())
 
-    at_once = min(threads, n_tasks) + (n_tasks > 1)
+    at_once = min(threads, n_tasks)
     for_caches = spare // 3 if n_slots else spare
     size = int(np.clip(WORKING_SHARE * n_rows, WORKING_SET, MOST_WORKING_SET))
     # All of a working set's columns must fit, or the SMO computes many of them again and again.
@@ -200,6 +208,9 @@ def _divided(
         size = min(size, int(np.sqrt(WORKING_SET_SECONDS * threads / cost)))
     size = min(max(size, LEAST_WORKING_SET), n_rows)
     cache = min(for_caches // at_once, max(size, 8) * padded(size) * entry)
+    caches = 1
+    if n_tasks == 1 and not n_slots and n_rows >= LEAST_SETS * size:  # Only with memory to spare.
+        at_once = caches = min(threads, for_caches // cache, n_rows // (2 * size))
     shares["working sets"] = cache * at_once
     spare -= cache * at_once
 
@@ -209,7 +220,7 @@ def _divided(
     if store is not None and lasting:
         store = replace(store, cached=n_cached / n_rows)
 
-    limits = Limits(size, cache, scratch)
+    limits = Limits(size, cache, scratch, caches=caches)
     undecided = store is not None and not stored
     if (undecided or (n_slots and n_rows > FEW_ROWS)) and n_tasks == 1:  # Several share a pilot.
         limits = replace(limits, pilot=min(size, max(LEAST_PILOT, int(PILOT_SHARE * n_rows))))
@@ -241,6 +252,11 @@ def for_problem(
     reads = strategy.stored or any(isinstance(source, FromMatrix) for source in sources)
     if has_cluster and n_tasks > 1 and not settings.shared_weights and not reads:
         return replace(strategy, cluster=True, store=None)
+    if strategy.per_kernel and not (reads or strategy.column_memory):
+        smooth = settings.constrained and settings.p >= SMOOTH_P and not settings.max_kernels
+        large = len(problem.order) >= LEAST_SETS_FOR_START * strategy.limits.working_set
+        uniform = isinstance(settings.init, str) and settings.init == "uniform"
+        strategy = replace(strategy, local_start=smooth and large and uniform)
     alike = strategy.fixed or settings.shared_weights
     if kernel.dtype != np.float32:  # Such a problem is far too sensitive for approximations.
         return strategy

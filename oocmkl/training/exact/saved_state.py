@@ -1,4 +1,4 @@
-"""The solvers' state as the arrays of a version 1 checkpoint (docs/formats/checkpoint.md).
+"""The solvers' state as the arrays of a checkpoint (docs/formats/checkpoint.md).
 
 These tables are the format. A Python name on the left may change; nothing on the right may.
 """
@@ -33,6 +33,7 @@ SVM = Codec(
         "cursor": "cursor",
         "stale": "stale",
         "approximate": "rough",
+        "coupled": "coupled",
         "sweeps": "sweeps",
         "rounds": "rounds",
     },
@@ -42,6 +43,7 @@ SVM = Codec(
             RowsToUpdate.ACTIVE: 1,
             RowsToUpdate.SHRUNK: 2,
             RowsToUpdate.ALL: 3,
+            RowsToUpdate.ALL_MIRRORED: 4,  # in version 3
         }
     },
 )

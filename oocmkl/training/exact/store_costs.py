@@ -6,7 +6,6 @@ support vectors' columns, several times over. Their number is known only once tr
 
 from dataclasses import dataclass
 
-
 # Estimated seconds for one value: to read it, to write it, and more for each thread that waits for
 # its checksum and its file.
 READ_COST, WRITE_COST, WAIT_COST = 3e-9, 8e-9, 7e-9

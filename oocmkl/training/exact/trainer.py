@@ -10,12 +10,14 @@ import numpy as np
 
 from oocmkl.context import Stop
 from oocmkl.kernels import normalization
+from oocmkl.kernels.combined import Sum
 from oocmkl.kernels.matrix import Workspace
 from oocmkl.migrations.jobs import classes_kept, scales_penalty
 from oocmkl.model.base import Model, classes_in
 from oocmkl.model.description import Description, description_in, format_version
 from oocmkl.model.kernel_model import KernelModel
 from oocmkl.runtime.cluster import active_client
+from oocmkl.solvers.dual.margins import LEAST_MIRRORED
 from oocmkl.solvers.protocols import Zeros
 from oocmkl.storage.archive import Archive
 from oocmkl.storage.blocks.grid import store_bytes
@@ -28,6 +30,7 @@ from oocmkl.training.exact.budget import ExactBudget, budget_for
 from oocmkl.training.exact.cluster import ClusterRun
 from oocmkl.training.exact.compile_ahead import compiling_ahead
 from oocmkl.training.exact.local import LocalRun
+from oocmkl.training.exact.local_start import local_start
 from oocmkl.training.exact.one_class import OneClassStart
 from oocmkl.training.exact.pace import LongFitWatch, time_one_entry
 from oocmkl.training.exact.plan import Needs
@@ -214,6 +217,9 @@ class ExactTrainer(KernelTrainer[ExactProblem]):
         elif point.nu is not None and self._saved_dtype is None:
             with suppress(Stop):  # The run meets it again, and has a feasible start of its own.
                 run.start_from(one_class.solution(dual, zeros))
+        elif strategy.local_start and self._saved_dtype is None and isinstance(self.kernel, Sum):
+            with suppress(Stop):  # The run meets it again.
+                run.start_from(local_start(problem, self.kernel, strategy, dual, point, context))
         return run
 
     def advance(self) -> bool:
@@ -235,6 +241,8 @@ class ExactTrainer(KernelTrainer[ExactProblem]):
         version = format_version(
             problem.description, self.classes, self.targets.n_tasks, self.settings.to_json()
         )
+        if len(problem.order) >= LEAST_MIRRORED:  # Earlier readers know no such pass.
+            version = 3
         header |= {"format_version": version, "penalty_units": problem.penalty_units}
         arrays |= {"order": problem.order, "user_rows": self.targets.user_rows(problem.order)}
         return CheckpointHeader(header, arrays)

@@ -61,7 +61,9 @@ class PairTrainer(ExactTrainer):
 
     def checkpoint_header(self) -> CheckpointHeader:
         header, arrays = super().checkpoint_header()
-        return CheckpointHeader(header | {"format_version": 2}, arrays)
+        return CheckpointHeader(
+            header | {"format_version": max(header["format_version"], 2)}, arrays
+        )
 
     @staticmethod
     def _model(
