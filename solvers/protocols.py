@@ -91,6 +91,8 @@ class InnerSolver(Protocol):
 class Panel(Protocol):
     """Fixed rows of the combined kernel K_d."""
 
+    wants_bulk: bool  # a column costs much less among hundreds than among dozens
+
     def diagonal(self) -> np.ndarray:
         """K_d(x, x) for each row, in an array of shape (1, rows)."""
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from oocmkl.kernels.compute.batch import Batch
 from oocmkl.kernels.compute.evaluator import Evaluator
-from oocmkl.kernels.compute.expansion import expanded, saved_share
+from oocmkl.kernels.compute.expansion import PassShares, expanded, pass_shares
 from oocmkl.kernels.compute.few_rows import keep_sums
 from oocmkl.kernels.compute.profiles import NO_TOTALS, Sink
 from oocmkl.kernels.compute.tiles import TILE, aligned
@@ -153,8 +153,8 @@ class KernelMatrix:
             evaluator.add(*sides, Sink.weighting(v[None]), out, NO_TOTALS)
             return out[:, 0, : len(rows)] @ u
 
-    def approximate_saving(self, n_tasks: int) -> float:
-        """The share of a pass that approximation spares, judged on tiles from all over the rows."""
+    def pass_shares(self, n_tasks: int) -> PassShares:
+        """What skipping and approximation spare of a pass, judged on tiles from all over."""
         n = self.space.rows.shape[0]
         tiles = min(PROBE_TILES, self.space.share // (self.row_bytes * TILE))
 
@@ -163,7 +163,7 @@ class KernelMatrix:
             index = starts.astype(np.int64)[:, None] + PROBE_STRIDE * np.arange(TILE)
             return Batch(self.space.rows, index.ravel())
 
-        return saved_share(expanded(self.evaluator), probe(0.25), probe(0.75), n_tasks)
+        return pass_shares(expanded(self.evaluator), probe(0.25), probe(0.75), n_tasks)
 
     def piece_shape(self, n_rows: int, most_rows: int) -> tuple[int, int]:
         """The columns and rows of each `piece`, when `n_rows` are cut into several."""
@@ -202,6 +202,8 @@ class KernelMatrix:
 
 class Panel:
     """Some rows of a kernel matrix, kept packed if they fit, for any number of columns."""
+
+    wants_bulk = False
 
     def __init__(self, matrix: KernelMatrix, rows: np.ndarray) -> None:
         self.matrix, self.rows, space = matrix, rows, matrix.space

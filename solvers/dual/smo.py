@@ -16,9 +16,9 @@ from oocmkl.solvers.dual.cache import ColumnCache
 from oocmkl.solvers.dual.duals import BLOCKED, Dual, box, offsets
 from oocmkl.solvers.protocols import IndefiniteKernelError, Panel
 
-# Columns fetched on a miss: at least so many, and this share of those that earlier misses brought.
-# More amortize the call, and fewer waste less.
-PREFETCH, PREFETCH_SHARE = 96, 0.3
+# Columns fetched on a miss: more amortizes the call, fewer wastes less. A panel that wants them in
+# bulk gets this share of those that earlier misses brought, if that is more.
+PREFETCH, BULK_SHARE = 96, 0.3
 
 # Rows scanned between two looks at the stop signal and at shrinking: some milliseconds.
 SCANS_PER_SLICE = 1 << 23
@@ -166,11 +166,11 @@ def _scores(p: _Problem) -> tuple[np.ndarray, np.ndarray]:
     return (p.residual + p.up)[:n], -(p.residual + p.down)[:n]
 
 
-def _likely_columns(p: _Problem, cache: ColumnCache, missing: int) -> np.ndarray:
+def _likely_columns(p: _Problem, cache: ColumnCache, missing: int, bulk: bool) -> np.ndarray:
     """The missing column, then the worst violators on each side that are not cached."""
     rise, fall = _scores(p)
     wanted = np.zeros(len(rise), bool)
-    half = max(PREFETCH, min(int(PREFETCH_SHARE * cache.fetched), cache.room)) // 2
+    half = max(PREFETCH, min(int(bulk * BULK_SHARE * cache.fetched), cache.room)) // 2
     for score, other in ((rise, fall), (fall, rise)):
         violators = np.flatnonzero((cache.slot_of < 0) & (score > -other.max()))
         if len(violators) > half:
@@ -254,7 +254,8 @@ def solve(
             if status < 0:
                 break
             workers.check()
-            cache.load(panel, rows[remaining], likely := _likely_columns(p, cache, status), now)
+            likely = _likely_columns(p, cache, status, panel.wants_bulk)
+            cache.load(panel, rows[remaining], likely, now)
             cache.fetched += len(likely)
         if status != _PAUSED:
             break

@@ -41,9 +41,6 @@ LOOSEST = 0.3
 # Rows that one working set's SMO may scan: a second or so, after which progress is measured.
 MOST_SCANS = 1 << 31
 
-# Working sets in a round for each cache, so that threads finish together; and the most in all.
-SETS_PER_CACHE, MOST_SETS = 2, 16
-
 
 @dataclass(frozen=True)
 class Limits:
@@ -53,7 +50,8 @@ class Limits:
     cache: int  # bytes, for each working set being solved
     scratch: int  # bytes of margins in flight
     pilot: int | None = None  # its rows, if they are fewer than a working set's
-    caches: int = 1  # that a lone task may use at once
+    sets: int = 1  # that a lone task solves between two passes
+    caches: int = 1  # and how many of those at once
 
 
 class DualTerms(NamedTuple):
@@ -86,10 +84,9 @@ class Svm:
         self.gram, self.dual, self.state, self.workers = gram, dual, state, workers
         self.limits, self.seed = limits, seed
         self.margins = Margins(gram, state, workers.threads, limits.scratch)
-        size, most_rows, at_once = limits.working_set, self.margins.most_rows, 1
-        if limits.caches > 1 and len(state.beta) == 1:
-            at_once = min(SETS_PER_CACHE * limits.caches, MOST_SETS, most_rows // size)
-        self._sets = WorkingSets(gram, dual, state, size, most_rows, seed, at_once)
+        size, most_rows = limits.working_set, self.margins.most_rows
+        in_a_round = min(limits.sets, most_rows // size)
+        self._sets = WorkingSets(gram, dual, state, size, most_rows, seed, in_a_round)
         self._buffers = [] if buffers is None else buffers
 
     @property
@@ -205,9 +202,11 @@ class Svm:
         in_a_set = np.zeros(len(state.active), bool)
         for _, working_set, _ in sets:
             in_a_set[working_set] = True
-        moves, effects = self._solve_during_pass(sets, in_a_set)
-        if len(sets) > len(tasks) and not joining.are_compatible(
-            self.gram, moves, self.dual.epsilon[0], state.approximate
+        in_turn = len(state.beta) == 1 and (state.coupled or self.limits.caches == 1)
+        moves, effects = self._solve_during_pass(sets, in_a_set, in_turn)
+        if len(sets) > len(tasks) and not (
+            in_turn
+            or joining.are_compatible(self.gram, moves, self.dual.epsilon[0], state.approximate)
         ):
             sets, moves, state.coupled = sets[:1], moves[:1], True
 
@@ -228,12 +227,13 @@ class Svm:
             margins.record(rows[moved], change.compress(moved, axis=1))
 
     def _solve_during_pass(
-        self, sets: list[tuple[int, np.ndarray, int]], in_a_set: np.ndarray
+        self, sets: list[tuple[int, np.ndarray, int]], in_a_set: np.ndarray, in_turn: bool
     ) -> tuple[list[Move], list[tuple[np.ndarray, np.ndarray]]]:
         """Each set's move, and the pending pass's effects on the rows that wait. Nothing is
         altered.
 
         The sets' rows get the pending change first; the other rows, while the sets are solved.
+        A set that is solved `in_turn` also sees the moves of those before it.
         """
         state, margins = self.state, self.margins
         is_urgent = in_a_set[margins.waiting]
@@ -249,15 +249,16 @@ class Svm:
                     late = rows >= first[0]
                     change = self.gram.mixture(task) @ early[:, task]
                     residual[late] -= change[np.searchsorted(first, rows[late])]
+                if in_turn and moves:
+                    earlier = list(moves.values())
+                    residual -= joining.effect_on(self.gram, rows, earlier, state.approximate)
                 before = state.beta[task, rows]
                 moves[place] = Move(
                     rows, before, self._solve(task, rows, before, residual), residual
                 )
 
-        n_solvers = min(
-            len(sets), self.workers.threads if len(state.beta) > 1 else self.limits.caches
-        )
-        jobs: list[Callable[[], None]] = [solve_some] * n_solvers
+        at_once = self.workers.threads if len(state.beta) > 1 else self.limits.caches
+        jobs: list[Callable[[], None]] = [solve_some] * (1 if in_turn else min(len(sets), at_once))
         if len(rest):
             jobs.append(lambda: effects.append((rest, margins.effect(rest))))
         self.workers.map(lambda job: job(), jobs)

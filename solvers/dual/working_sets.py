@@ -22,7 +22,7 @@ PROBES, POOL = 192, 48
 
 # The share that is drawn at random. Through those rows, runs that are far apart agree on the
 # intercept, and a run that holds only one class gets started.
-RANDOM_SHARE = 0.03
+RANDOM_SHARE = 0.015
 
 # A pilot is tried with more than this many times its rows.
 PILOT_FROM = 2
@@ -39,7 +39,7 @@ class WorkingSets:
     size: int
     most_rows: int  # whose margins may be in flight at once
     seed: int
-    most_at_once: int = 1
+    most_in_a_round: int = 1
 
     def pilot(self, size: int) -> np.ndarray | None:
         """Evenly spaced rows for the very first round, or None if the rows are few."""
@@ -57,17 +57,17 @@ class WorkingSets:
     def next(self, task: int) -> list[tuple[np.ndarray, int]]:
         """A task's next working sets, which share no row; and the candidates swept after each.
 
-        The candidates are cut into stretches, which take turns to give a run. So sets that are
-        solved at once lie far apart.
+        The candidates are cut into stretches, which take turns to give a run. So the sets of
+        one round lie far apart.
         """
         state = self.state
         candidates = np.flatnonzero(state.candidate[task])
         if (total := len(candidates)) <= self.size:
             return [(candidates, total)]
         n_runs = -(-total // int(self.size * (1 - HALO_SHARE - RANDOM_SHARE)))
-        stretches = max(1, min(self.most_at_once, n_runs // 2))
+        stretches = max(1, min(self.most_in_a_round, n_runs // 2))
         first = min(-(-int(state.swept[task]) * n_runs // total), n_runs - 1)
-        turns = range(first, min(first + (1 if state.coupled else stretches), n_runs))
+        turns = range(first, min(first + stretches, n_runs))
         order = np.argsort(np.arange(n_runs) % -(-n_runs // stretches), kind="stable")
         edges = total * np.arange(n_runs + 1) // n_runs + int(state.sweeps * ROTATION % 1 * total)
         runs = [candidates[np.arange(*edges[k : k + 2]) % total] for k in order[turns]]

@@ -37,7 +37,7 @@ SETTLED = 0.6
 
 # A move raises the inner gap to about this times the root of the weights' gap. Below the inner gap
 # that costs nothing, and the weights then go on until their gap is this share of the tolerance.
-UPSET, FREE_SETTLED = 2.0, 0.05
+UPSET, FREE_SETTLED = 5.0, 0.25
 
 # Approximate bounds serve to the end while their noise takes at most this share of the tolerance.
 # Otherwise they are certified once the gap is within so many times that noise.

@@ -126,7 +126,7 @@ class CachedPanel:
         self.cached, self.rows, held = cached, rows, cached.held
         self._reading, self._known = cached.reading.panel(rows), ~held.lacks(rows)
         self._known &= self._known.mean() >= LEAST_KNOWN
-        self._adds = (
+        self.wants_bulk = self._adds = (
             cached.n_tasks == 1
             and held.n_rows - held.used <= MOST_EXTRA_ROWS * len(rows)
             and held.matrix.cost >= LEAST_COST_PER_BYTE * held.matrix.space.rows.row_bytes

@@ -47,7 +47,6 @@ def _add_tile_pair(
     sink: Sink,
     out: np.ndarray,
     totals: np.ndarray,
-    done: np.ndarray,
     mirror: Mirror,
     work: Scratch,
 ) -> None:
@@ -60,17 +59,10 @@ def _add_tile_pair(
         return
     X, n = rows.values[a], min(TILE, rows.n_rows - a * TILE)
     Z, n_columns = columns.values[b], min(TILE, columns.n_rows - b * TILE)
-    n_done = 0
-    for j in range(n_columns if done.size else 0):
-        n_done += done[f, a, np.uint64(b * TILE + j)]
-    if n_done == n_columns:
-        return
     z, n_varying, sparse = Z.reshape(Z.size), 0, distances.is_inner_product(metric)
     centred_from = np.inf  # the least distance to the box at which centred dots are accurate
     if not sparse:
         n_varying = distances.bound_by_box(metric, features, rows, a, columns, b, n_columns, work)
-        for j in range(n_columns if n_done else 0):
-            work.least[j] = np.inf if done[f, a, b * TILE + j] else work.least[j]
         sparse = (
             families.expandable[f] and 3 * work.nonzero_start[n_columns] < 2 * n_varying * n_columns
         )
@@ -140,7 +132,7 @@ def add_tiles(
     mirror: Mirror,
     work: Scratch,
 ) -> None:
-    """Add every family's terms to `out`, but for those `done` (families, row tiles, columns).
+    """Add every family's terms to `out`, but those `done` (families, row tiles, column tiles).
 
     Unless `totals` is empty, `out` is moved there after each tile of columns and every so many
     terms, so that long sums are kept in float64.
@@ -148,30 +140,23 @@ def add_tiles(
     flat_totals, flat_out = totals.reshape(totals.size), out.reshape(out.size)
     for b in range(len(columns.values)):
         Z, n_columns = columns.values[b], min(TILE, columns.n_rows - b * TILE)
+        unflushed = False
         for f in range(len(families.metric)):
-            if distances.is_inner_product(families.metric[f]) or families.expandable[f]:
-                features = families.features[families.start[f] : families.stop[f]]
-                distances.list_nonzeros(features, Z, n_columns, work)
-                distances.norms(features, Z, n_columns, work.column_norm)
+            by_nonzeros = distances.is_inner_product(families.metric[f]) or families.expandable[f]
             for a in range(len(rows.values)):
+                if done.size and done[f, a, b]:
+                    continue
+                if by_nonzeros:
+                    features = families.features[families.start[f] : families.stop[f]]
+                    distances.list_nonzeros(features, Z, n_columns, work)
+                    distances.norms(features, Z, n_columns, work.column_norm)
+                by_nonzeros, unflushed = False, True
                 _add_tile_pair(
-                    families,
-                    f,
-                    profiles,
-                    rows,
-                    a,
-                    columns,
-                    b,
-                    sink,
-                    out,
-                    totals,
-                    done,
-                    mirror,
-                    work,
+                    families, f, profiles, rows, a, columns, b, sink, out, totals, mirror, work
                 )
             end = profiles.start[f + 1]
             if end == profiles.start[-1] or end // LONG_SUM > profiles.start[f] // LONG_SUM:
-                for i in range(totals.size):
+                for i in range(totals.size if unflushed else 0):
                     flat_totals[i] += flat_out[i]
                     flat_out[i] = 0
 

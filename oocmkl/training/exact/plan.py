@@ -44,8 +44,12 @@ LEAST_PILOT, PILOT_SHARE = 768, 1 / 8
 # Estimated seconds to compute one working set's columns: the most that a stop throws away.
 WORKING_SET_SECONDS = 8.0
 
-# One task's working sets are solved side by side if its rows make at least so many.
-LEAST_SETS = 4
+# The working sets in a round of one task, if its rows make so many. A pass costs less for the
+# changes of several together, and they may be solved side by side.
+LEAST_SETS, MOST_SETS = 4, 16
+
+# Estimated seconds of the SMO for each entry of a working set, and the rows that a pass reaches.
+SMO_COST, ACTIVE_SHARE = 3e-9, 0.2
 
 # A local start takes several solves on one working set. It pays if the rows make so many.
 LEAST_SETS_FOR_START = 8
@@ -208,9 +212,10 @@ def _divided(
         size = min(size, int(np.sqrt(WORKING_SET_SECONDS * threads / cost)))
     size = min(max(size, LEAST_WORKING_SET), n_rows)
     cache = min(for_caches // at_once, max(size, 8) * padded(size) * entry)
-    caches = 1
-    if n_tasks == 1 and not n_slots and n_rows >= LEAST_SETS * size:  # Only with memory to spare.
-        at_once = caches = min(threads, for_caches // cache, n_rows // (2 * size))
+    sets = caches = 1
+    if n_tasks == 1 and not n_slots and n_rows >= LEAST_SETS * size:
+        at_once = caches = min(threads, for_caches // cache, MOST_SETS // 2)
+        sets = int(np.clip(2 * caches, LEAST_SETS, MOST_SETS))  # so that threads finish together
     shares["working sets"] = cache * at_once
     spare -= cache * at_once
 
@@ -220,7 +225,7 @@ def _divided(
     if store is not None and lasting:
         store = replace(store, cached=n_cached / n_rows)
 
-    limits = Limits(size, cache, scratch, caches=caches)
+    limits = Limits(size, cache, scratch, sets=sets, caches=caches)
     undecided = store is not None and not stored
     if (undecided or (n_slots and n_rows > FEW_ROWS)) and n_tasks == 1:  # Several share a pilot.
         limits = replace(limits, pilot=min(size, max(LEAST_PILOT, int(PILOT_SHARE * n_rows))))
@@ -269,5 +274,8 @@ def for_problem(
         evaluator = kernel.evaluator(starting_weights(problem, settings))
     sharing = n_tasks if strategy.per_kernel or alike else 1
     space = Workspace(problem.rows, problem.rows, workers, strategy.workspace)
-    saving = KernelMatrix(evaluator, space).approximate_saving(sharing)
-    return replace(strategy, approximate=saving >= LEAST_APPROXIMATE_SAVING)
+    shares, limits = KernelMatrix(evaluator, space).pass_shares(sharing), strategy.limits
+    pass_seconds = ACTIVE_SHARE * len(problem.order) * shares.within_reach * evaluator.cost
+    if pass_seconds > (workers.threads - 1) * SMO_COST * limits.working_set:
+        limits = replace(limits, caches=1)  # The pass keeps the other threads busy.
+    return replace(strategy, limits=limits, approximate=shares.saved >= LEAST_APPROXIMATE_SAVING)
