@@ -127,12 +127,14 @@ def holding(workdir: Any) -> Iterator[Workdir | None]:
 
 
 @contextmanager
-def open_context(memory: Any, n_jobs: int | None, workdir: Any = None) -> Iterator[Context]:
+def open_context(
+    memory: Any, n_jobs: int | None, workdir: Any = None, brief: bool = False
+) -> Iterator[Context]:
     """Claim memory, threads and the workdir. On a Dask worker its limit caps the memory."""
     context = None
     try:
         with explained(), ExitStack() as stack:
-            resources = stack.enter_context(claim(memory, n_jobs))
+            resources = stack.enter_context(claim(memory, n_jobs, brief))
             job = None if workdir is None else _locked(workdir, stack)
             yield (context := Context(task_memory(resources.memory), resources.threads, job, stack))
     finally:

@@ -107,7 +107,7 @@ class Encoded:
         self._columns, self._fills = np.array(columns), np.array(layout.fills)
         widths = layout.widths()
         self._starts = np.cumsum(widths) - widths
-        self._numeric = np.setdiff1d(np.arange(layout.count), list(layout.categories))
+        self._numeric = np.delete(np.arange(layout.count), list(layout.categories))
         self.shape: tuple[int, int] = (raw.shape[0], layout.n_features)
         self.row_bytes = 8 * layout.n_features + raw.row_bytes  # both are held during a read
 

@@ -125,6 +125,8 @@ def layout_remarks(title: str, layout: InputColumns, table: TableSummary) -> lis
 
 def gap_remarks(title: str, layout: InputColumns, missing: np.ndarray) -> list[str]:
     """What becomes of missing cells, of which `missing` has the number in each column."""
+    if not missing.any():
+        return []
     missing = missing * (layout.widths() > 0)
     is_text = np.isin(np.arange(layout.count), list(layout.categories))
     has_median = np.isin(np.arange(layout.count), list(layout.medians))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from oocmkl.data.cells import Kind, category, loosely
 from oocmkl.data.datafile import option
@@ -68,6 +69,11 @@ def column_names(cells: Iterable[str]) -> list[str]:
 
     A made-up name that a later column really has gets a "_" at its end.
     """
+    return list(_column_names(tuple(cells)))
+
+
+@lru_cache(maxsize=4)  # A model's names are tidied several times for each prediction.
+def _column_names(cells: tuple[str, ...]) -> tuple[str, ...]:
     written = list(map(category, cells))
     real = set(written)
     names: dict[str, None] = {}
@@ -80,7 +86,7 @@ def column_names(cells: Iterable[str]) -> list[str]:
         while name != cell and (name in real or name in names):
             name += "_"
         names[name] = None
-    return list(names)
+    return tuple(names)
 
 
 def names_as_trained(names: list[str] | None, rules: ReadingRules) -> list[str] | None:

@@ -181,6 +181,10 @@ class InputColumns:
 
     def as_read(self) -> "InputColumns":
         """The layout without what is applied after reading."""
+        return self._as_read
+
+    @cached_property
+    def _as_read(self) -> "InputColumns":
         return replace(
             self, calendar=None, flagged=[], medians={}, hashed=[], known_hashes={}, row_numbers=[]
         )
@@ -191,14 +195,24 @@ class InputColumns:
         A value that is no category takes the one that it is another spelling of, if there is just
         one: `true` and `True`, `2.0` and `2`, `?` and an empty cell.
         """
-        exact = {value: place for place, value in enumerate(self.categories[column])}
-        normalized = loose_value if self.missing_is_category else plain_value
-        alike: dict[str, int] = {}
-        for value, place in exact.items():
-            alike[normalized(value)] = -1 if normalized(value) in alike else place
-        if self.missing_is_category and self.fills is not None:
-            exact = dict.fromkeys(MISSING, int(self.fills[column])) | exact
-        return lambda value: exact[value] if value in exact else alike.get(normalized(value), -1)
+        exact, alike = self._places[column]
+        return lambda value: exact[value] if value in exact else alike.get(self._loose(value), -1)
+
+    def _loose(self, value: str) -> str:
+        return loose_value(value) if self.missing_is_category else plain_value(value)
+
+    @cached_property
+    def _places(self) -> dict[int, tuple[dict[str, int], dict[str, int]]]:
+        """For each text column: the places of its values as they are spelled, and loosely."""
+        places = {}
+        for column, kept in self.categories.items():
+            exact, alike = {value: place for place, value in enumerate(kept)}, dict[str, int]()
+            for value, place in exact.items():
+                alike[self._loose(value)] = -1 if self._loose(value) in alike else place
+            if self.missing_is_category and self.fills is not None:
+                exact = dict.fromkeys(MISSING, int(self.fills[column])) | exact
+            places[column] = exact, alike
+        return places
 
 
 @dataclass(frozen=True)

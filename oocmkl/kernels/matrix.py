@@ -205,14 +205,18 @@ class Panel:
 
     wants_bulk = False
 
-    def __init__(self, matrix: KernelMatrix, rows: np.ndarray) -> None:
-        self.matrix, self.rows, space = matrix, rows, matrix.space
-        self.held = None
-        if len(rows) * matrix.row_bytes <= space.memory // 4:
+    def __init__(self, matrix: KernelMatrix, rows: np.ndarray, held: Any = None) -> None:
+        """`held` is those rows, if they are packed already."""
+        self.matrix, self.rows, self.held, space = matrix, rows, held, matrix.space
+        if held is None and len(rows) * matrix.row_bytes <= space.memory // 4:
             self.held = matrix.pack(space.rows, rows)
 
     def block(self, columns: np.ndarray) -> np.ndarray:
         """The entries, in an array of shape (slots, columns, rows)."""
+        matrix, n = self.matrix, len(self.rows)
+        brief = matrix.cost * n * len(columns) < 2 * LEAST_SHARED_SECONDS
+        if brief and self.held is not None and 0 < len(columns) <= matrix.evaluator.most_columns:
+            return matrix.piece(self.held, n, columns)
         shape = (self.matrix.evaluator.n_slots, len(columns), padded(len(self.rows)))
         out = aligned(shape, self.matrix.space.dtype)
         self.fill(columns, out, np.arange(len(columns)))

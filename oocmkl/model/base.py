@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypedDict
 
@@ -168,6 +169,11 @@ class Model(ABC):
     def link(self, parameters: Header) -> Link | None:
         """The map from decision values to probabilities, if the model has one."""
         return self.calibration or (Logistic() if parameters.get("loss") == "logistic" else None)
+
+    @cached_property
+    def remarks_made(self) -> set[str]:
+        """The kinds of remark that calls on a few rows have had, and so do not get again."""
+        return set()
 
     # Explanation.
 

@@ -9,7 +9,8 @@ import numpy as np
 from oocmkl.kernels.combined import Sum
 from oocmkl.model.base import Arrays, Header
 from oocmkl.model.description import divides
-from oocmkl.model.kernel_model import KernelModel, Pass
+from oocmkl.model.kernel_model import KernelModel
+from oocmkl.model.passes import Pass
 from oocmkl.model.segmented import SegmentedModel
 
 

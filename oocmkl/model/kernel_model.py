@@ -3,24 +3,22 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import sparse
 
-from oocmkl.context import Context, log, open_context
+from oocmkl.context import Context, open_context
 from oocmkl.data import Dataset, Schema
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.compute.evaluation_plan import Traits
-from oocmkl.kernels.compute.evaluator import Evaluator
 from oocmkl.kernels.external import FromMatrix
-from oocmkl.kernels.matrix import KernelMatrix, Workspace
 from oocmkl.kernels.metrics import CHI_SQUARED, DOT
 from oocmkl.model import description as descriptions
 from oocmkl.model.base import FIXED_MEMORY, Arrays, Header, Model
 from oocmkl.model.contributions import parts_by_column, parts_by_view, shapley_values
 from oocmkl.model.description import Description, negative_bin, row_numbers
 from oocmkl.model.learned_kernel import learned_kernel
+from oocmkl.model.passes import Pass, Passes
 from oocmkl.model.scaling import first_where, refuse_non_finite
 from oocmkl.model.seen_rows import SeenRows, row_digests
 from oocmkl.model.sensitivity import sensitivities
@@ -34,14 +32,11 @@ from oocmkl.model.views import (
 )
 from oocmkl.runtime.spans import spans
 from oocmkl.storage.arrays.sources import Source, batches, small_batches
-from oocmkl.storage.rows.ordering import spatial_order
 from oocmkl.storage.rows.store import MemoryRows, Rows
 
 # Bytes of rows predicted at once. More makes tighter tiles, and so skips more.
 MOST_BATCH_BYTES, LEAST_BATCH_ROWS = 32 << 20, 256
 
-# Ordering rows pays from this many support vectors, on up to this many features.
-ORDER_FROM_VECTORS, MOST_ORDERED_FEATURES = 1024, 512
 
 # One pass that keeps each kernel's margins beats a pass for each task, up to this many kernels.
 SLOTS_PER_PASS, FREE_SLOTS = 2, 8
@@ -56,16 +51,6 @@ _VIEW_NEVER_MISSING = (
     "Some rows lack a view that the model never learned to do without, so it may predict them "
     "poorly. Set that view to NaN in a third or half of the training rows."
 )
-
-
-class Pass(NamedTuple):
-    """One pass over the support vectors, which serves some of the tasks."""
-
-    evaluator: Evaluator
-    tasks: slice
-    mixture: np.ndarray  # (tasks, slots): each task's weights on the evaluator's slots
-    vectors: slice = slice(0, None)
-    outputs: np.ndarray | None = None  # their places among the values, if not those of `tasks`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,7 +149,16 @@ class KernelModel(Model):
 
     def predictor(self, context: Context) -> Callable[[Any], np.ndarray]:
         """A function from scaled rows to each task's decision values (tasks, rows)."""
-        return partial(self._values, passes=self._passes(), context=context)
+        return partial(self._all_passes.values, context=context)
+
+    @cached_property
+    def _all_passes(self) -> Passes:
+        symmetric = not self.description.catalogue.bank.externals
+        return Passes(self._passes(), self.vectors, self.coefficients, self.intercept, symmetric)
+
+    @cached_property
+    def _histogram_columns(self) -> np.ndarray:
+        return np.flatnonzero(self.description.catalogue.columns_read_by(CHI_SQUARED))
 
     def weighted_vectors(self) -> np.ndarray:
         """For each task, the sum of coefficient times support vector."""
@@ -220,9 +214,9 @@ class KernelModel(Model):
         data.report_encoding()
         source = data.source
         scaler, dtype = self.description.scaler, np.dtype(self.vectors.dtype)
-        passes, bins = self._passes(), self.description.catalogue.columns_read_by(CHI_SQUARED)
+        passes, bins = self._all_passes, self._histogram_columns
         as_dense = 8 * source.shape[1] if source.sparse and not scaler.sparse else 0
-        margin_bytes = 16 * len(self.intercept) * max([1, *(p.evaluator.n_slots for p in passes)])
+        margin_bytes = 16 * len(self.intercept) * (1 if passes.by_products else passes.most_slots)
         share = min(MOST_BATCH_BYTES, context.memory // 16)
         # Each batch reads all support vectors, which few long rows would not repay.
         row_bytes = 0 if source.sparse else 8 * source.shape[1]
@@ -231,12 +225,13 @@ class KernelModel(Model):
         for start, batch in batches(source, share):
             refuse_non_finite(batch, start)
             if len(never_missing) and batch[:, never_missing].sum():
-                log.warning(_VIEW_NEVER_MISSING)
+                data.about_encoding.report(_VIEW_NEVER_MISSING)
+                data.report_encoding()
                 never_missing = never_missing[:0]
-            if bins.any():
-                self._refuse_negative(batch, np.flatnonzero(bins))
+            if len(bins):
+                self._refuse_negative(batch, bins)
             for span in spans(batch.shape[0], max(1, share // max(as_dense, margin_bytes))):
-                values = self._values(scaler.transform(batch[span], dtype), passes, context)
+                values = passes.values(scaler.transform(batch[span], dtype), context)
                 if not (finite := np.isfinite(values).all(axis=0)).all():
                     row = start + span.start + int(finite.argmin())
                     raise ValueError(f"Row {row} of X is so large that the kernel overflows.")
@@ -251,38 +246,21 @@ class KernelModel(Model):
         if entry := first_where(batch[:, columns], lambda values: values < 0):
             raise negative_bin(self.schema, columns[entry[1]], entry[2])
 
-    def _values(self, X: Any, passes: list[Pass], context: Context) -> np.ndarray:
-        """Decision values (tasks, rows) of scaled rows."""
-        order: np.ndarray = np.arange(X.shape[0])
-        worth_ordering = len(self.support) >= ORDER_FROM_VECTORS and not sparse.issparse(X)
-        if worth_ordering and X.shape[1] <= MOST_ORDERED_FEATURES:
-            order = spatial_order(X, [X])
-        space = Workspace(MemoryRows(X), self.vectors, context.workers, context.memory // 3)
-        values = np.tile(self.intercept[:, None], len(order))
-        for evaluator, tasks, mixture, vectors, outputs in passes:
-            beta = self.coefficients[tasks, vectors]
-            used = np.flatnonzero(beta.any(axis=0))
-            margins = KernelMatrix(evaluator, space).apply(
-                order, vectors.start + used, beta[:, used]
-            )
-            values[tasks if outputs is None else outputs[:, None], order] += np.einsum(
-                "ts,str->tr", mixture, margins
-            )
-        return values
-
     def _passes(self) -> list[Pass]:
         """The cheapest passes over the support vectors that together serve every task."""
-        kernel, n_tasks = self.kernel, len(self.intercept)
+        kernel, n_tasks, every = self.kernel, len(self.intercept), slice(0, len(self.support))
         if (self.weights == self.weights[0]).all():
-            return [Pass(kernel.evaluator(self.weights[0]), slice(None), np.ones((n_tasks, 1)))]
+            return [
+                Pass(kernel.evaluator(self.weights[0]), slice(None), np.ones((n_tasks, 1)), every)
+            ]
         if isinstance(kernel, Sum) and kernel.basis.size <= SLOTS_PER_PASS * n_tasks + FREE_SLOTS:
-            mixtures = np.array([kernel.basis.to_slots(d * kernel.scales) for d in self.weights])
+            mixtures = kernel.basis.to_slots(self.weights * kernel.scales)
             used = mixtures[:, kernel.basis.terms.slot].any(axis=0)
             terms = kernel.basis.terms.take(np.flatnonzero(used))
             evaluator = kernel.plan.evaluator(terms._replace(slot=np.arange(len(terms.slot))))
-            return [Pass(evaluator, slice(None), mixtures[:, terms.slot])]
+            return [Pass(evaluator, slice(None), mixtures[:, terms.slot], every)]
         return [
-            Pass(kernel.evaluator(d), slice(task, task + 1), np.ones((1, 1)))
+            Pass(kernel.evaluator(d), slice(task, task + 1), np.ones((1, 1)), every)
             for task, d in enumerate(self.weights)
         ]
 

@@ -10,8 +10,9 @@ from oocmkl.context import Context
 from oocmkl.data import Dataset
 from oocmkl.model.base import Arrays, Header
 from oocmkl.model.description import divides
-from oocmkl.model.kernel_model import Pass
+from oocmkl.model.passes import Pass
 from oocmkl.model.segmented import SegmentedModel
+from oocmkl.runtime.compiled import compiled
 
 
 def class_pairs(n_classes: int) -> np.ndarray:
@@ -19,18 +20,29 @@ def class_pairs(n_classes: int) -> np.ndarray:
     return np.column_stack(np.triu_indices(n_classes, 1))
 
 
+@compiled
+def _add_votes(values: np.ndarray, won: np.ndarray, confidence: np.ndarray) -> None:
+    pair = 0
+    for first in range(len(won)):
+        for second in range(first + 1, len(won)):
+            for i in range(values.shape[1]):
+                value = values[pair, i]
+                share = (1 + np.sign(value)) / 2
+                won[first, i] += share
+                won[second, i] += 1 - share
+                confidence[first, i] += value
+                confidence[second, i] -= value
+            pair += 1
+
+
 def votes(values: np.ndarray, n_classes: int) -> np.ndarray:
     """From values (rows, pairs) to each class's votes, plus less than a third to break ties.
 
     The formula is that of scikit-learn's SVC, except that a value of 0 gives half a vote each.
     """
+    assert values.shape[1] == n_classes * (n_classes - 1) // 2
     won, confidence = np.zeros((2, n_classes, len(values)))
-    for (first, second), pair_values in zip(class_pairs(n_classes), values.T, strict=True):
-        share = (1 + np.sign(pair_values)) / 2
-        won[first] += share
-        won[second] += 1 - share
-        confidence[first] += pair_values
-        confidence[second] -= pair_values
+    _add_votes(np.require(values.T, float, ("C", "W")), won, confidence)
     return (won + confidence / (3 * (np.abs(confidence) + 1))).T
 
 
@@ -71,9 +83,10 @@ class PairModel(SegmentedModel):
 
     def _classes(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Each class's support vectors, and the pair of each row of their coefficients."""
-        pairs = class_pairs(len(self.starts) - 1)
+        k = len(self.starts) - 1
+        pairs_of = np.argsort(class_pairs(k).ravel(), kind="stable").reshape(k, k - 1) // 2
         for c in np.flatnonzero(np.diff(self.starts)):
-            yield slice(*self.starts[c : c + 2].tolist()), np.flatnonzero((pairs == c).any(axis=1))
+            yield slice(*self.starts[c : c + 2].tolist()), pairs_of[c]
 
     def _passes(self) -> list[Pass]:
         """A pass for each class if the pairs can share an evaluator, and else two for a pair."""

@@ -1,28 +1,33 @@
 """From whatever the user hands to `predict` to a model's decision values."""
 
+import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
+from os import PathLike
 from typing import Any
 
 import numpy as np
 
-from oocmkl.context import Context, open_context
+from oocmkl.context import Context, log, open_context
 from oocmkl.data import Dataset, open_prediction
 from oocmkl.data.read_context import ReadContext
 from oocmkl.model.base import FIXED_MEMORY, Model
 from oocmkl.model.description import row_numbers
 from oocmkl.model.lazy import ChunkPredictor, map_chunks
 from oocmkl.model.learned_kernel import symmetrized
+from oocmkl.model.passes import FEW_ROWS
 from oocmkl.model.unusual_rows import corrections, decision_values, without_corrections
 from oocmkl.runtime.budget import require_memory
 from oocmkl.storage.arrays.sources import Source, as_source
 
 # From a batch of decision values to what the caller wants of them, such as labels.
 Finish = Callable[[np.ndarray], np.ndarray]
+
+_PARTICULARS = re.compile(r"['\"].*|[\d,]+")
 
 
 @dataclass(frozen=True)
@@ -94,6 +99,22 @@ def _beside(model: Model, context: Context, memory: int) -> Context:
     return context
 
 
+def _has_few_rows(X: Any) -> bool:
+    """Whether this looks like one of a stream of small calls, as from a service."""
+    X = next(iter(X.values()), None) if isinstance(X, Mapping) else X
+    if isinstance(X, list) and X and not isinstance(X[0], str | PathLike):
+        return len(X) <= FEW_ROWS
+    n_rows = (getattr(X, "shape", None) or [None])[0] if not hasattr(X, "dask") else None
+    return isinstance(n_rows, int) and n_rows <= FEW_ROWS
+
+
+def _remark_once(made: set[str], remark: str) -> None:
+    """Make a remark unless one was made that differs only in the names and counts that it gives."""
+    if (kind := _PARTICULARS.sub("", remark)) not in made:
+        made.add(kind)
+        log.warning(remark)
+
+
 @contextmanager
 def open_rows(
     model: Model,
@@ -107,12 +128,14 @@ def open_rows(
 
     With `labelled`, a file's labels and weights are read too.
     """
-    with open_context(memory, n_jobs) as context:
-        reading, stack_width = _beside(model, context, context.memory), model.stack_width
+    brief = _has_few_rows(X)
+    with open_context(memory, n_jobs, brief=brief) as context:
+        reading = ReadContext.of(_beside(model, context, context.memory))
+        if brief:
+            reading = replace(reading, report=partial(_remark_once, model.remarks_made))
+        stack_width = model.stack_width
         model, X = model.with_stack(X, owner)
-        data = open_prediction(
-            X, model.schema, labelled=labelled, owner=owner, context=ReadContext.of(reading)
-        )
+        data = open_prediction(X, model.schema, labelled=labelled, owner=owner, context=reading)
         yield OpenRows(model, data, context, context.memory, stack_width)
 
 

@@ -3,9 +3,11 @@
 import numbers
 import re
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 
 from oocmkl.runtime import machine
 from oocmkl.runtime.machine import available_memory
@@ -18,6 +20,9 @@ SAFE_SHARE = 0.5
 
 # A fit or a prediction lends a reader its budget divided by this, which messages must allow for.
 READER_DIVISOR = 2
+
+# How long an answer about the machine serves brief calls.
+RECENT_SECONDS = 1.0
 
 _PREFIXES = "KMGTP"
 _SIZE = re.compile(rf"(\d+\.?\d*|\.\d+)\s*(?:([{_PREFIXES}])(i?))?B?", re.IGNORECASE | re.ASCII)
@@ -64,12 +69,14 @@ def require_memory(memory: int, least: int, purpose: str) -> None:
 
 
 @contextmanager
-def claim(memory: str | int | None, n_jobs: int | None) -> Iterator[Resources]:
+def claim(memory: str | int | None, n_jobs: int | None, brief: bool = False) -> Iterator[Resources]:
     """Settle one call's resources, and count them as taken until the block ends.
 
     A value that is given is used as it is; a negative `n_jobs` counts back from all cores, as in
     joblib. None means this call's share among the workers of its pool and the other threads that
     hold a claim. A claim never shrinks, so one made before the others keeps its larger share.
+
+    A `brief` call may be over sooner than the machine can be asked, and takes a recent answer.
     """
     whole = isinstance(n_jobs, numbers.Integral) and not isinstance(n_jobs, bool)
     if n_jobs is not None and (not whole or n_jobs == 0):
@@ -78,8 +85,8 @@ def claim(memory: str | int | None, n_jobs: int | None) -> Iterator[Resources]:
     with _claims_lock:
         others = [held for owner, held in _claims.items() if owner != thread]
         resources = Resources(
-            _memory_share(others) if memory is None else parse_size(memory),
-            _thread_share(n_jobs, others),
+            _memory_share(others, brief) if memory is None else parse_size(memory),
+            _thread_share(n_jobs, others, brief),
         )
         outermost = _claims.setdefault(thread, resources) is resources
     try:
@@ -90,19 +97,28 @@ def claim(memory: str | int | None, n_jobs: int | None) -> Iterator[Resources]:
                 del _claims[thread]
 
 
+def _ask(question: Callable[[], int], brief: bool) -> int:
+    return _recent(question, time.monotonic() // RECENT_SECONDS) if brief else question()
+
+
+@lru_cache(maxsize=2)
+def _recent(question: Callable[[], int], period: float) -> int:
+    return question()
+
+
 def _sharers(others: list[Resources]) -> int:
     return machine.worker_processes() * max(machine.worker_threads(), len(others) + 1)
 
 
-def _memory_share(others: list[Resources]) -> int:
+def _memory_share(others: list[Resources], brief: bool) -> int:
     # What the others have claimed may not be allocated yet, so it is not really free. If it is
     # allocated it is counted twice here, which the second term limits.
-    free, sharers = available_memory(), _sharers(others)
+    free, sharers = _ask(available_memory, brief), _sharers(others)
     unclaimed = max(free - sum(held.memory for held in others), free / (2 * sharers))
     return int(SAFE_SHARE * min(free / sharers, unclaimed))
 
 
-def _thread_share(n_jobs: int | None, others: list[Resources]) -> int:
+def _thread_share(n_jobs: int | None, others: list[Resources], brief: bool) -> int:
     if n_jobs is None:
-        return max(1, machine.usable_cores() // _sharers(others))
-    return int(n_jobs if n_jobs > 0 else max(1, machine.usable_cores() + 1 + n_jobs))
+        return max(1, _ask(machine.usable_cores, brief) // _sharers(others))
+    return int(n_jobs if n_jobs > 0 else max(1, _ask(machine.usable_cores, brief) + 1 + n_jobs))

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,13 @@ from oocmkl.data.readers.typed import BATCH_ROWS, TypedSheet
 from oocmkl.data.request import ReadRequest
 from oocmkl.data.selection import Selection
 from oocmkl.data.table import Piece, RawTable
+from oocmkl.storage.arrays.sources import as_source
 
 NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
 DATE_OBJECTS = {"date", "datetime", "datetime64", "period"}
+
+# A frame of up to so many cells is converted only once, since that takes longer than all the rest.
+MOST_KEPT_CELLS = 1 << 14
 
 _DATE_ADVICE = "Convert the column first, as with pandas.to_datetime(column, dayfirst=...)."
 
@@ -30,10 +35,13 @@ def is_pandas(X: object, *classes: str) -> bool:
 
 def is_frame(X: object) -> bool:
     """Whether X has named columns: a pandas, polars or Dask DataFrame, or an Arrow table."""
-    offers = dir(type(X))
-    ways = "__arrow_c_stream__", "to_arrow", "compute", "collect"
-    has_rows = any(way in offers for way in ways)
-    return is_pandas(X, "DataFrame") or ("columns" in offers and has_rows)
+    return is_pandas(X, "DataFrame") or _offers_columns(type(X))
+
+
+@lru_cache(maxsize=32)
+def _offers_columns(kind: type) -> bool:
+    offers, ways = dir(kind), ("__arrow_c_stream__", "to_arrow", "compute", "collect")
+    return "columns" in offers and any(way in offers for way in ways)
 
 
 def read_frame(frame: Any, request: ReadRequest, context: ReadContext) -> RawTable:
@@ -57,8 +65,9 @@ def read_frame(frame: Any, request: ReadRequest, context: ReadContext) -> RawTab
     sheet = (PandasSheet if is_pandas(frame, "DataFrame") else ArrowTableSheet)(title, frame)
     reader = TableReader(request, sheet, context)
     table, source = reader.table, FrameSource(sheet, reader.selection)
-    for _ in table.add_each(source.pieces(context.piece_size), title, context):
-        pass
+    for piece in table.add_each(source.pieces(context.piece_size), title, context):
+        if piece.features.shape == source.shape and piece.features.size <= MOST_KEPT_CELLS:
+            return RawTable(title, as_source(piece.features), table)
     return RawTable(title, source, table)
 
 
@@ -68,10 +77,26 @@ class PandasSheet(TypedSheet):
     date_advice = _DATE_ADVICE
 
     def __init__(self, title: str, frame: Any) -> None:
-        is_named = all(isinstance(name, str) for name in frame.columns)
-        super().__init__(title, column_names(frame.columns) if is_named else None, frame.shape[1])
+        names = frame.columns.tolist()
+        is_named = all(isinstance(name, str) for name in names)
+        super().__init__(title, column_names(names) if is_named else None, len(names))
         self.frame, self._dtypes = frame, list(frame.dtypes)
-        self._kinds = [_kind(frame, column, dtype) for column, dtype in enumerate(self._dtypes)]
+        self._series: dict[int, Any] = {}
+        self._kinds = [self._kind_of(column, dtype) for column, dtype in enumerate(self._dtypes)]
+
+    def _kind_of(self, column: int, dtype: Any) -> Kind | None:
+        if dtype.kind == "c":
+            raise ValueError("Complex data not supported. Give the real and imaginary parts apart.")
+        if dtype.kind in "biufmM":
+            return Kind.DATE if dtype.kind == "M" else Kind.NUMBER
+        import pandas as pd
+
+        held = pd.api.types.infer_dtype(self.slice(column, 0, len(self.frame)))
+        if held == "empty":
+            return None
+        if held in NUMERIC_OBJECTS:
+            return Kind.NUMBER
+        return Kind.DATE if held in DATE_OBJECTS else Kind.TEXT
 
     def declared_kind(self, column: int) -> Kind | None:
         return self._kinds[column]
@@ -84,16 +109,21 @@ class PandasSheet(TypedSheet):
         return self._dtypes[column].kind in "biuf"
 
     def plain_block(self, columns: list[int], start: int, stop: int) -> np.ndarray:
-        return self.frame.iloc[start:stop].iloc[:, columns].to_numpy(np.float64, na_value=np.nan)
+        rows = self.frame if stop - start == len(self.frame) else self.frame.iloc[start:stop]
+        rows = rows if columns == list(range(self.count)) else rows.take(columns, axis=1)
+        return rows.to_numpy(np.float64, na_value=np.nan)
 
     def slice(self, column: int, start: int, stop: int) -> Any:
-        return self.frame.iloc[start:stop, column]
+        if column not in self._series:
+            self._series[column] = self.frame.iloc[:, column]
+        cells = self._series[column]
+        return cells if start == 0 and stop >= len(cells) else cells.iloc[start:stop]
 
     def batches(self, column: int) -> Iterator[Any]:
         return _slices(self, column)
 
     def coded(self, cells: Any, column: int) -> tuple[np.ndarray, list[Any]]:
-        places, values = cells.factorize()
+        places, values = cells.array.factorize()
         return places, values.tolist()
 
     def part(self, cells: Any, rows: Any) -> Any:
@@ -116,6 +146,8 @@ class PandasSheet(TypedSheet):
     def numbers(self, cells: Any, column: int) -> np.ndarray:
         import pandas as pd
 
+        if isinstance(moments := cells.values, np.ndarray) and moments.dtype.kind == "M":
+            return np.asarray((moments - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
         if cells.isna().all():
             return np.full(len(cells), np.nan)
         if self._kinds[column] is Kind.DATE:
@@ -193,18 +225,3 @@ class FrameSource:
 def _slices(sheet: PandasSheet | ArrowTableSheet, column: int) -> Iterator[Any]:
     starts = range(0, len(sheet.frame), BATCH_ROWS)
     return (sheet.slice(column, start, start + BATCH_ROWS) for start in starts)
-
-
-def _kind(frame: Any, column: int, dtype: Any) -> Kind | None:
-    import pandas as pd
-
-    if dtype.kind == "c":
-        raise ValueError("Complex data not supported. Give the real and imaginary parts apart.")
-    if dtype.kind in "biufmM":
-        return Kind.DATE if dtype.kind == "M" else Kind.NUMBER
-    held = pd.api.types.infer_dtype(frame.iloc[:, column])
-    if held == "empty":
-        return None
-    if held in NUMERIC_OBJECTS:
-        return Kind.NUMBER
-    return Kind.DATE if held in DATE_OBJECTS else Kind.TEXT

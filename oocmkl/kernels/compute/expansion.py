@@ -7,7 +7,7 @@ that series will do. A tile of columns then acts through a few dozen sums, whate
 The error is estimated, not bounded. It serves the solver's search, and never a gap or a prediction.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -314,7 +314,7 @@ class ExpandedPart(TiledPart):
 def expanded(evaluator: Evaluator) -> Evaluator:
     """The same terms, approximated where that is cheaper. Kernels on ranks stay exact."""
     parts = [
-        ExpandedPart(**vars(part))
+        ExpandedPart(*(getattr(part, field.name) for field in fields(part)))
         if isinstance(part, TiledPart)
         and not part.reads_ranks
         and len(part.families.metric) <= MOST_FAMILIES

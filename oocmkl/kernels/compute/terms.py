@@ -147,10 +147,10 @@ class Basis:
 
     def to_slots(self, weights: np.ndarray) -> np.ndarray:
         """The weights on the basis that give the same sum as these on the kernels."""
-        result = np.empty(self.size)
-        result[self._plain_slots] = weights[self._plain]
+        result = np.empty((*weights.shape[:-1], self.size))
+        result[..., self._plain_slots] = weights[..., self._plain]
         for kernels, slots, mixture in self._patterns:
-            result[slots] = weights[kernels] @ mixture.T
+            result[..., slots] = weights[..., kernels] @ mixture.T
         return result
 
     def to_kernels(self, values: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ cache and through the profiles without ever forming a block.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from oocmkl.kernels.compute.profiles import (
     columns_per_carry,
     emit,
 )
-from oocmkl.kernels.compute.tiles import GROUP, TILE, Families, Scratch, Tiles, pack
+from oocmkl.kernels.compute.tiles import GROUP, TILE, Families, Scratch, Tiles, pack, scratch_for
 from oocmkl.kernels.metrics import COSINE, DOT, SQUARED, TINY
 from oocmkl.runtime.compiled import compiled, spliced
 from oocmkl.runtime.lanes import LANES, full, load, maximum, store
@@ -223,14 +224,15 @@ class TiledPart:
         mirror: Mirror,
     ) -> None:
         """See `add_tiles`."""
-        work = self._scratch(out.dtype)
+        work = scratch_for(self._widest, out.dtype)
         add_tiles(
             self.families, self.profiles, rows, columns, sink, out, totals, done, mirror, work
         )
 
     def add_diagonal(self, rows: Tiles, sink: Sink, out: np.ndarray) -> None:
-        mirror, work = Mirror.none(out.dtype), self._scratch(out.dtype)
+        mirror, work = Mirror.none(out.dtype), scratch_for(self._widest, out.dtype)
         add_diagonal(self.families, self.profiles, rows, sink, out, mirror, work)
 
-    def _scratch(self, dtype: np.dtype) -> Scratch:
-        return Scratch.of(int((self.families.stop - self.families.start).max()), dtype)
+    @cached_property
+    def _widest(self) -> int:
+        return int((self.families.stop - self.families.start).max())

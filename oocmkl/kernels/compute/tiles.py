@@ -1,5 +1,6 @@
 """Rows laid out for the hot loop: transposed in tiles, each with its bounding box."""
 
+import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,11 @@ GROUP = 8
 
 # A stride for lines that are read across, so that they do not share cache sets.
 SKEWED = TILE + 16
+
+# Each thread keeps its scratch for families of up to this many features.
+REUSED_WIDTH = 128
+
+_reused = threading.local()
 
 
 class Tiles(NamedTuple):
@@ -69,13 +75,22 @@ class Scratch(NamedTuple):
         return cls._make([lines[:GROUP], group, *lines[GROUP:-2], *centred, *lines[-2:], *lists])
 
 
+def scratch_for(widest: int, dtype: np.dtype) -> Scratch:
+    """Scratch for one compiled call. Making it takes as long as a small call, so it is reused."""
+    if widest > REUSED_WIDTH:
+        return Scratch.of(widest, dtype)
+    if dtype not in (of_thread := vars(_reused).setdefault("scratch", {})):
+        of_thread[dtype] = Scratch.of(REUSED_WIDTH, dtype)
+    return of_thread[dtype]
+
+
 def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """An empty array on a cache line's edge, so that no vector straddles two."""
     size = dtype.itemsize
     for length in shape:
         size *= length
     raw = np.empty(size + 64, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % 64)
+    return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % 64)
 
 
 def pack(rows: np.ndarray) -> Tiles:

@@ -7,7 +7,7 @@ import numpy as np
 
 from oocmkl.kernels.centers.matrix import CenterMatrix
 from oocmkl.kernels.compute.batch import dense
-from oocmkl.model.kernel_model import MOST_ORDERED_FEATURES
+from oocmkl.model.passes import MOST_ORDERED_FEATURES
 from oocmkl.model.scaling import Scaler
 from oocmkl.runtime.spans import spans
 from oocmkl.runtime.workers import Workers

@@ -7,7 +7,7 @@ import numpy as np
 
 from oocmkl.context import Context
 from oocmkl.kernels.compute.batch import dense
-from oocmkl.model.kernel_model import MOST_ORDERED_FEATURES
+from oocmkl.model.passes import MOST_ORDERED_FEATURES
 from oocmkl.model.scaling import FLOAT32_RANGE, Scaler, Statistics
 from oocmkl.runtime.cluster import active_client
 from oocmkl.runtime.spans import spans
