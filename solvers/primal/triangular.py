@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
-from oocmkl.runtime.compiled import compiled
+from oocmkl.runtime.compiled import compiled, unsigned
+from oocmkl.runtime.lanes import LANES, absolute, full, load, padded, total
 from oocmkl.runtime.workers import Workers
 
 # Rows in a panel. Fewer slow the products; more waste work on the diagonal blocks.
@@ -42,6 +43,43 @@ def _scatter(
         start = starts[top + i]
         for j in range(min(block.shape[1], top + i + 1 - left)):
             out[np.uintp(start + index[np.uintp(left + j)])] += sign * block[i, j]
+
+
+@compiled
+def _gather(
+    panel: np.ndarray,
+    index: np.ndarray,
+    sizes: np.ndarray,
+    least: np.ndarray,
+    out: np.ndarray,
+    kept: np.ndarray,
+) -> int:
+    """Copy the columns `index` of the rows whose product with vectors of `sizes` may pass `least`.
+
+    Their numbers go to `kept`, and their count is returned.
+    """
+    count = 0
+    for i in range(len(panel)):
+        source, target, bound = panel[i], out[count], full(out, 0)
+        for j in range(len(index)):
+            target[j] = source[unsigned(index[j])]
+        for j in range(len(index), len(target)):
+            target[j] = 0
+        for j in range(0, len(target), LANES):
+            bound += absolute(load(target, j)) * load(sizes, j)
+        kept[count] = i
+        count += total(bound) > least[i]
+    return count
+
+
+def _reached(
+    panel: np.ndarray, index: np.ndarray, sizes: np.ndarray, least: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers of the rows that `_gather` keeps, and their entries in the type of `sizes`."""
+    out, kept = np.empty((len(panel), padded(len(index))), sizes.dtype), np.empty(len(panel), int)
+    sizes = np.append(sizes, np.zeros(out.shape[1] - len(index), sizes.dtype))
+    count = _gather(np.asarray(panel), index, sizes, least, out, kept)
+    return kept[:count], out[:count, : len(index)]
 
 
 class Lower:
@@ -139,12 +177,12 @@ class Cholesky(Lower):
         index, sizes, products = np.empty(0, np.int64), np.empty(0, x.dtype), 0
         for rows, panel in zip(self.spans, self.panels, strict=True):
             # A narrow kernel ties few centres to these rows, and bounds show which at no product.
-            left = panel.take(index, axis=1).astype(x.dtype)
-            live = np.flatnonzero(_sizes(x[rows]) + np.abs(left) @ sizes > least / 100)
-            rest = x[rows.start + live] - left[live] @ x[: len(index)]
-            inverse = panel.take(rows.start + live, axis=1).astype(x.dtype)
-            reached = np.flatnonzero(np.abs(inverse) @ _sizes(rest) > least)
-            solved = inverse[reached] @ rest
+            live, left = _reached(panel, index, sizes, least / 100 - _sizes(x[rows]).astype(float))
+            rest = x[rows.start + live]
+            rest -= left @ x[: len(index)]
+            bar = np.full(len(panel), float(least))
+            reached, inverse = _reached(panel, rows.start + live, _sizes(rest), bar)
+            solved = inverse @ rest
             products += len(live) * (len(index) + len(reached))
             large = (row_sizes := _sizes(solved)) > least
             x[len(index) : len(index) + np.count_nonzero(large)] = solved[large]

@@ -30,7 +30,7 @@ from oocmkl.training.prepare.problem import starting_weights
 from oocmkl.training.settings import Settings
 
 # Rows that join a Hessian at once. Fewer slow its products; more share fewer zeros.
-MOST_ROWS_AT_ONCE = 512
+MOST_ROWS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
