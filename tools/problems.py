@@ -112,15 +112,20 @@ def _two_garments(folder: Path, classes: tuple[int, int]) -> Problem:
     return _split(Problem(X, np.where(y == classes[0], 1, -1), [Group((gamma,))], C))
 
 
-def _wide(folder: Path, rows: int, width: int) -> Problem:
-    """Two clouds that barely touch, in 20 dimensions, turned into many noisy features."""
-    random, count = np.random.default_rng(0), rows * 5 // 4
-    y, Z = random.choice([-1, 1], count), random.standard_normal((count, 20))
-    Z[:, 0] += 2.5 * y
-    X = Z @ random.standard_normal((20, width)) / np.sqrt(20) + random.normal(
-        0, 0.3, (count, width)
-    )
-    return _split(Problem(X.astype(np.float32), y, [Group((0.5 / X.var(axis=0).sum(),))], C=1))
+def clouds(n_rows: int, width: int, distance: float) -> Labelled:
+    """Two clouds, each this far from the middle, in 20 dimensions turned into many noisy ones."""
+    random = np.random.default_rng(0)
+    y, Z = random.choice([-1, 1], n_rows), random.standard_normal((n_rows, 20), np.float32)
+    Z[:, 0] += distance * y
+    X = Z @ random.standard_normal((20, width), np.float32) / np.float32(np.sqrt(20))
+    return X + np.float32(0.3) * random.standard_normal(X.shape, np.float32), y
+
+
+def _wide(folder: Path, rows: int, width: int, distance: float = 2.5, ones: float = 0) -> Problem:
+    """With `ones`, that share of the cells become 1 and the others 0."""
+    X, y = clouds(rows * 5 // 4, width, distance)
+    X = (np.quantile(X[:1000], 1 - ones) < X).astype(np.float32) if ones else X
+    return _split(Problem(X, y, [Group((0.5 / X.var(axis=0).sum(),))], C=1))
 
 
 def _small(folder: Path, name: str, p: float) -> Problem:
@@ -167,6 +172,10 @@ WIDE: dict[str, Callable[[Path], Problem]] = {
     "wide-5k-200": partial(_wide, rows=5000, width=200),
     "wide-10k-500": partial(_wide, rows=10_000, width=500),
     "wide-15k-1000": partial(_wide, rows=15_000, width=1000),
+    "noisy-10k-200": partial(_wide, rows=10_000, width=200, distance=0.8),
+    "noisy-10k-1000": partial(_wide, rows=10_000, width=1000, distance=0.8),
+    "binary-20k-300": partial(_wide, rows=20_000, width=300, distance=1.2, ones=0.05),
+    "binary-10k-1000": partial(_wide, rows=10_000, width=1000, distance=1.2, ones=0.3),
     "top-or-trouser": partial(_two_garments, classes=(0, 1)),
     "sneaker-or-boot": partial(_two_garments, classes=(7, 9)),
     "top-or-shirt": partial(_two_garments, classes=(0, 6)),

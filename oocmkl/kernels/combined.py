@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from oocmkl.kernels.bank import Bank
-from oocmkl.kernels.compute.batch import Batch, dense
 from oocmkl.kernels.compute.evaluation_plan import TILE_FEATURES, EvaluationPlan, Traits
 from oocmkl.kernels.compute.evaluator import Evaluator, ExponentialPart
 from oocmkl.kernels.compute.terms import Basis, Terms, each_exponent, summed
 from oocmkl.kernels.matrix import KernelMatrix, Workspace
 from oocmkl.kernels.metrics import EXTERNAL, SQUARED
+from oocmkl.kernels.moments import weighted_squares
 from oocmkl.runtime.spans import spans
 
 # Terms evaluated at once for a derivative: their margins on a tile stay in the cache.
@@ -190,47 +190,17 @@ class Product:
         v: np.ndarray,
     ) -> np.ndarray:
         """For each k, u' dK/dd_k v."""
-        one_thread = alone(space)
+        one_thread, width = alone(space), len(self.traits.mean)
         matrix = KernelMatrix(self.evaluator(d), one_thread)
-        width = len(self.traits.mean)
-        by_moments = self.metric == SQUARED and (width <= TILE_FEATURES or not self.traits.sparse)
-        side = max(1, min(BLOCK_SIDE, one_thread.share // (16 * width if by_moments else 1)))
+        if self.metric == SQUARED and (width <= TILE_FEATURES or not self.traits.sparse):
+            by_feature = weighted_squares(matrix, space, self.traits.mean, rows, u, columns, v)
+            return -self.bank.parameter * self.bank.sum_over_features(by_feature)[self.bank.family]
 
         def strip(r: slice) -> np.ndarray:
-            total = np.zeros(width if by_moments else len(self.bank))
-            panel = matrix.panel(rows[r])
-            X = self._centred(Batch(space.rows, rows[r])) if by_moments else None
-            for c in spans(len(columns), side):
-                K = panel.block(columns[c])[0]
-                if X is not None:
-                    total += _moments(
-                        K, X, u[r], self._centred(Batch(space.columns, columns[c])), v[c]
-                    )
-                else:
-                    W = K * np.outer(v[c], u[r])
-                    total += self._separately.measure(
-                        one_thread, _contraction(rows[r], columns[c], W)
-                    )
+            total, panel = np.zeros(len(self.bank)), matrix.panel(rows[r])
+            for c in spans(len(columns), BLOCK_SIDE):
+                W = panel.block(columns[c])[0] * np.outer(v[c], u[r])
+                total += self._separately.measure(one_thread, _contraction(rows[r], columns[c], W))
             return total
 
-        def timed(r: slice) -> np.ndarray:
-            with space.workers.timing("gradient"):
-                return strip(r)
-
-        total = space.workers.map_reduce(timed, spans(len(rows), side), operator.add)
-        if by_moments:
-            total = self.bank.parameter * self.bank.sum_over_features(total)[self.bank.family]
-        return -total
-
-    def _centred(self, batch: Batch) -> np.ndarray:
-        return dense(batch.features) - self.traits.mean
-
-
-def _moments(
-    K: np.ndarray, X: np.ndarray, u: np.ndarray, Z: np.ndarray, v: np.ndarray
-) -> np.ndarray:
-    """For each feature, the sum of v_j K_ji u_i (x_i - z_j)^2, by one matrix product."""
-    left = np.column_stack([X * u[:, None], u]).astype(K.dtype)
-    mixed = (K @ left).astype(float)
-    from_rows = (v.astype(K.dtype) @ K * u) @ (X * X)
-    return from_rows + v @ (Z * (Z * mixed[:, -1:] - 2 * mixed[:, :-1]))
+        return -space.workers.map_reduce(strip, spans(len(rows), BLOCK_SIDE), operator.add)

@@ -68,8 +68,10 @@ def zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 class KernelMatrix:
     """The matrix of an evaluator's values between the two sides of a workspace."""
 
-    def __init__(self, evaluator: Evaluator, space: Workspace) -> None:
+    def __init__(self, evaluator: Evaluator, space: Workspace, counted: bool = True) -> None:
+        """The profile has the pairs of rows that are `counted`, which those of a cache are not."""
         self.evaluator, self.space, self.cost = evaluator, space, evaluator.cost
+        self.counted = counted
         self.row_bytes = (
             evaluator.row_bytes + int(space.columns.row_bytes) * evaluator.copies_rows + 16
         )
@@ -114,7 +116,7 @@ class KernelMatrix:
         )
 
         def timed(batches: list[tuple[Any, Sink]], width: int, span: slice) -> None:
-            with space.workers.timing("pass", width * (span.stop - span.start)):
+            with space.workers.timing("pass", self.counted * width * (span.stop - span.start)):
                 add(batches, span)
 
         def add(batches: list[tuple[Any, Sink]], span: slice) -> None:
@@ -240,7 +242,8 @@ class Panel:
         matrix, space, evaluator = self.matrix, self.matrix.space, self.matrix.evaluator
 
         def whole_columns(span: slice) -> None:
-            with space.workers.timing("columns", len(self.rows) * (span.stop - span.start)):
+            pairs = matrix.counted * len(self.rows) * (span.stop - span.start)
+            with space.workers.timing("columns", pairs):
                 out[:, targets[span]] = 0
                 if evaluator.long_sum:
                     n = len(self.rows)
@@ -253,7 +256,9 @@ class Panel:
             packed, count = matrix.pack(space.rows, self.rows[span]), span.stop - span.start
             for some in spans(len(columns), width):
                 space.workers.check()
-                with space.workers.timing("columns", count * (some.stop - some.start)):
+                with space.workers.timing(
+                    "columns", matrix.counted * count * (some.stop - some.start)
+                ):
                     out[:, targets[some], span] = matrix.piece(packed, count, columns[some])
 
         if self.held is not None:

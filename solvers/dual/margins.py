@@ -1,8 +1,13 @@
 """Keeping K beta up to date: passes in short slices, and shrunk rows that skip them."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import numpy as np
 
 from oocmkl.runtime.compiled import compiled
+from oocmkl.runtime.workers import Workers
 from oocmkl.solvers.dual.state import RowsToUpdate, SvmState
 from oocmkl.solvers.protocols import Gram
 
@@ -11,6 +16,9 @@ SLICE_SECONDS = 2.0
 
 # A slice has at least this many rows, to pay for packing its columns.
 LEAST_SLICE = 2048
+
+# Skipping is uneven, so a slice is taken to keep at least this share of its entries.
+LEAST_REACH = 0.1
 
 # Rows on which approximate margins are compared with exact ones.
 ERROR_ROWS = 128
@@ -62,8 +70,11 @@ def _residuals(
 class Margins:
     """Keeps the margins of an `SvmState` in step with its coefficients."""
 
-    def __init__(self, gram: Gram, state: SvmState, threads: int, memory: int) -> None:
-        self.gram, self.state, self.threads = gram, state, threads
+    def __init__(
+        self, gram: Gram, state: SvmState, workers: Workers, memory: int, reach: float
+    ) -> None:
+        self.gram, self.state, self.workers = gram, state, workers
+        self._reach = max(reach, LEAST_REACH)
         self.most_rows = max(1, memory // (8 * gram.n_margins * len(state.beta)))
         self.active_rows = np.flatnonzero(state.active)
         self._pending_rows = self._rows_of(state.rows_to_update)
@@ -87,8 +98,8 @@ class Margins:
 
     @property
     def slice_rows(self) -> int:
-        seconds = self.gram.cost * max(len(self.state.pending_columns), 1) / self.threads
-        return min(self.most_rows, max(LEAST_SLICE, int(SLICE_SECONDS / seconds)))
+        seconds = self.gram.cost * max(len(self.state.pending_columns), 1) / self.workers.threads
+        return min(self.most_rows, max(LEAST_SLICE, int(SLICE_SECONDS / (seconds * self._reach))))
 
     def residuals(self, task: int, targets: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """y - K_d beta on these rows."""
@@ -138,11 +149,17 @@ class Margins:
         start, stop = np.searchsorted(columns, [rows[0], rows[-1] + 1])
         here, later = columns[start:stop], columns[stop:]
         is_column = np.isin(rows, here, assume_unique=True)
+        jobs: list[Callable[[], Any]] = [
+            partial(self.gram.apply_both, later, change[stop:], here, change[start:stop]),
+            partial(self.effect, rows[~is_column]),
+            partial(self.gram.apply, here, here, change[None, start:stop]),
+        ]
+        # A gram that does not mirror may add to a cache, which only one thread may do.
+        workers = self.workers if self.gram.mirrors else self.workers.alone()
+        (on_later, from_later), on_others, among = workers.map(lambda job: job(), jobs)
         effect = np.empty((self.gram.n_margins, 1, len(rows)))
-        effect[:, :, ~is_column] = self.effect(rows[~is_column])
-        parts = self.gram.apply_both(later, change[stop:], here, change[start:stop])
-        effect[:, :, is_column] = self.gram.apply(here, here, change[None, start:stop]) + parts[1]
-        _add_at(self.state.margins, later, parts[0])
+        effect[:, :, is_column], effect[:, :, ~is_column] = among + from_later, on_others
+        _add_at(self.state.margins, later, on_later)
         self.add_effect(rows, effect)
 
     def _set_pending(

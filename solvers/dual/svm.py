@@ -52,6 +52,7 @@ class Limits:
     pilot: int | None = None  # its rows, if they are fewer than a working set's
     sets: int = 1  # that a lone task solves between two passes
     caches: int = 1  # and how many of those at once
+    reach: float = 1.0  # the share of a pass's entries that are not skipped
 
 
 class DualTerms(NamedTuple):
@@ -83,10 +84,12 @@ class Svm:
         """`buffers` are the SMO's caches that are not in use, which several SVMs may share."""
         self.gram, self.dual, self.state, self.workers = gram, dual, state, workers
         self.limits, self.seed = limits, seed
-        self.margins = Margins(gram, state, workers.threads, limits.scratch)
+        self.margins = Margins(gram, state, workers, limits.scratch, limits.reach)
         size, most_rows = limits.working_set, self.margins.most_rows
         in_a_round = min(limits.sets, most_rows // size)
-        self._sets = WorkingSets(gram, dual, state, size, most_rows, seed, in_a_round)
+        self._sets = WorkingSets(
+            gram, dual, state, size, most_rows, seed, in_a_round, limits.caches
+        )
         self._buffers = [] if buffers is None else buffers
 
     @property

@@ -21,8 +21,12 @@ HALO_SHARE = 0.12
 PROBES, POOL = 192, 48
 
 # The share that is drawn at random. Through those rows, runs that are far apart agree on the
-# intercept, and a run that holds only one class gets started.
-RANDOM_SHARE = 0.015
+# intercept, and a run that holds only one class gets started. They slow a pass, so their share is
+# larger where sets are solved at once, which is where passes are short.
+RANDOM_SHARE, RANDOM_SHARE_AT_ONCE = 0.015, 0.05
+
+# The sets in a round if they are solved in turn. A pass costs less for several sets' changes.
+IN_TURN = 4
 
 # A pilot is tried with more than this many times its rows.
 PILOT_FROM = 2
@@ -40,6 +44,7 @@ class WorkingSets:
     most_rows: int  # whose margins may be in flight at once
     seed: int
     most_in_a_round: int = 1
+    at_once: int = 1  # of those
 
     def pilot(self, size: int) -> np.ndarray | None:
         """Evenly spaced rows for the very first round, or None if the rows are few."""
@@ -64,11 +69,17 @@ class WorkingSets:
         candidates = np.flatnonzero(state.candidate[task])
         if (total := len(candidates)) <= self.size:
             return [(candidates, total)]
-        n_runs = -(-total // int(self.size * (1 - HALO_SHARE - RANDOM_SHARE)))
-        stretches = max(1, min(self.most_in_a_round, n_runs // 2))
+        random_share = RANDOM_SHARE_AT_ONCE if self.at_once > 1 else RANDOM_SHARE
+        n_runs = -(-total // int(self.size * (1 - HALO_SHARE - random_share)))
+        stretches = max(1, min(self.most_in_a_round, (n_runs + (self.at_once > 1)) // 2))
+        if 1 < self.at_once <= stretches:  # Each round then has the same work for every thread.
+            stretches -= stretches % self.at_once
+            n_runs += -n_runs % self.at_once
         first = min(-(-int(state.swept[task]) * n_runs // total), n_runs - 1)
-        turns = range(first, min(first + stretches, n_runs))
-        order = np.argsort(np.arange(n_runs) % -(-n_runs // stretches), kind="stable")
+        turns = range(
+            first, min(first + (min(stretches, IN_TURN) if state.coupled else stretches), n_runs)
+        )
+        order = np.argsort(np.arange(n_runs) * stretches % n_runs, kind="stable")
         edges = total * np.arange(n_runs + 1) // n_runs + int(state.sweeps * ROTATION % 1 * total)
         runs = [candidates[np.arange(*edges[k : k + 2]) % total] for k in order[turns]]
 
@@ -81,7 +92,7 @@ class WorkingSets:
         for turn, run in zip(turns, runs, strict=True):
             others = candidates[random.integers(stride) :: stride]
             others = others[~taken[others]]
-            drawn = random.choice(others, min(int(RANDOM_SHARE * self.size), len(others)))
+            drawn = random.choice(others, min(int(random_share * self.size), len(others)))
             rows = np.unique(np.concatenate([run, self._halo(task, run, others, random), drawn]))
             taken[rows] = True
             sets.append((rows, total * (turn + 1) // n_runs))

@@ -64,7 +64,7 @@ class TrackingHessian(Hessian):
         before, now = self._inside, _inside(self._design, self._task, a, len(self._inside), 0.0)
         self._sampled.add(*self._weighted(now & ~before))
         self._sampled.add(*self._weighted(before & ~now), sign=-1)
-        self._inside, self._crossed = now, self._crossed + np.count_nonzero(now != before)
+        self._inside, self._crossed = now, self._crossed + int(np.sum(now != before))
         if (
             self._crossed <= FEW_CROSSINGS * len(self._diagonal)
             and len(self._diagonal) >= LEAST_KEPT

@@ -66,5 +66,5 @@ def test_other_kernels_stay_exact():
 def test_the_probe_tells_where_expansions_apply(spec, spread, saves):
     X = clusters([4000] * 4, 5, spread, 0)
     kernel, space = setup([spec], X, X, np.float32)
-    saving = KernelMatrix(kernel.evaluator(np.ones(1)), space).approximate_saving(1)
+    saving = KernelMatrix(kernel.evaluator(np.ones(1)), space).pass_shares(1).saved
     assert saving > 0.6 if saves else saving < 0.1

@@ -30,6 +30,7 @@ each_problem = given(
 class DensePanel:
     K: np.ndarray
     rows: np.ndarray
+    wants_bulk = False
 
     def diagonal(self):
         return self.K[self.rows, self.rows][None]

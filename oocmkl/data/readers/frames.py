@@ -35,7 +35,8 @@ def is_pandas(X: object, *classes: str) -> bool:
 
 def is_frame(X: object) -> bool:
     """Whether X has named columns: a pandas, polars or Dask DataFrame, or an Arrow table."""
-    return is_pandas(X, "DataFrame") or _offers_columns(type(X))
+    kind: type = type(X)
+    return is_pandas(X, "DataFrame") or _offers_columns(kind)
 
 
 @lru_cache(maxsize=32)

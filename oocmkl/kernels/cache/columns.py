@@ -36,6 +36,9 @@ LEAST_TRIANGLE_COST = 1e-8
 # columns' own rows make at least so many strips.
 STRIP, LEAST_STRIPS = 1024, 6
 
+# So few rows get all their columns at once: one call costs less than several that compute less.
+FEW_MEMBERS = 128
+
 # Lines that are read across at once. Each touches a cache line that the next columns reuse.
 ACROSS = 16
 
@@ -155,6 +158,8 @@ class Columns:
 
     def add(self, columns: np.ndarray) -> None:
         """Compute and keep these columns, as far as they fit. If interrupted, none is added."""
+        if len(columns) and len(self.members) <= min(self.capacity, FEW_MEMBERS):
+            columns = self.members
         if not len(new := columns[self.lacks(columns)][: self.capacity - self.used]):
             return
         used, workers = self.used + len(new), self.matrix.space.workers
@@ -165,7 +170,7 @@ class Columns:
             within = numbers >= stage * lines.stage
             lines.place[stage, self.members] = np.maximum(np.cumsum(within) - 1, 0)
         # Every strip writes to every line. Threads that meet on a fresh page each clear a copy.
-        pages = self.values[:, slice(*lines.start[[self.used, used]], PAGESIZE // 8)]
+        pages = self.values[:, lines.start[self.used] : lines.start[used] : PAGESIZE // 8]
         workers.map(lambda span: pages[:, span].fill(0), spans(pages.shape[1], PAGE_BATCH))
         self._compute(lines, new, self.members[numbers == NO_LINE])
         if not self.triangular:

@@ -78,7 +78,7 @@ class CachedMatrix:
         self, plain: KernelMatrix, reading: Evaluator, held: Columns, n_tasks: int
     ) -> None:
         self.plain, self.held, self.n_tasks = plain, held, n_tasks
-        self.reading = KernelMatrix(reading, plain.space)
+        self.reading = KernelMatrix(reading, plain.space, counted=False)
 
     @classmethod
     def of(cls, plain: KernelMatrix, memory: int, n_tasks: int) -> "CachedMatrix":

@@ -24,6 +24,7 @@ from oocmkl.runtime.lanes import LANES, padded
 from oocmkl.runtime.workers import Workers
 from oocmkl.solvers.dual.state import state_bytes
 from oocmkl.solvers.dual.svm import Limits
+from oocmkl.solvers.dual.working_sets import IN_TURN
 from oocmkl.solvers.spg.loop import SMOOTH_P
 from oocmkl.storage.blocks.store import store_bytes
 from oocmkl.training.exact import store_costs
@@ -44,9 +45,9 @@ LEAST_PILOT, PILOT_SHARE = 768, 1 / 8
 # Estimated seconds to compute one working set's columns: the most that a stop throws away.
 WORKING_SET_SECONDS = 8.0
 
-# The working sets in a round of one task, if its rows make so many. A pass costs less for the
-# changes of several together, and they may be solved side by side.
-LEAST_SETS, MOST_SETS = 4, 16
+# The most working sets of one task that are solved side by side in a round. A few take most of the
+# time, so the threads need many more sets than there are threads.
+MOST_SETS = 16
 
 # Estimated seconds of the SMO for each entry of a working set, and the rows that a pass reaches.
 SMO_COST, ACTIVE_SHARE = 3e-9, 0.2
@@ -213,9 +214,9 @@ def _divided(
     size = min(max(size, LEAST_WORKING_SET), n_rows)
     cache = min(for_caches // at_once, max(size, 8) * padded(size) * entry)
     sets = caches = 1
-    if n_tasks == 1 and not n_slots and n_rows >= LEAST_SETS * size:
+    if n_tasks == 1 and not n_slots and n_rows >= IN_TURN * size:
         at_once = caches = min(threads, for_caches // cache, MOST_SETS // 2)
-        sets = int(np.clip(2 * caches, LEAST_SETS, MOST_SETS))  # so that threads finish together
+        sets = IN_TURN
     shares["working sets"] = cache * at_once
     spare -= cache * at_once
 
@@ -274,8 +275,11 @@ def for_problem(
         evaluator = kernel.evaluator(starting_weights(problem, settings))
     sharing = n_tasks if strategy.per_kernel or alike else 1
     space = Workspace(problem.rows, problem.rows, workers, strategy.workspace)
-    shares, limits = KernelMatrix(evaluator, space).pass_shares(sharing), strategy.limits
+    shares = KernelMatrix(evaluator, space).pass_shares(sharing)
+    limits = replace(strategy.limits, reach=shares.within_reach)
     pass_seconds = ACTIVE_SHARE * len(problem.order) * shares.within_reach * evaluator.cost
     if pass_seconds > (workers.threads - 1) * SMO_COST * limits.working_set:
         limits = replace(limits, caches=1)  # The pass keeps the other threads busy.
+    elif limits.caches > 1:
+        limits = replace(limits, sets=MOST_SETS, working_set=min(limits.working_set, WORKING_SET))
     return replace(strategy, limits=limits, approximate=shares.saved >= LEAST_APPROXIMATE_SAVING)

@@ -119,8 +119,8 @@ def test_two_threads_fit_at_once_within_one_share(make_case, tmp_path, monkeypat
     cases, contexts = [make_case("sum"), make_case("regression")], []
     both_running, init = threading.Barrier(2, timeout=60), LocalRun.__init__
 
-    def init_together(run, *arguments):
-        init(run, *arguments)
+    def init_together(run, *arguments, **keywords):
+        init(run, *arguments, **keywords)
         contexts.append(run.context)
         both_running.wait()
 

@@ -8,9 +8,9 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from oocmkl.kernels.cache import columns
-from oocmkl.kernels.cache.columns import CachedMatrix
-from oocmkl.kernels.cache.triangle import Triangle
+from oocmkl.kernels.cache.matrix import CachedMatrix
 from oocmkl.kernels.compute import expansion
+from oocmkl.solvers.dual import joining, margins
 from oocmkl.solvers.dual.margins import Margins
 from oocmkl.solvers.dual.state import RowsToUpdate
 from oocmkl.solvers.spg.state import Stage
@@ -35,8 +35,12 @@ def clustered(make_case, monkeypatch):
     return Clustered
 
 
-def test_approximate_passes_end_with_a_true_gap(kind, clustered, small_steps, after_each_step):
-    case, seen = clustered(kind, 2400), []
+def test_approximate_passes_end_with_a_true_gap(
+    kind, clustered, small_steps, after_each_step, monkeypatch
+):
+    with_limits(monkeypatch, working_set=1280)  # A series needs whole tiles of changed rows.
+    case, seen = clustered(kind, 3600), []
+    case.y = np.random.default_rng(0).permutation(case.y)
 
     def note(run, count):
         state, some = run.state, np.arange(0, case.n, 16)
@@ -104,7 +108,7 @@ def test_a_pilot_is_kept_only_with_few_support_vectors(
 @pytest.mark.parametrize("threads", [1, 2])
 def test_classes_share_one_whole_matrix(threads, make_case, monkeypatch):
     monkeypatch.setattr(plan, "LEAST_CACHED_COST", 0)
-    monkeypatch.setattr("oocmkl.kernels.cache.square.STRIP", 96)
+    monkeypatch.setattr("oocmkl.kernels.cache.columns.STRIP", 96)
     case = make_case("multiclass", 700)
     case.gammas = case.gammas[1:2]
     case.assert_optimal(model := case.fit(n_jobs=threads))
@@ -118,9 +122,9 @@ def test_classes_share_one_whole_matrix(threads, make_case, monkeypatch):
 @pytest.mark.parametrize("share", [0.03, 0.15, 0.6])
 def test_a_triangle_of_any_size_ends_at_the_optimum(kind, share, threads, make_case, monkeypatch):
     monkeypatch.setattr(plan, "LEAST_CACHED_COST", 0)
-    monkeypatch.setattr(plan, "LEAST_TRIANGLE_COST", 0)
+    monkeypatch.setattr(plan, "LEAST_SINGLE_COST", 0)
     monkeypatch.setattr(columns, "LEAST_TRIANGLE_COST", 0)
-    monkeypatch.setattr(columns, "FEW_ROWS", 0)
+    monkeypatch.setattr(plan, "FEW_ROWS", 0)
     warm, matrices = CachedMatrix.warm, set()
     monkeypatch.setattr(CachedMatrix, "warm", lambda m, *pilot: (matrices.add(m), warm(m, *pilot)))
     case, choose = make_case(kind, 900), plan.choose
@@ -134,7 +138,7 @@ def test_a_triangle_of_any_size_ends_at_the_optimum(kind, share, threads, make_c
     monkeypatch.setattr(plan, "choose", choose_less)
     case.gammas = case.gammas[1:2]
     case.assert_optimal(case.fit(n_jobs=threads))
-    assert isinstance(held := matrices.pop().held, Triangle) and held.used > 0
+    assert (held := matrices.pop().held).triangular and held.used > 0
 
 
 def test_a_product_steps_from_the_objective_of_all_rows(make_case, small_steps, after_each_step):
@@ -155,3 +159,83 @@ def test_a_product_steps_from_the_objective_of_all_rows(make_case, small_steps, 
     case.fit(C=20, init=[0.01] * 3, tol=1e-2)
     assert any(stale) and len(errors) > 2
     assert max(errors.values()) < 1e-4
+
+
+def with_limits(monkeypatch, **limits):
+    for_problem = plan.for_problem
+
+    def changed(*arguments):
+        strategy = for_problem(*arguments)
+        return replace(strategy, limits=replace(strategy.limits, scratch=1 << 20, **limits))
+
+    monkeypatch.setattr(plan, "for_problem", changed)
+
+
+@pytest.mark.parametrize("caches", [1, 2])
+@pytest.mark.parametrize("kind", ["sum", "product", "regression"])
+def test_several_working_sets_in_a_round_end_at_the_optimum(
+    kind, caches, make_case, small_steps, monkeypatch
+):
+    with_limits(monkeypatch, sets=4, caches=caches)
+    counts, effect_on = [], joining.effect_on
+    monkeypatch.setattr(
+        joining, "effect_on", lambda *a: (counts.append(len(a[2])), effect_on(*a))[1]
+    )
+    case = make_case(kind, 4000)
+    case.assert_optimal(model := case.fit(n_jobs=2))
+    assert max(counts) >= 2
+    np.testing.assert_array_equal(model.dual_coef_, case.fit(n_jobs=2).dual_coef_)
+
+
+def test_no_round_lowers_the_dual(make_case, small_steps, after_each_step, monkeypatch):
+    """Under one wide kernel, sets that are solved at once all correct the same error."""
+    with_limits(monkeypatch, sets=8, caches=2)
+    verdicts, are_compatible, duals = [], joining.are_compatible, []
+    monkeypatch.setattr(
+        joining, "are_compatible", lambda *a: (verdicts.append(are_compatible(*a)), verdicts[-1])[1]
+    )
+    case = make_case("sum", 2500)
+    case.gammas = [0.02]
+
+    def note(run, _):
+        X, beta = run.problem.rows.read(0, case.n).astype(float), run.state.beta[0]
+        K = np.exp(-0.02 * cdist(X[beta != 0], X[beta != 0], "sqeuclidean"))
+        duals.append(run.dual.targets[0] @ beta - beta[beta != 0] @ K @ beta[beta != 0] / 2)
+
+    after_each_step(note)
+    case.assert_optimal(case.fit(n_jobs=2, C=30))
+    assert not all(verdicts) and np.diff(duals).min() > -1e-5 * duals[-1]
+
+
+@pytest.mark.parametrize("kind", ["sum", "product"])
+def test_a_job_stops_and_resumes_within_a_mirrored_pass(
+    kind, clustered, tmp_path, small_steps, after_each_step, monkeypatch
+):
+    monkeypatch.setattr(margins, "LEAST_MIRRORED", 1)
+    case, cursors = clustered(kind, 1000), []
+    case.assert_optimal(expected := case.fit(tol=1e-2))
+
+    def stop(run, _):
+        if run.state.rows_to_update == RowsToUpdate.ALL_MIRRORED and 0 < run.state.cursor < 400:
+            cursors.append(run.state.cursor)
+            run.context.deadline = 0 if len(cursors) < 4 else np.inf
+
+    after_each_step(stop)
+    while (model := case.fit(workdir=tmp_path, tol=1e-2)).stop_reason_ == "max_time":
+        pass
+    assert len(cursors) >= 3
+    np.testing.assert_array_equal(model.dual_coef_, expected.dual_coef_)
+
+
+def test_a_large_sum_starts_from_the_weights_of_neighbourhoods(
+    make_case, small_steps, after_each_step
+):
+    case, starts = make_case("sum", 2400), []
+
+    def note(run, _):
+        if len(run.problem.order) == case.n:
+            starts.append(run.weights[0].d)
+
+    after_each_step(note)
+    case.assert_optimal(case.fit())
+    assert np.ptp(starts[0]) > 0.1

@@ -1,5 +1,7 @@
 """Kernels that are read, from our store or the user's matrices, train as computed ones do."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import zarr
@@ -11,6 +13,7 @@ from oocmkl.kernels import RBF, ChiSquared, Precomputed
 from oocmkl.storage.blocks import quota
 from oocmkl.storage.blocks.store import NoSpace
 from oocmkl.training.exact import plan
+from oocmkl.training.exact.store_costs import StoreCosts
 from oocmkl.training.exact.stored import BlockFunction
 
 
@@ -178,3 +181,54 @@ def test_cross_validation_splits_only_the_row_numbers(case, tmp_path):
     scores = cross_val_score(estimator, np.arange(case.n)[:, None], case.y, cv=3)
     computed = cross_val_score(case.estimator(), case.X, case.y, cv=3)
     np.testing.assert_allclose(scores, computed, atol=0.01)
+
+
+@pytest.fixture
+def histograms(monkeypatch):
+    """Makes rows for an expensive kernel, of which memory holds only a few columns."""
+    monkeypatch.setattr(plan, "LEAST_STORED_SECONDS", 0)
+    monkeypatch.setattr(plan, "LEAST_PILOT", 128)
+    divided = plan._divided
+
+    def without_columns(*arguments):
+        strategy = divided(*arguments)
+        store = strategy.store and replace(strategy.store, cached=0.0)
+        return replace(strategy, store=store, shares=strategy.shares | {"columns": 0})
+
+    monkeypatch.setattr(plan, "_divided", without_columns)
+
+    def make(apart):
+        random = np.random.default_rng(0)
+        y, Z = np.arange(1100) % 2, random.normal(size=(1100, 2))
+        Z[:, 0] += apart * y
+        return np.exp(Z @ random.normal(size=(2, 1000)) / 4), y
+
+    return make
+
+
+@pytest.mark.parametrize("gammas", [[1e-3], [1e-3, 3e-4]])
+@pytest.mark.parametrize(("apart", "stores"), [(8, False), (0.5, True)])
+def test_auto_stores_only_if_many_rows_are_support_vectors(
+    apart, stores, gammas, case, histograms, computed, tmp_path
+):
+    X, y = histograms(apart)
+    estimator = case.estimator(kernels=[ChiSquared(gamma=gammas)], workdir=tmp_path)
+    assert estimator.plan(X, y).store
+    estimator.fit(X, y)
+    assert bool(computed) == any(tmp_path.rglob("kernels.zarr")) == stores
+    never = case.estimator(kernels=estimator.kernels, store="never").fit(X, y)
+    assert estimator.objective_ == pytest.approx(never.objective_, rel=2e-3)
+
+
+def test_no_store_is_planned_while_memory_holds_the_distances(case, expensive):
+    X, y, kernels = expensive
+    estimator = case.estimator(kernels=kernels)
+    assert not estimator.plan(X, y).store
+    profile = estimator.fit(X, y)._profile
+    in_training = profile["column_pairs"] + profile.get("pass_pairs", 0)
+    assert estimator.n_svm_solves_ > 1 and in_training < 3 * len(y) ** 2
+
+
+def test_a_fit_that_outlasts_its_forecast_gets_the_store():
+    costs = StoreCosts(entry_seconds=2e-7, n_kernels=2, threads=2, repeats=4)
+    assert not costs.pays(support=0.05, asked=0.2) and costs.pays(support=0.05, asked=2)
