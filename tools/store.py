@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tools.isolation import Meter, isolated
+from tools.isolation import Meter, Outcome, isolated
 from tools.problems import clouds
 from tools.report import Row, parser_for, run_parts
 
@@ -33,7 +33,11 @@ CASES = {
     "one-kernel": Case(12_000, 2000, 1.0, "RBF", 1, "200MiB"),
     "clean-histograms": Case(5000, 1000, 2.0, "ChiSquared", 2, "64MiB"),
     "noisy-histograms": Case(5000, 1000, 0.5, "ChiSquared", 2, "64MiB"),
+    "wide-histograms": Case(5000, 3000, 0.5, "ChiSquared", 2, "64MiB"),
 }
+
+# A fit that is shorter than this many seconds is timed three times, and the least time counts.
+SHORT = 4
 
 
 def _fit(meter: Meter, case: Case, store: str) -> Row:
@@ -51,9 +55,16 @@ def _fit(meter: Meter, case: Case, store: str) -> Row:
     return {"support_share": len(model.support_) / len(y)}
 
 
+def _timed(case: Case, store: str) -> Outcome:
+    outcomes = [isolated(_fit, case, store)]
+    if outcomes[0].seconds["fit"] < SHORT:
+        outcomes += [isolated(_fit, case, store) for _ in range(2)]
+    return min(outcomes, key=lambda outcome: outcome.seconds["fit"])
+
+
 def grid(args: Namespace) -> Iterator[Row]:
     for name in args.cases:
-        default, never = (isolated(_fit, CASES[name], store) for store in ("auto", "never"))
+        default, never = (_timed(CASES[name], store) for store in ("auto", "never"))
         always = isolated(_fit, CASES[name], "always", limit=never.seconds["fit"])
         better = min(never.seconds["fit"], always.seconds["fit"])
         yield {"case": name, **CASES[name]._asdict(), **default.value} | {

@@ -228,7 +228,8 @@ def _divided(
 
     limits = Limits(size, cache, scratch, sets=sets, caches=caches)
     undecided = store is not None and not stored
-    if (undecided or (n_slots and n_rows > FEW_ROWS)) and n_tasks == 1:  # Several share a pilot.
+    expensive = (n_slots or cost >= LEAST_CACHED_COST) and n_rows > FEW_ROWS
+    if (undecided or expensive) and n_tasks == 1:  # Several tasks share a large pilot.
         limits = replace(limits, pilot=min(size, max(LEAST_PILOT, int(PILOT_SHARE * n_rows))))
     newton_from = (
         0 if n_rows >= LEAST_HESSIAN_ROWS else NEWTON_SOLVES * LEAST_HESSIAN_ROWS // n_rows

@@ -201,7 +201,7 @@ def histograms(monkeypatch):
         random = np.random.default_rng(0)
         y, Z = np.arange(1100) % 2, random.normal(size=(1100, 2))
         Z[:, 0] += apart * y
-        return np.exp(Z @ random.normal(size=(2, 1000)) / 4), y
+        return np.exp(Z @ random.normal(size=(2, 1000)) / 8), y
 
     return make
 
