@@ -50,7 +50,7 @@ WORKING_SET_SECONDS = 8.0
 MOST_SETS = 16
 
 # Estimated seconds of the SMO for each entry of a working set, and the rows that a pass reaches.
-SMO_COST, ACTIVE_SHARE = 3e-9, 0.2
+SMO_COST, ACTIVE_SHARE = 4e-9, 0.2
 
 # A local start takes several solves on one working set. It pays if the rows make so many.
 LEAST_SETS_FOR_START = 8
@@ -281,6 +281,15 @@ def for_problem(
     pass_seconds = ACTIVE_SHARE * len(problem.order) * shares.within_reach * evaluator.cost
     if pass_seconds > (workers.threads - 1) * SMO_COST * limits.working_set:
         limits = replace(limits, caches=1)  # The pass keeps the other threads busy.
-    elif limits.caches > 1:
-        limits = replace(limits, sets=MOST_SETS, working_set=min(limits.working_set, WORKING_SET))
+    elif limits.sets > 1:
+        limits = _side_by_side(limits, strategy.shares["working sets"], workers.threads)
     return replace(strategy, limits=limits, approximate=shares.saved >= LEAST_APPROXIMATE_SAVING)
+
+
+def _side_by_side(limits: Limits, memory: int, threads: int) -> Limits:
+    """Many sets of the usual size in a round, if `memory` has a float32 cache for two or more."""
+    size = min(limits.working_set, WORKING_SET)
+    cache = min(limits.cache, 4 * size * padded(size))
+    if (caches := min(threads, memory // cache, MOST_SETS // 2)) < 2:
+        return limits
+    return replace(limits, working_set=size, cache=cache, sets=MOST_SETS, caches=caches)
