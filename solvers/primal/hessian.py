@@ -67,7 +67,7 @@ class Hessian:
         self._scale = self._unit * design.n_rows
         self._ridge, self._penalized = 0.0, np.arange(size) < size - 1
         self._one_row = float(self._diagonal[:-1].sum()) / len(whitening.sizes) / len(rows)
-        self._extra_solves, self._outdated = 0, False  # whether rows have changed since the factor
+        self._extra_solves = 0
 
     def _changed(self) -> None:
         """Forget what was derived from the sampled rows, which have changed.
@@ -136,7 +136,7 @@ class Hessian:
 
     def _factored(self, d: np.ndarray, lift: float) -> bool:
         """Factor H + 1 / d with this share added to its diagonal, if that is positive definite."""
-        self._factored_at, self._extra_solves, self._outdated = None, 0, False
+        self._factored_at, self._extra_solves = None, 0
         scaling = (self._jacobi(d) * np.sqrt(self._scale)).astype(self._factor.dtype)
         scaling[scaling**2 * self._diagonal < 1e-12] = 0
 
@@ -156,8 +156,6 @@ class Hessian:
         return True
 
     def _refactor(self, d: np.ndarray) -> None:
-        if self._outdated:
-            self._changed()
         lift = 0.0
         while not self._factored(d, lift):
             lift = 10 * lift or 10 * DAMPING * float(np.finfo(self._factor.dtype).eps)
@@ -200,6 +198,4 @@ class Hessian:
             self._factored_at[0] * self._factored_at[1],
             self._scale * d / (1 + self._ridge * d),
         )
-        return self._outdated or bool(
-            (np.maximum(before, now) > 1.5 * np.minimum(before, now)).any()
-        )
+        return bool((np.maximum(before, now) > 1.5 * np.minimum(before, now)).any())

@@ -16,13 +16,6 @@ from oocmkl.solvers.primal.whitening import Whitening
 # The first step is a long one, so rows this far beyond the margin count in the first Hessian.
 FIRST_BAND = 0.05
 
-# The factor is kept as a preconditioner while the rows that have crossed are this share of its
-# size.
-FEW_CROSSINGS = 0.25
-
-# A smaller factor costs less than the iterations that an old one adds.
-LEAST_KEPT = 3000
-
 
 def _inside(design: Design, task: int, a: np.ndarray, count: int, band: float) -> np.ndarray:
     """Which of the sample's first rows are less than `band` beyond the margin."""
@@ -51,7 +44,7 @@ class TrackingHessian(Hessian):
         resources: HessianResources,
     ) -> None:
         """The Hessian at the coefficients `a`."""
-        self._design, self._task, self._crossed = design, task, 0
+        self._design, self._task = design, task
         self._inside = _inside(design, task, a, design.n_sampled, FIRST_BAND)
         super().__init__(design, whitening, self._weighted(self._inside), d, resources)
 
@@ -64,14 +57,7 @@ class TrackingHessian(Hessian):
         before, now = self._inside, _inside(self._design, self._task, a, len(self._inside), 0.0)
         self._sampled.add(*self._weighted(now & ~before))
         self._sampled.add(*self._weighted(before & ~now), sign=-1)
-        self._inside, self._crossed = now, self._crossed + int(np.sum(now != before))
-        if (
-            self._crossed <= FEW_CROSSINGS * len(self._diagonal)
-            and len(self._diagonal) >= LEAST_KEPT
-        ):
-            self._known, self._outdated = {}, True
-            return
-        self._crossed = 0
+        self._inside = now
         self._changed()
         # The rounding left by subtracted rows can make the matrix indefinite.
         if not self._factored(np.repeat(d, self._design.sizes), 0.0):
