@@ -6,7 +6,6 @@ import numpy as np
 
 from oocmkl.auto.kernels import (
     COMPONENTS,
-    LEAST_SCALE,
     chooses_cost,
     held_and_least,
     with_chosen_kernels,
@@ -23,6 +22,7 @@ from oocmkl.model.views import ALL_VIEWS
 from oocmkl.training.job.trainer import Start
 from oocmkl.training.methods import is_large, learns_kernels
 from oocmkl.training.prepare.balanced import with_balanced_cost
+from oocmkl.training.prepare.catalogue import LEAST_SCALE, kernel_on_value
 from oocmkl.training.prepare.shards import OneShard
 from oocmkl.training.prepare.survey import Survey
 from oocmkl.training.settings import Settings
@@ -115,11 +115,8 @@ def _with_bank(survey: Survey, settings: Settings, memory: int) -> Settings:
         scales = scales if hidden[columns].any() else None
         kernels.append(RBF(features=name, scales=scales, name=name))
         for date in columns[parts[columns] == "date"]:
-            j = int(input_of[date])
-            scales = np.where(parts[input_of == j] == "date", 1.0, LEAST_SCALE).tolist()
-            kernels.append(
-                RBF(gamma, features=j, scales=scales, name=name or schema.feature_names()[date])
-            )
+            label = name or schema.feature_names()[date]
+            kernels.append(kernel_on_value(schema, int(input_of[date]), gamma, label))
     if len(views) > 1 and len(every) <= MOST_MAPPED_COLUMNS:
         kernels.append(RBF(scales=np.where(hidden, LEAST_SCALE, 1.0).tolist(), name=ALL_VIEWS))
     return replace(settings, kernels=kernels)

@@ -24,7 +24,7 @@ from oocmkl.training.exact.targets import Targets
 from oocmkl.training.job.fingerprints import digest
 from oocmkl.training.prepare import budget
 from oocmkl.training.prepare.budget import row_bytes_of
-from oocmkl.training.prepare.catalogue import default_kernels
+from oocmkl.training.prepare.catalogue import LEAST_SCALE, default_kernels, kernel_on_value
 from oocmkl.training.prepare.label_checks import several_targets_error
 from oocmkl.training.prepare.labels import Labels
 from oocmkl.training.prepare.survey import Inputs, Survey
@@ -57,9 +57,6 @@ MOST_BY_TIME = 0.9
 
 # With more rows, the fit takes so long that kernels=None may learn from the blocks of "auto".
 MOST_QUICK_ROWS = 10_000
-
-# No scale is smaller, as a share of its kernel's largest. It is far too little to matter.
-LEAST_SCALE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -231,16 +228,11 @@ def _narrow_kernels(choice: KernelChoice, schema: Schema, standardized: bool) ->
     gammas: dict[int, list[float]] = {}
     for (j, gamma, _), factor in zip(choice.narrow, choice.narrow_factors, strict=True):
         gammas.setdefault(j, []).append(_rounded(gamma * (1 if standardized else factor**2)))
-    kernels, input_of, kinds = [], schema.input_of(), schema.input_kinds
-    for j, widths in gammas.items():
-        name = f"x{j}" if (names := schema.input_names) is None else names[j]
-        others = np.count_nonzero(input_of == j) - 1
-        # A date's calendar and a number's flag for gaps follow the value, and are not to be read.
-        scales = [1.0] + [LEAST_SCALE] * others if others and kinds[j] is not Kind.TEXT else None
-        kernels.append(
-            RBF(widths, features=_features(schema, np.array([j])), scales=scales, name=name)
-        )
-    return kernels
+    names = schema.input_names or {j: f"x{j}" for j in gammas}
+    return [
+        kernel_on_value(schema, j, widths, names[j], features=_features(schema, np.array([j])))
+        for j, widths in gammas.items()
+    ]
 
 
 def _timeless_bank(schema: Schema) -> list[Any]:

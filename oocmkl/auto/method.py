@@ -18,7 +18,8 @@ from oocmkl.auto.kernels import (
 from oocmkl.context import Context, log
 from oocmkl.data import Dataset
 from oocmkl.data.cells import Kind
-from oocmkl.model.base import ENDINGS, Model
+from oocmkl.model.base import Model
+from oocmkl.model.outcome import ENDINGS
 from oocmkl.storage.archive import DamagedFile, read_archive, write_archive
 from oocmkl.storage.checkpoint import JOB_FOLDER, LATEST, PREVIOUS, STATUS, Workdir
 from oocmkl.training.binned import rows as binned_rows

@@ -18,6 +18,7 @@ from oocmkl.storage.rows.views import take
 from oocmkl.training.exact.targets import Targets
 from oocmkl.training.prepare.budget import row_bytes_of
 from oocmkl.training.prepare.survey import Inputs
+from oocmkl.training.prepare.wild_targets import winsorized
 
 # A block costs the cube of its rows, and a larger one sees finer structure. More blocks steady
 # the rates.
@@ -36,8 +37,6 @@ MOST_OUTPUTS = 32
 # Targets are cut off at this many deviations, or the kernels would be shaped around a few outliers.
 FARTHEST_TARGET = 4.0
 
-# The share of the targets at each end that does not count towards that deviation.
-WILD_SHARE = 0.01
 
 # Bounds on a row's weight, as a multiple of the mean, which keep its noise within float32.
 WEIGHT_RANGE = (1e-6, 1e3)
@@ -170,7 +169,7 @@ def _outputs(targets: Targets, rows: np.ndarray, robust: bool) -> tuple[np.ndarr
     values = targets.values[rows]
     if targets.classes is None:
         if robust:
-            values = _without_wild(values)
+            values = winsorized(values)
         outputs = values.reshape(len(rows), -1) - values[0]
         outputs -= outputs.mean(axis=0)
         reach = FARTHEST_TARGET * outputs.std(axis=0)
@@ -181,14 +180,6 @@ def _outputs(targets: Targets, rows: np.ndarray, robust: bool) -> tuple[np.ndarr
     outputs -= outputs.mean(axis=0)
     unit = float(outputs.std())
     return outputs / (unit or 1.0), unit
-
-
-def _without_wild(values: np.ndarray) -> np.ndarray:
-    """The targets, cut off at a distance from their bulk that a few wild ones do not change."""
-    count = int(np.ceil(WILD_SHARE * len(values)))
-    ordered = np.sort(values, axis=None)
-    low, high = ordered[count], ordered[-1 - count]
-    return values.clip(2 * low - high, 2 * high - low) if low < high else values
 
 
 def _screened(X: Any, outputs: np.ndarray, input_of: np.ndarray, varies: np.ndarray) -> np.ndarray:

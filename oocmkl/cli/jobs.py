@@ -49,7 +49,7 @@ def _export(out: Path, options: Options) -> Path:
 
 def _holds_finished_model(path: Path) -> bool:
     from oocmkl.model import file
-    from oocmkl.model.base import ENDINGS
+    from oocmkl.model.outcome import ENDINGS
     from oocmkl.storage.archive import read_archive
 
     try:

@@ -15,9 +15,11 @@ from oocmkl.data.input import Input, open_for_fits
 from oocmkl.data.partitions import Partitioned
 from oocmkl.estimators.model_attributes import ModelAttributes
 from oocmkl.migrations.defaults import changes_for_job
-from oocmkl.model.base import ENDINGS, Header, Model
+from oocmkl.model.base import Model
 from oocmkl.model.calibration import Link
+from oocmkl.model.contents import Header
 from oocmkl.model.file import write_model
+from oocmkl.model.outcome import ENDINGS
 from oocmkl.model.prediction import decision_batches, decisions, open_rows
 from oocmkl.model_selection import cross_validation
 from oocmkl.model_selection.folds import Fold
@@ -43,12 +45,12 @@ from oocmkl.training.parameters import (
 from oocmkl.training.settings import Settings
 
 _ADVICE = {
-    "stalled": 'The gap stopped falling. Scale the features (scale="auto"), lower C or raise tol.',
+    "stalled": "The gap stopped falling. Lower C or raise tol. Unscaled features, and large scales "
+    "of binned kernels, act as a large C does.",
     "max_time": "With a workdir, the same call goes on from here.",
     "interrupted": "With a workdir, the same call goes on from here.",
 }
 
-_STALLED_ON_BINS = "The gap stopped falling. Lower C or the kernels' scales, or raise tol."
 
 _NO_WEIGHT = (
     "Every kernel's weight is 0, so the model predicts a constant. Weaken the regularizer (lam) "
@@ -174,8 +176,7 @@ class Estimator(ModelAttributes, RunParameters, ModelParameters):
         message = None
         if (reason := self.stop_reason_) != "converged":
             stopped = f"Training stopped early ({reason}) with a gap of {self.duality_gap_:.3g}."
-            on_bins = reason == "stalled" and hasattr(self, "bin_coef_")
-            message = f"{stopped} {_STALLED_ON_BINS if on_bins else _ADVICE[reason]}"
+            message = f"{stopped} {_ADVICE[reason]}"
         elif self._tuning().probability and self._model.calibration is None:
             message = _NOT_CALIBRATED
         elif not self._model.weights.any():

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 from oocmkl.migrations.pickles import answer_to_old_names
 
 if TYPE_CHECKING:
-    from oocmkl.model.base import Arrays, Header, Model
+    from oocmkl.model.base import Model
+    from oocmkl.model.contents import Arrays, Header
 
 
 def restore_model(version: int, header: "Header", arrays: "Arrays", specs: list[Any]) -> "Model":

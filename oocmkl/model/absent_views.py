@@ -10,8 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from oocmkl.data import Schema
+from oocmkl.kernels.amplitudes import Block, Fit, Process
 from oocmkl.model.calibration import Calibration
 from oocmkl.runtime.spans import spans
+from oocmkl.runtime.workers import Workers
 
 # The gammas of each view's RBF kernels, as multiples of 1 / (mean distance).
 WIDTHS = np.array([0.0625, 0.25, 1.0, 4.0])
@@ -22,8 +24,8 @@ MOST_SEPARATE_VIEWS = 8
 # The rows and the steps that fix the kernels' weights. More of either are slower, and gain little.
 EVIDENCE_ROWS, EVIDENCE_STEPS = 300, 30
 
-# The least noise, as a share of the targets' variance. It keeps the covariance well conditioned.
-LEAST_NOISE = 1e-3
+# A kernel with a smaller share of the targets' variance is not worth computing.
+LEAST_VARIANCE = 1e-4
 
 # Rows whose kernel values are held at once.
 ROWS_AT_ONCE = 64
@@ -65,28 +67,23 @@ class _Kernels:
 def _by_evidence(
     X: np.ndarray, Y: np.ndarray, groups: list[np.ndarray], memory: int
 ) -> tuple[_Kernels, float]:
-    """The kernels and the noise that maximize the marginal likelihood, by MacKay's updates."""
+    """The kernels and the noise that maximize the marginal likelihood."""
     most = min(EVIDENCE_ROWS, int(np.sqrt(memory / (8 * (len(groups) * len(WIDTHS) + 4)))))
     some = np.random.default_rng(0).permutation(len(X))[: max(most, 16)]
     Y, n = Y[some], len(some)
     gammas = np.empty((len(groups), len(WIDTHS)))
-    stack: np.ndarray = np.empty((*gammas.shape, n, n))
+    stack: np.ndarray = np.empty((*gammas.shape, n, n), np.float32)
     for g, columns in enumerate(groups):
         rows = X[np.ix_(some, columns)].astype(float)
         D = _squared_distances(rows, rows)
         gammas[g] = WIDTHS / (D.mean() or 1.0)
         stack[g] = np.exp(-gammas[g, :, None, None] * D)
-    stack = stack.reshape(-1, n * n)
-    variances = np.maximum(1 - stack.mean(axis=1), 1e-3)
-    weights, noise = 0.5 / len(stack) / variances, 0.5
-    for _ in range(EVIDENCE_STEPS):
-        inverse = np.linalg.inv((weights @ stack).reshape(n, n) + 1 + noise * np.eye(n))
-        a = inverse @ Y
-        fit = a @ a.T / Y.shape[1]
-        weights = weights * np.maximum(stack @ fit.ravel(), 0) / (stack @ inverse.ravel())
-        noise = max(noise * np.trace(fit) / np.trace(inverse), LEAST_NOISE)
-    weights[weights * variances < LEAST_NOISE / 10] = 0
-    return _Kernels(groups, gammas, weights.reshape(gammas.shape)), float(noise)
+    stack = stack.reshape(-1, n, n)
+    variances = np.maximum(1 - stack.mean(axis=(1, 2)), 1e-3)
+    process = Process([Block(stack, Y / np.sqrt(Y.shape[1]))], Y.shape[1], Workers())
+    fit = process.fitted(Fit(0.5 / len(stack) / variances, 0.5), EVIDENCE_STEPS)
+    weights = np.where(fit.amplitudes * variances < LEAST_VARIANCE, 0, fit.amplitudes)
+    return _Kernels(groups, gammas, weights.reshape(gammas.shape)), float(fit.noise)
 
 
 @dataclass(frozen=True)

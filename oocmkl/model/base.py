@@ -1,31 +1,32 @@
 """What every kind of trained model has, whichever method trained it."""
 
-import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
-from typing import Any, ClassVar, Self, TypedDict
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from oocmkl.context import Context
 from oocmkl.data import Dataset, Schema
-from oocmkl.kernels.specs import Precomputed
 from oocmkl.migrations.pickles import become_model
 from oocmkl.model import restore_model
 from oocmkl.model.calibration import Calibration, Link, Logistic
+from oocmkl.model.contents import (
+    AUXILIARY,
+    Arrays,
+    Header,
+    describe_classes,
+    extra_fields,
+    in_memory,
+    shared_fields_in,
+    with_absolute_paths,
+)
+from oocmkl.model.outcome import Outcome, SearchRecord
 from oocmkl.model.seen_rows import SeenRows, row_digests
 from oocmkl.model.views import View
-from oocmkl.storage.archive import Streamed
 from oocmkl.storage.arrays.sources import Source
-
-Header = dict[str, Any]
-Arrays = Mapping[str, np.ndarray]
-
-# The reasons for which training is over, and is not merely paused.
-ENDINGS = ("converged", "stalled")
 
 # The ways to group base kernels: each alone, or those with the same `name` together.
 GROUPINGS = ("kernel", "view")
@@ -33,9 +34,6 @@ GROUPINGS = ("kernel", "view")
 # The part of the memory to predict in that does not grow with the model.
 FIXED_MEMORY = 8 << 20
 
-_PLAIN_EXTRAS = ("search", "default_cost")
-
-_AUXILIARY = "auxiliary."
 
 _NO_CENTERS = "Only a model that was trained with n_centers has centres."
 _WHY_ABSENT = {
@@ -50,33 +48,6 @@ _WHY_ABSENT = {
 
 class KernelsNeededError(ValueError):
     """A file lacks the user's own kernels or matrices, and the caller did not supply them."""
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """How training ended."""
-
-    objective: float
-    gap: float
-    solves: int
-    reason: str
-    history: np.ndarray  # rows of (seconds, objective, gap, support vectors)
-    profile: dict[str, float] = field(default_factory=dict)  # where the time went; never saved
-
-    @classmethod
-    def of(cls, reason: str, objective: float, gap: float, solves: int, history: Any) -> Self:
-        """A solver's outcome. A paused solver has proved no objective or gap, so both are NaN."""
-        if reason not in ENDINGS:
-            objective = gap = np.nan
-        return cls(float(objective), float(gap), int(solves), reason, np.array(history))
-
-
-class SearchRecord(TypedDict):
-    """The search behind C="auto", under its keys in a file."""
-
-    C: list[float]
-    scores: list[list[float]]  # for each C, the score on each fold
-    scoring: Any
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,6 +140,10 @@ class Model(ABC):
     def link(self, parameters: Header) -> Link | None:
         """The map from decision values to probabilities, if the model has one."""
         return self.calibration or (Logistic() if parameters.get("loss") == "logistic" else None)
+
+    def advice_on(self, data: Dataset, context: Context) -> str | None:
+        """What a user should know before trusting the predictions for these rows."""
+        return None
 
     @cached_property
     def remarks_made(self) -> set[str]:
@@ -313,7 +288,7 @@ class Model(ABC):
             "extras": self.extras_json(),
         }
         shared = {"weights": self.weights, "intercept": self.intercept, "history": outcome.history}
-        shared |= {_AUXILIARY + name: array for name, array in self.auxiliary.items()}
+        shared |= {AUXILIARY + name: array for name, array in self.auxiliary.items()}
         return header, arrays | class_arrays | shared
 
     @classmethod
@@ -332,7 +307,7 @@ class Model(ABC):
 
     def with_extras(self, extras: Header) -> Self:
         """The model with whichever entries of `extras_json` are given."""
-        return replace(self, **_extra_fields(extras))
+        return replace(self, **extra_fields(extras))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the file's contents, and so names no internal class.
@@ -340,78 +315,12 @@ class Model(ABC):
         Unlike a file it can hold any labels, and the user's own kernel objects and matrices.
         """
         header, arrays = replace(self, classes=None).contents()
-        arrays = {name: _in_memory(array) for name, array in arrays.items()}
+        arrays = {name: in_memory(array) for name, array in arrays.items()}
         if self.classes is not None:
             arrays["classes"] = self.classes
-        specs = [_with_absolute_paths(spec) for spec in self.kernel_specs]
+        specs = [with_absolute_paths(spec) for spec in self.kernel_specs]
         return restore_model, (self.file_version({}), header, arrays, specs)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Only the pickles of releases 0.1 and 0.2 hold a model's attributes."""
         become_model(self, state, restore_model)
-
-
-def describe_classes(classes: np.ndarray | None) -> tuple[Header, dict[str, np.ndarray]]:
-    """The class labels in a file: an array, or a list in the header if they are Python objects."""
-    if classes is None or classes.dtype.kind in "biufSUmM":
-        return {"object_classes": None}, {} if classes is None else {"classes": classes}
-    labels = [label.item() if isinstance(label, np.generic) else label for label in classes]
-    for label in labels:
-        if not isinstance(label, str | int | float):
-            raise ValueError(
-                f"A file can hold labels that are text, numbers or booleans, not {label!r}. "
-                "Convert y, for example with y.astype(str), and fit again."
-            )
-    return {"object_classes": labels}, {}
-
-
-def classes_in(header: Header, arrays: Arrays) -> np.ndarray | None:
-    """The inverse of `describe_classes`."""
-    if (labels := header["object_classes"]) is not None:
-        return np.array(labels, object)
-    return np.array(arrays["classes"]) if "classes" in arrays else None
-
-
-def shared_fields_in(header: Header, arrays: Arrays) -> dict[str, Any]:
-    """The fields of `Model` itself, from a file's contents."""
-    objective, gap = np.array([header["objective"], header["gap"]], float).tolist()
-    return {
-        "classes": classes_in(header, arrays),
-        "weights": arrays["weights"],
-        "intercept": arrays["intercept"],
-        "auxiliary": {
-            k.removeprefix(_AUXILIARY): arrays[k] for k in arrays if k.startswith(_AUXILIARY)
-        },
-        "outcome": Outcome(objective, gap, header["solves"], header["reason"], arrays["history"]),
-    } | _extra_fields(header["extras"])
-
-
-def _extra_fields(extras: Header) -> dict[str, Any]:
-    foreign = dict(extras)
-    fields = {key: foreign.pop(key) for key in extras if key in _PLAIN_EXTRAS}
-    if "calibration" in foreign:
-        fields["calibration"] = Calibration.from_json(foreign.pop("calibration"))
-    return fields | ({"foreign_extras": foreign} if foreign else {})
-
-
-def _in_memory(array: np.ndarray | Streamed) -> np.ndarray:
-    if not isinstance(array, Streamed):
-        return np.asarray(array)
-    whole, filled = np.empty(array.shape, array.dtype), 0
-    for block in array.blocks:
-        whole[filled : filled + len(block)] = block
-        filled += len(block)
-    return whole
-
-
-def _with_absolute_paths(spec: Any) -> Any:
-    """The process that loads a pickle opens its matrices again, perhaps from another folder."""
-
-    def absolute(source: Any) -> Any:
-        is_relative = isinstance(source, str | os.PathLike) and not Path(source).is_absolute()
-        return Path(source).absolute() if is_relative else source
-
-    if not isinstance(spec, Precomputed):
-        return spec
-    listed = isinstance(spec.source, list | tuple)
-    return replace(spec, source=[*map(absolute, spec.source)] if listed else absolute(spec.source))

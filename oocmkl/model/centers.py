@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from oocmkl.kernels.combined import Sum
-from oocmkl.model.base import Arrays, Header
+from oocmkl.model.contents import Arrays, Header
 from oocmkl.model.description import divides
 from oocmkl.model.kernel_model import KernelModel
 from oocmkl.model.passes import Pass

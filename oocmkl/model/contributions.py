@@ -10,7 +10,7 @@ from oocmkl.data import Dataset
 from oocmkl.kernels.compute.batch import dense
 from oocmkl.model.base import Model
 from oocmkl.model.sensitivity import mixed_values, rows_at_once
-from oocmkl.model.views import column_names
+from oocmkl.model.views import are_kinds, column_names, kernel_groups
 from oocmkl.runtime.spans import spans
 
 if TYPE_CHECKING:
@@ -147,3 +147,22 @@ def _typical_rows(model: "KernelModel", most: int) -> list[int]:
         distances[picks] = np.inf
         picks.append(int(distances.argmin()))
     return sample[picks].tolist()
+
+
+def input_parts(
+    model: "KernelModel", data: Dataset, context: Context, by: str
+) -> dict[str, np.ndarray] | None:
+    """See `Model.input_parts`."""
+    schema, catalogue = model.schema, model.description.catalogue
+    if not (model.holds_training_kernels and len(model.support)):
+        return None
+    if by == "column":
+        return parts_by_column(model, data, context)
+    if any(kernel_groups(schema, catalogue)):
+        shared = are_kinds(schema, catalogue)
+        if not (schema.views and shared.any() and model.is_additive):
+            return None
+        return parts_by_view(model, data, context, shared)
+    if len(schema.views) > 1:
+        return parts_by_view(model, data, context, np.ones(len(model.kernel_views()[0]), bool))
+    return parts_by_column(model, data, context)

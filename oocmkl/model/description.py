@@ -20,7 +20,8 @@ from oocmkl.kernels.compute.evaluation_plan import Traits
 from oocmkl.kernels.external import FromMatrix
 from oocmkl.kernels.specs import BUILT_IN, Precomputed, is_external, label
 from oocmkl.kernels.validation import as_list
-from oocmkl.model.base import Arrays, Header, KernelsNeededError, describe_classes
+from oocmkl.model.base import KernelsNeededError
+from oocmkl.model.contents import Arrays, Header, describe_classes
 from oocmkl.model.scaling import Scaler
 from oocmkl.storage.archive import Streamed
 from oocmkl.storage.arrays.matrices import open_matrix

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from oocmkl.model.base import Arrays, Header, Model, shared_fields_in
+from oocmkl.model.base import Model
 from oocmkl.model.binned.model import BinnedModel
 from oocmkl.model.centers import CenterModel
+from oocmkl.model.contents import Arrays, Header, shared_fields_in
 from oocmkl.model.kernel_model import KernelModel
 from oocmkl.model.pairs import PairModel
 from oocmkl.storage.archive import DamagedFile, read_archive, write_archive

@@ -7,26 +7,25 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from oocmkl.context import Context, open_context
+from oocmkl.context import Context
 from oocmkl.data import Dataset, Schema
 from oocmkl.kernels.combined import Product, Sum
 from oocmkl.kernels.compute.evaluation_plan import Traits
 from oocmkl.kernels.external import FromMatrix
 from oocmkl.kernels.metrics import CHI_SQUARED, DOT
 from oocmkl.model import description as descriptions
-from oocmkl.model.base import FIXED_MEMORY, Arrays, Header, Model
-from oocmkl.model.contributions import parts_by_column, parts_by_view, shapley_values
+from oocmkl.model.base import FIXED_MEMORY, Model
+from oocmkl.model.contents import Arrays, Header
+from oocmkl.model.contributions import input_parts, shapley_values
 from oocmkl.model.description import Description, negative_bin, row_numbers
 from oocmkl.model.learned_kernel import learned_kernel
 from oocmkl.model.passes import Pass, Passes
 from oocmkl.model.scaling import first_where, refuse_non_finite
 from oocmkl.model.seen_rows import SeenRows, row_digests
-from oocmkl.model.sensitivity import sensitivities
+from oocmkl.model.sensitivity import column_importances, shares_of_views
 from oocmkl.model.views import (
     View,
-    are_kinds,
     columns_by_name,
-    kernel_groups,
     kernel_views,
     views_of,
 )
@@ -96,44 +95,20 @@ class KernelModel(Model):
         return [replace(part, columns=columns) for part, columns in pairs]
 
     def view_shares(self) -> tuple[list[str], np.ndarray | None]:
-        schema, catalogue, names = self.schema, self.description.catalogue, self.kernel_views()[0]
-        if not (schema.views and (kinds := are_kinds(schema, catalogue)).any()):
-            return names, None
-        kept = [name for name, is_kind in zip(names, kinds, strict=True) if not is_kind]
-        reported = list(dict.fromkeys([*schema.views, *kept]))
-        shares = 1.0 * (np.array(names)[:, None] == np.array(reported))
-        columns, input_of = columns_by_name(catalogue), schema.input_of()
-        for k in np.flatnonzero(kinds):
-            read = [np.intersect1d(view, columns[k]) for view in schema.views.values()]
-            worth = np.array([self._importances[np.unique(input_of[c])].sum() for c in read])
-            worth = worth if worth.any() else np.array([len(c) for c in read])
-            shares[k, : len(read)] = worth / worth.sum()
-        return reported, shares
+        return shares_of_views(self)
 
     def input_parts(self, data: Dataset, context: Context, by: str) -> dict[str, np.ndarray] | None:
-        schema, catalogue = self.schema, self.description.catalogue
-        if not (self._holds_training_kernels and len(self.support)):
-            return None
-        if by == "column":
-            return parts_by_column(self, data, context)
-        if any(kernel_groups(schema, catalogue)):
-            shared = are_kinds(schema, catalogue)
-            if not (schema.views and shared.any() and self.is_additive):
-                return None
-            return parts_by_view(self, data, context, shared)
-        if len(schema.views) > 1:
-            return parts_by_view(self, data, context, np.ones(len(self.kernel_views()[0]), bool))
-        return parts_by_column(self, data, context)
+        return input_parts(self, data, context, by)
 
     @property
-    def _holds_training_kernels(self) -> bool:
+    def holds_training_kernels(self) -> bool:
         """A stack is not kept after training, and a matrix given to `load` may be of new rows."""
         sources = self.description.catalogue.bank.externals.values()
         shapes = [source.matrix.shape for source in sources if isinstance(source, FromMatrix)]
         return self.stack_width is None and all(rows == columns for rows, columns in shapes)
 
     def seen_rows(self) -> SeenRows | None:
-        if not (self._holds_training_kernels and len(self.support)):
+        if not (self.holds_training_kernels and len(self.support)):
             return None
         blocks = small_batches(self.vectors, TRAIT_BYTES)
         digests = np.concatenate([row_digests(block) for _, block in blocks])
@@ -221,13 +196,8 @@ class KernelModel(Model):
         # Each batch reads all support vectors, which few long rows would not repay.
         row_bytes = 0 if source.sparse else 8 * source.shape[1]
         share = max(share, min(LEAST_BATCH_ROWS * row_bytes, context.memory // 4))
-        never_missing = self._views_never_missing()
         for start, batch in batches(source, share):
             refuse_non_finite(batch, start)
-            if len(never_missing) and batch[:, never_missing].sum():
-                data.about_encoding.report(_VIEW_NEVER_MISSING)
-                data.report_encoding()
-                never_missing = never_missing[:0]
             if len(bins):
                 self._refuse_negative(batch, bins)
             for span in spans(batch.shape[0], max(1, share // max(as_dense, margin_bytes))):
@@ -237,10 +207,12 @@ class KernelModel(Model):
                     raise ValueError(f"Row {row} of X is so large that the kernel overflows.")
                 yield values.T
 
-    def _views_never_missing(self) -> np.ndarray:
-        """The flags of the optional views that every training row had."""
-        columns = np.array(self.description.scaler.zero_codes, np.int64)
-        return columns[columns >= self.description.schema.n_features]
+    def advice_on(self, data: Dataset, context: Context) -> str | None:
+        codes = np.array(self.description.scaler.zero_codes, np.int64)
+        if not len(flags := codes[codes >= self.schema.n_features]):
+            return None  # Each view that rows may lack was lacked in training.
+        blocks = batches(data.source, min(MOST_BATCH_BYTES, context.memory // 16))
+        return _VIEW_NEVER_MISSING if any(block[:, flags].sum() for _, block in blocks) else None
 
     def _refuse_negative(self, batch: Any, columns: np.ndarray) -> None:
         if entry := first_where(batch[:, columns], lambda values: values < 0):
@@ -308,20 +280,7 @@ class KernelModel(Model):
 
     @cached_property
     def _importances(self) -> np.ndarray:
-        """Where each kernel reads one input column, its weight says how much that counts."""
-        schema, bank = self.description.schema, self.description.catalogue.bank
-        input_of, firsts = schema.input_of(), bank.features[bank.start]
-        by_column = all(
-            (input_of[bank.columns(family)] == input_of[firsts[family]]).all()
-            for family in np.flatnonzero(bank.stop - bank.start > 1).tolist()
-        )
-        if not by_column and self._holds_training_kernels and len(self.support) > 1:
-            with open_context(None, 1) as context:
-                return sensitivities(self, context)
-        per_family = bank.sum_over_kernels(self.weights.mean(axis=0))
-        importances = np.zeros(schema.n_inputs)
-        np.maximum.at(importances, input_of, bank.spread_over_features(per_family, len(input_of)))
-        return importances
+        return column_importances(self)
 
     @property
     def is_additive(self) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from oocmkl.context import Context
 from oocmkl.data import Dataset
-from oocmkl.model.base import Arrays, Header
+from oocmkl.model.contents import Arrays, Header
 from oocmkl.model.description import divides
 from oocmkl.model.passes import Pass
 from oocmkl.model.segmented import SegmentedModel

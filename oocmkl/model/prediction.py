@@ -144,6 +144,8 @@ def decision_batches(
 ) -> Iterator[tuple[np.ndarray, Any, Any]]:
     """Open X, and yield its `OpenRows.batches`."""
     with open_rows(model, X, memory, n_jobs, owner, labelled) as rows:
+        if advice := rows.model.advice_on(rows.data, rows.context):
+            rows.data.about_encoding.report(advice)
         yield from rows.batches()
 
 

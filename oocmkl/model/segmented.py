@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from oocmkl.model.base import Arrays, Header
+from oocmkl.model.contents import Arrays, Header
 from oocmkl.model.kernel_model import KernelModel
 
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from oocmkl.context import Context
+from oocmkl.context import Context, open_context
 from oocmkl.kernels.metrics import is_distance
-from oocmkl.model.views import with_columns
+from oocmkl.model.views import are_kinds, columns_by_name, with_columns
 
 if TYPE_CHECKING:
     from oocmkl.model.kernel_model import KernelModel
@@ -88,3 +88,38 @@ def _linear_part(model: "KernelModel", differences: Any) -> tuple[np.ndarray, np
         for values in (strength, strength**2 * directions * squares)
     ]
     return by_input[0] > 0, by_input[1]
+
+
+def shares_of_views(model: "KernelModel") -> tuple[list[str], np.ndarray | None]:
+    """See `Model.view_shares`. A kernel on several views goes to them by their importance."""
+    schema, catalogue, names = model.schema, model.description.catalogue, model.kernel_views()[0]
+    if not (schema.views and (kinds := are_kinds(schema, catalogue)).any()):
+        return names, None
+    kept = [name for name, is_kind in zip(names, kinds, strict=True) if not is_kind]
+    reported = list(dict.fromkeys([*schema.views, *kept]))
+    shares = 1.0 * (np.array(names)[:, None] == np.array(reported))
+    columns, input_of = columns_by_name(catalogue), schema.input_of()
+    importances = model.importances()
+    for k in np.flatnonzero(kinds):
+        read = [np.intersect1d(view, columns[k]) for view in schema.views.values()]
+        worth = np.array([importances[np.unique(input_of[c])].sum() for c in read])
+        worth = worth if worth.any() else np.array([len(c) for c in read])
+        shares[k, : len(read)] = worth / worth.sum()
+    return reported, shares
+
+
+def column_importances(model: "KernelModel") -> np.ndarray:
+    """Where each kernel reads one input column, its weight says how much that counts."""
+    schema, bank = model.description.schema, model.description.catalogue.bank
+    input_of, firsts = schema.input_of(), bank.features[bank.start]
+    by_column = all(
+        (input_of[bank.columns(family)] == input_of[firsts[family]]).all()
+        for family in np.flatnonzero(bank.stop - bank.start > 1).tolist()
+    )
+    if not by_column and model.holds_training_kernels and len(model.support) > 1:
+        with open_context(None, 1) as context:
+            return sensitivities(model, context)
+    per_family = bank.sum_over_kernels(model.weights.mean(axis=0))
+    importances = np.zeros(schema.n_inputs)
+    np.maximum.at(importances, input_of, bank.spread_over_features(per_family, len(input_of)))
+    return importances

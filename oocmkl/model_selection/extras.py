@@ -7,8 +7,9 @@ from typing import Any
 from uuid import uuid4
 
 from oocmkl.context import holding
-from oocmkl.model.base import ENDINGS, Model, SearchRecord
+from oocmkl.model.base import Model
 from oocmkl.model.calibration import Calibration
+from oocmkl.model.outcome import ENDINGS, SearchRecord
 from oocmkl.storage.archive import DamagedFile, read_archive, write_archive
 from oocmkl.storage.checkpoint import load_checkpoint, store_folder
 

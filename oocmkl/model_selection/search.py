@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from oocmkl.context import log
-from oocmkl.model.base import SearchRecord
+from oocmkl.model.outcome import SearchRecord
 from oocmkl.model_selection import paths
 from oocmkl.model_selection.folds import ENOUGH_ROWS, INNER_FOLDS, Split
 from oocmkl.model_selection.samples import Labelled

@@ -17,7 +17,6 @@ from oocmkl.auto.method import Effort, choose, chooses_method
 from oocmkl.context import Context, cancellation, holding, open_context
 from oocmkl.data import Dataset
 from oocmkl.model.base import Model
-from oocmkl.model.kernel_model import KernelModel
 from oocmkl.model.prediction import open_rows
 from oocmkl.model_selection.folds import ENOUGH_ROWS, Fold, Split, inner_folds
 from oocmkl.model_selection.row_arrays import RowArrays
@@ -191,7 +190,6 @@ class Study:
         assert held.rows is not None
         inputs, subset = self.survey.inputs, partial(Subset, index=held.rows)
         X = next(X for X in (held.X, inputs.stack, inputs.data) if X is not None)
-        model = _without_advice(model) if held.X is None else model
         with open_rows(model, _as_read_by(model, X), self.memory // 2, self.threads) as rows:
             batches = replace(rows, data=rows.data.with_rows(subset)).batches()
             return self.data.arrays.joined((batch[0] for batch in batches), len(held.rows))
@@ -256,14 +254,6 @@ def _map_in_threads(work: Callable[[int], Result], count: int, n_threads: int) -
         finally:
             ended.set()
             pool.shutdown(cancel_futures=True)
-
-
-def _without_advice(model: Model) -> Model:
-    """A fold may hold out every row that lacks a view, which says nothing of the final model."""
-    if not (isinstance(model, KernelModel) and model.description.scaler.zero_codes):
-        return model
-    scaler = replace(model.description.scaler, zero_codes=())
-    return replace(model, description=replace(model.description, scaler=scaler))
 
 
 def _as_read_by(model: Model, X: object) -> object:

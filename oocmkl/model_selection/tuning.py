@@ -7,7 +7,8 @@ from typing import Any
 
 from oocmkl.auto.method import Effort, choose, chooses_method
 from oocmkl.context import Stop, open_context
-from oocmkl.model.base import Model, SearchRecord
+from oocmkl.model.base import Model
+from oocmkl.model.outcome import SearchRecord
 from oocmkl.model_selection import paths
 from oocmkl.model_selection.calibration import calibrate, calibrate_path
 from oocmkl.model_selection.extras import keeping_extras

@@ -10,7 +10,8 @@ from oocmkl.context import Context
 from oocmkl.data.cells import Kind
 from oocmkl.model import unusual_rows as names
 from oocmkl.model.absent_views import lacked_views
-from oocmkl.model.base import Arrays, Model
+from oocmkl.model.base import Model
+from oocmkl.model.contents import Arrays
 from oocmkl.model.kernel_model import KernelModel
 from oocmkl.runtime.spans import spans
 from oocmkl.storage.archive import read_archive, write_archive
@@ -19,6 +20,7 @@ from oocmkl.training.exact.threshold import with_held_out_threshold
 from oocmkl.training.job.trainer import Trainer
 from oocmkl.training.kernel_trainer import KernelTrainer
 from oocmkl.training.prepare.shards import OneShard
+from oocmkl.training.prepare.wild_targets import winsorized
 
 KIND, VERSION, FOLDER, FILE = "auxiliary arrays", 1, "auxiliary", "arrays"
 
@@ -30,10 +32,6 @@ MOST_BLOCKS, BLOCK_BYTES = 64, 1 << 20
 
 # A model has learned to do without a view that this share of its training rows lack.
 OFTEN_ABSENT = 0.2
-
-# Targets are clipped this many times their middle 90% beyond it, as squared errors follow wild
-# ones.
-TARGET_REACH = 2.0
 
 
 def auxiliary_arrays(trainer: Trainer) -> Arrays:
@@ -130,10 +128,7 @@ def _sample_of_views(trainer: KernelTrainer) -> dict[str, np.ndarray]:
     if len(X) < FEWEST_ROWS or (rarely := lacked.mean(axis=0) < OFTEN_ABSENT).sum() == 0:
         return {}
     if labels.classes is None:
-        y = y.reshape(len(y), -1)
-        low, high = np.quantile(y, [0.05, 0.95], axis=0)
-        reach = np.where(high > low, TARGET_REACH * (high - low), np.inf)
-        y = np.clip(y, low - reach, high + reach)
+        y = winsorized(y.reshape(len(y), -1))
     return _totals(trainer) | {
         names.ROWS: np.asarray(X, float),
         names.LABELS: y,

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from oocmkl.context import Context, log, open_context
-from oocmkl.model.base import ENDINGS, Model
+from oocmkl.model.base import Model
+from oocmkl.model.outcome import ENDINGS
 from oocmkl.runtime.compiled import announcing_compilation
 from oocmkl.storage.checkpoint import load_checkpoint
 from oocmkl.storage.scratch import remove_abandoned_folders

@@ -110,7 +110,9 @@ class Plan:
         lines = {
             "problem": f"{self.rows:,} rows, {self.features:,} features, {self.kernels:,} kernels, "
             f"{self.tasks:,} task(s), in {self.dtype}",
-            "kernels": "stored in Zarr" if self.store else "recomputed, or read in place",
+            "kernels": "stored in Zarr, if that pays"
+            if self.store
+            else "recomputed, or read in place",
             "rows": "read in order, once a pass" if self.on_centers else held,
             "RAM": f"up to {format_size(self.memory)} of {format_size(self.memory_budget)}",
             "shares": ", ".join(f"{name} {format_size(n)}" for name, n in self.shares.items()),

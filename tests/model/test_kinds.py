@@ -10,8 +10,9 @@ from numpy.testing import assert_allclose
 from oocmkl.data.schema import InputColumns, Schema
 from oocmkl.kernels import Linear
 from oocmkl.model import file
-from oocmkl.model.base import FIXED_MEMORY, Model, Outcome
+from oocmkl.model.base import FIXED_MEMORY, Model
 from oocmkl.model.calibration import Calibration
+from oocmkl.model.outcome import Outcome
 from oocmkl.model.prediction import open_rows
 from oocmkl.storage.archive import DamagedFile
 

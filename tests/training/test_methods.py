@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from oocmkl import load
 from oocmkl.kernels import RBF, Linear
-from oocmkl.model.base import classes_in
+from oocmkl.model.contents import classes_in
 from oocmkl.model.description import description_in
 from oocmkl.model.kernel_model import KernelModel
 from oocmkl.runtime.budget import parse_size

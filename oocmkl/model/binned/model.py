@@ -16,9 +16,10 @@ from oocmkl.data.schema import Schema
 from oocmkl.kernels.binned.index import BUCKET_BYTES, CAPACITY, BinIndex
 from oocmkl.kernels.binned.keys import Cut, Cuts, as_array, by_feature
 from oocmkl.kernels.compute.batch import dense
-from oocmkl.model.base import FIXED_MEMORY, Arrays, Header, Model
+from oocmkl.model.base import FIXED_MEMORY, Model
 from oocmkl.model.binned.coding import KNOTS, Coding, Feature
 from oocmkl.model.binned.specs import spec_of
+from oocmkl.model.contents import Arrays, Header
 from oocmkl.model.learned_kernel import empty_matrix
 from oocmkl.model.seen_rows import SeenRows
 from oocmkl.model.views import View, column_names

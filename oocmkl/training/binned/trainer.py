@@ -14,7 +14,7 @@ from oocmkl.kernels.binned.index import BinIndex
 from oocmkl.kernels.binned.keys import Cuts
 from oocmkl.kernels.specs import Binned
 from oocmkl.kernels.validation import as_list
-from oocmkl.model.base import Model, classes_in, describe_classes
+from oocmkl.model.base import Model
 from oocmkl.model.binned.coding import Coding
 from oocmkl.model.binned.model import (
     SEEN_ARRAYS,
@@ -26,6 +26,7 @@ from oocmkl.model.binned.model import (
     index_in,
 )
 from oocmkl.model.binned.specs import resolved
+from oocmkl.model.contents import classes_in, describe_classes
 from oocmkl.storage.archive import Archive
 from oocmkl.training.binned import pilot, plan
 from oocmkl.training.binned.estimate import FEATURE_BYTES, estimate_of

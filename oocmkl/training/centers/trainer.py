@@ -11,7 +11,8 @@ from oocmkl.kernels import normalization
 from oocmkl.kernels.centers.base_kernel import BaseKernel
 from oocmkl.kernels.centers.matrix import CenterMatrix
 from oocmkl.kernels.matrix import KernelMatrix
-from oocmkl.model.base import Model, classes_in
+from oocmkl.model.base import Model
+from oocmkl.model.contents import classes_in
 from oocmkl.model.description import Description, description_in
 from oocmkl.model.kernel_model import KernelModel
 from oocmkl.solvers.primal.state import PrimalState

@@ -7,7 +7,7 @@ import numpy as np
 from oocmkl.kernels import normalization
 from oocmkl.kernels.combined import Sum
 from oocmkl.kernels.matrix import KernelMatrix
-from oocmkl.model.base import Arrays
+from oocmkl.model.contents import Arrays
 from oocmkl.training.exact.one_class import follows_density
 from oocmkl.training.exact.rows import ExactProblem
 from oocmkl.training.exact.trainer import ExactTrainer

@@ -13,7 +13,8 @@ from oocmkl.kernels import normalization
 from oocmkl.kernels.combined import Sum
 from oocmkl.kernels.matrix import Workspace
 from oocmkl.migrations.jobs import classes_kept, scales_penalty
-from oocmkl.model.base import Model, classes_in
+from oocmkl.model.base import Model
+from oocmkl.model.contents import classes_in
 from oocmkl.model.description import Description, description_in, format_version
 from oocmkl.model.kernel_model import KernelModel
 from oocmkl.runtime.cluster import active_client

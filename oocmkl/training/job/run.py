@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from oocmkl.model.base import Outcome
+from oocmkl.model.outcome import Outcome
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from oocmkl.data import Schema
+from oocmkl.data.cells import Kind
 from oocmkl.kernels import RBF, metrics
 from oocmkl.kernels.catalogue import Catalogue
 from oocmkl.kernels.external import FromMatrix
@@ -21,17 +22,31 @@ MOST_DEFAULT_FACTORS = 100_000
 # Gammas on a date's standardized value: for a tenth of its span or so, and for a few thousandths.
 TIME_GAMMAS = [16.0, 4096.0]
 
+# The calendar's scale in those kernels. It is part of the identity of stored jobs.
+CALENDAR_SCALE = 1e-6
+
+# No scale is smaller, as a share of its kernel's largest. It is far too little to matter.
+LEAST_SCALE = 1e-9
+
+
+def kernel_on_value(
+    schema: Schema, j: int, gamma: Any, name: str, least: float = LEAST_SCALE, features: Any = None
+) -> RBF:
+    """An RBF on input column j, without the calendar or the flag for missing cells that follow it.
+
+    Those get the scale `least`. `features` is another way to name the column.
+    """
+    others = int(np.count_nonzero(schema.input_of() == j)) - 1
+    has_parts = others and schema.input_kinds[j] is not Kind.TEXT
+    scales = [1.0] + [least] * others if has_parts else None
+    return RBF(gamma, features=j if features is None else features, scales=scales, name=name)
+
 
 def _kernels_of_time(schema: Schema) -> list[Any]:
     """With calendar features, a date's own value gets narrow kernels, for passing events."""
     (layout,) = schema.layouts
     return [
-        RBF(
-            TIME_GAMMAS,
-            features=j,
-            scales=[1.0] + [1e-6] * (len(layout.expansions[j]) - 1),
-            name=layout.name(j),
-        )
+        kernel_on_value(schema, j, TIME_GAMMAS, layout.name(j), CALENDAR_SCALE)
         for j in layout.calendar or ()
     ]
 

@@ -8,6 +8,7 @@ if it tells of the labels alone, or adds to what the others tell (docs/mathemati
 import numpy as np
 
 from oocmkl.context import log
+from oocmkl.kernels.amplitudes import Block, Fit, Process
 from oocmkl.kernels.bank import Bank
 from oocmkl.kernels.combined import Sum
 from oocmkl.kernels.compute.terms import Terms
@@ -15,7 +16,6 @@ from oocmkl.kernels.matrix import KernelMatrix
 from oocmkl.kernels.metrics import EXTERNAL
 from oocmkl.kernels.normalization import CalibrationRows
 from oocmkl.runtime.spans import spans
-from oocmkl.training.prepare.amplitudes import Block, Fit, Process
 from oocmkl.training.prepare.evidence_rows import (
     balanced_order,
     outputs_of,

@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from oocmkl.training.prepare.wild_targets import winsorized
+
 # More outputs are projected on this many.
 MOST_OUTPUTS = 32
-# Targets are clipped at this many median absolute deviations.
-WILD = 5.0
+# A test of evidence gains from cutting tails early: at five median absolute deviations.
+BULK = 0.5
 # A row is left out if its weight is below this share of a heavy row's in its class.
 LIGHT = 0.05
 # Rows repeat their group if this share of them have its label, and there are so many groups.
@@ -45,11 +47,11 @@ def outputs_of(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
         many = count > MOST_OUTPUTS
         codes = random.normal(size=(count, MOST_OUTPUTS)) if many else np.eye(count)
         return standardized(codes[labels][:, int(count == 2) :])
-    targets = labels.reshape(len(labels), -1).astype(float)
+    targets = winsorized(labels.reshape(len(labels), -1), BULK)
     for y in targets.T:
         y -= np.median(y)
         if y.any():
-            y[:] = np.clip(y / np.median(np.abs(y[y != 0])), -WILD, WILD)
+            y /= np.abs(y).max()  # Its squares then stay finite.
             y /= y.std()
     if targets.shape[1] > MOST_OUTPUTS:
         targets = targets @ random.normal(size=(targets.shape[1], MOST_OUTPUTS))

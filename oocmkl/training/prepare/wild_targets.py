@@ -1,4 +1,9 @@
-"""Targets far beyond all the rest, such as 99,999 for "unknown", found in one mergeable pass."""
+"""Targets far from the rest.
+
+`Extremes` finds errors, such as 99,999 for "unknown", in one mergeable pass, and training clips
+them. `winsorized` also cuts a true heavy tail, for the Gaussian processes that are fitted to
+samples: their squared errors would follow a few rows.
+"""
 
 from dataclasses import dataclass
 
@@ -13,6 +18,23 @@ WILD_SHARE, WILD_ROWS = 0.01, 2
 KEPT = 16
 # For each wild row, the rest must have this many that are not at their commonest value.
 WITNESSES = 10
+
+# Winsorizing cuts at this multiple of a typical distance from the median.
+REACH = 5.0
+
+
+def winsorized(targets: np.ndarray, bulk: float = 0.9) -> np.ndarray:
+    """Each column clipped at REACH times the distance from its median that holds the share `bulk`.
+
+    Targets at the median do not count, so a column that is nearly always 0 keeps its other values.
+    """
+    columns = targets.reshape(len(targets), -1).astype(float)
+    for y in columns.T:
+        median = np.median(y)
+        if len(distances := np.abs(y[y != median] - median)):
+            reach = REACH * np.quantile(distances, bulk)
+            np.clip(y, median - reach, median + reach, out=y)
+    return columns.reshape(targets.shape)
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ POWER_STEPS = 5
 class Block(NamedTuple):
     """Rows that count as independent of those in other blocks."""
 
-    kernels: np.ndarray  # (kernels, rows, rows), centred, float32
+    kernels: np.ndarray  # (kernels, rows, rows), float32
     outputs: np.ndarray  # (rows, outputs), whose variances sum to 1
 
 
