@@ -1,1 +1,1 @@
-"""Benchmarks. From the project's root, run one as `python -m tools.NAME --help`."""
+"""The benchmarks behind the manual's figures. In the project's root, run `python -m tools`."""

@@ -1,12 +1,9 @@
-"""Write a generated table of clicks as Parquet: three text columns, three numbers and a label.
+"""A generated table of clicks: three text columns, three numbers and a label.
 
 The users have a million values. The label is noisy, and depends on each category and on pairs of
 columns. A row takes 93 bytes as an Arrow table, strings included.
 """
 
-import argparse
-import json
-import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -73,17 +70,3 @@ def write(path: Path, n_rows: int) -> None:
         for some in spans(len(groups), GROUPS_AT_ONCE):
             for table in pool.map(group, groups[some]):
                 writer.write_table(table)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", type=Path)
-    parser.add_argument("--rows", type=int, default=10**8)
-    args, began = parser.parse_args(), time.monotonic()
-    write(args.file, args.rows)
-    sizes = {"table_bytes": table_bytes(args.rows), "file_bytes": args.file.stat().st_size}
-    print(json.dumps({"rows": args.rows, "seconds": time.monotonic() - began} | sizes))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,14 +1,10 @@
 """Train and predict on a file several times the memory that the system lets the process use.
 
-  rows   generated rows of many features
-  stack  precomputed kernels, of shape (rows, rows, kernels)
-
 The cap covers the whole process, imports included, and oocmkl is given no budget: it finds the cap.
 The gap is recomputed in NumPy. Linux only; the files go to TMPDIR, which must be on a disk.
 """
 
 import tempfile
-from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import replace
 from math import isqrt
@@ -19,15 +15,15 @@ import numpy as np
 import psutil
 from numpy.lib.format import open_memmap
 
-from oocmkl.runtime.budget import parse_size
 from tools.cap import Cap, drop_pages, memory_cap
 from tools.gap import BLOCK, Solution, duality_gap, kernel_blocks
 from tools.isolation import MIB, Meter, isolated
 from tools.problems import Group, Problem
-from tools.report import Row, parser_for, run_parts
+from tools.report import Options, Row
 
 KERNELS = Group((0.125, 0.25, 0.5, 1.0))
-BATCH_ROWS = 16_384
+BATCH_ROWS, FEATURES = 16_384, 1024
+CAP, FILE_BYTES = 512 * MIB, 2048 * MIB
 
 
 def ball_in_shell(n_rows: int) -> Problem:
@@ -63,11 +59,11 @@ def train_capped(
     return row, Solution.of(model, y)
 
 
-def report(problem: Problem, path: Path, args: Namespace, **settings: Any) -> Row:
+def report(problem: Problem, path: Path, **settings: Any) -> Row:
     drop_pages(path)
-    with memory_cap(args.cap) as cap:
+    with memory_cap(CAP) as cap:
         arguments = cap, path, problem.y, ball_in_shell(100), settings
-        outcome = isolated(train_capped, *arguments, limit=args.limit, preloaded=False)
+        outcome = isolated(train_capped, *arguments, preloaded=False)
     row: Row = problem.size | {"file_MiB": path.stat().st_size / MIB, "cap_MiB": cap.size / MIB}
     row |= {"enforced_by": cap.kind} | outcome.figures
     if outcome.value is not None:
@@ -78,25 +74,25 @@ def report(problem: Problem, path: Path, args: Namespace, **settings: Any) -> Ro
     return row
 
 
-def wide_rows(args: Namespace) -> Iterator[Row]:
+def wide_rows() -> Row:
     """The points, turned into a space of many features, with a little noise in each."""
-    problem = ball_in_shell(-(-int(args.times * args.cap) // (4 * args.features)))
+    problem = ball_in_shell(-(-FILE_BYTES // (4 * FEATURES)))
     random, n_rows = np.random.default_rng(1), len(problem.y)
-    rotation = np.linalg.qr(random.standard_normal((args.features, 3)))[0].T
+    rotation = np.linalg.qr(random.standard_normal((FEATURES, 3)))[0].T
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "rows.npy")
-        X = open_memmap(path, "w+", np.float32, (n_rows, args.features))
+        X = open_memmap(path, "w+", np.float32, (n_rows, FEATURES))
         for start in range(0, n_rows, BATCH_ROWS):
             batch = problem.X[start : start + BATCH_ROWS] @ rotation
-            batch += random.uniform(-0.1, 0.1, batch.shape) / np.sqrt(args.features)
+            batch += random.uniform(-0.1, 0.1, batch.shape) / np.sqrt(FEATURES)
             X[start : start + BATCH_ROWS] = batch
         del X  # Mapped pages cannot be dropped.
-        yield report(problem, path, args)
+        return report(problem, path)
 
 
-def kernel_stack(args: Namespace) -> Iterator[Row]:
+def kernel_stack() -> Row:
     n_kernels = len(KERNELS.gammas)
-    n_rows = isqrt(int(args.times * args.cap) // (4 * n_kernels)) + 1
+    n_rows = isqrt(FILE_BYTES // (4 * n_kernels)) + 1
     problem = ball_in_shell(n_rows)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "stack.npy")
@@ -105,21 +101,11 @@ def kernel_stack(args: Namespace) -> Iterator[Row]:
             blocks = kernel_blocks(KERNELS, problem.X[start : start + BLOCK], problem.X)
             stack[start : start + BLOCK] = np.stack(list(blocks), axis=-1)
         del stack
-        yield report(problem, path, args, kernels="precomputed")
+        return report(problem, path, kernels="precomputed")
 
 
-PARTS = {"rows": wide_rows, "stack": kernel_stack}
-
-
-def main() -> None:
-    parser = parser_for(__doc__, PARTS)
-    add = parser.add_argument
-    add("--cap", type=parse_size, default="512MiB", help="default: %(default)s")
-    add("--times", type=float, default=4, help="the file's size over the cap")
-    add("--features", type=int, default=1024)
-    add("--limit", type=float, default=600, help="stop a fit after this many seconds")
-    run_parts(parser.parse_args(), PARTS)
-
-
-if __name__ == "__main__":
-    main()
+def both_files(options: Options) -> Iterator[Row]:
+    """The exact solver on wide rows and on precomputed kernels, four times a cap on memory."""
+    cases = {"rows": wide_rows, "stack": kernel_stack}
+    for name in options.chosen(cases):
+        yield {"file": name} | cases[name]()

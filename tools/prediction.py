@@ -1,13 +1,6 @@
-"""The time of a prediction.
-
-one-row  each kind of model, trained on 3,000 rows of 20 columns, beside LightGBM's estimator with
-         its defaults. The two are called in turn, and the medians are compared
-pairs    1,000 rows by a model of many classes in pairs, with 20 rows in each class. The time does
-         not depend on the coefficients' values, so they are drawn at random and not trained
-"""
+"""The time of a prediction."""
 
 import time
-from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -18,7 +11,7 @@ import pandas as pd
 from oocmkl import MKLClassifier, MKLOneClass, MKLRegressor
 from oocmkl.kernels import RBF
 from oocmkl.storage.rows.store import MemoryRows
-from tools.report import Row, parser_for, run_parts
+from tools.report import Options, Row
 
 ROWS, COLUMNS, CALLS = 3000, 20, 200
 ROWS_IN_A_CLASS = 20
@@ -48,7 +41,11 @@ def _median_seconds(calls: list[tuple[Any, Any]]) -> np.ndarray:
     return np.median(seconds, axis=0)
 
 
-def one_row(args: Namespace) -> Iterator[Row]:
+def one_row(options: Options) -> Iterator[Row]:
+    """One row by each kind of model, beside LightGBM's estimator with its defaults.
+
+    The two are called in turn, and their medians are compared.
+    """
     from lightgbm import LGBMClassifier, LGBMRegressor
 
     tables, target = _tables()
@@ -91,7 +88,11 @@ def _model_of_pairs(n_classes: int, gammas: list[float]) -> Any:
     return estimator
 
 
-def pairs(args: Namespace) -> Iterator[Row]:
+def pairs(options: Options) -> Iterator[Row]:
+    """1,000 rows by models of 100 and 300 classes in pairs.
+
+    The time does not depend on the coefficients' values, so they are drawn and not trained.
+    """
     X = np.random.default_rng(1).normal(size=(1000, COLUMNS))
     for gammas in [0.05], [0.01, 0.05, 0.2]:
         for n_classes in 100, 300:
@@ -102,14 +103,3 @@ def pairs(args: Namespace) -> Iterator[Row]:
                 seconds.append(time.perf_counter() - start)
             row = {"kernels": len(gammas), "classes": n_classes}
             yield row | {"coefficients": model.dual_coef_.size, "seconds": min(seconds)}
-
-
-PARTS = {"one-row": one_row, "pairs": pairs}
-
-
-def main() -> None:
-    run_parts(parser_for(__doc__, PARTS).parse_args(), PARTS)
-
-
-if __name__ == "__main__":
-    main()

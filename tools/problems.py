@@ -1,14 +1,14 @@
 """Named training problems: rows, base kernels and the objective's parameters."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tools.datasets import SMALL_SETS, Labelled, read, sample, z_scores, zero_to_one
+from tools.datasets import Labelled, read, sample, z_scores, zero_to_one
 
 # More held-out rows sharpen an accuracy, and lengthen the slowest peer's prediction.
 MOST_TEST_ROWS = 5000
@@ -34,10 +34,6 @@ class Group(NamedTuple):
         return np.asarray(X if self.columns is None else X[:, self.columns], float)
 
 
-# The settings of the paper's problem, in which no label chooses or scales a kernel.
-PLAIN: dict[str, Any] = {"scale": "standard", "normalize": "variance"}
-
-
 @dataclass(frozen=True)
 class Problem:
     X: np.ndarray
@@ -50,6 +46,7 @@ class Problem:
     combine: str = "sum"
     normalize: str | None = None
     test: Labelled | None = None
+    centers: dict[str, Any] = field(default_factory=dict)  # `n_centers` and `loss`, if any
 
     @property
     def n_kernels(self) -> int:
@@ -77,8 +74,12 @@ class Problem:
         for gammas, degrees, columns in self.groups:
             kernels.append(RBF(list(gammas), features=columns))
             kernels.extend(Polynomial(degree, features=columns) for degree in degrees)
-        own = {key: getattr(self, key) for key in ("C", "p", "tol", "lam", "combine", "normalize")}
-        return (kind or MKLClassifier)(kernels, scale=None).set_params(**own | settings)
+        fixed = {
+            key: getattr(self, key) for key in ("C", "p", "tol", "lam", "combine", "normalize")
+        }
+        return (kind or MKLClassifier)(kernels, scale=None).set_params(
+            **fixed | self.centers | settings
+        )
 
 
 def _split(problem: Problem) -> Problem:
@@ -93,11 +94,16 @@ def _gammas_around_typical(X: np.ndarray, count: int) -> tuple[float, ...]:
     return tuple((np.logspace(-4, 4, count, base=2) / mean_squared_distance).tolist())
 
 
-def _covtype(folder: Path, rows: int | None = None, one_kernel: bool = False) -> Problem:
+def covtype(folder: Path, rows: int | None = None, one_kernel: bool = False) -> Problem:
+    """With a number of training `rows`, others are held out."""
     X, y = read(folder, "covtype")
     gammas, C = ((32.0,), 32) if one_kernel else ((0.5, 2, 8, 32, 128), 10)
     problem = Problem(zero_to_one(X), y, [Group(gammas)], C)
     return problem if rows is None else _split(problem.with_rows(rows * 5 // 4))
+
+
+def _covtype_on_centers(folder: Path) -> Problem:
+    return replace(_split(covtype(folder)), centers={"n_centers": 8000, "loss": "squared_hinge"})
 
 
 def _one_rbf(folder: Path, name: str, rows: int | None = None) -> Problem:
@@ -128,7 +134,7 @@ def _wide(folder: Path, rows: int, width: int, distance: float = 2.5, ones: floa
     return _split(Problem(X, y, [Group((0.5 / X.var(axis=0).sum(),))], C=1))
 
 
-def _small(folder: Path, name: str, p: float) -> Problem:
+def small_bank(folder: Path, name: str, p: float) -> Problem:
     """SimpleMKL's bank: thirteen kernels on all features, and thirteen on each."""
     X, y = read(folder, name)
     X = z_scores(X)
@@ -138,11 +144,11 @@ def _small(folder: Path, name: str, p: float) -> Problem:
     return _split(Problem(X, y, groups, 100, p, tol=1e-2, normalize="trace"))
 
 
-def sonar_bank(folder: Path, n_kernels: int) -> Problem:
+def _sonar(folder: Path, n_kernels: int) -> Problem:
     """RBF kernels of many widths on random subsets of Sonar's features."""
     X, y = read(folder, "sonar")
     X, random, groups = z_scores(X), np.random.RandomState(0), []
-    n_widths = 100 if n_kernels >= 100_000 else 10
+    n_widths = 100
     for _ in range(n_kernels // n_widths):
         shuffled = random.permutation(X.shape[1]).tolist()
         columns = sorted(shuffled[: random.randint(1, len(shuffled) + 1)])
@@ -157,18 +163,39 @@ def _fifty_widths(folder: Path, name: str, p: float) -> Problem:
 
 
 def _product(folder: Path, name: str, p: float) -> Problem:
-    """A factor for each feature, or for each run of binary features, at the paper's sizes."""
+    """A factor for each feature."""
     X, y = read(folder, name)
-    rows, run = {"a9a": (22_696, 3), "w8a": (24_692, 7)}.get(name, (None, 1))
-    X, y = sample(X, y, rows)
-    X = z_scores(X) if run == 1 else zero_to_one(X)
-    runs = np.split(np.arange(X.shape[1]), range(run, X.shape[1], run))
-    groups = [Group((1.0,), columns=columns.tolist()) for columns in runs]
+    X = z_scores(X)
+    groups = [Group((1.0,), columns=[j]) for j in range(X.shape[1])]
     return Problem(X, y, groups, 1, p, 1e-2, lam=1000 if name == "poker" else 1, combine="product")
 
 
-SMALL = {f"{name}-l{p}": partial(_small, name=name, p=p) for name in SMALL_SETS for p in (1, 1.1)}
-WIDE: dict[str, Callable[[Path], Problem]] = {
+def _flights(folder: Path, rows: int) -> Problem:
+    """Whether a US flight arrived late: a noisy problem, with kernels on times and places."""
+    import pandas as pd
+
+    table = pd.read_parquet(folder / "flights.parquet").sample(rows * 5 // 4, random_state=0)
+    positions, clock = pd.read_csv(folder / "airports.csv.gz", index_col="iata"), table["date"].dt
+    columns = [clock.dayofyear, clock.dayofweek, clock.hour + clock.minute / 60, table["distance"]]
+    columns += [positions.loc[table["origin"]], positions.loc[table["destination"]]]
+    X, y = z_scores(np.column_stack(columns)), np.where(table["delay"] > 0, 1, -1)
+    day, weekday, hour, origin, destination = [0], [1], [2], [4, 5], [6, 7]
+    groups = [
+        Group((8,), columns=hour),
+        Group((1000,), columns=day),
+        Group((2,), columns=weekday + hour),
+        Group((4,), columns=origin + destination),
+        Group((8,), columns=day + origin),
+        Group((8,), columns=day + destination),
+        Group((2,), columns=hour + origin + destination),
+        Group((0.25,)),
+    ]
+    return _split(Problem(X, y, groups, C=1, p=2, centers={"n_centers": 4000}))
+
+
+Maker = Callable[[Path], Problem]
+
+WIDE: dict[str, Maker] = {
     "wide-5k-200": partial(_wide, rows=5000, width=200),
     "wide-10k-500": partial(_wide, rows=10_000, width=500),
     "wide-15k-1000": partial(_wide, rows=15_000, width=1000),
@@ -180,27 +207,28 @@ WIDE: dict[str, Callable[[Path], Problem]] = {
     "sneaker-or-boot": partial(_two_garments, classes=(7, 9)),
     "top-or-shirt": partial(_two_garments, classes=(0, 6)),
 }
-PROBLEMS: dict[str, Callable[[Path], Problem]] = {
-    "covtype": _covtype,
-    "covtype-10k": partial(_covtype, rows=10_000),
-    "covtype-50k": partial(_covtype, rows=50_000),
-    "covtype-svm": partial(_covtype, one_kernel=True),
-    "covtype-svm-50k": partial(_covtype, rows=50_000, one_kernel=True),
-    "sonar-1k": partial(sonar_bank, n_kernels=1000),
-    "sonar-100k": partial(sonar_bank, n_kernels=100_000),
-    "sonar-1m": partial(sonar_bank, n_kernels=1_000_000),
-    "fashion-mnist-svm-15k": partial(_one_rbf, name="fashion-mnist", rows=15_000),
-    **{f"{name}-svm": partial(_one_rbf, name=name) for name in ONE_RBF},
+
+SINGLE: dict[str, Maker] = {
+    "covtype-svm-50k": partial(covtype, rows=50_000, one_kernel=True),
+    **{name: partial(_one_rbf, name=name) for name in ("a9a", "w8a", "ijcnn1", "cod-rna")},
     **WIDE,
-    **SMALL,
-    **{
-        f"{name}-50-l{p}": partial(_fifty_widths, name=name, p=p)
-        for name in ("a9a", "cod-rna", "w8a", "ijcnn1")
-        for p in (1, 1.33)
-    },
-    **{
-        f"{name}-product-l{p}": partial(_product, name=name, p=p)
-        for name in ("letter", "poker", "cod-rna", "a9a", "w8a")
-        for p in (1, 1.33)
-    },
+    "fashion-mnist-15k": partial(_one_rbf, name="fashion-mnist", rows=15_000),
+}
+PRODUCTS: dict[str, Maker] = {
+    "letter-product": partial(_product, name="letter", p=1),
+    "poker-product": partial(_product, name="poker", p=1.33),
+    "cod-rna-product": partial(_product, name="cod-rna", p=1.33),
+}
+NAMED: dict[str, Maker] = {
+    "covtype": covtype,
+    "covtype-50k": partial(covtype, rows=50_000),
+    "covtype-svm": lambda folder: _split(covtype(folder, one_kernel=True)),
+    "sonar-100k": partial(_sonar, n_kernels=100_000),
+    "sonar-1m": partial(_sonar, n_kernels=1_000_000),
+    "a9a-50": partial(_fifty_widths, name="a9a", p=1),
+    "cod-rna-50": partial(_fifty_widths, name="cod-rna", p=1.33),
+    **PRODUCTS,
+    "covtype-centres": _covtype_on_centers,
+    "flights-300k": partial(_flights, rows=300_000),
+    "flights": partial(_flights, rows=2_400_000),
 }

@@ -1,48 +1,48 @@
-"""What every benchmark shares: common flags, results as JSON lines, and Markdown tables."""
+"""What every benchmark shares: its options, and results as JSON lines and Markdown tables."""
 
-import argparse
 import json
 import signal
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from joblib import cpu_count
+
+THREADS = cpu_count()
+ROOT = Path(__file__).parents[1]
+IMAGES = ROOT / "docs" / "images"
+
 Row = dict[str, Any]
-Part = Callable[[argparse.Namespace], Iterable[Row]]
 
 
-def parser_for(description: str | None, parts: Mapping[str, Part]) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    add = parser.add_argument
-    add("--parts", nargs="+", choices=list(parts), default=list(parts), help="default: all")
-    add("--data", type=Path, default=Path("data"), help="folder of the data sets")
-    add("--out", type=Path, help="append each result to this file as a line of JSON")
-    return parser
+@dataclass(frozen=True)
+class Options:
+    data: Path
+    patterns: list[str]
+
+    def chosen(self, cases: Iterable[str]) -> list[str]:
+        return [case for case in cases if any(fnmatchcase(case, p) for p in self.patterns)]
 
 
-def run_parts(args: argparse.Namespace, parts: Mapping[str, Part]) -> list[Row]:
-    """Print a table for each chosen part. A row is saved as it comes, so a crash loses none."""
+Benchmark = Callable[[Options], Iterable[Row]]
+
+
+def run(benchmarks: Mapping[str, Benchmark], options: Options, out: Path | None) -> None:
+    """Print a table for each benchmark. A row is saved as it comes, so a crash loses none."""
     # Leave by an exception, which removes the jobs, the cgroup and the large temporary files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    results = []
-    for name in args.parts:
+    for name, benchmark in benchmarks.items():
         rows = []
-        for row in parts[name](args):
+        for row in benchmark(options):
             rows.append(row)
-            results.append({"part": name} | row)
-            print(line := json.dumps(results[-1]), file=sys.stderr, flush=True)
-            if args.out:
-                with args.out.open("a", encoding="utf-8") as out:
-                    print(line, file=out)
+            print(line := json.dumps({"benchmark": name} | row), file=sys.stderr, flush=True)
+            if out:
+                with out.open("a", encoding="utf-8") as file:
+                    print(line, file=file)
         print(f"### {name}\n\n{table(rows)}\n", flush=True)
-    return results
-
-
-def read_results(path: Path) -> list[Row]:
-    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
 
 
 def table(rows: list[Row]) -> str:

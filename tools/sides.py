@@ -29,9 +29,9 @@ class Side(ABC):
     @abstractmethod
     def predict(self, X: Any) -> np.ndarray: ...
 
+    @abstractmethod
     def solution(self, problem: Problem) -> Solution | None:
-        """None if the solver has another objective."""
-        return None
+        """What `duality_gap` needs, or None if the gap is not to be recomputed."""
 
     def details(self) -> Row:
         return {}
@@ -60,20 +60,11 @@ class Oocmkl(Side):
     def predict(self, X: Any) -> np.ndarray:
         return self.model.predict(X)
 
-    def solution(self, problem: Problem) -> Solution:
+    def solution(self, problem: Problem) -> Solution | None:
         return Solution.of(self.model, problem.y)
 
     def details(self) -> Row:
         return {"svm_solves": self.model.n_svm_solves_}
-
-
-class OocmklPairs(Oocmkl):
-    def fit(self, problem: Problem, X: Any) -> None:
-        settings = {"memory": self.memory, "n_jobs": self.threads, "multi_class": "ovo"}
-        self.model = problem.estimator(**settings).fit(X, problem.y)
-
-    def solution(self, problem: Problem) -> Solution:
-        return Solution.of_pairs(self.model, problem.y)
 
 
 @dataclass
@@ -172,30 +163,3 @@ class DenseLoop(Side):
 
     def details(self) -> Row:
         return {"svm_solves": self.solves}
-
-
-class EasyMkl(Side):
-    """MKLpy's scalable algorithm, with its own objective and stopping rule."""
-
-    @staticmethod
-    def bytes_per_pair(n_kernels: int) -> int:
-        """The kernels in float64, and the copies that it makes to add them."""
-        return 8 * (n_kernels + 4)
-
-    def _grams(self, X: np.ndarray) -> list[Any]:
-        import torch
-
-        return list(torch.from_numpy(gram_matrices(self.problem, X, np.float64)))
-
-    def fit(self, problem: Problem, X: Any) -> None:
-        from MKLpy.algorithms import EasyMKL
-        from sklearn.svm import SVC
-
-        self.problem = problem
-        learner = SVC(kernel="precomputed", C=problem.C)
-        self.model = EasyMKL(lam=0.1, learner=learner, solver="libsvm")
-        self.model.fit(self._grams(X), problem.y)
-
-    def predict(self, X: Any) -> np.ndarray:
-        batches = np.array_split(X, len(X) // BLOCK + 1)
-        return np.concatenate([self.model.predict(self._grams(batch)) for batch in batches])

@@ -4,7 +4,6 @@ The ratio is the default's time over that of the better of the other two. "alway
 it has taken longer than "never".
 """
 
-from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from tools.isolation import Meter, Outcome, isolated
 from tools.problems import clouds
-from tools.report import Row, parser_for, run_parts
+from tools.report import Options, Row
 
 
 class Case(NamedTuple):
@@ -33,11 +32,11 @@ CASES = {
     "one-kernel": Case(12_000, 2000, 1.0, "RBF", 1, "200MiB"),
     "clean-histograms": Case(5000, 1000, 2.0, "ChiSquared", 2, "64MiB"),
     "noisy-histograms": Case(5000, 1000, 0.5, "ChiSquared", 2, "64MiB"),
-    "wide-histograms": Case(5000, 3000, 0.5, "ChiSquared", 2, "64MiB"),
+    "wide-histograms": Case(5000, 2000, 0.5, "ChiSquared", 2, "64MiB"),
 }
 
 # A fit that is shorter than this many seconds is timed three times, and the least time counts.
-SHORT = 4
+SHORT = 2
 
 
 def _fit(meter: Meter, case: Case, store: str) -> Row:
@@ -62,8 +61,9 @@ def _timed(case: Case, store: str) -> Outcome:
     return min(outcomes, key=lambda outcome: outcome.seconds["fit"])
 
 
-def grid(args: Namespace) -> Iterator[Row]:
-    for name in args.cases:
+def grid(options: Options) -> Iterator[Row]:
+    """The default choice of whether to store kernels, beside both fixed choices."""
+    for name in options.chosen(CASES):
         default, never = (_timed(CASES[name], store) for store in ("auto", "never"))
         always = isolated(_fit, CASES[name], "always", limit=never.seconds["fit"])
         better = min(never.seconds["fit"], always.seconds["fit"])
@@ -73,13 +73,3 @@ def grid(args: Namespace) -> Iterator[Row]:
             "always": always.seconds["fit"] if always.value else "longer",
             "ratio": default.seconds["fit"] / better,
         }
-
-
-def main() -> None:
-    parser = parser_for(__doc__, parts := {"grid": grid})
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    run_parts(parser.parse_args(), parts)
-
-
-if __name__ == "__main__":
-    main()

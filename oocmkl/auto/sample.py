@@ -38,6 +38,9 @@ MOST_OUTPUTS = 32
 FARTHEST_TARGET = 4.0
 
 
+# The share of the rows at each end that does not count towards the range of a date.
+WILD_SHARE = 0.01
+
 # Bounds on a row's weight, as a multiple of the mean, which keep its noise within float32.
 WEIGHT_RANGE = (1e-6, 1e3)
 
