@@ -65,7 +65,7 @@ def plot_importance(importance: Mapping[str, Any], *, top: int = 20) -> Figure:
     axes.barh(range(len(shown)), means[shown], xerr=reach, color=colours, capsize=3)
     _name_bars(axes, [names[k] for k in shown])
     axes.set_xlabel("Held-out score lost without it, with a 95% interval")
-    axes.set_title(_title("Importance by view", len(shown), len(names)))
+    axes.set_title(_title("Importance", len(shown), len(names)))
     return figure
 
 

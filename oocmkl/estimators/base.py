@@ -45,8 +45,8 @@ from oocmkl.training.parameters import (
 from oocmkl.training.settings import Settings
 
 _ADVICE = {
-    "stalled": "The gap stopped falling. Lower C or raise tol. Unscaled features, and large scales "
-    "of binned kernels, act as a large C does.",
+    "stalled": 'The gap stopped falling. Scale the features (scale="auto"), lower C or the scales '
+    "of binned kernels, or raise tol.",
     "max_time": "With a workdir, the same call goes on from here.",
     "interrupted": "With a workdir, the same call goes on from here.",
 }

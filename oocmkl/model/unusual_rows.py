@@ -5,11 +5,12 @@ Training leaves what they need in `Model.auxiliary`, under the names below.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import compress
 from typing import Any, Protocol
 
 import numpy as np
 
-from oocmkl.context import Context
+from oocmkl.context import Context, log
 from oocmkl.data import Dataset
 from oocmkl.kernels.compute.batch import dense
 from oocmkl.model.absent_views import Substitute, lacked_views
@@ -153,6 +154,8 @@ class _AbsentViews:
         present = [view[sample[READABLE][view]] for view, is_absent in views if not is_absent]
         if not (present := [view for view in present if len(view)]):
             return None
+        absent_names = ", ".join(map(repr, compress(model.schema.views, pattern)))
+        log.warning(f"Rows without {absent_names} are predicted from the other views alone.")
         X, y, weights = (sample[name][self._used] for name in (ROWS, LABELS, WEIGHTS))
         hints = np.empty((len(X), 0))
         if self._is_hinted:

@@ -30,7 +30,7 @@ def test_two_huge_rows_give_a_model_or_advice_to_scale(degree, normalize):
     try:
         model.set_params(normalize=normalize, max_time=20).fit(X, [0, 1])
     except (ValueError, ConvergenceWarning) as advice:
-        assert "Unscaled features" in str(advice)
+        assert "Scale the features" in str(advice)
     else:
         assert_array_equal(model.predict(X), [0, 1])
 
