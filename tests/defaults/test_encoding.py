@@ -257,3 +257,15 @@ def test_starting_weights_fit_the_default_bank_of_a_table_with_dates():
     table = pd.DataFrame({"x": np.sin(np.arange(80)), "day": pd.date_range("2024", periods=80)})
     model = MKLClassifier(init=[1, 1, 1, 1]).fit(table, table["x"] > 0)
     assert model.kernel_weights_.shape == (4,)
+
+
+@pytest.mark.parametrize(
+    ("place", "line", "cause"),
+    [(40, "Total,187,,", "line 42.*Total"), (0, "12:48,about 8,north,no", "line 2.*about 8")],
+)
+def test_a_stray_word_among_times_costs_no_column_and_no_row(place, line, cause, tmp_path):
+    lines = [f"{k % 24:02}:{k:02},{k / 7:.2f},north,{'yes' if k % 2 else 'no'}" for k in range(40)]
+    lines.insert(place, line)
+    (path := tmp_path / "doses.csv").write_text("\n".join(["start,dose,site,label", *lines]))
+    with pytest.raises(ValueError, match=cause):
+        MKLClassifier().fit(path)

@@ -147,7 +147,7 @@ class PandasSheet(TypedSheet):
     def numbers(self, cells: Any, column: int) -> np.ndarray:
         import pandas as pd
 
-        if isinstance(moments := cells.values, np.ndarray) and moments.dtype.kind == "M":
+        if cells.dtype.kind == "M" and isinstance(moments := cells.values, np.ndarray):
             return np.asarray((moments - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
         if cells.isna().all():
             return np.full(len(cells), np.nan)

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from oocmkl.data.cells import Kind, NumberStyle, loosely
 from oocmkl.data.datafile import option
-from oocmkl.data.dates import is_date
+from oocmkl.data.dates import is_date, read_clock
 from oocmkl.data.messages import Report
 from oocmkl.data.readers.kinds import DECORATED, are_clocks, kind_of_cells
 from oocmkl.data.readers.syntax import Row, Syntax
@@ -170,7 +170,8 @@ class FirstRows:
     def _is_note(self, row: Row) -> bool:
         """Whether a row under the header holds units or the like."""
         numbers, words = self._tally(row)
-        return numbers == 0 and words > 0
+        has_time = any(read_clock(cell) is not None for cell in row.cells)
+        return numbers == 0 and words > 0 and not has_time
 
     def _has_known_names(self, row: Row, request: ReadRequest) -> bool:
         """Whether the row has most of the names that the options or the model use."""

@@ -29,6 +29,8 @@ _LETTER_AND_NUMBER = re.compile(r"[A-Z]\d+(\.\d+)?")
 FEWEST_CODES, LEAST_CODE_SHARE = 3, 0.01
 # The values that a column is judged on.
 JUDGED_VALUES = 2000
+# With a larger share of words, such as "all day", times of day are categories among others.
+MOST_STRAYS = 0.05
 
 
 def kind_of_cells(cells: Sequence[str], style: NumberStyle) -> Kind | None:
@@ -97,10 +99,14 @@ def kind_of_strings(values: Iterable[str]) -> Kind:
 
 
 def are_clocks(values: Iterable[str]) -> bool:
-    """Whether the first values are times of day. All must be, as ratios such as 1:20 look alike."""
-    cells = (value for value in islice(values, JUDGED_VALUES) if value and value not in MISSING)
-    hours = map(read_clock, cells)
-    return next(hours, None) is not None and None not in hours
+    """Whether the first values are times of day, but for a stray word, which is then an error.
+
+    All that have a digit must be times, as ratios such as 1:20 and 1:100 look alike.
+    """
+    cells = [value for value in islice(values, JUDGED_VALUES) if value and value not in MISSING]
+    others = [cell for cell in cells if read_clock(cell) is None]
+    are_strays = len(others) <= MOST_STRAYS * len(cells) and not re.search(r"\d", "".join(others))
+    return bool(cells) and are_strays
 
 
 class CellReader:
