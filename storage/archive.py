@@ -1,4 +1,4 @@
-"""One checksummed file that holds a JSON header and named arrays (docs/formats/archive.md)."""
+"""One checksummed file that holds a JSON header and named arrays (docs/internals/formats.md)."""
 
 import json
 import math

@@ -1,4 +1,6 @@
-"""kernels="auto": three kernels, each with a learned scale for every column (docs/automatic.md)."""
+"""kernels="auto": three kernels, each with a learned scale for every column
+(docs/guides/methods.md).
+"""
 
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace

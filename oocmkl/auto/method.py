@@ -1,4 +1,6 @@
-"""kernels=None and "auto": the choice of a training method and its kernels (docs/automatic.md)."""
+"""kernels=None and "auto": the choice of a training method and its kernels
+(docs/guides/methods.md).
+"""
 
 import gc
 import shutil

@@ -84,7 +84,7 @@ def plain_value(value: str) -> str:
 def value_hash(value: str) -> int:
     """The CRC-32 of a category's plain spelling, or 0 if it spells a missing value.
 
-    This is part of the formats of models and stores (docs/formats/rows.md).
+    This is part of the formats of models and stores (docs/internals/formats.md).
     """
     return 0 if value in MISSING else zlib.crc32(plain_value(value).encode(errors="replace"))
 

@@ -1,4 +1,4 @@
-"""Kernels as a file holds them (docs/formats/model.md).
+"""Kernels as a file holds them (docs/internals/formats.md).
 
 A sequence of gammas is left out: it may be a million long, and the bank's arrays have it already.
 """

@@ -245,7 +245,7 @@ class Model(ABC):
             raise AttributeError(_WHY_ABSENT.get(name, f"This kind of model has no {name}."))
         return compute()
 
-    # Files and pickles (docs/formats/model.md).
+    # Files and pickles (docs/internals/formats.md).
 
     @abstractmethod
     def format_version(self, parameters: Header) -> int:

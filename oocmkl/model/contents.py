@@ -1,4 +1,4 @@
-"""The parts of a file or a pickle that every kind of model has (docs/formats/model.md)."""
+"""The parts of a file or a pickle that every kind of model has (docs/internals/formats.md)."""
 
 import os
 from collections.abc import Mapping

@@ -1,6 +1,6 @@
 """The schema, scaling and base kernels of a kernel model, and their form in a file.
 
-A model file and a checkpoint hold a description under the same keys (docs/formats/model.md).
+A model file and a checkpoint hold a description under the same keys (docs/internals/formats.md).
 """
 
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The model file (docs/formats/model.md)."""
+"""The model file (docs/internals/formats.md)."""
 
 from typing import Any
 

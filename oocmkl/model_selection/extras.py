@@ -1,4 +1,4 @@
-"""A job's search results and calibration, kept in its workdir (docs/formats/search.md)."""
+"""A job's search results and calibration, kept in its workdir (docs/internals/formats.md)."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress

@@ -1,4 +1,4 @@
-"""What a path has finished, kept in its workdir (docs/formats/search.md)."""
+"""What a path has finished, kept in its workdir (docs/internals/formats.md)."""
 
 import shutil
 from contextlib import suppress

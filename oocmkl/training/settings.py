@@ -166,7 +166,7 @@ class Settings(RunParameters, OneClassParameters, RegressorParameters, Classifie
         return int((self.random_state or np.random).randint(2**31 - 1))
 
     def to_json(self) -> dict[str, Any]:
-        """The parameters that define the model, except the kernels (docs/formats/model.md)."""
+        """The parameters that define the model, except the kernels (docs/internals/formats.md)."""
         for_task = Saved.ALWAYS_FOR_REGRESSION if self.regression else Saved.ALWAYS_FOR_CLASSES
         saved = {
             name: _plain(getattr(self, name))

@@ -1,4 +1,4 @@
-"""The files of one kernel store. docs/formats/kernel-store.md describes them."""
+"""The files of one kernel store. docs/internals/formats.md describes them."""
 
 from __future__ import annotations
 

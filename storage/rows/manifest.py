@@ -72,7 +72,7 @@ class Manifest:
         return cls._from_json(content)
 
     def _to_json(self) -> dict[str, Any]:
-        """These keys are the format (docs/formats/rows.md), whatever the fields are called."""
+        """These keys are the format (docs/internals/formats.md), whatever the fields are called."""
         return {
             "n_rows": self.n_rows,
             "n_features": self.n_features,

@@ -1,4 +1,4 @@
-"""Rows with fast random access, in memory or in a mapped Zarr store (docs/formats/rows.md)."""
+"""Rows with fast random access, in memory or in a mapped Zarr store (docs/internals/formats.md)."""
 
 import shutil
 from dataclasses import replace

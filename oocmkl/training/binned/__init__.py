@@ -1,1 +1,1 @@
-"""Training on binned kernels, in time linear in the rows (docs/binned.md)."""
+"""Training on binned kernels, in time linear in the rows (docs/guides/methods.md)."""

@@ -1,4 +1,4 @@
-"""A checkpoint on centres (docs/formats/checkpoint.md), and the model that it stands for."""
+"""A checkpoint on centres (docs/internals/formats.md), and the model that it stands for."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The solvers' state as the arrays of a checkpoint (docs/formats/checkpoint.md).
+"""The solvers' state as the arrays of a checkpoint (docs/internals/formats.md).
 
 These tables are the format. A Python name on the left may change; nothing on the right may.
 """

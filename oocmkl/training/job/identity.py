@@ -8,7 +8,7 @@ from oocmkl.storage.fingerprint import as_released
 from oocmkl.training.job import fingerprints
 from oocmkl.training.settings import Settings
 
-# The keys are a format (docs/formats/checkpoint.md), and are shown to the user.
+# The keys are a format (docs/internals/formats.md), and are shown to the user.
 DIGESTS = ("the data", "the labels", "the row weights", "the kernels")
 
 

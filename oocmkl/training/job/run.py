@@ -25,7 +25,7 @@ class Status:
     working_sets: int = 0
 
     def to_json(self) -> dict[str, Any]:
-        """These keys are a format (docs/formats/checkpoint.md)."""
+        """These keys are a format (docs/internals/formats.md)."""
         return {
             "rows": self.rows,
             "kernels": self.kernels,

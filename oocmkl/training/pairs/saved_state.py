@@ -1,4 +1,4 @@
-"""What all pairs have reached, as the arrays of a checkpoint (docs/formats/checkpoint.md)."""
+"""What all pairs have reached, as the arrays of a checkpoint (docs/internals/formats.md)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

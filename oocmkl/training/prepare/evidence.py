@@ -2,7 +2,7 @@
 
 The SVM's objective rewards a kernel for memorizing rows, so noise gets weight. A marginal
 likelihood does not. A view is a set of columns, or one matrix or function of the user's. It stays
-if it tells of the labels alone, or adds to what the others tell (docs/mathematics.md).
+if it tells of the labels alone, or adds to what the others tell (docs/internals/mathematics.md).
 """
 
 import numpy as np
