@@ -23,6 +23,7 @@ STOP_AFTER = 8
 
 
 def train(meter: Meter, problem: Problem, settings: dict[str, Any]) -> Solution | None:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
     few = problem.miniature()
     few.estimator().fit(few.X, few.y)
     model = problem.estimator(**settings)

@@ -48,8 +48,8 @@ ATTRIBUTES = {
 
 _REFERENCE = """References
 ----------
-.. [1] A. Jain, S. V. N. Vishwanathan and M. Varma. SPG-GMKL: Generalized multiple kernel learning
-   with a million kernels. KDD 2012."""
+A. Jain, S. V. N. Vishwanathan and M. Varma. SPG-GMKL: Generalized multiple kernel learning
+with a million kernels. KDD 2012."""
 
 WIDTH = 88
 

@@ -66,7 +66,7 @@ class _AlignedScore:
 
 @documented(without=("offset_",))
 class MKLClassifier(_NotADataclass, _AlignedScore, ClassifierMixin, Classifier, _Estimator):
-    """An SVM classifier that learns its kernel, by SPG-GMKL [1]_.
+    """An SVM classifier that learns its kernel, by SPG-GMKL.
 
     More than two classes are trained one against the rest. Each such problem is a task.
 
@@ -85,7 +85,7 @@ class MKLClassifier(_NotADataclass, _AlignedScore, ClassifierMixin, Classifier, 
 class MKLRegressor(
     _NotADataclass, _AlignedScore, MultiOutputMixin, RegressorMixin, Regressor, _Estimator
 ):
-    """Support vector regression that learns its kernel, by SPG-GMKL [1]_.
+    """Support vector regression that learns its kernel, by SPG-GMKL.
 
     With `C` and `epsilon` left at None they follow the spread of the targets. If y has several
     columns, each is a task, with its own spread.
@@ -102,7 +102,7 @@ class MKLRegressor(
 
 @documented()
 class MKLOneClass(_NotADataclass, OneClass, OutlierMixin, _Estimator):
-    """A one-class SVM that learns its kernel, by SPG-GMKL [1]_, to detect novel rows.
+    """A one-class SVM that learns its kernel, by SPG-GMKL, to detect novel rows.
 
     About the share `nu` of new, normal rows lie outside its region. The weights favour wide
     kernels, so if kernels are given, the widest sets how closely the region follows the rows. It

@@ -19,6 +19,8 @@ from oocmkl.training.settings import Settings
 PAIRS_SHARE, LEAST_SAVED = 1 / 3, 10
 # From so many rows, the plan of another method shows the time on binned kernels too.
 LARGE_TABLE_ROWS = 100_000
+# A quicker choice of kernels gets no line.
+LEAST_SHOWN_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -129,7 +131,7 @@ class Plan:
         if self.binned_seconds is not None:
             how = "this fit" if self.on_bins else 'kernels="binned"'
             lines["binned"] = f"about {_duration(self.binned_seconds)} ({how})"
-        if self.choice_seconds:
+        if self.choice_seconds >= LEAST_SHOWN_SECONDS:
             lines["choice"] = f"about {_duration(self.choice_seconds)} of that to choose kernels"
         if self.search_fits or self.calibration_fits:
             further = {"to choose C": self.search_fits, "to calibrate": self.calibration_fits}

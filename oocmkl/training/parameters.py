@@ -71,10 +71,10 @@ class ModelParameters:
     kernels: Any = parameter(
         None,
         Values('list of kernels, "auto", "binned", "precomputed" or None'),
-        "The base kernels, from `oocmkl.kernels`. None is a bank of RBFs whose widths come from "
-        "the data, with one for each named view; on a large table it is binned kernels or centres, "
-        'whichever does better on held-out rows. "auto" learns a scale for each column, and '
-        'chooses the kernels. "binned" searches for `Binned` kernels, which suit large tables. '
+        "The base kernels, from `oocmkl.kernels`. None chooses them from the data: three learned "
+        "kernels for a table, RBFs for each named view, and for a large input binned kernels or "
+        'centres, whichever does better on held-out rows. "auto" learns those three from a larger '
+        'sample, also for views. "binned" searches for `Binned` kernels, which suit large tables. '
         'With "precomputed", X is a stack of matrices of shape (n, n, M) in `fit` and '
         "(n_new, n, M) afterwards.",
         saved=Saved.NEVER,  # A model file holds them in a section of their own.
@@ -129,8 +129,8 @@ class ModelParameters:
         "numbers alone. None takes X as given.",
         saved=Saved.ALWAYS,
         flag=Flag(
-            "Feature scaling. Default: auto, which also tames wild cells and prepares gaps, "
-            "dates and codes."
+            "Feature scaling. Default: auto, which also limits wild cells and prepares missing "
+            "cells, dates and codes."
         ),
     )
     normalize: str | None = parameter(

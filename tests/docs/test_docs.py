@@ -1,67 +1,72 @@
-"""Run the examples and the code in the docs.
-
-A page's blocks run in order, in a folder of small files and with X and y defined. Of a shell
-block, the `oocmkl` lines run. A block directly below `<!-- not run -->` is left out.
-"""
+"""The manual's code runs as printed, and the tutorials' conclusions hold."""
 
 import inspect
 import re
 import runpy
-import shlex
 import sys
 from pathlib import Path
 
-import numpy as np
+import pandas as pd
 import pytest
-from click.testing import CliRunner
-from sklearn.datasets import load_breast_cancer
-from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.preprocessing import scale
 
-from oocmkl import MKLClassifier, MKLOneClass, MKLRegressor, convert
-from oocmkl.cli import main
+from oocmkl import MKLClassifier, MKLOneClass, MKLRegressor
+from tests.reference import problem
+from tools.manual import BLOCK, PAGES, run_page
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-BLOCK = re.compile(r"^(<!-- not run -->\n)?```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+TUTORIALS = {"large-table", "several-views"}
 
 
 @pytest.fixture
-def names(tmp_path, monkeypatch):
+def run(tmp_path, monkeypatch):
+    """Runs a page in an empty folder, and gives its variables."""
     monkeypatch.chdir(tmp_path)
-    data = load_breast_cancer(as_frame=True)
-    table = data.data.assign(diagnosis=data.target_names[data.target])
-    train, test = table[::4], table[1::8]
-    train.to_csv("train.csv", index=False)
-    test.to_csv("test.csv", index=False)
-    test.iloc[:, :-1].to_csv("new.csv", index=False)
-    X, y = train.iloc[:, :-1].to_numpy(), data.target[::4].to_numpy()
-    np.save("rows.npy", X)
-    np.save("labels.npy", y)
-    convert("train.csv", "rows.zarr")
-    np.save("stack.npy", np.dstack([rbf_kernel(part) for part in np.hsplit(scale(X), 3)]))
-    return {"__name__": "__main__", "X": X, "y": y}
+
+    def run(name):
+        text, variables = run_page(PAGES[name])
+        shown = PAGES[name].read_text("utf-8")
+        # Digits differ between machines, but a block that shows output must still print some.
+        for blocks in BLOCK.finditer(text), BLOCK.finditer(shown):
+            assert [block["code"] for block in blocks if block["output"] == ""] == []
+        return variables
+
+    return run
 
 
-@each_page
-def test_code_runs(page, names):
-    blocks = [
-        (kind, code) for skip, kind, code in BLOCK.findall(page.read_text("utf-8")) if not skip
-    ]
-    Path("kernels.toml").write_text("".join(code for kind, code in blocks if kind == "toml"))
-    for kind, code in blocks:
-        if kind == "python":
-            exec(compile(code, page.name, "exec"), names)
-        elif kind == "sh":
-            for line in re.findall(r"^oocmkl (.*)", code.replace("\\\n", ""), re.MULTILINE):
-                arguments = shlex.split(line, comments=True)
-                result = CliRunner().invoke(main, arguments, catch_exceptions=False)
-                assert result.exit_code == 0, f"{line}\n{result.output}"
+@pytest.mark.parametrize("name", [name for name in PAGES if name not in TUTORIALS])
+def test_a_page_runs_in_an_empty_folder(name, run):
+    run(name)
 
 
-@each_page
+def test_the_tutorial_on_a_large_table(run):
+    with pytest.warns(UserWarning, match="max_time"):
+        page = run("large-table")
+    model, importance = page["model"], page["importance"]
+    assert model.stop_reason_ == "converged" and model.duality_gap_ < 1e-3
+    assert hasattr(model, "bin_coef_") and page["auc"] > 0.65
+    observed = page["outcomes"]["observed"].groupby(page["fifths"], observed=True).mean()
+    assert observed["highest"] > 3 * observed["lowest"]
+    assert max(importance, key=lambda name: importance[name].mean) == "departure"
+    assert importance["carrier"].low > 0 and importance["visib"].low > 0
+    assert page["by_hour"][12] > 1.5 * page["by_hour"][0]
+    assert page["scored"]["probability_1"].to_numpy() == pytest.approx(page["risk"], abs=1e-5)
+    assert len(list(Path().glob("*.png"))) == 2
+
+
+def test_the_tutorial_on_several_views(run):
+    page = run("several-views")
+    accuracy, relied_on, needed = page["correct"].mean(), page["relied_on"], page["needed"]
+    assert accuracy["learned weights"] >= accuracy.filter(like="alone").max() > 0.9
+    assert abs(accuracy["learned weights"] - accuracy["plain average"]) < 0.02
+    assert page["weights"]["noise"] < 0.01 and abs(relied_on["noise"].mean) < 0.001
+    most_relied_on = pd.Series({name: each.mean for name, each in relied_on.items()}).nlargest(2)
+    assert set(most_relied_on.index) == {"profiles", "shape"}
+    assert max(needed, key=lambda name: needed[name].mean) == "shape" and needed["shape"].low > 0
+    assert page["without"] > page["with_all"] - 0.03 > 0.9
+    assert len(list(Path().glob("*.png"))) == 2
+
+
+@pytest.mark.parametrize("page", [*PAGES.values(), ROOT / "CHANGELOG.md"], ids=lambda p: p.stem)
 def test_links_lead_somewhere(page):
     text = BLOCK.sub("", page.read_text("utf-8"))
     for path, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", text):
@@ -73,9 +78,9 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize("kind", [MKLClassifier, MKLOneClass, MKLRegressor])
-def test_the_api_page_is_complete(kind, names):
-    text = (ROOT / "docs/api.md").read_text("utf-8")
-    fitted = kind().fit(names["X"], names["y"])
+def test_the_page_of_parameters_is_complete(kind):
+    text = (ROOT / "docs/reference/parameters.md").read_text("utf-8")
+    fitted = kind().fit(*problem())
     attributes = [name for name in dir(fitted) if name.endswith("_") and name[0] != "_"]
     assert [name for name in attributes if f"`{name}`" not in text] == []
     for name, parameter in inspect.signature(kind).parameters.items():

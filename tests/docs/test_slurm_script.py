@@ -16,7 +16,7 @@ from oocmkl.storage.checkpoint import load_checkpoint, read_status
 
 pytestmark = pytest.mark.skipif(os.name != "posix" or not shutil.which("bash"), reason="needs bash")
 
-MANUAL = Path(__file__).parents[2] / "docs" / "long-jobs.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "guides" / "large-jobs.md"
 
 # The real program, whose first step says that it has begun and then waits for SIGTERM.
 WAITING_TRAINER = """

@@ -1,4 +1,4 @@
-"""`help()` on an estimator tells all that it takes and has, and agrees with docs/api.md."""
+"""`help()` on an estimator tells all that it takes and has, and agrees with the manual."""
 
 import doctest
 import inspect
@@ -12,7 +12,7 @@ from tests.reference import problem
 
 ESTIMATORS = [MKLClassifier, MKLOneClass, MKLRegressor]
 
-API = (Path(__file__).parents[2] / "docs" / "api.md").read_text(encoding="utf-8")
+API = (Path(__file__).parents[2] / "docs/reference/parameters.md").read_text(encoding="utf-8")
 
 
 def entries(cls, section):
@@ -24,7 +24,7 @@ def entries(cls, section):
 def defaults_in_the_docs(cls):
     """The parameters that the hand-written tables give this estimator, with their defaults."""
     label = {MKLClassifier: "classifier", MKLRegressor: "regressor", MKLOneClass: "one class"}[cls]
-    tables = API[API.index("## Parameters") : API.index("## Kernels")]
+    tables = API[API.index("\n## Parameters") : API.index("## Kernels")]
     defaults = {}
     for name, cell, meaning in re.findall(r"^\| `(\w+)` \| (.+?) \| (.+)$", tables, re.M):
         mark = re.match(r"(\w+ (class )?only|Classifier and regressor)\.", meaning)

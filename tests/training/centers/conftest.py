@@ -1,4 +1,4 @@
-"""A dense solver and certificate for models on centres, written from docs/internals/mathematics.md."""
+"""A dense solver and certificate for models on centres, from docs/internals/mathematics.md."""
 
 import numpy as np
 import pytest
