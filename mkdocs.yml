@@ -46,9 +46,9 @@ plugins:
             # The estimators' docstrings are put together from their parameters on import.
             force_inspection: true
             docstring_style: numpy
+            docstring_options: {warn_unknown_params: false}  # It cannot follow re-exported classes.
             docstring_section_style: list
             members: false
-            merge_init_into_class: true
             heading_level: 3
             show_bases: false
             show_root_heading: true

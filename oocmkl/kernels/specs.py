@@ -73,7 +73,17 @@ class Scalable(Spec):
 @_registered("rbf")
 @dataclass(frozen=True)
 class RBF(Exponential, Scalable):
-    """exp(-gamma |x - z|^2). With no gamma, a few widths are chosen from the data."""
+    """The Gaussian kernel, exp(-gamma |x - z|^2).
+
+    Parameters
+    ----------
+    gamma : float, sequence or None, default=None
+        A sequence gives a base kernel for each value. None chooses a few widths from the data.
+    scales : sequence or None, default=None
+        A factor for each column.
+    ranks : bool, default=False
+        Replace each value by its rank among the training rows, before `scales`.
+    """
 
     metric = metrics.SQUARED
 
@@ -81,7 +91,17 @@ class RBF(Exponential, Scalable):
 @_registered("laplacian")
 @dataclass(frozen=True)
 class Laplacian(Exponential, Scalable):
-    """exp(-gamma |x - z|_1). With no gamma, a few widths are chosen from the data."""
+    """The Laplacian kernel, exp(-gamma |x - z|_1).
+
+    Parameters
+    ----------
+    gamma : float, sequence or None, default=None
+        A sequence gives a base kernel for each value. None chooses a few widths from the data.
+    scales : sequence or None, default=None
+        A factor for each column.
+    ranks : bool, default=False
+        Replace each value by its rank among the training rows, before `scales`.
+    """
 
     metric = metrics.ABSOLUTE
 
@@ -89,7 +109,13 @@ class Laplacian(Exponential, Scalable):
 @_registered("chi-squared")
 @dataclass(frozen=True)
 class ChiSquared(Exponential):
-    """exp(-gamma sum((x - z)^2 / (x + z))) on histograms. Bins empty in both count 0."""
+    """exp(-gamma sum((x - z)^2 / (x + z))) on histograms. Bins empty in both count 0.
+
+    Parameters
+    ----------
+    gamma : float, sequence or None, default=None
+        A sequence gives a base kernel for each value. None chooses a few widths from the data.
+    """
 
     metric = metrics.CHI_SQUARED
 
@@ -97,7 +123,17 @@ class ChiSquared(Exponential):
 @_registered("polynomial")
 @dataclass(frozen=True)
 class Polynomial(Spec):
-    """(gamma x.z + coef0)^degree."""
+    """The polynomial kernel, (gamma x.z + coef0)^degree.
+
+    Parameters
+    ----------
+    degree : int, default=2
+        The power.
+    gamma : float or sequence, default=1.0
+        The factor on the inner product. A sequence gives a base kernel for each value.
+    coef0 : float, default=1.0
+        The constant.
+    """
 
     degree: int = 2
     gamma: Gamma = 1.0
@@ -107,7 +143,7 @@ class Polynomial(Spec):
 @_registered("linear")
 @dataclass(frozen=True)
 class Linear(Spec):
-    """x.z."""
+    """The inner product x.z. A model with only such kernels has `coef_`."""
 
 
 @_registered("precomputed", built_in=False)
