@@ -6,6 +6,8 @@ theme:
   font: false  # so that the site fetches nothing
   features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
 
+extra_css: [wide.css]
+
 nav:
   - Start: index.md
   - Tutorials:
