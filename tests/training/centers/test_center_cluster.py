@@ -15,7 +15,6 @@ import pytest
 import scipy.sparse
 import zarr
 from click.testing import CliRunner
-from tools.traffic import bytes_received, count_traffic
 
 from oocmkl import DataFile, convert, load
 from oocmkl.cli.commands import main
@@ -29,6 +28,7 @@ from oocmkl.training.cluster import placement
 from tests.clusters import distributed, two_workers
 from tests.plain import MKLClassifier, MKLRegressor
 from tests.reference import problem
+from tests.traffic import bytes_received, count_traffic
 
 LIMIT = 900 << 20
 ROWS = 1500

@@ -1,0 +1,1 @@
+"""A regular package, since mvlearn installs one named `tests` that would otherwise hide it."""
