@@ -104,8 +104,9 @@ def are_clocks(values: Iterable[str]) -> bool:
     All that have a digit must be times, as ratios such as 1:20 and 1:100 look alike.
     """
     cells = [value for value in islice(values, JUDGED_VALUES) if value and value not in MISSING]
-    others = [cell for cell in cells if read_clock(cell) is None]
-    are_strays = len(others) <= MOST_STRAYS * len(cells) and not re.search(r"\d", "".join(others))
+    most = int(MOST_STRAYS * len(cells))
+    others = list(islice((cell for cell in cells if read_clock(cell) is None), most + 1))
+    are_strays = len(others) <= most and not re.search(r"\d", "".join(others))
     return bool(cells) and are_strays
 
 
