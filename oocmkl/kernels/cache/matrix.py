@@ -126,7 +126,8 @@ class CachedPanel:
         self.cached, self.rows, held = cached, rows, cached.held
         self._reading, self._known = cached.reading.panel(rows), ~held.lacks(rows)
         self._known &= self._known.mean() >= LEAST_KNOWN
-        self.wants_bulk = self._adds = (
+        # Such a panel computes the columns on all rows, and adds them to the cache.
+        self.wants_bulk = (
             cached.n_tasks == 1
             and held.n_rows - held.used <= MOST_EXTRA_ROWS * len(rows)
             and held.matrix.cost >= LEAST_COST_PER_BYTE * held.matrix.space.rows.row_bytes
@@ -146,7 +147,7 @@ class CachedPanel:
 
     def fill(self, columns: np.ndarray, out: np.ndarray, targets: np.ndarray) -> None:
         held = self.cached.held
-        if self._adds:
+        if self.wants_bulk:
             held.add(columns)
         fresh = held.lacks(columns)
         self._reading.fill(columns[~fresh], out, targets[~fresh])
